@@ -1,0 +1,875 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: streamingjobs.weir.dev
+spec:
+  group: weir.dev
+  names:
+    kind: StreamingJob
+    plural: streamingjobs
+    shortNames:
+    - sj
+    singular: streamingjob
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.readers
+      name: Readers
+      type: integer
+    - jsonPath: .status.desiredReaders
+      name: Desired
+      type: integer
+    - jsonPath: .status.inputRate
+      name: Rate
+      type: integer
+    - jsonPath: .status.rateLimit
+      name: Limit
+      type: integer
+    - jsonPath: .status.schedulingDelay
+      name: Delay
+      type: string
+    - jsonPath: .status.backlog
+      name: Backlog
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A stream job that takes in only what it can process, and adds readers when that
+          is not enough.
+        properties:
+          spec:
+            description: What the job reads, computes and writes, and the pods that do it.
+            properties:
+              backpressure:
+                description: How the driver limits intake to what the job can process.
+                properties:
+                  enabled:
+                    description: "With false, only maxRate and readers.bufferSize limit intake. Default: true."
+                    type: boolean
+                  initialRate:
+                    description: "The limit until a first batch has been measured. Default: minRate."
+                    format: double
+                    nullable: true
+                    type: number
+                  maxRate:
+                    description: "The highest limit, in records a second for each reader and source. It outranks minRate. Default: none."
+                    format: double
+                    nullable: true
+                    type: number
+                  minRate:
+                    description: "The lowest limit, in records a second for each reader and source. Default: 100."
+                    format: double
+                    type: number
+                  pid:
+                    description: The gains of the rate estimator.
+                    properties:
+                      derived:
+                        description: "Weight of the change in that gap. Default: 0."
+                        format: double
+                        minimum: 0.0
+                        type: number
+                      integral:
+                        description: "Weight of the records that the scheduling delay stands for. Default: 0.2."
+                        format: double
+                        minimum: 0.0
+                        type: number
+                      proportional:
+                        description: "Weight of the gap between the limit and the measured speed. Default: 1."
+                        format: double
+                        minimum: 0.0
+                        type: number
+                    type: object
+                type: object
+              batchInterval:
+                description: "The length of a batch, from 50ms to 1h. Batch times are multiples of it. Default: 1s."
+                pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                type: string
+              checkpoint:
+                description: Where progress is stored, so that the job resumes exactly where it stopped.
+                nullable: true
+                properties:
+                  interval:
+                    description: "How often progress is committed. Default: every batch, at most once a second."
+                    nullable: true
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                    type: string
+                  options:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: Settings of the object store, such as endpoint, region and access_key_id.
+                    type: object
+                  path:
+                    description: A directory, or an s3://, gs:// or az:// URL.
+                    nullable: true
+                    type: string
+                  volumeClaim:
+                    description: A claim that every pod can mount, in place of path.
+                    nullable: true
+                    type: string
+                  writeAheadLog:
+                    description: "Stores each block of a source that cannot be read again before it counts as received. Default: false."
+                    type: boolean
+                type: object
+              driver:
+                description: The pod that cuts batches, sets rates and commits.
+                properties:
+                  resources:
+                    description: Resources of the driver container.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: "What the container may not exceed, such as memory: 512Mi."
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: "What the scheduler reserves, such as cpu: 250m. Default: a little CPU and memory."
+                        type: object
+                    type: object
+                type: object
+              env:
+                description: >-
+                  Environment variables, as on a container. ${NAME} in a connector or in
+                  checkpoint reads them.
+                items:
+                  description: EnvVar represents an environment variable present in a Container.
+                  properties:
+                    name:
+                      description: Name of the environment variable. Must be a C_IDENTIFIER.
+                      type: string
+                    value:
+                      description: "Variable references $(VAR_NAME) are expanded using the previously defined environment variables in the container and any service environment variables. If a variable cannot be resolved, the reference in the input string will be unchanged. Double $$ are reduced to a single $, which allows for escaping the $(VAR_NAME) syntax: i.e. \"$$(VAR_NAME)\" will produce the string literal \"$(VAR_NAME)\". Escaped references will never be expanded, regardless of whether the variable exists or not. Defaults to \"\"."
+                      type: string
+                    valueFrom:
+                      description: >-
+                        Source for the environment variable's value. Cannot be used if value is not
+                        empty.
+                      properties:
+                        configMapKeyRef:
+                          description: Selects a key of a ConfigMap.
+                          properties:
+                            key:
+                              description: The key to select.
+                              type: string
+                            name:
+                              description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                              type: string
+                            optional:
+                              description: Specify whether the ConfigMap or its key must be defined
+                              type: boolean
+                          required:
+                          - key
+                          - name
+                          type: object
+                        fieldRef:
+                          description: "Selects a field of the pod: supports metadata.name, metadata.namespace, `metadata.labels['<KEY>']`, `metadata.annotations['<KEY>']`, spec.nodeName, spec.serviceAccountName, status.hostIP, status.podIP, status.podIPs."
+                          properties:
+                            apiVersion:
+                              description: Version of the schema the FieldPath is written in terms of, defaults to "v1".
+                              type: string
+                            fieldPath:
+                              description: Path of the field to select in the specified API version.
+                              type: string
+                          required:
+                          - fieldPath
+                          type: object
+                        resourceFieldRef:
+                          description: "Selects a resource of the container: only resources limits and requests (limits.cpu, limits.memory, limits.ephemeral-storage, requests.cpu, requests.memory and requests.ephemeral-storage) are currently supported."
+                          properties:
+                            containerName:
+                              description: "Container name: required for volumes, optional for env vars"
+                              type: string
+                            divisor:
+                              description: Specifies the output format of the exposed resources, defaults to "1"
+                              nullable: true
+                              x-kubernetes-int-or-string: true
+                            resource:
+                              description: "Required: resource to select"
+                              type: string
+                          required:
+                          - resource
+                          type: object
+                        secretKeyRef:
+                          description: Selects a key of a secret in the pod's namespace
+                          properties:
+                            key:
+                              description: The key of the secret to select from.  Must be a valid secret key.
+                              type: string
+                            name:
+                              description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                              type: string
+                            optional:
+                              description: Specify whether the Secret or its key must be defined
+                              type: boolean
+                          required:
+                          - key
+                          - name
+                          type: object
+                      type: object
+                  required:
+                  - name
+                  type: object
+                type: array
+              envFrom:
+                description: Secrets and ConfigMaps to take environment variables from, as on a container.
+                items:
+                  description: EnvFromSource represents the source of a set of ConfigMaps or Secrets
+                  properties:
+                    configMapRef:
+                      description: The ConfigMap to select from
+                      properties:
+                        name:
+                          description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                          type: string
+                        optional:
+                          description: Specify whether the ConfigMap must be defined
+                          type: boolean
+                      required:
+                      - name
+                      type: object
+                    prefix:
+                      description: >-
+                        Optional text to prepend to the name of each environment variable. Must be a
+                        C_IDENTIFIER.
+                      type: string
+                    secretRef:
+                      description: The Secret to select from
+                      properties:
+                        name:
+                          description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                          type: string
+                        optional:
+                          description: Specify whether the Secret must be defined
+                          type: boolean
+                      required:
+                      - name
+                      type: object
+                  type: object
+                type: array
+              image:
+                description: "The image of the job's pods. Default: the operator's."
+                nullable: true
+                type: string
+              onBadRecord:
+                description: |-
+                  What to do with a record that does not decode, or that a sink refuses for good: Fail (the default) stops
+                  the job and names the record, Skip counts it and goes on.
+                enum:
+                - Fail
+                - Skip
+                type: string
+              pod:
+                description: Settings for all of the job's pods.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: More annotations for the pods.
+                    type: object
+                  imagePullSecrets:
+                    description: Secrets for pulling the image.
+                    items:
+                      description: >-
+                        LocalObjectReference contains enough information to let you locate the
+                        referenced object inside the same namespace.
+                      properties:
+                        name:
+                          description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: More labels for the pods.
+                    type: object
+                  mounts:
+                    description: Secrets, ConfigMaps and claims to mount in every container.
+                    items:
+                      description: One object of the job's namespace, and where it appears.
+                      oneOf:
+                      - required:
+                        - secret
+                      - required:
+                        - configMap
+                      - required:
+                        - claim
+                      properties:
+                        claim:
+                          description: The name of a PersistentVolumeClaim that every pod can mount.
+                          type: string
+                        configMap:
+                          description: The name of a ConfigMap.
+                          type: string
+                        mountPath:
+                          description: An absolute path in the containers.
+                          type: string
+                        readOnly:
+                          description: "Whether a claim is mounted read-only. Default: false."
+                          type: boolean
+                        secret:
+                          description: The name of a Secret.
+                          type: string
+                      required:
+                      - mountPath
+                      type: object
+                    type: array
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: Labels that a node must have to run the pods.
+                    type: object
+                  serviceAccountName:
+                    description: The pods' service account. Without it they hold no Kubernetes token.
+                    nullable: true
+                    type: string
+                  tolerations:
+                    description: Taints that the pods tolerate.
+                    items:
+                      description: >-
+                        The pod this Toleration is attached to tolerates any taint that matches the
+                        triple <key,value,effect> using the matching operator <operator>.
+                      properties:
+                        effect:
+                          description: >-
+                            Effect indicates the taint effect to match. Empty means match all taint
+                            effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                          type: string
+                        key:
+                          description: >-
+                            Key is the taint key that the toleration applies to. Empty means match all
+                            taint keys. If the key is empty, operator must be Exists; this combination means to
+                            match all values and all keys.
+                          type: string
+                        operator:
+                          description: >-
+                            Operator represents a key's relationship to the value. Valid operators are
+                            Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                            that a pod can tolerate all taints of a particular category.
+                          type: string
+                        tolerationSeconds:
+                          description: >-
+                            TolerationSeconds represents the period of time the toleration (which must be
+                            of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                            default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                            and negative values will be treated as 0 (evict immediately) by the system.
+                          format: int64
+                          type: integer
+                        value:
+                          description: >-
+                            Value is the taint value the toleration matches to. If the operator is Exists,
+                            the value should be empty, otherwise just a regular string.
+                          type: string
+                      type: object
+                    type: array
+                type: object
+              readers:
+                default: {}
+                description: The pods that read and process.
+                properties:
+                  autoscale:
+                    description: "Lets the operator choose the number of readers. Default: off."
+                    nullable: true
+                    properties:
+                      catchUp:
+                        description: "The time in which a backlog should be cleared. Default: 5m."
+                        pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                        type: string
+                      max:
+                        description: "The most readers. Default: 8."
+                        format: int32
+                        maximum: 1000.0
+                        minimum: 1.0
+                        type: integer
+                      min:
+                        description: "The fewest readers. Default: 1."
+                        format: int32
+                        maximum: 1000.0
+                        minimum: 1.0
+                        type: integer
+                      scaleDownAfter:
+                        description: "How long the job must run unthrottled before readers are removed. Default: 5m."
+                        pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                        type: string
+                      scaleUpAfter:
+                        description: "How long the job must be short of readers before some are added. Default: 15s."
+                        pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                        type: string
+                      targetSchedulingDelay:
+                        description: "A longer scheduling delay calls for more readers. Default: one batch interval."
+                        nullable: true
+                        pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                        type: string
+                    type: object
+                  blockInterval:
+                    description: "How often a receiver seals a block. Default: 200ms, and at most half a batch interval."
+                    nullable: true
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                    type: string
+                  bufferSize:
+                    description: "The most uncommitted input that a reader keeps, on its pod's volume. Default: 1Gi."
+                    nullable: true
+                    pattern: ^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$
+                    x-kubernetes-int-or-string: true
+                  receiverResources:
+                    description: Resources of the receiver container. Its memory budgets follow the limit.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: "What the container may not exceed, such as memory: 512Mi."
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: "What the scheduler reserves, such as cpu: 250m. Default: a little CPU and memory."
+                        type: object
+                    type: object
+                  replicas:
+                    default: 1
+                    description: "The number of readers; under autoscale, the number to start with. Default: 1."
+                    format: int32
+                    maximum: 1000.0
+                    minimum: 0.0
+                    type: integer
+                  resources:
+                    description: Resources of the executor container. Its memory budgets follow the limit.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: "What the container may not exceed, such as memory: 512Mi."
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: "What the scheduler reserves, such as cpu: 250m. Default: a little CPU and memory."
+                        type: object
+                    type: object
+                type: object
+              sinks:
+                description: Where results go. A job needs at least one.
+                items:
+                  description: One connector, and the stream that it writes.
+                  oneOf:
+                  - required:
+                    - console
+                  - required:
+                    - file
+                  - required:
+                    - kafka
+                  - required:
+                    - http
+                  properties:
+                    console:
+                      description: "Prints to standard output: a table of the first rows, or every row if a format is given."
+                      properties:
+                        limit:
+                          description: "The rows of each batch that the table shows. Default: 10."
+                          format: int32
+                          maximum: 100000.0
+                          minimum: 0.0
+                          type: integer
+                      type: object
+                    csv:
+                      description: Options of the Csv format.
+                      nullable: true
+                      properties:
+                        delimiter:
+                          description: "One character. Default: a comma."
+                          nullable: true
+                          type: string
+                        header:
+                          description: "Whether each file begins with the column names. Default: true."
+                          nullable: true
+                          type: boolean
+                      type: object
+                    delivery:
+                      description: |-
+                        AtLeastOnce or, for kafka and file, ExactlyOnce, which needs a checkpoint. Default: ExactlyOnce for a file
+                        with a checkpoint, otherwise AtLeastOnce.
+                      enum:
+                      - AtLeastOnce
+                      - ExactlyOnce
+                      - null
+                      nullable: true
+                      type: string
+                    file:
+                      description: Writes files to a directory or an object store.
+                      properties:
+                        options:
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: Settings of the object store, such as endpoint, region and access_key_id.
+                          type: object
+                        partitionBy:
+                          description: >-
+                            Columns that become folders, as in day=2026-01-31/, and are left out of the
+                            files.
+                          items:
+                            type: string
+                          type: array
+                        path:
+                          description: >-
+                            A directory, or an s3://, gs:// or az:// URL. Names in it that begin with _ or
+                            . are not output.
+                          type: string
+                        rollInterval:
+                          description: "The longest that rows wait for their file. Default: 1m."
+                          pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                          type: string
+                        rollSize:
+                          description: "The amount of waiting rows, before compression, at which files are written sooner. Default: 128Mi."
+                          nullable: true
+                          pattern: ^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$
+                          x-kubernetes-int-or-string: true
+                      required:
+                      - path
+                      type: object
+                    format:
+                      description: >-
+                        Json (the default, except on the console), Text (one column) or, for files, Csv
+                        or Parquet.
+                      enum:
+                      - Json
+                      - Text
+                      - Csv
+                      - Parquet
+                      - null
+                      nullable: true
+                      type: string
+                    from:
+                      description: The source or step to write.
+                      type: string
+                    http:
+                      description: POSTs rows to a URL.
+                      properties:
+                        body:
+                          description: "Lines (the default): a row a line. Array: one JSON array. Object: a request for each row."
+                          enum:
+                          - Lines
+                          - Array
+                          - Object
+                          type: string
+                        concurrency:
+                          description: "The most requests that one reader has in flight. Default: 4."
+                          format: int32
+                          maximum: 1024.0
+                          minimum: 1.0
+                          type: integer
+                        headers:
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: Headers of every request.
+                          type: object
+                        maxRecords:
+                          description: "The most rows in one request. Default: 500."
+                          format: int32
+                          minimum: 1.0
+                          type: integer
+                        maxRequestsPerSecond:
+                          description: "The most requests a second, for the whole job. Default: no limit."
+                          format: double
+                          minimum: 0.001
+                          nullable: true
+                          type: number
+                        timeout:
+                          description: "How long a request may take before it is tried again. Default: 30s."
+                          pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                          type: string
+                        url:
+                          description: An http:// or https:// URL.
+                          type: string
+                      required:
+                      - url
+                      type: object
+                    kafka:
+                      description: Writes a Kafka topic.
+                      properties:
+                        brokers:
+                          description: Bootstrap servers, each as host:port.
+                          items:
+                            type: string
+                          minItems: 1
+                          type: array
+                        key:
+                          description: "The column to use as the message key. Default: no key."
+                          nullable: true
+                          type: string
+                        properties:
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: Client settings, by librdkafka's names.
+                          type: object
+                        topic:
+                          description: The topic to write. It must exist.
+                          type: string
+                      required:
+                      - brokers
+                      - topic
+                      type: object
+                    name:
+                      description: The sink's name in metrics and messages.
+                      type: string
+                  required:
+                  - from
+                  - name
+                  type: object
+                type: array
+              sources:
+                description: Where records come from. Each source is a table in SQL.
+                items:
+                  description: One connector, and how its records decode.
+                  oneOf:
+                  - required:
+                    - kafka
+                  - required:
+                    - socket
+                  - required:
+                    - file
+                  - required:
+                    - generator
+                  properties:
+                    file:
+                      description: Reads the lines of local files, and picks up new ones.
+                      properties:
+                        path:
+                          description: A file, a directory or a glob. On a cluster, mount it through pod.mounts.
+                          type: string
+                      required:
+                      - path
+                      type: object
+                    format:
+                      description: "How a message or line decodes: Json (one object), or Text (the one column value)."
+                      enum:
+                      - Json
+                      - Text
+                      - null
+                      nullable: true
+                      type: string
+                    generator:
+                      description: >-
+                        Makes rows of id BIGINT, from 0, and time TIMESTAMP. It takes no format or
+                        schema.
+                      properties:
+                        count:
+                          description: "How many rows to make in all. Default: no end."
+                          format: int64
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        rate:
+                          description: "Rows that fall due each second, for the whole job. Default: all are due at once."
+                          format: double
+                          nullable: true
+                          type: number
+                      type: object
+                    kafka:
+                      description: Reads Kafka topics.
+                      properties:
+                        brokers:
+                          description: Bootstrap servers, each as host:port.
+                          items:
+                            type: string
+                          minItems: 1
+                          type: array
+                        group:
+                          description: "The group whose offsets show the job's progress. Default: weir.NAMESPACE.NAME."
+                          nullable: true
+                          type: string
+                        mode:
+                          description: "Receiver (the default): a sidecar of each reader consumes under a rate limit."
+                          enum:
+                          - Receiver
+                          type: string
+                        properties:
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: Client settings, by librdkafka's names.
+                          type: object
+                        startFrom:
+                          description: |-
+                            Where to begin when neither a checkpoint nor the group has a position: Latest (the default), Earliest, or a
+                            time such as 2026-01-31T09:00:00Z.
+                          nullable: true
+                          type: string
+                        topics:
+                          description: The topics to read.
+                          items:
+                            type: string
+                          minItems: 1
+                          type: array
+                      required:
+                      - brokers
+                      - topics
+                      type: object
+                    name:
+                      description: The table name under which steps and sinks find the records.
+                      type: string
+                    schema:
+                      description: |-
+                        SQL columns, as in "id BIGINT, tags ARRAY<STRING>". With Kafka, the names _key, _timestamp, _topic,
+                        _partition, _offset, _id and _headers get that part of the message.
+                      nullable: true
+                      type: string
+                    socket:
+                      description: Connects to a TCP server and reads lines.
+                      properties:
+                        address:
+                          description: The server, as host:port.
+                          type: string
+                        instances:
+                          description: "How many connections the job opens. Default: 1."
+                          format: int32
+                          maximum: 256.0
+                          minimum: 1.0
+                          type: integer
+                      required:
+                      - address
+                      type: object
+                  required:
+                  - name
+                  type: object
+                type: array
+              steps:
+                description: Queries over the sources and earlier steps, run once for each batch.
+                items:
+                  description: A query that makes a new stream.
+                  properties:
+                    name:
+                      description: The table name under which later steps and sinks find the result.
+                      type: string
+                    sql:
+                      description: One SELECT, in DataFusion's dialect, over sources and earlier steps.
+                      type: string
+                  required:
+                  - name
+                  - sql
+                  type: object
+                type: array
+            type: object
+          status:
+            description: The job as the operator last saw it.
+            nullable: true
+            properties:
+              backlog:
+                description: Records that wait to be processed. Absent where the sources cannot tell.
+                format: int64
+                nullable: true
+                type: integer
+              conditions:
+                description: Valid, Ready (batches are completing), Backpressured and ScalingLimited.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              desiredReaders:
+                description: The readers that the spec or the autoscaler asks for.
+                format: int32
+                type: integer
+              inputRate:
+                description: Records processed each second, over the last few batches.
+                format: int64
+                nullable: true
+                type: integer
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                nullable: true
+                type: integer
+              phase:
+                description: >-
+                  Pending, Running or Failed. A failed job tries again with backoff, and on any
+                  edit.
+                enum:
+                - Pending
+                - Running
+                - Failed
+                type: string
+              rateLimit:
+                description: Records that the job may take each second, over all sources and readers.
+                format: int64
+                nullable: true
+                type: integer
+              readers:
+                description: The readers that are ready.
+                format: int32
+                type: integer
+              schedulingDelay:
+                description: The time from a batch's tick to its start.
+                nullable: true
+                type: string
+              selector:
+                description: The label selector of the reader pods, for the scale subresource.
+                type: string
+            type: object
+        required:
+        - spec
+        title: StreamingJob
+        type: object
+    served: true
+    storage: true
+    subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.readers.replicas
+        statusReplicasPath: .status.readers
+      status: {}

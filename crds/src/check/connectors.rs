@@ -1,0 +1,163 @@
+//! Checks of single sources and sinks. Messages never repeat an address, which may hold a secret.
+
+use std::collections::HashSet;
+
+use crate::{
+    Delivery, Faults, HttpBody, Sink, SinkConnector, SinkFormat, Source, SourceConnector, SourceFormat, Span,
+    columns::{Column, Kind, MessagePart},
+};
+
+/// A string with a reference is checked once the job's own process has expanded it.
+fn is_known(text: &str) -> bool {
+    !text.contains("${")
+}
+
+pub(super) fn source(source: &Source, path: &str, faults: &mut Faults) {
+    let at = |field: &str| format!("{path}.{}.{field}", source.connector.kind());
+    match &source.connector {
+        SourceConnector::Kafka(kafka) => {
+            brokers(&kafka.brokers, &at("brokers"), faults);
+            let mut seen = HashSet::new();
+            for (index, name) in kafka.topics.iter().enumerate() {
+                topic(name, &at(&format!("topics[{index}]")), faults);
+                if !seen.insert(name) {
+                    faults.add(at(&format!("topics[{index}]")), "is listed twice; remove one");
+                }
+            }
+            if let (Err(message), true) = (kafka.start(), kafka.start_from.as_deref().is_some_and(is_known)) {
+                faults.add(at("startFrom"), message);
+            }
+            if kafka.group.as_deref() == Some("") {
+                faults.add(at("group"), "is empty; name a group, or remove the field");
+            }
+        }
+        SourceConnector::Socket(socket) => {
+            let port = socket.address.rsplit_once(':').filter(|(host, _)| !host.is_empty() && !host.contains('/'));
+            if is_known(&socket.address) && port.is_none_or(|(_, port)| port.parse::<u16>().is_err()) {
+                faults.add(at("address"), "must be host:port, as in localhost:9999");
+            }
+        }
+        SourceConnector::File(file) if file.path.is_empty() || file.path.contains("://") => {
+            faults.add(at("path"), "must be a local file, directory or glob");
+        }
+        SourceConnector::File(_) => {}
+        SourceConnector::Generator(generator) => {
+            rate(generator.rate, &at("rate"), faults);
+            for (field, given) in [("format", source.format.is_some()), ("schema", source.schema.is_some())] {
+                if given {
+                    faults
+                        .add(format!("{path}.{field}"), "a generator makes the columns id and time; remove this field");
+                }
+            }
+            return;
+        }
+    }
+    if source.format.is_none() {
+        faults.add(format!("{path}.format"), "is required; use Json or Text");
+    }
+    let problems = match source.columns() {
+        Ok(columns) => columns.iter().filter_map(|column| column_problem(source, column)).collect(),
+        Err(_) if source.format.is_none() && source.schema.is_none() => Vec::new(),
+        Err(message) => vec![message],
+    };
+    for message in problems {
+        faults.add(format!("{path}.schema"), message);
+    }
+}
+
+fn column_problem(source: &Source, column: &Column) -> Option<String> {
+    let name = &column.name;
+    match source.message_part(name) {
+        Some(MessagePart::Key | MessagePart::Timestamp) if column.required => {
+            Some(format!("a message may lack `{name}`; remove NOT NULL"))
+        }
+        Some(part) => part.accepts(&column.kind).err().map(|expected| format!("`{name}` must be {expected}")),
+        None if source.format != Some(SourceFormat::Text) => None,
+        None if name == "value" && matches!(column.kind, Kind::String | Kind::Binary) => None,
+        None => Some(format!("Text gives only `value`, as STRING or BINARY; remove `{name}`, or use Json")),
+    }
+}
+
+pub(super) fn sink(sink: &Sink, path: &str, faults: &mut Faults) {
+    let kind = sink.connector.kind();
+    let at = |field: &str| format!("{path}.{kind}.{field}");
+    match &sink.connector {
+        SinkConnector::Console(_) => {}
+        SinkConnector::File(file) => {
+            location(&file.path, &at("path"), faults);
+            span(Some(file.roll_interval), &at("rollInterval"), faults);
+            if file.roll_size.0 < 1024 {
+                faults.add(at("rollSize"), "must be at least 1Ki");
+            }
+        }
+        SinkConnector::Kafka(kafka) => {
+            brokers(&kafka.brokers, &at("brokers"), faults);
+            topic(&kafka.topic, &at("topic"), faults);
+        }
+        SinkConnector::Http(http) => {
+            let is_http = url::Url::parse(&http.url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+            if is_known(&http.url) && !is_http {
+                faults.add(at("url"), "must be an http:// or https:// URL");
+            }
+            span(Some(http.timeout), &at("timeout"), faults);
+            if http.body == HttpBody::Array && sink.format == Some(SinkFormat::Text) {
+                faults.add(at("body"), "Array needs the format Json; use Lines for text");
+            }
+        }
+    }
+    if matches!(sink.format, Some(SinkFormat::Csv | SinkFormat::Parquet)) && kind != "file" {
+        faults.add(format!("{path}.format"), format!("a {kind} sink writes Json or Text; use one of those"));
+    }
+    if sink.delivery == Some(Delivery::ExactlyOnce) && !matches!(kind, "kafka" | "file") {
+        faults.add(format!("{path}.delivery"), format!("a {kind} sink cannot be ExactlyOnce; use AtLeastOnce"));
+    }
+    if let Some(csv) = &sink.csv {
+        if sink.format != Some(SinkFormat::Csv) {
+            faults.add(format!("{path}.csv"), "has no effect without format: Csv; set that, or remove this");
+        }
+        if csv.delimiter.as_deref().is_some_and(|text| text.len() != 1 || text.contains(['"', '\r', '\n'])) {
+            faults.add(format!("{path}.csv.delimiter"), "must be one ASCII character, such as \";\" or \"\\t\"");
+        }
+    }
+}
+
+fn brokers(brokers: &[String], path: &str, faults: &mut Faults) {
+    for (index, broker) in brokers.iter().enumerate() {
+        if broker.trim().is_empty() || broker.contains('\0') {
+            faults.add(format!("{path}[{index}]"), "must be host:port, as in kafka:9092");
+        }
+    }
+}
+
+fn topic(name: &str, path: &str, faults: &mut Faults) {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    if is_known(name) && !((1..=249).contains(&name.len()) && name.chars().all(allowed)) {
+        faults.add(path, "is not a topic's name; use letters, digits, `.`, `_` and `-`");
+    }
+}
+
+/// A directory or a place in an object store.
+pub(super) fn location(text: &str, path: &str, faults: &mut Faults) {
+    let fits = match text.split_once("://") {
+        Some((scheme, rest)) => matches!(scheme, "s3" | "gs" | "az") && !rest.is_empty() && !rest.starts_with('/'),
+        None => !text.is_empty(),
+    };
+    if is_known(text) && !fits {
+        faults.add(path, "must be a directory, or an s3://, gs:// or az:// URL with a bucket");
+    }
+}
+
+pub(super) fn rate(rate: Option<f64>, path: &str, faults: &mut Faults) {
+    if rate.is_some_and(|rate| !(1e-3..=1e12).contains(&rate)) {
+        faults.add(
+            path,
+            "must be from 0.001 to 1e12 records a second; zero never means unlimited, so remove it for that",
+        );
+    }
+}
+
+pub(super) fn span(span: Option<Span>, path: &str, faults: &mut Faults) {
+    if span.is_some_and(|span| span.0.is_zero()) {
+        faults.add(path, "must be longer than zero");
+    }
+}

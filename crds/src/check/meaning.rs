@@ -1,0 +1,165 @@
+//! Checks of a well-formed spec: ranges, names, and fields that depend on each other.
+
+use std::{collections::HashSet, path::Path};
+
+use super::connectors;
+use crate::{
+    ByteSize, CHECKPOINT_MOUNT, Checkpoint, Delivery, Faults, JOB_MOUNT, JobSpec, Place, Resources, SCRATCH_MOUNT,
+    Span, parse_quantity, suggest,
+};
+
+/// Below this a container cannot hold the program and its smallest budgets.
+const LEAST_MEMORY: ByteSize = ByteSize::mebibytes(32);
+
+pub(crate) fn meaning(spec: &JobSpec, place: Place) -> Faults {
+    let mut faults = Faults::default();
+    if !(Span::millis(50)..=Span::seconds(3600)).contains(&spec.batch_interval) {
+        faults.add("spec.batchInterval", "must be from 50ms to 1h");
+    }
+    names(spec, &mut faults);
+    for (index, source) in spec.sources.iter().enumerate() {
+        connectors::source(source, &format!("spec.sources[{index}]"), &mut faults);
+    }
+    for (index, sink) in spec.sinks.iter().enumerate() {
+        let path = format!("spec.sinks[{index}]");
+        connectors::sink(sink, &path, &mut faults);
+        if place == Place::Cluster && sink.delivery == Some(Delivery::ExactlyOnce) && spec.checkpoint.is_none() {
+            faults.add(format!("{path}.delivery"), "ExactlyOnce needs a checkpoint; set spec.checkpoint.path");
+        }
+    }
+    let rates = &spec.backpressure;
+    for (field, rate) in
+        [("minRate", Some(rates.min_rate)), ("maxRate", rates.max_rate), ("initialRate", rates.initial_rate)]
+    {
+        connectors::rate(rate, &format!("spec.backpressure.{field}"), &mut faults);
+    }
+    if let Some(settings) = &spec.checkpoint {
+        checkpoint(settings, spec, place, &mut faults);
+    }
+    readers(spec, &mut faults);
+    pod(spec, &mut faults);
+    faults
+}
+
+fn names(spec: &JobSpec, faults: &mut Faults) {
+    if spec.sources.is_empty() {
+        faults.add("spec.sources", "the job has no source; add one, such as {name: rows, generator: {rate: 10}}");
+    }
+    let mut streams: Vec<&str> = Vec::new();
+    let sources = spec.sources.iter().enumerate().map(|(index, source)| ("sources", index, &source.name));
+    let steps = spec.steps.iter().enumerate().map(|(index, step)| ("steps", index, &step.name));
+    for (list, index, name) in sources.chain(steps) {
+        check_name(name, streams.contains(&name.as_str()), &format!("spec.{list}[{index}].name"), faults);
+        streams.push(name);
+    }
+    if spec.sinks.is_empty() {
+        let from = streams.last().copied().unwrap_or("STREAM");
+        faults.add(
+            "spec.sinks",
+            format!("the job has no sink; add one, such as {{name: out, from: {from}, console: {{}}}}"),
+        );
+    }
+    let mut sinks = HashSet::new();
+    for (index, sink) in spec.sinks.iter().enumerate() {
+        check_name(&sink.name, !sinks.insert(&sink.name), &format!("spec.sinks[{index}].name"), faults);
+        if !streams.contains(&sink.from.as_str()) {
+            let hint = suggest(&sink.from, streams.iter().copied());
+            faults.add(format!("spec.sinks[{index}].from"), format!("unknown stream `{}`; {hint}", sink.from));
+        }
+    }
+}
+
+/// Names end up in SQL, in file names and in metric labels.
+fn check_name(name: &str, taken: bool, path: &str, faults: &mut Faults) {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+    if !name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_') || !name.chars().all(allowed) || name.len() > 63
+    {
+        faults.add(path, "use up to 63 letters, digits, `_` and `-`, and begin with a letter");
+    } else if taken {
+        faults.add(path, format!("`{name}` is already taken; choose another name"));
+    }
+}
+
+fn checkpoint(checkpoint: &Checkpoint, spec: &JobSpec, place: Place, faults: &mut Faults) {
+    const PATH: &str = "spec.checkpoint.path";
+    match (&checkpoint.path, &checkpoint.volume_claim) {
+        (Some(_), Some(_)) => faults.add("spec.checkpoint", "has path and volumeClaim; keep one"),
+        (None, None) if place == Place::Cluster => faults.add(PATH, "is required; set it, or volumeClaim"),
+        (Some(path), None) => {
+            connectors::location(path, PATH, faults);
+            let inside = |sink: &crate::Sink| match &sink.connector {
+                crate::SinkConnector::File(file) => Path::new(&file.path).starts_with(path),
+                _ => false,
+            };
+            if !path.is_empty() && spec.sinks.iter().any(inside) {
+                faults.add(PATH, "holds a sink's output; give the checkpoint a folder of its own");
+            }
+        }
+        _ => {}
+    }
+}
+
+fn readers(spec: &JobSpec, faults: &mut Faults) {
+    let readers = &spec.readers;
+    if readers.buffer_size < ByteSize(64 << 10) {
+        faults.add("spec.readers.bufferSize", "must be at least 64Ki");
+    }
+    if readers.block_interval.is_some_and(|interval| interval < Span::millis(5)) {
+        faults.add("spec.readers.blockInterval", "must be at least 5ms");
+    }
+    if let Some(autoscale) = &readers.autoscale {
+        if autoscale.min > autoscale.max {
+            faults
+                .add("spec.readers.autoscale.min", format!("is above max ({}); lower it or raise max", autoscale.max));
+        }
+        for (field, span) in [
+            ("targetSchedulingDelay", autoscale.target_scheduling_delay),
+            ("catchUp", Some(autoscale.catch_up)),
+            ("scaleUpAfter", Some(autoscale.scale_up_after)),
+            ("scaleDownAfter", Some(autoscale.scale_down_after)),
+        ] {
+            connectors::span(span, &format!("spec.readers.autoscale.{field}"), faults);
+        }
+    }
+    resources(&readers.resources, "spec.readers.resources", faults);
+    resources(&readers.receiver_resources, "spec.readers.receiverResources", faults);
+    resources(&spec.driver.resources, "spec.driver.resources", faults);
+}
+
+fn resources(resources: &Resources, path: &str, faults: &mut Faults) {
+    for (section, quantities) in [("requests", &resources.requests), ("limits", &resources.limits)] {
+        for (name, text) in quantities {
+            let path = format!("{path}.{section}.{name}");
+            let limit = resources.limits.get(name).and_then(|limit| parse_quantity(&limit.0));
+            match parse_quantity(&text.0) {
+                None => faults.add(path, format!("`{}` is not a quantity; write it as 250m, 2 or 512Mi", text.0)),
+                Some(amount) if limit.is_some_and(|limit| amount > limit) => {
+                    faults.add(path, "is above the limit; lower it or raise the limit");
+                }
+                Some(amount) if section == "limits" && name == "memory" && amount < LEAST_MEMORY.0 as f64 => {
+                    faults.add(path, "must be at least 32Mi");
+                }
+                Some(_) => {}
+            }
+        }
+    }
+}
+
+fn pod(spec: &JobSpec, faults: &mut Faults) {
+    for (section, keys) in [("labels", &spec.pod.labels), ("annotations", &spec.pod.annotations)] {
+        for key in keys.keys().filter(|key| key.starts_with("weir.dev/")) {
+            faults.add(format!("spec.pod.{section}.{key}"), "the prefix weir.dev/ is the operator's; use another");
+        }
+    }
+    let mut taken = vec![JOB_MOUNT, SCRATCH_MOUNT, CHECKPOINT_MOUNT];
+    for (index, mount) in spec.pod.mounts.iter().enumerate() {
+        let (path, at) = (format!("spec.pod.mounts[{index}].mountPath"), Path::new(&mount.mount_path));
+        if !at.is_absolute() {
+            faults.add(path, "must be absolute, as in /data");
+        } else if let Some(other) = taken.iter().find(|other| at.starts_with(other) || Path::new(other).starts_with(at))
+        {
+            faults.add(path, format!("overlaps the mount at {other}; choose another path"));
+        }
+        taken.push(&mount.mount_path);
+    }
+}

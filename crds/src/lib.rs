@@ -1,0 +1,40 @@
+//! The `StreamingJob` resource: its types, its checks and its CRD.
+//!
+//! A job stays JSON until [`Job::parse`] accepts it, so one malformed object cannot break a watch
+//! on all of them, and every fault in it can be named at once.
+
+mod check;
+pub mod columns;
+mod crd;
+mod expand;
+mod fault;
+mod job;
+pub mod manifest;
+pub mod memory;
+mod pods;
+mod sink;
+mod source;
+mod spec;
+mod status;
+mod units;
+
+pub use crd::{crd, crd_yaml};
+pub use fault::{Fault, Faults, suggest};
+pub use job::{Job, Place, Setting, StreamCheck};
+pub use pods::*;
+pub use sink::*;
+pub use source::*;
+pub use spec::*;
+pub use status::*;
+pub use units::{ByteSize, Scalar, Span, parse_quantity};
+
+/// Where a driver serves its probes, metrics and API.
+pub const DRIVER_HTTP_PORT: u16 = 4040;
+/// Where readers reach their driver.
+pub const DRIVER_RPC_PORT: u16 = 4041;
+/// Where an executor takes plans and serves its peers.
+pub const EXECUTOR_RPC_PORT: u16 = 4042;
+/// Where an executor serves its probes.
+pub const EXECUTOR_HTTP_PORT: u16 = 4043;
+/// Where a receiver serves its probes.
+pub const RECEIVER_HTTP_PORT: u16 = 4044;

@@ -1,0 +1,40 @@
+//! Byte budgets. Rates count records and react a batch late, so these are what bounds memory.
+
+use crate::{JobSpec, Resources, parse_quantity};
+
+const MIB: u64 = 1 << 20;
+
+/// The largest record that a line-based source takes.
+pub const MAX_RECORD_BYTES: usize = 16 << 20;
+
+/// What each part of a reader may hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Budgets {
+    /// What one source's client may fetch ahead.
+    pub prefetch: u64,
+    /// The size at which an open block is sealed.
+    pub block: u64,
+    /// What queries may hold before they spill.
+    pub query_pool: u64,
+    /// What one sink may queue or gather before it writes.
+    pub sink_buffer: u64,
+}
+
+impl Budgets {
+    pub fn of(spec: &JobSpec) -> Self {
+        let receiver = limit(&spec.readers.receiver_resources).unwrap_or(256 * MIB);
+        let executor = limit(&spec.readers.resources).unwrap_or(2048 * MIB);
+        let for_source = receiver / spec.sources.len().max(1) as u64;
+        let block = (for_source / 32).min(executor / 64).min(spec.readers.buffer_size.0 / 8);
+        Self {
+            prefetch: (for_source / 16).clamp(MIB, 64 * MIB),
+            block: block.clamp(16 << 10, 4 * MIB),
+            query_pool: executor / 2,
+            sink_buffer: (executor / 32 / spec.sinks.len().max(1) as u64).clamp(MIB, 16 * MIB),
+        }
+    }
+}
+
+fn limit(resources: &Resources) -> Option<u64> {
+    parse_quantity(&resources.limits.get("memory")?.0).map(|bytes| bytes as u64)
+}

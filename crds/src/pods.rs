@@ -1,0 +1,138 @@
+//! The job's pods. Doc comments here are what `kubectl explain` shows.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{LocalObjectReference, Toleration};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{ByteSize, Scalar, Span};
+
+/// Where pods mount the job's own manifest.
+pub const JOB_MOUNT: &str = "/etc/weir";
+/// Where pods mount their scratch volume.
+pub const SCRATCH_MOUNT: &str = "/var/lib/weir";
+
+/// A reader is one executor and, where a source needs it, one receiver sidecar.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Readers {
+    /// The number of readers; under autoscale, the number to start with. Default: 1.
+    #[schemars(range(min = 0, max = 1000))]
+    pub replicas: i32,
+    /// Lets the operator choose the number of readers. Default: off.
+    pub autoscale: Option<Autoscale>,
+    /// The most uncommitted input that a reader keeps, on its pod's volume. Default: 1Gi.
+    pub buffer_size: ByteSize,
+    /// How often a receiver seals a block. Default: 200ms, and at most half a batch interval.
+    pub block_interval: Option<Span>,
+    /// Resources of the executor container. Its memory budgets follow the limit.
+    pub resources: Resources,
+    /// Resources of the receiver container. Its memory budgets follow the limit.
+    pub receiver_resources: Resources,
+}
+
+impl Default for Readers {
+    fn default() -> Self {
+        Self {
+            replicas: 1,
+            autoscale: None,
+            buffer_size: ByteSize::mebibytes(1024),
+            block_interval: None,
+            resources: Resources::default(),
+            receiver_resources: Resources::default(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Autoscale {
+    /// The fewest readers. Default: 1.
+    #[schemars(range(min = 1, max = 1000))]
+    pub min: i32,
+    /// The most readers. Default: 8.
+    #[schemars(range(min = 1, max = 1000))]
+    pub max: i32,
+    /// A longer scheduling delay calls for more readers. Default: one batch interval.
+    pub target_scheduling_delay: Option<Span>,
+    /// The time in which a backlog should be cleared. Default: 5m.
+    pub catch_up: Span,
+    /// How long the job must be short of readers before some are added. Default: 15s.
+    pub scale_up_after: Span,
+    /// How long the job must run unthrottled before readers are removed. Default: 5m.
+    pub scale_down_after: Span,
+}
+
+impl Default for Autoscale {
+    fn default() -> Self {
+        Self {
+            min: 1,
+            max: 8,
+            target_scheduling_delay: None,
+            catch_up: Span::seconds(300),
+            scale_up_after: Span::seconds(15),
+            scale_down_after: Span::seconds(300),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct Driver {
+    /// Resources of the driver container.
+    pub resources: Resources,
+}
+
+/// As on a container.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct Resources {
+    /// What the scheduler reserves, such as cpu: 250m. Default: a little CPU and memory.
+    pub requests: BTreeMap<String, Scalar>,
+    /// What the container may not exceed, such as memory: 512Mi.
+    pub limits: BTreeMap<String, Scalar>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PodOptions {
+    /// More labels for the pods.
+    pub labels: BTreeMap<String, String>,
+    /// More annotations for the pods.
+    pub annotations: BTreeMap<String, String>,
+    /// The pods' service account. Without it they hold no Kubernetes token.
+    pub service_account_name: Option<String>,
+    /// Labels that a node must have to run the pods.
+    pub node_selector: BTreeMap<String, String>,
+    /// Taints that the pods tolerate.
+    pub tolerations: Vec<Toleration>,
+    /// Secrets for pulling the image.
+    pub image_pull_secrets: Vec<LocalObjectReference>,
+    /// Secrets, ConfigMaps and claims to mount in every container.
+    pub mounts: Vec<Mount>,
+}
+
+/// One object of the job's namespace, and where it appears.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Mount {
+    /// An absolute path in the containers.
+    pub mount_path: String,
+    #[serde(flatten)]
+    pub volume: MountedVolume,
+    /// Whether a claim is mounted read-only. Default: false.
+    #[serde(default)]
+    pub read_only: bool,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum MountedVolume {
+    /// The name of a Secret.
+    Secret(String),
+    /// The name of a ConfigMap.
+    ConfigMap(String),
+    /// The name of a PersistentVolumeClaim that every pod can mount.
+    Claim(String),
+}

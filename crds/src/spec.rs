@@ -1,0 +1,172 @@
+//! The job's own fields. Doc comments here are what `kubectl explain` shows.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use k8s_openapi::api::core::v1::{EnvFromSource, EnvVar};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Delivery, Driver, JobStatus, PodOptions, Readers, Scalar, Sink, SinkConnector, Source, Span};
+
+/// What the job reads, computes and writes, and the pods that do it.
+#[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[kube(
+    group = "weir.dev",
+    version = "v1alpha1",
+    kind = "StreamingJob",
+    shortname = "sj",
+    doc = "A stream job that takes in only what it can process, and adds readers when that is not enough.",
+    namespaced,
+    status = "JobStatus"
+)]
+#[serde(rename_all = "camelCase")]
+pub struct JobSpec {
+    /// The length of a batch, from 50ms to 1h. Batch times are multiples of it. Default: 1s.
+    #[serde(default = "default_batch_interval")]
+    pub batch_interval: Span,
+    /// Where records come from. Each source is a table in SQL.
+    #[serde(default)]
+    pub sources: Vec<Source>,
+    /// Queries over the sources and earlier steps, run once for each batch.
+    #[serde(default)]
+    pub steps: Vec<Step>,
+    /// Where results go. A job needs at least one.
+    #[serde(default)]
+    pub sinks: Vec<Sink>,
+    /// How the driver limits intake to what the job can process.
+    #[serde(default)]
+    pub backpressure: Backpressure,
+    /// Where progress is stored, so that the job resumes exactly where it stopped.
+    pub checkpoint: Option<Checkpoint>,
+    /// What to do with a record that does not decode, or that a sink refuses for good: Fail (the default) stops
+    /// the job and names the record, Skip counts it and goes on.
+    #[serde(default)]
+    pub on_bad_record: OnBadRecord,
+    /// The pods that read and process.
+    #[serde(default)]
+    pub readers: Readers,
+    /// The pod that cuts batches, sets rates and commits.
+    #[serde(default)]
+    pub driver: Driver,
+    /// The image of the job's pods. Default: the operator's.
+    pub image: Option<String>,
+    /// Settings for all of the job's pods.
+    #[serde(default)]
+    pub pod: PodOptions,
+    /// Environment variables, as on a container. ${NAME} in a connector or in checkpoint reads them.
+    #[serde(default)]
+    pub env: Vec<EnvVar>,
+    /// Secrets and ConfigMaps to take environment variables from, as on a container.
+    #[serde(default)]
+    pub env_from: Vec<EnvFromSource>,
+}
+
+fn default_batch_interval() -> Span {
+    Span::seconds(1)
+}
+
+impl JobSpec {
+    /// How often a receiver seals a block.
+    pub fn block_interval(&self) -> Duration {
+        self.readers.block_interval.unwrap_or(Span::millis(200)).0.min(self.batch_interval.0 / 2)
+    }
+
+    /// The least time between two commits that nothing forces.
+    pub fn commit_interval(&self) -> Duration {
+        self.checkpoint.as_ref().and_then(|checkpoint| checkpoint.interval).unwrap_or(Span::seconds(1)).0
+    }
+
+    pub fn logs_blocks(&self) -> bool {
+        self.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.write_ahead_log)
+    }
+
+    pub fn has_receivers(&self) -> bool {
+        self.sources.iter().any(|source| source.connector.needs_receiver())
+    }
+
+    /// Whether the sink's output waits in the checkpoint for a commit, and is published after it.
+    pub fn stages(&self, sink: &Sink) -> bool {
+        // Files roll less often than commits come, so staging serves at-least-once files best too.
+        let rolls = matches!(sink.connector, SinkConnector::File(_)) && self.checkpoint.is_some();
+        rolls || sink.delivery == Some(Delivery::ExactlyOnce)
+    }
+}
+
+/// A query that makes a new stream.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct Step {
+    /// The table name under which later steps and sinks find the result.
+    pub name: String,
+    /// One SELECT, in DataFusion's dialect, over sources and earlier steps.
+    pub sql: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum OnBadRecord {
+    #[default]
+    Fail,
+    Skip,
+}
+
+/// Rates are records a second, for each reader and source.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Backpressure {
+    /// With false, only maxRate and readers.bufferSize limit intake. Default: true.
+    pub enabled: bool,
+    /// The gains of the rate estimator.
+    pub pid: PidGains,
+    /// The lowest limit, in records a second for each reader and source. Default: 100.
+    pub min_rate: f64,
+    /// The highest limit, in records a second for each reader and source. It outranks minRate. Default: none.
+    pub max_rate: Option<f64>,
+    /// The limit until a first batch has been measured. Default: minRate.
+    pub initial_rate: Option<f64>,
+}
+
+impl Default for Backpressure {
+    fn default() -> Self {
+        Self { enabled: true, pid: PidGains::default(), min_rate: 100.0, max_rate: None, initial_rate: None }
+    }
+}
+
+/// The gains mean what they do in Spark's PID rate estimator.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct PidGains {
+    /// Weight of the gap between the limit and the measured speed. Default: 1.
+    #[schemars(range(min = 0))]
+    pub proportional: f64,
+    /// Weight of the records that the scheduling delay stands for. Default: 0.2.
+    #[schemars(range(min = 0))]
+    pub integral: f64,
+    /// Weight of the change in that gap. Default: 0.
+    #[schemars(range(min = 0))]
+    pub derived: f64,
+}
+
+impl Default for PidGains {
+    fn default() -> Self {
+        Self { proportional: 1.0, integral: 0.2, derived: 0.0 }
+    }
+}
+
+/// A checkpoint outranks startFrom, outlives its job, and belongs to one namespace and name.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Checkpoint {
+    /// A directory, or an s3://, gs:// or az:// URL.
+    pub path: Option<String>,
+    /// A claim that every pod can mount, in place of path.
+    pub volume_claim: Option<String>,
+    /// Settings of the object store, such as endpoint, region and access_key_id.
+    pub options: BTreeMap<String, Scalar>,
+    /// How often progress is committed. Default: every batch, at most once a second.
+    pub interval: Option<Span>,
+    /// Stores each block of a source that cannot be read again before it counts as received. Default: false.
+    pub write_ahead_log: bool,
+}
+
+/// Where pods mount `checkpoint.volumeClaim`.
+pub const CHECKPOINT_MOUNT: &str = "/var/lib/weir-checkpoint";

@@ -1,0 +1,66 @@
+//! What the operator says of a job, and what a driver tells the operator.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The job as the operator last saw it.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct JobStatus {
+    /// Pending, Running or Failed. A failed job tries again with backoff, and on any edit.
+    pub phase: Phase,
+    /// The generation of the spec that this status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// Valid, Ready (batches are completing), Backpressured and ScalingLimited.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// The readers that are ready.
+    pub readers: i32,
+    /// The readers that the spec or the autoscaler asks for.
+    pub desired_readers: i32,
+    /// The label selector of the reader pods, for the scale subresource.
+    pub selector: String,
+    /// Records processed each second, over the last few batches.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input_rate: Option<i64>,
+    /// Records that the job may take each second, over all sources and readers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate_limit: Option<i64>,
+    /// The time from a batch's tick to its start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scheduling_delay: Option<String>,
+    /// Records that wait to be processed. Absent where the sources cannot tell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backlog: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Running,
+    Failed,
+}
+
+/// A driver's answer at `/api/status`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct DriverStatus {
+    /// Names the version of the spec that the driver runs.
+    pub fingerprint: String,
+    /// Batches are completing, and nothing is being retried.
+    pub ready: bool,
+    /// Why the job has stopped, until a retry gets past it.
+    pub failure: Option<String>,
+    /// What is out of reach and being retried.
+    pub troubles: Vec<String>,
+    pub readers: usize,
+    pub input_rate: f64,
+    pub rate_limit: Option<f64>,
+    pub scheduling_delay_ms: u64,
+    pub backlog: Option<u64>,
+    /// The sources whose limit holds records back.
+    pub throttled: Vec<String>,
+}

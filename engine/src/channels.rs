@@ -1,0 +1,60 @@
+//! Connections to executors, from the driver and from each other.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use async_trait::async_trait;
+use datafusion::common::{DataFusionError, Result};
+use datafusion_distributed::{
+    ChannelResolver, WorkerChannel,
+    grpc::{BoxCloneSyncChannel, create_worker_client},
+};
+use parking_lot::Mutex;
+use tonic::transport::{Channel, Endpoint};
+use url::Url;
+use weir_protocol::wire::executor_client::ExecutorClient;
+
+/// Readers come and go, so a channel that is not used for this long is closed.
+const IDLE: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Debug, Default)]
+pub struct Channels(Arc<Mutex<HashMap<String, (Channel, Instant)>>>);
+
+impl Channels {
+    pub fn executor(&self, url: &str) -> Result<ExecutorClient<Channel>> {
+        Ok(ExecutorClient::new(self.channel(url)?).max_decoding_message_size(usize::MAX))
+    }
+
+    /// A new process may have taken over an old address.
+    pub fn forget_all(&self) {
+        self.0.lock().clear();
+    }
+
+    fn channel(&self, url: &str) -> Result<Channel> {
+        let mut channels = self.0.lock();
+        if let Some((channel, used)) = channels.get_mut(url) {
+            *used = Instant::now();
+            return Ok(channel.clone());
+        }
+        channels.retain(|_, (_, used)| used.elapsed() < IDLE);
+        // These pings are slow, since a busy executor answers late. Its session with the driver tells if it is frozen.
+        let channel = Endpoint::from_shared(url.to_string())
+            .map_err(|error| DataFusionError::External(error.into()))?
+            .connect_timeout(Duration::from_secs(5))
+            .http2_keep_alive_interval(Duration::from_secs(10))
+            .keep_alive_timeout(Duration::from_secs(60))
+            .connect_lazy();
+        channels.insert(url.to_owned(), (channel.clone(), Instant::now()));
+        Ok(channel)
+    }
+}
+
+#[async_trait]
+impl ChannelResolver for Channels {
+    async fn get_worker_client_for_url(&self, url: &Url) -> Result<Box<dyn WorkerChannel>> {
+        Ok(create_worker_client(BoxCloneSyncChannel::new(self.channel(url.as_str())?)))
+    }
+}

@@ -1,0 +1,189 @@
+//! The driver's account of one source's input in an epoch: what has been accepted, and what has been processed.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use weir_protocol::{
+    commit::{Consumed, Progress},
+    wire::{Block, BlockId, Span},
+};
+
+use crate::tracker::Extent;
+
+/// An incarnation that has been silent this long, and has nothing in the log, is dropped from commits.
+const FORGET_AFTER_MS: i64 = 24 * 3_600_000;
+
+/// A block that has been accepted.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Queued {
+    pub id: BlockId,
+    /// `None` for a block that was found in the log.
+    pub reader: Option<String>,
+    /// `None` likewise.
+    pub records: Option<u64>,
+    pub generation: u64,
+    pub spans: Vec<Span>,
+}
+
+#[derive(Debug)]
+pub(super) struct Feed {
+    replays: bool,
+    /// Whether the log holds every block, so that a gap in the sequence can be filled from it.
+    logged: bool,
+    /// Blocks of any other generation are refused.
+    pub generation: u64,
+    /// The position after the last finished batch.
+    pub processed: Progress,
+    /// Each partition's offset after the last accepted block.
+    pub accepted: BTreeMap<String, i64>,
+    /// Each incarnation's sequence after the last accepted block.
+    next_blocks: BTreeMap<String, u64>,
+    /// Accepted, and not yet cut into a batch.
+    pub waiting: VecDeque<Queued>,
+}
+
+impl Feed {
+    pub fn new(progress: Progress, replays: bool, logged: bool) -> Self {
+        let next_blocks =
+            progress.blocks.iter().map(|(incarnation, consumed)| (incarnation.clone(), consumed.next)).collect();
+        let accepted = progress.offsets.clone();
+        Self { replays, logged, generation: 0, processed: progress, accepted, next_blocks, waiting: VecDeque::new() }
+    }
+
+    /// A partition that appears while the job runs is read from its start.
+    pub fn add_partitions(&mut self, extent: &Extent) {
+        for (name, bounds) in &extent.partitions {
+            if !self.accepted.contains_key(name) {
+                self.accepted.insert(name.clone(), bounds.start);
+                self.processed.offsets.insert(name.clone(), bounds.start);
+            }
+        }
+    }
+
+    /// Queues a reported block. `false` if it does not continue the position, and is to be thrown away.
+    pub fn offer(&mut self, reader: &str, block: Block) -> bool {
+        let Block { id: Some(id), generation, records, spans, .. } = block else { return false };
+        if self.replays {
+            if generation != self.generation
+                || !spans.iter().all(|span| self.accepted.get(&span.partition) == Some(&span.from))
+            {
+                return false;
+            }
+            self.accepted.extend(spans.iter().map(|span| (span.partition.clone(), span.until)));
+        } else if !self.reach(&id, self.logged) {
+            // It is on its way already, and is freed once it is committed.
+            return true;
+        }
+        let generation = if self.replays { generation } else { 0 };
+        self.waiting.push_back(Queued {
+            id,
+            reader: Some(reader.to_owned()),
+            records: Some(records),
+            generation,
+            spans,
+        });
+        true
+    }
+
+    /// Queues the blocks in a listing of the log that no receiver has reported.
+    pub fn discover(&mut self, log: &[BlockId], now_ms: i64) {
+        for id in log {
+            if self.reach(id, true) {
+                self.waiting.push_back(Queued::in_log(id.clone()));
+            }
+        }
+        self.processed.blocks.retain(|incarnation, consumed| {
+            now_ms - consumed.at_ms < FORGET_AFTER_MS || log.iter().any(|id| id.incarnation == *incarnation)
+        });
+    }
+
+    /// Moves the incarnation past `id`, unless it is there already.
+    ///
+    /// With `fill`, the blocks before `id` are queued first. One that the log has lost then fails its batch.
+    fn reach(&mut self, id: &BlockId, fill: bool) -> bool {
+        /// Far more than a buffer holds, so a name that is not ours cannot fill memory.
+        const LONGEST_GAP: u64 = 100_000;
+        let next = self.next_blocks.entry(id.incarnation.clone()).or_default();
+        if id.sequence < *next {
+            return false;
+        }
+        let gap = *next..if fill { id.sequence.min(*next + LONGEST_GAP) } else { *next };
+        self.waiting.extend(gap.map(|sequence| Queued::in_log(BlockId { sequence, ..id.clone() })));
+        *next = id.sequence.saturating_add(1);
+        true
+    }
+
+    /// Takes the blocks of the next batch. They are of one generation, so that a partition that has moved stays in order.
+    pub fn cut(&mut self) -> Vec<Queued> {
+        let first = self.waiting.front().map(|block| block.generation);
+        let count = self.waiting.iter().take_while(|block| Some(block.generation) == first).count();
+        self.waiting.drain(..count).collect()
+    }
+
+    pub fn finish(&mut self, blocks: &[Queued], now_ms: i64) {
+        for block in blocks {
+            self.processed.offsets.extend(block.spans.iter().map(|span| (span.partition.clone(), span.until)));
+            if !self.replays {
+                self.processed
+                    .blocks
+                    .insert(block.id.incarnation.clone(), Consumed { next: block.id.sequence + 1, at_ms: now_ms });
+            }
+        }
+    }
+}
+
+impl Queued {
+    fn in_log(id: BlockId) -> Self {
+        Self { id, reader: None, records: None, generation: 0, spans: Vec::new() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn id(sequence: u64) -> BlockId {
+        BlockId { source: "in".into(), incarnation: "a".into(), sequence }
+    }
+
+    fn block(generation: u64, from: i64, until: i64) -> Block {
+        Block {
+            id: Some(id(0)),
+            generation,
+            records: 1,
+            bytes: 1,
+            spans: vec![Span { partition: "t/0".into(), from, until }],
+        }
+    }
+
+    #[test]
+    fn only_a_block_that_continues_the_position_is_accepted() {
+        let mut feed = Feed::new(Progress { offsets: [("t/0".into(), 10)].into(), ..Progress::default() }, true, false);
+        let offers = [block(0, 10, 20), block(0, 10, 20), block(0, 25, 30), block(1, 20, 30), block(0, 20, 30)];
+        assert_eq!(offers.map(|block| feed.offer("r", block)), [true, false, false, false, true]);
+        assert_eq!(feed.processed.offsets["t/0"], 10);
+        let blocks = feed.cut();
+        feed.finish(&blocks, 0);
+        assert_eq!(feed.processed.offsets["t/0"], 30);
+    }
+
+    #[test]
+    fn logged_blocks_are_queued_once_and_in_unbroken_order() {
+        let consumed = [("a".into(), Consumed { next: 2, at_ms: 0 })].into();
+        let mut feed = Feed::new(Progress { blocks: consumed, ..Progress::default() }, false, true);
+        feed.offer("r", Block { id: Some(id(3)), ..Block::default() });
+        feed.discover(&[id(1), id(2), id(3), id(5)], 0);
+        feed.offer("r", Block { id: Some(id(5)), ..Block::default() });
+        assert_eq!(feed.cut().iter().map(|block| block.id.sequence).collect::<Vec<_>>(), [2, 3, 4, 5]);
+    }
+
+    #[test]
+    fn an_incarnation_is_forgotten_only_when_it_is_old_and_out_of_the_log() {
+        let consumed = [("a".into(), Consumed { next: 2, at_ms: 0 })].into();
+        let mut feed = Feed::new(Progress { blocks: consumed, ..Progress::default() }, false, true);
+        feed.discover(&[], FORGET_AFTER_MS - 1);
+        feed.discover(&[id(1)], FORGET_AFTER_MS);
+        assert_eq!(feed.processed.blocks.len(), 1);
+        feed.discover(&[], FORGET_AFTER_MS);
+        assert!(feed.processed.blocks.is_empty());
+    }
+}

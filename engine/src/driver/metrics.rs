@@ -1,0 +1,84 @@
+//! The driver's Prometheus metrics.
+
+use std::collections::HashMap;
+
+use prometheus::{
+    CounterVec, Gauge, GaugeVec, Histogram, HistogramOpts, IntCounterVec, Opts, Registry, Result, TextEncoder,
+    core::Collector, exponential_buckets,
+};
+use weir_crds::Job;
+
+pub(super) struct Metrics {
+    registry: Registry,
+    pub scheduling_delay: Gauge,
+    pub processing: Histogram,
+    pub busy: prometheus::Counter,
+    pub time: Gauge,
+    pub readers: Gauge,
+    pub buffered: Gauge,
+    pub last_commit: Gauge,
+    pub last_batch: Gauge,
+    pub source_records: IntCounterVec,
+    pub source_throttled: CounterVec,
+    pub source_limit: GaugeVec,
+    pub source_backlog: GaugeVec,
+    pub source_partitions: GaugeVec,
+    pub sink_records: IntCounterVec,
+    pub rejected: IntCounterVec,
+}
+
+impl Metrics {
+    pub fn new(job: &Job) -> Result<Self> {
+        let labels = [("namespace", &job.namespace), ("streaming_job", &job.name)];
+        let labels: HashMap<String, String> = labels.map(|(label, value)| (label.to_owned(), value.clone())).into();
+        let registry = Registry::new_custom(Some("weir".to_owned()), None)?;
+        let options = |name: &str, help: &str| Opts::new(name, help).const_labels(labels.clone());
+        let gauge = |name, help| registered(&registry, Gauge::with_opts(options(name, help))?);
+        let source_gauge = |name, help| registered(&registry, GaugeVec::new(options(name, help), &["source"])?);
+        let counter = |name, help, labels| registered(&registry, IntCounterVec::new(options(name, help), labels)?);
+        let processing =
+            HistogramOpts::from(options("batch_processing_seconds", "Time from a batch's start to its end."));
+        let throttled = options("source_throttled_seconds_total", "Time in which the rate limit held records back.");
+        let busy = options("busy_seconds_total", "Time in which a batch was running.");
+        Ok(Self {
+            scheduling_delay: gauge("scheduling_delay_seconds", "Time from a batch's tick to its start.")?,
+            processing: registered(
+                &registry,
+                Histogram::with_opts(processing.buckets(exponential_buckets(0.005, 2.0, 16)?))?,
+            )?,
+            busy: registered(&registry, prometheus::Counter::with_opts(busy)?)?,
+            time: gauge("driver_time_seconds", "The driver's clock at the scrape, as Unix time.")?,
+            readers: gauge("readers", "Readers that take part in batches.")?,
+            buffered: gauge("buffered_bytes", "Uncommitted input on the readers' volumes.")?,
+            last_commit: gauge("last_commit_timestamp_seconds", "When progress was last committed, as Unix time.")?,
+            last_batch: gauge("last_batch_timestamp_seconds", "When a batch last finished, as Unix time.")?,
+            source_records: counter("source_records_total", "Records in finished batches.", &["source"])?,
+            source_throttled: registered(&registry, CounterVec::new(throttled, &["source"])?)?,
+            source_limit: source_gauge(
+                "source_rate_limit",
+                "Records a second that the source may take, over all readers.",
+            )?,
+            source_backlog: source_gauge("source_backlog_records", "Records that wait to be processed.")?,
+            source_partitions: source_gauge("source_partitions", "The most readers that the source can feed.")?,
+            sink_records: counter("sink_records_total", "Rows written.", &["sink"])?,
+            rejected: counter("rejected_records_total", "Records that were skipped.", &["origin", "reason"])?,
+            registry,
+        })
+    }
+
+    pub fn render(&self) -> String {
+        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+    }
+}
+
+fn registered<T: Collector + Clone + 'static>(registry: &Registry, metric: T) -> Result<T> {
+    registry.register(Box::new(metric.clone())).map(|()| metric)
+}
+
+/// A figure that is not known has no series, since 0 would mean something else.
+pub(super) fn set_or_remove(gauge: &GaugeVec, source: &str, value: Option<f64>) {
+    match value {
+        Some(value) => gauge.with_label_values(&[source]).set(value),
+        None => drop(gauge.remove_label_values(&[source])),
+    }
+}

@@ -1,0 +1,157 @@
+//! The executor: runs the driver's plans on the blocks of its reader, and writes to the sinks.
+
+mod epoch;
+mod scan;
+mod service;
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use datafusion::{
+    common::{Result, exec_datafusion_err, internal_datafusion_err},
+    execution::{SendableRecordBatchStream, TaskContext},
+};
+use tokio::{net::TcpListener, sync::watch};
+use weir_crds::{Job, memory::Budgets};
+use weir_protocol::{
+    Checkpoint, Troubles,
+    link::Link,
+    scratch::{self, Scratch},
+    wire::{Empty, Hello, to_driver::Message as Up, to_reader::Message as Down},
+};
+use weir_receiver::ReaderOptions;
+
+use self::epoch::Epoch;
+use crate::{
+    channels::Channels,
+    plan::{Receipt, WriteSpec},
+};
+
+/// A drain that takes longer is given up, and the job rolls back. Pods get a minute to end.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(50);
+/// A plan can overtake the message that begins its epoch.
+const EPOCH_WAIT: Duration = Duration::from_secs(3);
+
+/// What plans and calls find on this executor.
+pub(crate) struct Executor {
+    job: Arc<Job>,
+    reader: String,
+    scratch: Scratch,
+    budgets: Budgets,
+    checkpoint: Option<Checkpoint>,
+    troubles: Troubles,
+    channels: Channels,
+    epoch: watch::Sender<Option<Arc<Epoch>>>,
+}
+
+/// Returns once the executor has been asked to leave, and the driver has let it go or is gone.
+///
+/// Peers reach it at `advertise`, or else at the listener's address.
+pub async fn run(
+    job: Arc<Job>,
+    options: ReaderOptions,
+    listener: TcpListener,
+    advertise: Option<std::net::IpAddr>,
+) -> anyhow::Result<()> {
+    let _ = std::fs::remove_dir_all(options.scratch.join(scratch::WORK));
+    let troubles = Troubles::default();
+    let executor = Arc::new(Executor {
+        reader: options.reader.clone(),
+        scratch: Scratch::open(&options.scratch).context("the scratch folder")?,
+        budgets: Budgets::of(&job.spec),
+        checkpoint: Checkpoint::of(&job, &troubles)?,
+        troubles: troubles.clone(),
+        channels: Channels::default(),
+        epoch: watch::Sender::default(),
+        job,
+    });
+    let bound = listener.local_addr()?;
+    let address = SocketAddr::new(advertise.unwrap_or(bound.ip()), bound.port());
+    let _server = service::Server::start(executor.clone(), listener.into_std()?)?;
+    let hello = Hello {
+        reader: options.reader.clone(),
+        fingerprint: executor.job.fingerprint.clone(),
+        executor_url: Some(format!("http://{address}/")),
+        slots: Vec::new(),
+    };
+    let link = Link::new(&options.driver, troubles, options.joined.clone()).context("the driver's address")?;
+    let timeout = async {
+        options.leave.cancelled().await;
+        tokio::time::sleep(DRAIN_TIMEOUT).await;
+    };
+    let result = tokio::select! {
+        () = executor.follow(link, hello, &options) => Ok(()),
+        () = timeout => Err(anyhow::anyhow!("the drain timed out; the job rolls back to its last commit")),
+    };
+    executor.set_epoch(None);
+    result
+}
+
+impl Executor {
+    pub(crate) fn of(context: &TaskContext) -> Result<Arc<Self>> {
+        context
+            .session_config()
+            .get_extension()
+            .ok_or_else(|| internal_datafusion_err!("a plan ran outside an executor"))
+    }
+
+    async fn follow(&self, mut link: Link, hello: Hello, options: &ReaderOptions) {
+        // Blocks that exist nowhere else are worth waiting for a driver.
+        let may_go = async || {
+            options.leave.cancelled().await;
+            if !self.job.spec.logs_blocks() && !self.scratch.list(scratch::KEPT).is_empty() {
+                std::future::pending::<()>().await;
+            }
+        };
+        loop {
+            let mut session = tokio::select! {
+                biased;
+                () = may_go() => return,
+                session = link.join(hello.clone()) => session,
+            };
+            let mut leaving = false;
+            loop {
+                tokio::select! {
+                    message = session.next() => match message {
+                        Some(Down::Epoch(epoch)) => match Epoch::begin(self, epoch.epoch) {
+                            Ok(epoch) => self.set_epoch(Some(Arc::new(epoch))),
+                            Err(failure) => session.send(Up::Failure(failure)),
+                        },
+                        Some(Down::Released(_)) if leaving && session.in_epoch() => return,
+                        Some(Down::Released(_)) | None => break,
+                        Some(_) => {}
+                    },
+                    () = options.leave.cancelled(), if !leaving => {
+                        leaving = true;
+                        session.send(Up::Leaving(Empty {}));
+                    }
+                }
+            }
+            self.set_epoch(None);
+        }
+    }
+
+    fn set_epoch(&self, epoch: Option<Arc<Epoch>>) {
+        self.channels.forget_all();
+        if let Some(old) = self.epoch.send_replace(epoch) {
+            old.ended.cancel();
+            // Closing a client can block.
+            tokio::task::spawn_blocking(move || drop(old));
+        }
+    }
+
+    /// Refuses work of any other epoch, such as that of a driver that has been replaced.
+    async fn in_epoch(&self, number: u64) -> Result<Arc<Epoch>> {
+        let mut epochs = self.epoch.subscribe();
+        let found = epochs.wait_for(|epoch| epoch.as_ref().is_some_and(|epoch| epoch.number == number));
+        let epoch = tokio::time::timeout(EPOCH_WAIT, found).await.ok().and_then(|found| found.ok()?.clone());
+        epoch.ok_or_else(|| exec_datafusion_err!("the reader {} is not in epoch {number}", self.reader))
+    }
+
+    pub(crate) async fn write(&self, spec: &WriteSpec, rows: SendableRecordBatchStream) -> Result<Receipt> {
+        let epoch = self.in_epoch(spec.epoch).await?;
+        let receipt = epoch.ended.run_until_cancelled(epoch.write(self, spec, rows)).await;
+        let receipt = receipt.ok_or_else(|| exec_datafusion_err!("epoch {} has ended", spec.epoch))??;
+        Ok(Receipt { reader: self.reader.clone(), ..receipt })
+    }
+}

@@ -1,0 +1,139 @@
+//! Reads and decodes the pieces of a scan.
+
+use std::{
+    fs::File,
+    io::{Read, Seek, SeekFrom},
+    sync::{Arc, LazyLock},
+};
+
+use bytes::Bytes;
+use datafusion::{
+    arrow::{
+        array::{RecordBatch, RecordBatchOptions},
+        compute::cast,
+        datatypes::SchemaRef,
+    },
+    common::{DataFusionError, Result, exec_datafusion_err, runtime::SpawnedTask},
+};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use weir_crds::memory::MAX_RECORD_BYTES;
+use weir_protocol::{
+    block::{self, BlockBuilder},
+    envelope::Kind,
+    layout, scratch,
+    wire::FetchRequest,
+};
+
+use super::Executor;
+use crate::{
+    format::{Decoded, Origin},
+    plan::{Piece, ScanSpec},
+};
+
+/// How many pieces are decoded at once. Their rows still come out in order.
+static DECODERS: LazyLock<usize> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8)));
+
+impl Executor {
+    pub(crate) fn scan(
+        self: Arc<Self>,
+        spec: Arc<ScanSpec>,
+        pieces: Vec<(usize, Piece)>,
+        schema: SchemaRef,
+    ) -> impl Stream<Item = Result<RecordBatch>> + Send + use<> {
+        let read = move |(peer, piece): (usize, Piece)| {
+            let (executor, spec, schema) = (self.clone(), spec.clone(), schema.clone());
+            let task = SpawnedTask::spawn(async move {
+                let batches = executor.read(&spec, peer, &piece).await?;
+                batches.iter().map(|batch| project(batch, &spec.projection, &schema)).collect::<Result<Vec<_>>>()
+            });
+            async move { task.join().await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))? }
+        };
+        stream::iter(pieces).map(read).buffered(*DECODERS).map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten()
+    }
+
+    async fn read(&self, spec: &ScanSpec, peer: usize, piece: &Piece) -> Result<Vec<RecordBatch>> {
+        let epoch = self.in_epoch(spec.epoch).await?;
+        let (blocks, origin) = match piece {
+            Piece::Rows { file } => return self.load(spec, peer, Kind::Rows, file).await,
+            Piece::Block { id, replays } => {
+                let file = layout::block(scratch::block_folder(*replays), id);
+                (self.load(spec, peer, Kind::Block, &file).await?, Origin::Receiver)
+            }
+            Piece::Logged(id) => {
+                let log = self.checkpoint.as_ref().ok_or_else(|| exec_datafusion_err!("the job has no log"))?;
+                let blocks = log.read_rows(Kind::Block, &layout::block(layout::LOG, id)).await;
+                (blocks.map_err(|damage| DataFusionError::Execution(damage.0))?, Origin::Receiver)
+            }
+            Piece::Lines { path, start, end } => {
+                let lines = read_lines(path, *start, *end, self.budgets.block);
+                let lines = lines.map_err(|error| {
+                    exec_datafusion_err!(
+                        "source {}: cannot read {path}: {error}; every reader needs the file",
+                        spec.stream
+                    )
+                })?;
+                (vec![lines], Origin::File(path))
+            }
+        };
+        let decoder =
+            epoch.decoders.get(&spec.stream).ok_or_else(|| exec_datafusion_err!("unknown source {}", spec.stream))?;
+        let mut decoded = Decoded::default();
+        for block in &blocks {
+            decoder.decode(block, origin, &mut decoded).map_err(DataFusionError::Execution)?;
+        }
+        if let Some(first) = &decoded.first_rejection {
+            tracing::warn!(
+                "source {}: skipped {} of {} records; {first}",
+                spec.stream,
+                decoded.rejected,
+                decoded.records
+            );
+        }
+        epoch.count(spec.batch, &spec.stream, decoded.records, decoded.rejected);
+        Ok(decoded.batches)
+    }
+
+    /// A missing file is an error, never an empty piece.
+    async fn load(&self, spec: &ScanSpec, peer: usize, kind: Kind, file: &str) -> Result<Vec<RecordBatch>> {
+        let peer = spec.peers.get(peer).ok_or_else(|| exec_datafusion_err!("{file} has no reader"))?;
+        let contents: Bytes = if peer.reader == self.reader {
+            self.scratch.read(file)?
+        } else {
+            let request = FetchRequest { epoch: spec.epoch, file: file.to_owned() };
+            let answer = self.channels.executor(&peer.url)?.fetch(request).await;
+            answer
+                .map_err(|status| exec_datafusion_err!("reader {}: {}", peer.reader, status.message()))?
+                .into_inner()
+                .contents
+        };
+        block::decode(kind, &contents).map_err(|flaw| exec_datafusion_err!("{file} on reader {} {flaw}", peer.reader))
+    }
+}
+
+/// Only a range's last line can reach past `piece_bytes`. Reading stops once that line is known to be too long.
+fn read_lines(path: &str, start: u64, end: u64, piece_bytes: u64) -> std::io::Result<RecordBatch> {
+    let mut file = File::open(path)?;
+    file.seek(SeekFrom::Start(start))?;
+    let mut text = vec![0; (end - start).min(piece_bytes + MAX_RECORD_BYTES as u64 + 8) as usize];
+    file.read_exact(&mut text)?;
+
+    let mut block = BlockBuilder::default();
+    let mut at = if start == 0 && text.starts_with(b"\xEF\xBB\xBF") { 3 } else { 0 };
+    while at < text.len() {
+        let length = memchr::memchr(b'\n', &text[at..]).unwrap_or(text.len() - at);
+        let line = &text[at..at + length];
+        block.value(Some(line.strip_suffix(b"\r").unwrap_or(line))).offset((start + at as u64) as i64);
+        at += length + 1;
+    }
+    block.finish().map_err(std::io::Error::other)
+}
+
+fn project(batch: &RecordBatch, projection: &[usize], schema: &SchemaRef) -> Result<RecordBatch> {
+    let projected = batch.project(projection)?;
+    let columns =
+        projected.columns().iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+    // `count(*)` reads no column, and still needs the number of rows.
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_, _>>()?, &options)?)
+}

@@ -1,0 +1,117 @@
+//! What an executor serves: DataFusion's tasks, and the driver's calls around them.
+
+use std::{net::TcpListener, sync::Arc};
+
+use datafusion::execution::{memory_pool::FairSpillPool, runtime_env::RuntimeEnvBuilder};
+use datafusion_distributed::{Worker, WorkerQueryContext};
+use tokio::runtime::Runtime;
+use tonic::{Request, Response, Status, transport::server::TcpIncoming};
+use weir_protocol::{
+    scratch,
+    wire::{
+        BatchKey, FetchRequest, FileContents, FlushRequest, Outcome, PublishRequest, Tallies,
+        executor_server::{self, ExecutorServer},
+        outcome::Problem,
+    },
+};
+
+use super::{Executor, epoch::Epoch};
+use crate::{plan, sink::SinkError};
+
+/// Queries get threads of their own, so that a long one cannot make the executor look frozen to its driver.
+pub(super) struct Server {
+    compute: Option<Runtime>,
+}
+
+impl Server {
+    pub fn start(executor: Arc<Executor>, listener: TcpListener) -> anyhow::Result<Self> {
+        let memory = RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::new(FairSpillPool::new(executor.budgets.query_pool as usize)))
+            .with_temp_file_path(executor.scratch.path(scratch::WORK))
+            .build_arc()?;
+        let shared = executor.clone();
+        let worker = Worker::from_session_builder(move |mut query: WorkerQueryContext| {
+            let config = query.builder.config().get_or_insert_default();
+            plan::configure(config, &shared.channels);
+            config.set_extension(shared.clone());
+            std::future::ready(Ok(query.builder.build()))
+        });
+        let router = tonic::transport::Server::builder()
+            .add_service(worker.with_runtime_env(memory).into_worker_server())
+            .add_service(ExecutorServer::new(Calls(executor)));
+
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        let compute = builder.thread_name("compute").thread_stack_size(plan::PLANNING_STACK).enable_all().build()?;
+        compute.spawn(async move {
+            // Without TCP_NODELAY a query of 10 ms takes 50.
+            let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true));
+            router.serve_with_incoming(incoming).await.map_err(std::io::Error::other)
+        });
+        Ok(Self { compute: Some(compute) })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Some(compute) = self.compute.take() {
+            compute.shutdown_background();
+        }
+    }
+}
+
+struct Calls(Arc<Executor>);
+
+impl Calls {
+    async fn epoch(&self, number: u64) -> Result<Arc<Epoch>, Status> {
+        self.0.in_epoch(number).await.map_err(|error| Status::failed_precondition(error.strip_backtrace()))
+    }
+}
+
+/// Runs a sink's call for as long as its epoch lasts.
+async fn outcome(
+    epoch: &Epoch,
+    work: impl Future<Output = Result<u64, SinkError>>,
+) -> Result<Response<Outcome>, Status> {
+    let (problem, rejected) = match epoch.ended.run_until_cancelled(work).await {
+        Some(Ok(rejected)) => (None, rejected),
+        Some(Err(SinkError::Passing(cause))) => (Some(Problem::Trouble(cause)), 0),
+        Some(Err(SinkError::Fatal(failure))) => (Some(Problem::Failure(failure)), 0),
+        None => return Err(Status::failed_precondition("the epoch has ended")),
+    };
+    Ok(Response::new(Outcome { problem, rejected }))
+}
+
+#[tonic::async_trait]
+impl executor_server::Executor for Calls {
+    async fn finish_batch(&self, request: Request<BatchKey>) -> Result<Response<Tallies>, Status> {
+        let BatchKey { epoch, batch } = request.into_inner();
+        Ok(Response::new(Tallies { sources: self.epoch(epoch).await?.finish(&self.0, batch) }))
+    }
+
+    async fn fetch(&self, request: Request<FetchRequest>) -> Result<Response<FileContents>, Status> {
+        let FetchRequest { epoch, file } = request.into_inner();
+        self.epoch(epoch).await?;
+        Ok(Response::new(FileContents { contents: self.0.scratch.read(&file)? }))
+    }
+
+    async fn flush(&self, request: Request<FlushRequest>) -> Result<Response<Outcome>, Status> {
+        let epoch = self.epoch(request.into_inner().epoch).await?;
+        let flush_all = async {
+            for sink in epoch.sinks.values() {
+                sink.flush().await?;
+            }
+            Ok(0)
+        };
+        outcome(&epoch, flush_all).await
+    }
+
+    async fn publish(&self, request: Request<PublishRequest>) -> Result<Response<Outcome>, Status> {
+        let request = request.into_inner();
+        let epoch = self.epoch(request.epoch).await?;
+        let sink = epoch
+            .sinks
+            .get(&request.sink)
+            .ok_or_else(|| Status::not_found(format!("unknown sink {}", request.sink)))?;
+        outcome(&epoch, sink.publish(&request)).await
+    }
+}

@@ -1,0 +1,195 @@
+//! Column builders that can take a row back, so that a bad record never spoils its neighbours.
+
+use std::sync::Arc;
+
+use datafusion::arrow::{
+    array::{
+        ArrayRef, BinaryArray, BooleanArray, Decimal128Array, Float64Array, Int64Array, ListArray, MapArray,
+        StringArray, StructArray,
+    },
+    buffer::{NullBuffer, OffsetBuffer},
+    compute::cast,
+    datatypes::DataType,
+    error::ArrowError,
+};
+use weir_crds::columns::{Column, Kind};
+
+use super::{data_type, fields, list_item, map_entries, map_fields};
+
+#[derive(Debug)]
+pub(super) struct Builder {
+    pub name: String,
+    /// The name with those of its parents, for messages.
+    pub path: String,
+    pub kind: Kind,
+    pub required: bool,
+    pub valid: Vec<bool>,
+    pub values: Values,
+}
+
+#[derive(Debug)]
+pub(super) enum Values {
+    Booleans(Vec<bool>),
+    /// Also dates, as days, and timestamps, as microseconds.
+    Integers(Vec<i64>),
+    Floats(Vec<f64>),
+    Decimals(Vec<i128>),
+    Bytes {
+        ends: Vec<i32>,
+        data: Vec<u8>,
+    },
+    /// A list has one child, and a map two: keys and values.
+    Repeated {
+        ends: Vec<i32>,
+        children: Vec<Builder>,
+    },
+    Fields(Vec<Builder>),
+}
+
+impl Builder {
+    pub fn new(column: &Column, parent: &str) -> Self {
+        let path = if parent.is_empty() { column.name.clone() } else { format!("{parent}.{}", column.name) };
+        let child = |name: &str, kind: &Kind| Self::new(&Column::new(name, kind.clone()), &path);
+        let repeated = |children| Values::Repeated { ends: vec![0], children };
+        let values = match &column.kind {
+            Kind::Boolean => Values::Booleans(Vec::new()),
+            Kind::TinyInt | Kind::SmallInt | Kind::Int | Kind::BigInt | Kind::Date | Kind::Timestamp => {
+                Values::Integers(Vec::new())
+            }
+            Kind::Float | Kind::Double => Values::Floats(Vec::new()),
+            Kind::Decimal { .. } => Values::Decimals(Vec::new()),
+            Kind::String | Kind::Binary => Values::Bytes { ends: vec![0], data: Vec::new() },
+            Kind::Array(item) => repeated(vec![child("element", item)]),
+            Kind::Map(key, value) => repeated(vec![child("key", key), child("value", value)]),
+            Kind::Struct(columns) => Values::Fields(columns.iter().map(|column| Self::new(column, &path)).collect()),
+        };
+        Self {
+            name: column.name.clone(),
+            path,
+            kind: column.kind.clone(),
+            required: column.required,
+            valid: Vec::new(),
+            values,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.valid.len()
+    }
+
+    pub fn push_null(&mut self) -> Result<(), String> {
+        if self.required {
+            return Err(format!("`{}` is NOT NULL, but has no value", self.path));
+        }
+        self.pad();
+        Ok(())
+    }
+
+    fn pad(&mut self) {
+        self.valid.push(false);
+        match &mut self.values {
+            Values::Booleans(values) => values.push(false),
+            Values::Integers(values) => values.push(0),
+            Values::Floats(values) => values.push(0.0),
+            Values::Decimals(values) => values.push(0),
+            Values::Bytes { ends, .. } | Values::Repeated { ends, .. } => ends.push(ends[ends.len() - 1]),
+            Values::Fields(fields) => fields.iter_mut().for_each(Self::pad),
+        }
+    }
+
+    /// For a column of integers, dates or timestamps. The value must be in its range.
+    pub fn push_integer(&mut self, value: i64) {
+        if let Values::Integers(values) = &mut self.values {
+            values.push(value);
+            self.valid.push(true);
+        }
+    }
+
+    /// For a STRING or BINARY column. `write` must give a STRING valid UTF-8.
+    pub fn push_with<T>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> T) -> Option<T> {
+        let Values::Bytes { ends, data } = &mut self.values else { return None };
+        let written = write(data);
+        ends.push(data.len() as i32);
+        self.valid.push(true);
+        Some(written)
+    }
+
+    /// For a STRING or BINARY column.
+    pub fn push_bytes(&mut self, bytes: Option<&[u8]>) -> Result<(), String> {
+        let Some(bytes) = bytes else { return self.push_null() };
+        if self.kind == Kind::String && std::str::from_utf8(bytes).is_err() {
+            return Err(format!("`{}` is not UTF-8; declare it BINARY to read any bytes", self.path));
+        }
+        self.push_with(|data| data.extend_from_slice(bytes));
+        Ok(())
+    }
+
+    /// The builders of a struct's fields, a list's items, or a map's keys and values.
+    pub fn children(&mut self) -> &mut [Builder] {
+        match &mut self.values {
+            Values::Repeated { children, .. } | Values::Fields(children) => children,
+            _ => &mut [],
+        }
+    }
+
+    /// Ends a struct, list or map whose children have been pushed.
+    pub fn close(&mut self) {
+        if let Values::Repeated { ends, children } = &mut self.values {
+            ends.push(children[0].len() as i32);
+        }
+        self.valid.push(true);
+    }
+
+    /// Drops everything from row `rows` on, including a row that is half done.
+    pub fn truncate(&mut self, rows: usize) {
+        self.valid.truncate(rows);
+        match &mut self.values {
+            Values::Booleans(values) => values.truncate(rows),
+            Values::Integers(values) => values.truncate(rows),
+            Values::Floats(values) => values.truncate(rows),
+            Values::Decimals(values) => values.truncate(rows),
+            Values::Bytes { ends, data } => {
+                ends.truncate(rows + 1);
+                data.truncate(ends[rows] as usize);
+            }
+            Values::Repeated { ends, children } => {
+                ends.truncate(rows + 1);
+                children.iter_mut().for_each(|child| child.truncate(ends[rows] as usize));
+            }
+            Values::Fields(fields) => fields.iter_mut().for_each(|field| field.truncate(rows)),
+        }
+    }
+
+    pub fn finish(self) -> Result<ArrayRef, ArrowError> {
+        let nulls = self.valid.contains(&false).then(|| NullBuffer::from(self.valid));
+        let finish_all = |builders: Vec<Self>| builders.into_iter().map(Self::finish).collect::<Result<Vec<_>, _>>();
+        let offsets = |ends: Vec<i32>| OffsetBuffer::new(ends.into());
+        let target = data_type(&self.kind);
+        Ok(match (self.values, &self.kind) {
+            (Values::Booleans(values), _) => Arc::new(BooleanArray::new(values.into(), nulls)),
+            (Values::Integers(values), Kind::Date) => {
+                cast(&cast(&Int64Array::new(values.into(), nulls), &DataType::Int32)?, &target)?
+            }
+            (Values::Integers(values), _) => cast(&Int64Array::new(values.into(), nulls), &target)?,
+            (Values::Floats(values), _) => cast(&Float64Array::new(values.into(), nulls), &target)?,
+            (Values::Decimals(values), _) => {
+                Arc::new(Decimal128Array::new(values.into(), nulls).with_data_type(target))
+            }
+            (Values::Bytes { ends, data }, Kind::String) => {
+                Arc::new(StringArray::try_new(offsets(ends), data.into(), nulls)?)
+            }
+            (Values::Bytes { ends, data }, _) => Arc::new(BinaryArray::try_new(offsets(ends), data.into(), nulls)?),
+            (Values::Repeated { ends, children }, Kind::Array(item)) => {
+                Arc::new(ListArray::try_new(list_item(item), offsets(ends), finish_all(children)?.remove(0), nulls)?)
+            }
+            (Values::Repeated { ends, children }, Kind::Map(key, value)) => {
+                let entries = StructArray::try_new(map_fields(key, value), finish_all(children)?, None)?;
+                Arc::new(MapArray::try_new(map_entries(key, value), offsets(ends), entries, nulls, false)?)
+            }
+            (Values::Fields(children), Kind::Struct(columns)) => {
+                Arc::new(StructArray::try_new(fields(columns), finish_all(children)?, nulls)?)
+            }
+            _ => return Err(ArrowError::SchemaError(format!("`{}` does not hold its type", self.path))),
+        })
+    }
+}

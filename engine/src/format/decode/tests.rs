@@ -1,0 +1,123 @@
+use serde_json::{Value, json};
+use weir_crds::SinkFormat;
+use weir_protocol::block::BlockBuilder;
+
+use super::*;
+use crate::format::encode;
+
+fn decoder(schema: &str, on_bad_record: OnBadRecord) -> Decoder {
+    let source =
+        json!({"name": "in", "kafka": {"brokers": ["b"], "topics": ["t"]}, "format": "Json", "schema": schema});
+    Decoder::new(&serde_json::from_value(source).unwrap(), on_bad_record).unwrap()
+}
+
+fn decode<T: AsRef<[u8]>>(decoder: &Decoder, records: &[T]) -> Result<Vec<Value>, String> {
+    let mut block = BlockBuilder::default();
+    for (offset, record) in records.iter().enumerate() {
+        block.value(Some(record.as_ref())).partition(0, 3).offset(offset as i64);
+    }
+    rows(decoder, &mut block)
+}
+
+fn rows(decoder: &Decoder, block: &mut BlockBuilder) -> Result<Vec<Value>, String> {
+    let mut decoded = Decoded::default();
+    decoder.decode(&block.finish().unwrap(), Origin::Receiver, &mut decoded)?;
+    let encoded: Vec<_> =
+        decoded.batches.iter().map(|batch| encode::records(SinkFormat::Json, batch).unwrap()).collect();
+    Ok(encoded.iter().flat_map(|rows| rows.iter().map(|row| serde_json::from_slice(row.unwrap()).unwrap())).collect())
+}
+
+fn value(kind: &str, text: &str) -> Result<Value, String> {
+    let rows = decode(&decoder(&format!("v {kind}"), OnBadRecord::Fail), &[format!("{{\"v\": {text}}}")])?;
+    Ok(rows[0]["v"].clone())
+}
+
+#[test]
+fn values_read_as_their_producer_meant() {
+    for (kind, text, expected) in [
+        ("BIGINT", "9007199254740993", json!(9_007_199_254_740_993_i64)),
+        ("BIGINT", "\"-12\"", json!(-12)),
+        ("INT", "1e3", json!(1_000)),
+        ("DOUBLE", "0.1", json!(0.1)),
+        ("BOOLEAN", "\"TRUE\"", json!(true)),
+        ("DECIMAL(5,2)", "-1.005", json!(-1.01)),
+        ("DECIMAL(5,2)", "1.5e2", json!(150.0)),
+        ("DECIMAL(5,2)", "1e-300", json!(0.0)),
+        ("STRING", r#""a\n\u00e9\ud83d\ude00""#, json!("a\né😀")),
+        ("STRING", r#"{"a": [1.50]}"#, json!(r#"{"a": [1.50]}"#)),
+        ("BINARY", "\"/wA=\"", json!("/wA=")),
+        ("DATE", "\"2026-01-31\"", json!("2026-01-31")),
+        ("TIMESTAMP", "\"2026-01-31T10:00:00.25+01:00\"", json!("2026-01-31T09:00:00.250Z")),
+        ("TIMESTAMP", "\"2026-01-31 09:00:00\"", json!("2026-01-31T09:00:00Z")),
+        ("TIMESTAMP", "1769850000.5", json!("2026-01-31T09:00:00.500Z")),
+        ("ARRAY<STRUCT<a: INT, b: STRING>>", r#"[{"a": 1, "x": [[]]}, null]"#, json!([{"a": 1, "b": null}, null])),
+        ("MAP<STRING, ARRAY<INT>>", r#"{"k": [1], "l": null}"#, json!({"k": [1], "l": null})),
+        ("INT", "1, \"v\": 2", json!(2)),
+    ] {
+        assert_eq!(value(kind, text), Ok(expected), "{kind} {text}");
+    }
+}
+
+#[test]
+fn a_value_that_does_not_fit_names_its_record_and_column() {
+    for (kind, text, expected) in [
+        ("BIGINT", "1.5", "`v` is \"1.5\", which is not a whole number"),
+        ("BIGINT", "9223372036854775808", "fits BIGINT"),
+        ("TINYINT", "128", "fits TINYINT"),
+        ("FLOAT", "1e39", "fits FLOAT"),
+        ("DECIMAL(3,1)", "99.95", "fits DECIMAL(3,1)"),
+        ("TIMESTAMP", "1769850000000", "to_timestamp_millis"),
+        ("DATE", "\"01/02/2026\"", "a date such as"),
+        ("INT NOT NULL", "null", "`v` is NOT NULL"),
+        ("STRUCT<a: ARRAY<INT>>", r#"{"a": [true]}"#, "`v.a.element` is \"true\""),
+        ("ARRAY<INT>", "{}", "`v` is not an array"),
+        ("INT", "1} {\"v\": 2", "it is not JSON: trailing characters"),
+    ] {
+        let error = value(kind, text).unwrap_err();
+        assert!(error.starts_with("source in: topic t, partition 3, offset 0 does not decode"), "{error}");
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn parts_of_the_message_become_columns_and_a_tombstone_is_a_row_of_nulls() {
+    let schema = "_key STRING, a INT, _timestamp TIMESTAMP, _topic STRING, _partition INT, _offset BIGINT, _id STRING, \
+                  _headers MAP<STRING, STRING>";
+    let mut block = BlockBuilder::default();
+    block.value(None).key(Some(b"k")).time(Some(1_000)).partition(0, 2).offset(9);
+    block.headers([("h", Some(&b"v"[..]))].into_iter()).unwrap();
+    let expected = json!({"_key": "k", "a": null, "_timestamp": "1970-01-01T00:00:01Z", "_topic": "t", "_partition": 2,
+        "_offset": 9, "_id": "t/2/9", "_headers": {"h": "v"}});
+    assert_eq!(rows(&decoder(schema, OnBadRecord::Fail), &mut block), Ok(vec![expected]));
+}
+
+#[test]
+fn a_damaged_record_never_changes_its_neighbours() {
+    let schema = "a BIGINT, s STRING, l ARRAY<STRUCT<x: DECIMAL(9,2), b: BINARY>>, m MAP<STRING, DATE>, t TIMESTAMP, _offset BIGINT";
+    let good = br#"{"a": 12, "s": "x\ty", "l": [{"x": 1.25e1, "b": "AA=="}, {}], "m": {"k": "2026-01-31"}, "t": "2026-01-31T09:00:00Z"}"#;
+    let (skipping, failing) = (decoder(schema, OnBadRecord::Skip), decoder(schema, OnBadRecord::Fail));
+    let without_offset = |mut row: Value| (row["_offset"].take(), row).1;
+    let mut random = fastrand::Rng::with_seed(3);
+    for _ in 0..300 {
+        let records: Vec<Vec<u8>> = (0..20)
+            .map(|_| {
+                let mut record = good.to_vec();
+                for _ in 0..random.usize(..3) {
+                    let at = random.usize(..record.len());
+                    record[at] = *random.choice(b"{}[]\",:\\e-.09\xff ").unwrap();
+                }
+                record
+            })
+            .collect();
+        let alone: Vec<Value> =
+            records.iter().filter_map(|record| decode(&failing, &[record]).ok()).flatten().collect();
+        let together = decode(&skipping, &records).unwrap();
+        assert!(together.into_iter().map(without_offset).eq(alone.into_iter().map(without_offset)));
+    }
+}
+
+#[test]
+fn deep_nesting_in_an_unused_field_costs_no_stack() {
+    let record = format!("{{\"x\": {}{}, \"a\": 1}}", "[".repeat(1 << 20), "]".repeat(1 << 20));
+    assert_eq!(decode(&decoder("a INT", OnBadRecord::Fail), &[record]), Ok(vec![json!({"a": 1})]));
+}

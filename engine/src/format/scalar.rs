@@ -1,0 +1,110 @@
+//! Reads one value from its text. Nothing is truncated or guessed: what does not fit is an error.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use chrono::Utc;
+use datafusion::arrow::{
+    compute::kernels::cast_utils::{Parser, parse_decimal, string_to_datetime},
+    datatypes::{Date32Type, Decimal256Type, i256},
+};
+use weir_crds::columns::Kind;
+
+use super::column::{Builder, Values};
+
+/// The year 10000, in Unix seconds. Any recent time in milliseconds is beyond it.
+const END_OF_TIME: f64 = 253_402_300_800.0;
+
+impl Builder {
+    /// `quoted` tells a JSON string from a bare number or word.
+    pub(super) fn push_text(&mut self, text: &str, quoted: bool) -> Result<(), String> {
+        let pushed = match (&mut self.values, &self.kind) {
+            (Values::Bytes { .. }, Kind::String) => {
+                self.push_with(|data| data.extend_from_slice(text.as_bytes()));
+                return Ok(());
+            }
+            (Values::Bytes { .. }, _) => match self.push_with(|data| BASE64_STANDARD.decode_vec(text, data)) {
+                Some(Ok(())) if quoted => return Ok(()),
+                _ => None,
+            },
+            (Values::Booleans(values), _) => boolean(text).map(|value| values.push(value)),
+            (Values::Integers(values), Kind::Timestamp) => timestamp(text, quoted).map(|value| values.push(value)),
+            (Values::Integers(values), Kind::Date) => {
+                Date32Type::parse(text).filter(|_| quoted).map(|days| values.push(days.into()))
+            }
+            (Values::Integers(values), kind) => integer(text, kind).map(|value| values.push(value)),
+            (Values::Floats(values), kind) => float(text, kind).map(|value| values.push(value)),
+            (Values::Decimals(values), Kind::Decimal { precision, scale }) => {
+                decimal(text, *precision, *scale).map(|value| values.push(value))
+            }
+            _ => None,
+        };
+        pushed.map(|()| self.valid.push(true)).ok_or_else(|| {
+            let shown: String = text.chars().take(40).collect();
+            format!("`{}` is {shown:?}, which is not {}", self.path, expectation(&self.kind))
+        })
+    }
+}
+
+pub(super) fn expectation(kind: &Kind) -> String {
+    match kind {
+        Kind::Boolean => "true or false".into(),
+        Kind::TinyInt => "a whole number that fits TINYINT".into(),
+        Kind::SmallInt => "a whole number that fits SMALLINT".into(),
+        Kind::Int => "a whole number that fits INT".into(),
+        Kind::BigInt => "a whole number that fits BIGINT".into(),
+        Kind::Float => "a number that fits FLOAT".into(),
+        Kind::Double => "a number that fits DOUBLE".into(),
+        Kind::Decimal { precision, scale } => format!("a number that fits DECIMAL({precision},{scale})"),
+        Kind::String => "a string".into(),
+        Kind::Binary => "base64".into(),
+        Kind::Date => "a date such as 2026-01-31".into(),
+        Kind::Timestamp => "a time such as 2026-01-31T09:00:00Z, or Unix seconds (read milliseconds as BIGINT, and \
+                            use to_timestamp_millis)"
+            .into(),
+        Kind::Array(_) => "an array".into(),
+        Kind::Struct(_) | Kind::Map(..) => "an object".into(),
+    }
+}
+
+fn boolean(text: &str) -> Option<bool> {
+    [true, false].into_iter().find(|value| text.eq_ignore_ascii_case(if *value { "true" } else { "false" }))
+}
+
+fn integer(text: &str, kind: &Kind) -> Option<i64> {
+    // Some producers write whole numbers as 2.0 or 1e3. Past 2^53 a float may have lost digits.
+    let whole = || text.parse::<f64>().ok().filter(|number| number.fract() == 0.0 && number.abs() < 2_f64.powi(53));
+    let value = text.parse::<i64>().ok().or_else(|| whole().map(|number| number as i64))?;
+    let fits = match kind {
+        Kind::TinyInt => i8::try_from(value).is_ok(),
+        Kind::SmallInt => i16::try_from(value).is_ok(),
+        Kind::Int => i32::try_from(value).is_ok(),
+        _ => true,
+    };
+    fits.then_some(value)
+}
+
+fn float(text: &str, kind: &Kind) -> Option<f64> {
+    let value: f64 = text.parse().ok()?;
+    let finite = if *kind == Kind::Float { (value as f32).is_finite() } else { value.is_finite() };
+    // "NaN" and "Infinity" are meant; digits that overflow are not.
+    (finite || !text.contains(|c: char| c.is_ascii_digit())).then_some(value)
+}
+
+/// Rounds half up, as Spark does.
+fn decimal(text: &str, precision: u8, scale: u8) -> Option<i128> {
+    // arrow's parser counts digits and exponents in small integers.
+    let magnitude = text.parse::<f64>().ok().filter(|number| text.len() < 72 && number.abs() < 1e38)?.abs();
+    if magnitude < 1e-40 {
+        return Some(0);
+    }
+    let tenths = parse_decimal::<Decimal256Type>(text, 76, scale as i8 + 1).ok()?;
+    let rounded = tenths.checked_add(tenths.signum() * i256::from(5))?.checked_div(i256::from(10))?.to_i128()?;
+    (rounded.unsigned_abs() < 10_u128.pow(precision.into())).then_some(rounded)
+}
+
+fn timestamp(text: &str, quoted: bool) -> Option<i64> {
+    if quoted {
+        return string_to_datetime(&Utc, text).ok().map(|time| time.timestamp_micros());
+    }
+    let seconds = text.parse::<f64>().ok().filter(|seconds| seconds.abs() < END_OF_TIME)?;
+    Some(seconds.trunc() as i64 * 1_000_000 + (seconds.fract() * 1e6).round() as i64)
+}

@@ -1,0 +1,70 @@
+//! From a job's SQL to the plans that executors run for one batch.
+
+mod codec;
+mod pipeline;
+mod placement;
+mod scan;
+mod sql;
+mod write;
+
+use std::sync::Arc;
+
+use datafusion::{common::DataFusionError, execution::SessionStateBuilder, prelude::SessionConfig};
+use datafusion_distributed::DistributedExt;
+
+pub use self::{
+    pipeline::{BatchPlan, Output, Pipeline},
+    scan::{Peer, Piece, ScanSpec},
+    sql::check,
+    write::{Receipt, Target, WriteSpec},
+};
+use crate::channels::Channels;
+
+/// The settings that driver and executors share. Executors inherit none from the driver.
+pub fn configure(config: &mut SessionConfig, channels: &Channels) {
+    let options = config.options_mut();
+    options.sql_parser.enable_ident_normalization = false;
+    options.sql_parser.map_string_types_to_utf8view = false;
+    // These share memory between operators, which tasks in other processes cannot.
+    options.execution.enable_recursive_ctes = false;
+    options.optimizer.enable_dynamic_filter_pushdown = false;
+    options.optimizer.enable_join_dynamic_filter_pushdown = false;
+    options.optimizer.enable_topk_dynamic_filter_pushdown = false;
+    options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+    options.optimizer.enable_physical_uncorrelated_scalar_subquery = false;
+    // Rows that pass straight through keep their order.
+    options.optimizer.enable_round_robin_repartition = false;
+    config.set_distributed_user_codec(codec::Codec);
+    config.set_distributed_channel_resolver(channels.clone());
+}
+
+/// A session with weir's functions and no tables.
+fn session(channels: &Channels) -> SessionStateBuilder {
+    let mut config = SessionConfig::new();
+    configure(&mut config, channels);
+    let batch_time =
+        datafusion::functions::datetime::now(config.options()).as_ref().clone().with_aliases(["batch_time"]);
+    let mut builder = SessionStateBuilder::new().with_config(config).with_default_features();
+    builder.scalar_functions().get_or_insert_default().push(Arc::new(batch_time));
+    builder
+}
+
+/// Planning recurses over the user's SQL, and an overflow of the stack cannot be caught.
+pub const PLANNING_STACK: usize = 256 << 20;
+
+pub fn on_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(PLANNING_STACK).spawn_scoped(scope, work);
+        thread.expect("cannot start a thread").join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+/// The cause alone, without the layers that it passed through.
+fn describe(error: &DataFusionError) -> String {
+    match error.find_root() {
+        DataFusionError::Execution(message) | DataFusionError::Plan(message) => message.clone(),
+        DataFusionError::ArrowError(error, _) => error.to_string(),
+        DataFusionError::SQL(error, _) => error.to_string(),
+        error => error.strip_backtrace(),
+    }
+}

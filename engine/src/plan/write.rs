@@ -1,0 +1,122 @@
+//! The root of every plan: hands rows to a sink on the executor that made them, and answers with a receipt.
+
+use std::{fmt, sync::Arc};
+
+use datafusion::{
+    arrow::{
+        array::{AsArray, RecordBatch, StringArray},
+        datatypes::{DataType, Field, Schema},
+    },
+    common::{DataFusionError, Result, tree_node::TreeNodeRecursion},
+    execution::{SendableRecordBatchStream, TaskContext},
+    physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr},
+    physical_plan::{
+        DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
+        execution_plan::{Boundedness, EmissionType},
+        stream::RecordBatchStreamAdapter,
+    },
+};
+use serde::{Deserialize, Serialize};
+use weir_protocol::commit::Part;
+
+use crate::executor::Executor;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Target {
+    Sink(String),
+    /// A stream that is read more than once stays on the executors for the rest of the batch.
+    Shared(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WriteSpec {
+    pub epoch: u64,
+    pub batch: u64,
+    pub target: Target,
+    /// The readers that take part in the batch.
+    pub readers: Vec<String>,
+}
+
+/// What became of one partition's rows.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Receipt {
+    pub reader: String,
+    /// Rows that are written, or will be by the next flush. Staged rows count when they are published.
+    pub written: u64,
+    pub rejected: u64,
+    /// Bytes that wait on the executor for a flush.
+    pub gathered: u64,
+    pub staged: Vec<Part>,
+    /// A shared stream's files, in the reader's scratch folder.
+    pub files: Vec<String>,
+}
+
+impl Receipt {
+    pub(super) fn read_all(batches: &[RecordBatch]) -> Result<Vec<Self>> {
+        let texts = batches.iter().flat_map(|batch| batch.column(0).as_string::<i32>().iter().flatten());
+        texts.map(|text| serde_json::from_str(text).map_err(|error| DataFusionError::External(error.into()))).collect()
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct WriteExec {
+    pub spec: Arc<WriteSpec>,
+    input: Arc<dyn ExecutionPlan>,
+    properties: Arc<PlanProperties>,
+}
+
+impl WriteExec {
+    pub fn new(input: Arc<dyn ExecutionPlan>, spec: Arc<WriteSpec>) -> Self {
+        let schema = Arc::new(Schema::new(vec![Field::new("receipt", DataType::Utf8, false)]));
+        let partitioning = Partitioning::UnknownPartitioning(input.output_partitioning().partition_count());
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(schema),
+            partitioning,
+            EmissionType::Final,
+            Boundedness::Bounded,
+        );
+        Self { spec, input, properties: Arc::new(properties) }
+    }
+}
+
+impl DisplayAs for WriteExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "WriteExec: {:?}", self.spec.target)
+    }
+}
+
+impl ExecutionPlan for WriteExec {
+    fn name(&self) -> &str {
+        "WriteExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.input]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self::new(children.pop().unwrap_or_else(|| self.input.clone()), self.spec.clone())))
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let (executor, spec, schema) = (Executor::of(&context)?, self.spec.clone(), self.schema());
+        let rows = self.input.execute(partition, context)?;
+        let receipt = async move {
+            let receipt = executor.write(&spec, rows).await?;
+            let text = serde_json::to_string(&receipt).map_err(|error| DataFusionError::External(error.into()))?;
+            Ok(RecordBatch::try_new(schema, vec![Arc::new(StringArray::from(vec![text]))])?)
+        };
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), futures::stream::once(receipt))))
+    }
+}

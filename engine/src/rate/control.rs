@@ -1,0 +1,116 @@
+//! The rules around the estimator, which alone would flood a new job and overreact to a stall.
+
+use std::time::Duration;
+
+use weir_crds::Backpressure;
+
+use super::{Measure, PidEstimator};
+
+/// One source's limit, in records a second over all its readers.
+#[derive(Clone, Debug)]
+pub struct RateControl {
+    settings: Backpressure,
+    interval: Duration,
+    estimator: PidEstimator,
+    /// The readers that the estimator's rate was measured on.
+    measured_on: usize,
+}
+
+impl RateControl {
+    pub fn new(settings: &Backpressure, interval: Duration) -> Self {
+        let estimator = PidEstimator::new(interval, settings.pid, settings.min_rate);
+        Self { settings: settings.clone(), interval, estimator, measured_on: 1 }
+    }
+
+    pub fn settings(&self) -> &Backpressure {
+        &self.settings
+    }
+
+    pub fn reconfigure(&mut self, settings: &Backpressure) {
+        self.settings = settings.clone();
+        self.estimator.gains = settings.pid;
+    }
+
+    /// `None`: no limit.
+    pub fn limit(&self, readers: usize) -> Option<f64> {
+        let count = readers.max(1) as f64;
+        let ceiling = self.settings.max_rate.map(|rate| rate * count);
+        if !self.settings.enabled {
+            return ceiling;
+        }
+        // Fewer readers get less at once; more readers must first show what they can do.
+        let learned = self.estimator.rate().map(|rate| rate * (count / self.measured_on as f64).min(1.0));
+        let rate = learned.unwrap_or(self.settings.initial_rate.unwrap_or(self.settings.min_rate) * count);
+        Some(rate.max(self.settings.min_rate * count).min(ceiling.unwrap_or(f64::MAX)))
+    }
+
+    pub fn observe(&mut self, measure: Measure, readers: usize) {
+        if measure.records == 0 {
+            return;
+        }
+        let before = self.limit(readers).filter(|_| self.settings.enabled);
+        self.measured_on = readers.max(1);
+        self.estimator.min_rate = self.settings.min_rate * self.measured_on as f64;
+        // No more than one batch ever waits, so a longer delay is not a longer queue.
+        self.estimator.update(Measure { scheduling_delay: measure.scheduling_delay.min(self.interval), ..measure });
+        // A small batch looks slow, since its fixed cost weighs more. One that was in time is no reason to slow down.
+        if measure.scheduling_delay + measure.processing <= self.interval
+            && let Some((before, now)) = before.zip(self.estimator.rate())
+        {
+            self.estimator.overrule(now.max(before));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn batch(number: i64, records: u64, processing_ms: u64, delay_ms: u64) -> Measure {
+        let (processing, scheduling_delay) = (Duration::from_millis(processing_ms), Duration::from_millis(delay_ms));
+        Measure { time_ms: number * 1_000, records, processing, scheduling_delay }
+    }
+
+    #[test]
+    fn it_starts_at_the_initial_rate_and_learns_from_the_first_batch() {
+        let mut control =
+            RateControl::new(&Backpressure { initial_rate: Some(500.0), ..Backpressure::default() }, SECOND);
+        assert_eq!(control.limit(2), Some(1_000.0));
+        control.observe(batch(1, 1_000, 100, 0), 2);
+        assert_eq!(
+            (control.limit(1), control.limit(2), control.limit(3)),
+            (Some(5_000.0), Some(10_000.0), Some(10_000.0))
+        );
+    }
+
+    #[test]
+    fn a_batch_that_was_in_time_never_lowers_the_rate() {
+        let mut control = RateControl::new(&Backpressure::default(), SECOND);
+        control.observe(batch(1, 50_000, 500, 0), 1);
+        control.observe(batch(2, 3, 100, 0), 1);
+        assert_eq!(control.limit(1), Some(100_000.0));
+        control.observe(batch(3, 100_000, 2_000, 0), 1);
+        assert_eq!(control.limit(1), Some(50_000.0));
+    }
+
+    #[test]
+    fn a_long_stall_counts_as_one_interval_of_delay() {
+        let mut control = RateControl::new(&Backpressure::default(), SECOND);
+        control.observe(batch(1, 10_000, 1_000, 0), 1);
+        control.observe(batch(60, 10_000, 1_000, 59_000), 1);
+        assert_eq!(control.limit(1), Some(8_000.0));
+    }
+
+    #[test]
+    fn the_ceiling_outranks_the_floor_and_outlasts_backpressure() {
+        let settings = Backpressure { max_rate: Some(10.0), ..Backpressure::default() };
+        assert_eq!(RateControl::new(&settings, SECOND).limit(3), Some(30.0));
+        assert_eq!(RateControl::new(&Backpressure { enabled: false, ..settings }, SECOND).limit(3), Some(30.0));
+        assert_eq!(
+            RateControl::new(&Backpressure { enabled: false, ..Backpressure::default() }, SECOND).limit(3),
+            None
+        );
+    }
+}

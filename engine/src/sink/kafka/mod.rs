@@ -1,0 +1,96 @@
+//! Writes a Kafka topic: at once, or staged and then in transactions.
+
+mod lanes;
+mod producer;
+
+use async_trait::async_trait;
+use datafusion::{
+    arrow::{
+        array::{Array, BinaryArray, RecordBatch},
+        error::ArrowError,
+    },
+    common::{DataFusionError, Result},
+    execution::SendableRecordBatchStream,
+};
+use futures::TryStreamExt;
+use weir_crds::{KafkaSink, SinkFormat};
+use weir_protocol::{Backoff, Checkpoint};
+
+use self::producer::Producer;
+use super::{Outlet, Sink, SinkError, Turn, staged::Pairs};
+use crate::{format::encode, plan::Receipt};
+
+/// What the client holds for a queued message, beside its bytes.
+const MESSAGE_OVERHEAD: usize = 200;
+
+pub(super) fn open(
+    outlet: Outlet,
+    settings: &KafkaSink,
+    format: SinkFormat,
+    staging: Option<Checkpoint>,
+) -> Result<Box<dyn Sink>, String> {
+    let settings = settings.clone();
+    Ok(match staging {
+        Some(checkpoint) => Box::new(lanes::ExactlyOnce::new(outlet, settings, format, checkpoint)),
+        None => Box::new(AtLeastOnce { producer: Producer::new(&outlet, &settings, None)?, outlet, settings, format }),
+    })
+}
+
+pub(super) fn messages(settings: &KafkaSink, format: SinkFormat, batch: &RecordBatch) -> Result<Pairs, ArrowError> {
+    let Some(key) = &settings.key else {
+        return Ok(Pairs { keys: BinaryArray::new_null(batch.num_rows()), values: encode::records(format, batch)? });
+    };
+    let key = batch.schema().index_of(key)?;
+    let keys = encode::bytes(batch.column(key))?;
+    // Text has room for one column, so beside a key it is the other one.
+    if format == SinkFormat::Text && batch.num_columns() == 2 {
+        return Ok(Pairs { keys, values: encode::bytes(batch.column(1 - key))? });
+    }
+    Ok(Pairs { keys, values: encode::records(format, batch)? })
+}
+
+struct AtLeastOnce {
+    outlet: Outlet,
+    settings: KafkaSink,
+    format: SinkFormat,
+    producer: Producer,
+}
+
+impl AtLeastOnce {
+    /// Sends until the broker has acknowledged everything, and returns how many records were refused.
+    async fn deliver(&self, messages: &[Pairs]) -> Result<u64> {
+        let (mut trouble, mut backoff) = (self.outlet.trouble(), Backoff::quick());
+        loop {
+            match self.producer.send(messages, &mut trouble).await {
+                Ok(rejected) => {
+                    trouble.clear();
+                    return Ok(rejected);
+                }
+                Err(SinkError::Passing(cause)) if !self.producer.is_broken() => trouble.raise(cause),
+                Err(SinkError::Passing(cause)) => return Err(self.outlet.error(cause)),
+                Err(SinkError::Fatal(failure)) => return Err(DataFusionError::Execution(failure)),
+            }
+            tokio::time::sleep(backoff.delay()).await;
+        }
+    }
+}
+
+#[async_trait]
+impl Sink for AtLeastOnce {
+    async fn write(&self, mut rows: SendableRecordBatchStream, _: Turn) -> Result<Receipt> {
+        let (mut receipt, mut gathered, mut bytes) = (Receipt::default(), Vec::new(), 0);
+        while let Some(batch) = rows.try_next().await? {
+            let pairs = messages(&self.settings, self.format, &batch).map_err(|error| self.outlet.error(error))?;
+            receipt.written += pairs.values.len() as u64;
+            bytes += pairs.bytes() + pairs.values.len() * MESSAGE_OVERHEAD;
+            gathered.push(pairs);
+            if bytes >= self.outlet.buffer {
+                receipt.rejected += self.deliver(&gathered).await?;
+                (gathered, bytes) = (Vec::new(), 0);
+            }
+        }
+        receipt.rejected += self.deliver(&gathered).await?;
+        receipt.written -= receipt.rejected;
+        Ok(receipt)
+    }
+}

@@ -1,0 +1,185 @@
+//! A Kafka producer whose sends can be awaited as a group.
+
+use std::{
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use rdkafka::{
+    ClientContext,
+    config::RDKafkaLogLevel,
+    error::{KafkaError, RDKafkaErrorCode as Code},
+    producer::{BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer},
+};
+use tokio::sync::Notify;
+use weir_crds::KafkaSink;
+use weir_protocol::Trouble;
+use weir_receiver::kafka::{self, Diagnosis};
+
+use crate::sink::{Outlet, SinkError, staged::Pairs};
+
+pub(super) type Client = ThreadedProducer<Context>;
+
+pub(super) struct Producer {
+    /// `None` only while it is dropped.
+    client: Option<Client>,
+    diagnosis: Diagnosis,
+    outlet: Outlet,
+    brokers: Vec<String>,
+    topic: String,
+}
+
+/// The messages of one `send` that the broker has not answered.
+#[derive(Default)]
+pub(super) struct Outstanding {
+    count: AtomicUsize,
+    error: OnceLock<KafkaError>,
+    answered: Notify,
+}
+
+pub(super) struct Context(Diagnosis);
+
+impl ClientContext for Context {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.0.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.0.error(error, reason);
+    }
+}
+
+impl ProducerContext for Context {
+    type DeliveryOpaque = Arc<Outstanding>;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, outstanding: Arc<Outstanding>) {
+        if let Err((error, _)) = result {
+            outstanding.error.get_or_init(|| error.clone());
+        }
+        if outstanding.count.fetch_sub(1, Ordering::AcqRel) == 1 {
+            outstanding.answered.notify_one();
+        }
+    }
+}
+
+impl Producer {
+    pub fn new(outlet: &Outlet, settings: &KafkaSink, transactional_id: Option<&str>) -> Result<Self, String> {
+        let defaults = [
+            // Keys land in the partitions that Java's producer would choose.
+            ("partitioner", "murmur2_random".to_owned()),
+            // Callers send no more than the sink's buffer before they wait.
+            ("queue.buffering.max.messages", i32::MAX.to_string()),
+            ("topic.metadata.propagation.max.ms", "2000".to_owned()),
+            ("retry.backoff.ms", "20".to_owned()),
+        ];
+        let mut config = kafka::config(&settings.brokers, &defaults, &settings.properties);
+        config.set("enable.idempotence", "true");
+        match transactional_id {
+            Some(id) => config.set("transactional.id", id),
+            // The client's own retries keep order and add no duplicates, so it never gives up.
+            None => config.set("message.timeout.ms", "0"),
+        };
+        let diagnosis = Diagnosis::default();
+        let client = config.create_with_context(Context(diagnosis.clone())).map_err(kafka::creation_failure)?;
+        let (brokers, topic) = (settings.brokers.clone(), settings.topic.clone());
+        Ok(Self { client: Some(client), diagnosis, outlet: outlet.clone(), brokers, topic })
+    }
+
+    pub fn client(&self) -> &Client {
+        self.client.as_ref().expect("the client is taken only on drop")
+    }
+
+    /// Whether the client has met an error after which it refuses all work.
+    pub fn is_broken(&self) -> bool {
+        self.client().client().fatal_error().is_some()
+    }
+
+    pub fn passing(&self, error: impl std::fmt::Display) -> SinkError {
+        SinkError::Passing(self.diagnosis.explain(&self.brokers, error))
+    }
+
+    /// Waits until the broker has answered for every message, and returns how many were skipped as too large.
+    pub async fn send(&self, messages: &[Pairs], trouble: &mut Trouble) -> Result<u64, SinkError> {
+        let outstanding = Arc::new(Outstanding::default());
+        let mut rejected = 0;
+        for (key, value) in messages.iter().flat_map(Pairs::iter) {
+            while let Err(error) = self.enqueue(key, value, &outstanding) {
+                match error.rdkafka_error_code() {
+                    Some(Code::QueueFull) => self.settle(&outstanding, trouble).await?,
+                    Some(Code::MessageSizeTooLarge) => {
+                        let reason = "it is larger than the property message.max.bytes";
+                        self.outlet.reject(value.unwrap_or_default(), reason).map_err(SinkError::Fatal)?;
+                        rejected += 1;
+                        break;
+                    }
+                    _ => return Err(self.classify(&error)),
+                }
+            }
+        }
+        self.settle(&outstanding, trouble).await.map(|()| rejected)
+    }
+
+    fn enqueue(
+        &self,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        outstanding: &Arc<Outstanding>,
+    ) -> Result<(), KafkaError> {
+        let record = BaseRecord::<[u8], [u8], _> {
+            key,
+            payload: value,
+            ..BaseRecord::with_opaque_to(&self.topic, outstanding.clone())
+        };
+        outstanding.count.fetch_add(1, Ordering::AcqRel);
+        self.client().send(record).map_err(|(error, _)| {
+            outstanding.count.fetch_sub(1, Ordering::AcqRel);
+            error
+        })
+    }
+
+    async fn settle(&self, outstanding: &Outstanding, trouble: &mut Trouble) -> Result<(), SinkError> {
+        // A queue that other partitions have filled needs time too.
+        tokio::task::yield_now().await;
+        let mut seconds = 0;
+        while outstanding.count.load(Ordering::Acquire) > 0 {
+            if tokio::time::timeout(Duration::from_secs(1), outstanding.answered.notified()).await.is_err() {
+                seconds += 1;
+                if seconds >= 5 || self.diagnosis.last().is_some() {
+                    trouble.raise(self.diagnosis.explain(&self.brokers, "no acknowledgement for 5 s"));
+                }
+            }
+        }
+        self.diagnosis.forget();
+        outstanding.error.get().map_or(Ok(()), |error| Err(self.classify(error)))
+    }
+
+    fn classify(&self, error: &KafkaError) -> SinkError {
+        let topic = &self.topic;
+        match error.rdkafka_error_code() {
+            Some(Code::UnknownTopic | Code::UnknownTopicOrPartition) => {
+                SinkError::Passing(format!("Kafka at {} has no topic {topic}; create it", self.brokers.join(",")))
+            }
+            // The broker refuses a whole batch, so skipping would take good records too.
+            Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge) => {
+                SinkError::Fatal(self.outlet.failure(format_args!(
+                    "the topic {topic} refuses messages of this size; set the property message.max.bytes to its limit"
+                )))
+            }
+            Some(Code::InvalidRecord) => SinkError::Fatal(self.outlet.failure(format_args!(
+                "the topic {topic} refuses the records; if it is compacted, set `key` to a column without nulls"
+            ))),
+            _ => self.passing(format_args!("topic {topic}: {error}")),
+        }
+    }
+}
+
+impl Drop for Producer {
+    fn drop(&mut self) {
+        // Closing waits for the client's threads, which an async thread must not.
+        let client = self.client.take();
+        let _ = std::thread::Builder::new().spawn(move || drop(client));
+    }
+}

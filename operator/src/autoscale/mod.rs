@@ -1,0 +1,282 @@
+//! Chooses the number of readers. It is given samples and the time, and does no I/O.
+//!
+//! Backpressure holds the scheduling delay near zero by leaving records in the source, so the delay alone would never
+//! call for readers. The rule also reads what backpressure hides: throttling, busy time and the backlog.
+
+mod sample;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::VecDeque, time::Duration};
+
+use weir_crds::Autoscale;
+
+pub use self::sample::Sample;
+
+/// Readers are sized to be this busy.
+const TARGET_UTILISATION: f64 = 0.8;
+/// A throttled job that is less busy than this is held by `maxRate`, not by its readers.
+const SATURATED: f64 = 0.85;
+/// Shares of a window in which the job was throttled: enough to add readers, and little enough to remove some.
+const MOSTLY: f64 = 0.5;
+const HARDLY: f64 = 0.05;
+/// All times are in seconds.
+const JUDGE_AFTER: f64 = 15.0;
+const READERS_ARRIVE_WITHIN: f64 = 120.0;
+const STALE_AFTER: f64 = 90.0;
+const COOLDOWNS: [f64; 3] = [300.0, 600.0, 1_200.0];
+const MOST_SAMPLES: usize = 2_000;
+
+/// Why the job has fewer readers than it could use.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Limit {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Decision {
+    pub readers: i32,
+    pub limit: Option<Limit>,
+    /// The figures behind a change.
+    pub why: Option<String>,
+}
+
+/// A step up that has not been judged yet.
+#[derive(Clone, Copy, Debug)]
+struct Trial {
+    from: i32,
+    to: i32,
+    /// Records a second while busy, before the step.
+    capacity: f64,
+    began: f64,
+}
+
+/// What happened between two samples.
+#[derive(Clone, Copy, Debug)]
+struct Window {
+    first: Sample,
+    last: Sample,
+    least_delay: f64,
+}
+
+impl Window {
+    fn rate(&self, counter: impl Fn(&Sample) -> f64) -> f64 {
+        (counter(&self.last) - counter(&self.first)) / (self.last.time - self.first.time)
+    }
+
+    fn throttled(&self) -> f64 {
+        self.rate(|sample| sample.throttled)
+    }
+
+    /// Records a second of all readers while they are busy.
+    fn capacity(&self) -> Option<f64> {
+        let (records, processing) = (self.rate(|sample| sample.records), self.rate(|sample| sample.processing));
+        (records > 0.0 && processing > 0.0).then(|| records / processing)
+    }
+
+    /// How fast the backlog grows, and its size, where it is known.
+    fn backlog(&self) -> Option<(f64, f64)> {
+        let (first, last) = self.first.backlog.zip(self.last.backlog)?;
+        Some(((last - first) / (self.last.time - self.first.time), last))
+    }
+
+    /// The readers that would keep up with arrivals, and clear the backlog within `catch_up`.
+    fn need(&self, catch_up: f64) -> f64 {
+        let (growth, backlog) = self.backlog().unwrap_or_default();
+        let arrivals = (self.rate(|sample| sample.records) + growth).max(0.0);
+        let per_reader = self.capacity().map(|capacity| capacity / f64::from(self.last.readers));
+        per_reader.map_or(0.0, |per_reader| (arrivals + backlog / catch_up) / (per_reader * TARGET_UTILISATION))
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Autoscaler {
+    /// All of one driver process, at one number of readers.
+    samples: VecDeque<Sample>,
+    /// The last sample's time by the driver's clock, and by ours when it was first seen.
+    newest: Option<(f64, f64)>,
+    trial: Option<Trial>,
+    failed_trials: usize,
+    /// Until when no step up is tried, and why.
+    cooldown: Option<(f64, String)>,
+}
+
+impl Autoscaler {
+    /// Forgets the samples, which say nothing of a job's capacity while it is failing.
+    pub fn pause(&mut self) {
+        self.samples.clear();
+        self.newest = None;
+    }
+
+    pub fn decide(
+        &mut self,
+        policy: &Autoscale,
+        interval: Duration,
+        current: i32,
+        reading: Result<Sample, String>,
+        now: Duration,
+    ) -> Decision {
+        let (current, now) = (current.clamp(policy.min, policy.max), now.as_secs_f64());
+        let hold = |limit: Option<(&'static str, String)>| Decision {
+            readers: current,
+            limit: limit.map(|(reason, message)| Limit { reason, message }),
+            why: None,
+        };
+        let horizon = policy.scale_down_after.max(policy.scale_up_after).0.as_secs_f64().max(JUDGE_AFTER)
+            + 2.0 * interval.as_secs_f64();
+        let sample = match reading.and_then(|sample| self.record(sample, horizon, now)) {
+            Ok(sample) => sample,
+            Err(cause) => return hold(Some(("MetricsUnavailable", format!("{cause}; the number of readers is held")))),
+        };
+        let rule = Rule { policy, interval: interval.as_secs_f64(), samples: &self.samples };
+        self.trial.take_if(|trial| trial.to != current);
+        self.cooldown.take_if(|(until, _)| now >= *until);
+
+        let fewer = rule.scale_down().map(|need| need.max(policy.min)).filter(|need| *need < current);
+        if let Some(readers) = fewer {
+            let why = format!(
+                "not throttled for {}, and the largest need in that time was {readers}",
+                policy.scale_down_after
+            );
+            return Decision { readers, limit: None, why: Some(why) };
+        }
+        if sample.readers != current {
+            let overdue = self.trial.is_some_and(|trial| now - trial.began > READERS_ARRIVE_WITHIN);
+            return hold(
+                overdue.then(|| ("ReadersPending", "the new readers have not joined; look at their pods".to_owned())),
+            );
+        }
+        if let Some(trial) = self.trial {
+            let Some(window) = rule.last(JUDGE_AFTER) else { return hold(None) };
+            self.trial = None;
+            let Some(message) = judge(trial, &window) else {
+                self.failed_trials = 0;
+                return hold(None);
+            };
+            self.cooldown = Some((now + COOLDOWNS[self.failed_trials.min(COOLDOWNS.len() - 1)], message.clone()));
+            self.failed_trials += 1;
+            let limit = Some(Limit { reason: "NoGain", message: message.clone() });
+            return Decision { readers: trial.from.clamp(policy.min, policy.max), limit, why: Some(message) };
+        }
+        if let Some((_, message)) = &self.cooldown {
+            return hold(Some(("NoGain", message.clone())));
+        }
+
+        let Some((wanted, capacity, why)) = rule.scale_up() else { return hold(None) };
+        let readers = wanted.min(policy.max).min(sample.partitions.unwrap_or(i32::MAX));
+        if readers > current {
+            self.trial = Some(Trial { from: current, to: readers, capacity, began: now });
+            Decision { readers, limit: None, why: Some(why) }
+        } else if current >= policy.max {
+            hold(Some((
+                "MaxReaders",
+                format!("the job needs more than its {current} readers; raise readers.autoscale.max"),
+            )))
+        } else {
+            hold(Some(("Partitions", format!("the sources can feed only {readers} readers; add partitions"))))
+        }
+    }
+
+    fn record(&mut self, sample: Sample, horizon: f64, now: f64) -> Result<Sample, String> {
+        match self.newest {
+            Some((time, seen)) if time == sample.time && now - seen > STALE_AFTER => {
+                return Err("the metrics are stale".to_owned());
+            }
+            Some((time, _)) if time == sample.time => return Ok(sample),
+            _ => self.newest = Some((sample.time, now)),
+        }
+        let continues = |last: &Sample| {
+            let follows = last.time < sample.time && sample.time - last.time <= STALE_AFTER;
+            follows && last.readers == sample.readers && last.records <= sample.records && last.busy <= sample.busy
+        };
+        if !self.samples.back().is_some_and(continues) {
+            self.samples.clear();
+        }
+        self.samples.push_back(sample);
+        while self.samples.get(1).is_some_and(|second| sample.time - second.time >= horizon) {
+            self.samples.pop_front();
+        }
+        if self.samples.len() > MOST_SAMPLES {
+            self.samples = self.samples.iter().copied().step_by(2).collect();
+        }
+        Ok(sample)
+    }
+}
+
+/// Why the step is to be taken back, if it is.
+fn judge(trial: Trial, window: &Window) -> Option<String> {
+    let expected = trial.capacity * (f64::from(trial.to) / f64::from(trial.from) - 1.0);
+    let capacity = window.capacity()?;
+    // A job that has caught up runs small batches, whose speed says little.
+    let still_short = window.throttled() >= MOSTLY || window.rate(|sample| sample.busy) >= SATURATED;
+    (still_short && capacity - trial.capacity < expected / 4.0).then(|| {
+        format!(
+            "{} readers processed {capacity:.0} records a second, and {} had processed {:.0}; a sink, a hot partition or the \
+             nodes' CPU is the limit",
+            trial.to, trial.from, trial.capacity
+        )
+    })
+}
+
+/// What the samples call for.
+struct Rule<'a> {
+    policy: &'a Autoscale,
+    interval: f64,
+    samples: &'a VecDeque<Sample>,
+}
+
+impl Rule<'_> {
+    /// The shortest window that ends at sample `end` and lasts `length`, and two batches. Also gives its first index.
+    fn ending_at(&self, end: usize, length: f64) -> Option<(usize, Window)> {
+        let last = *self.samples.get(end)?;
+        let start =
+            self.samples.iter().rposition(|sample| last.time - sample.time >= length.max(2.0 * self.interval))?;
+        let least_delay = self.samples.range(start..=end).map(|sample| sample.delay).fold(f64::MAX, f64::min);
+        Some((start, Window { first: self.samples[start], last, least_delay }))
+    }
+
+    fn last(&self, length: f64) -> Option<Window> {
+        self.ending_at(self.samples.len().checked_sub(1)?, length).map(|(_, window)| window)
+    }
+
+    /// The readers wanted, the present capacity, and the figures behind them.
+    fn scale_up(&self) -> Option<(i32, f64, String)> {
+        let window = self.last(self.policy.scale_up_after.0.as_secs_f64())?;
+        let (capacity, catch_up) = (window.capacity()?, self.policy.catch_up.0.as_secs_f64());
+        // While the limit still climbs, the job has not shown what it can do.
+        if window.first.limit.zip(window.last.limit).is_some_and(|(first, last)| last > 2.0 * first) {
+            return None;
+        }
+        let target_delay = self.policy.target_scheduling_delay.map_or(self.interval, |delay| delay.0.as_secs_f64());
+        let busy = window.rate(|sample| sample.busy);
+        let falls_short = window.backlog().is_none_or(|(growth, backlog)| backlog > -growth * catch_up);
+        if window.least_delay <= target_delay && !(window.throttled() >= MOSTLY && busy >= SATURATED && falls_short) {
+            return None;
+        }
+        let present = f64::from(window.last.readers);
+        let wanted = if window.backlog().is_some() { window.need(catch_up) } else { 2.0 * present };
+        let backlog = window.last.backlog.map_or("unknown".to_owned(), |backlog| format!("{backlog:.0}"));
+        let why = format!(
+            "{capacity:.0} records a second while busy, {:.0}% busy, delay {:.1} s, backlog {backlog}",
+            busy * 100.0,
+            window.last.delay
+        );
+        Some((wanted.clamp(1.25 * present, 4.0 * present).ceil() as i32, capacity, why))
+    }
+
+    /// The largest need of any minute, if the job has gone unthrottled for long enough.
+    fn scale_down(&self) -> Option<i32> {
+        let length = self.policy.scale_down_after.0.as_secs_f64();
+        let end = self.samples.len().checked_sub(1)?;
+        let (start, whole) = self.ending_at(end, length)?;
+        // Without a finished batch the job is stuck, which is not the same as idle.
+        if whole.throttled() > HARDLY || whole.rate(|sample| sample.processing) <= 0.0 {
+            return None;
+        }
+        let minutes =
+            (start..=end).filter_map(|end| self.ending_at(end, length.min(60.0))).filter(|(first, _)| *first >= start);
+        let catch_up = self.policy.catch_up.0.as_secs_f64();
+        Some(minutes.map(|(_, minute)| minute.need(catch_up)).fold(whole.need(catch_up), f64::max).ceil() as i32)
+    }
+}

@@ -1,0 +1,202 @@
+//! The objects that jobs own: watched, compared, and written by server-side apply.
+
+use std::{collections::HashMap, fmt::Debug, sync::Arc};
+
+use futures::{Stream, StreamExt, stream::BoxStream};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{ConfigMap, Pod, Service},
+};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{ApiResource, DynamicObject, ObjectMeta, Patch, PatchParams},
+    runtime::{
+        WatchStreamExt,
+        reflector::{self, ObjectRef, Store},
+        watcher,
+    },
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use weir_crds::manifest::KIND;
+
+use crate::resources::{JOB_LABEL, Outdated, REVISION, ROLE_LABEL, Role};
+
+pub(crate) const FIELD_MANAGER: &str = "weir-operator";
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ApplyError {
+    /// Only an edit of the job, or of what is in its way, can help.
+    #[error("{0}")]
+    Refused(String),
+    #[error("cannot apply {object}: {source}")]
+    Api { object: String, source: Box<kube::Error> },
+}
+
+/// What was last applied of one job's objects, with the version that each then had.
+#[derive(Debug, Default)]
+pub(crate) struct Applied(HashMap<String, (Value, String)>);
+
+pub(crate) struct Children {
+    client: Client,
+    deployments: Store<Deployment>,
+    services: Store<Service>,
+    config_maps: Store<ConfigMap>,
+    pods: Store<Pod>,
+}
+
+type JobRefs = BoxStream<'static, ObjectRef<DynamicObject>>;
+
+impl Children {
+    /// The stream names a job whenever one of its objects changes. Polling it keeps the caches filled.
+    pub fn watch(
+        client: Client,
+        job_kind: &ApiResource,
+    ) -> (Self, impl Stream<Item = ObjectRef<DynamicObject>> + use<>) {
+        let (deployments, first) = cache(&client, job_kind);
+        let (services, second) = cache(&client, job_kind);
+        let (config_maps, third) = cache(&client, job_kind);
+        let (pods, fourth) = cache(&client, job_kind);
+        (
+            Self { client, deployments, services, config_maps, pods },
+            futures::stream::select_all([first, second, third, fourth]),
+        )
+    }
+
+    /// A cache that has not been filled would make every object look absent.
+    pub async fn wait_until_filled(&self) {
+        let (deployments, services) = (self.deployments.wait_until_ready(), self.services.wait_until_ready());
+        let _ = tokio::join!(deployments, services, self.config_maps.wait_until_ready(), self.pods.wait_until_ready());
+    }
+
+    /// The job's pods that have not ended.
+    pub fn pods(&self, namespace: &str, job: &str, role: Role) -> Vec<Arc<Pod>> {
+        let mut pods = self.pods.state_filter(|pod| {
+            let label = |name| pod.labels().get(name).map(String::as_str);
+            let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+            pod.metadata.namespace.as_deref() == Some(namespace)
+                && (label(JOB_LABEL), label(ROLE_LABEL)) == (Some(job), Some(role.label()))
+                && !matches!(phase, Some("Succeeded" | "Failed"))
+        });
+        pods.sort_by_key(|pod| pod.name_any());
+        pods
+    }
+
+    pub fn deployment(&self, namespace: &str, job: &str, role: Role) -> Option<Arc<Deployment>> {
+        self.deployments.get(&ObjectRef::new(&role.name(job)).within(namespace))
+    }
+
+    pub fn outdated(&self, namespace: &str, job: &str, revision: &str) -> Outdated {
+        let is_old = |metadata: &ObjectMeta| {
+            metadata.annotations.as_ref().and_then(|all| all.get(REVISION)).is_none_or(|found| found != revision)
+        };
+        let has_old_pods = |role| self.pods(namespace, job, role).iter().any(|pod| is_old(&pod.metadata));
+        Outdated {
+            driver_deployment: self
+                .deployment(namespace, job, Role::Driver)
+                .is_some_and(|driver| is_old(&driver.metadata)),
+            driver_pods: has_old_pods(Role::Driver),
+            reader_pods: has_old_pods(Role::Reader),
+        }
+    }
+
+    /// Writes the object, unless neither it nor what is wanted of it has changed since it was last written.
+    pub async fn apply(&self, object: &Value, applied: &mut Applied) -> Result<(), ApplyError> {
+        let (key, _, cached) = self.locate(object);
+        if applied
+            .0
+            .get(&key)
+            .is_some_and(|(last, seen)| last == object && cached.as_ref().map(version).as_ref() == Some(seen))
+        {
+            return Ok(());
+        }
+        let written = self.write(object, PatchParams::apply(FIELD_MANAGER).force()).await?;
+        applied.0.insert(key, (object.clone(), version(&written)));
+        Ok(())
+    }
+
+    /// Asks whether the API server would take the object.
+    pub async fn rehearse(&self, object: &Value) -> Result<(), ApplyError> {
+        self.write(object, PatchParams::apply(FIELD_MANAGER).force().dry_run()).await.map(drop)
+    }
+
+    async fn write(&self, object: &Value, parameters: PatchParams) -> Result<ObjectMeta, ApplyError> {
+        let (key, api, cached) = self.locate(object);
+        let (name, job) = (text(&object["metadata"]["name"]), text(&object["metadata"]["labels"][JOB_LABEL]));
+        let failed = |error: kube::Error| match error {
+            kube::Error::Api(status) if matches!(status.code, 400 | 422) => {
+                ApplyError::Refused(format!("Kubernetes refuses {key}: {}", status.message))
+            }
+            error => ApplyError::Api { object: key.clone(), source: Box::new(error) },
+        };
+        // A forced apply would take over a stranger's object of the same name.
+        let existing = match cached {
+            Some(cached) => Some(cached),
+            None => api.get_opt(name).await.map_err(failed)?.map(|found| found.metadata),
+        };
+        let is_ours = |found: &ObjectMeta| {
+            let owned = found.owner_references.iter().flatten().any(|owner| owner.kind == KIND && owner.name == job);
+            owned || found.labels.as_ref().and_then(|labels| labels.get(JOB_LABEL)).is_some_and(|label| label == job)
+        };
+        if existing.is_some_and(|found| !is_ours(&found)) {
+            return Err(ApplyError::Refused(format!(
+                "metadata.name: {key} exists and is not this job's; rename the job"
+            )));
+        }
+        Ok(api.patch(name, &parameters, &Patch::Apply(object)).await.map_err(failed)?.metadata)
+    }
+
+    /// The object's name in messages, its API, and its metadata if it is in the cache.
+    fn locate(&self, object: &Value) -> (String, Api<DynamicObject>, Option<ObjectMeta>) {
+        fn of<K: Resource<DynamicType = ()> + Clone>(
+            store: &Store<K>,
+            namespace: &str,
+            name: &str,
+        ) -> (ApiResource, Option<ObjectMeta>) {
+            (
+                ApiResource::erase::<K>(&()),
+                store.get(&ObjectRef::new(name).within(namespace)).map(|found| found.meta().clone()),
+            )
+        }
+        let (kind, namespace, name) =
+            (text(&object["kind"]), text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]));
+        let (resource, cached) = match kind {
+            "Service" => of(&self.services, namespace, name),
+            "ConfigMap" => of(&self.config_maps, namespace, name),
+            _ => of(&self.deployments, namespace, name),
+        };
+        (format!("the {kind} {name}"), Api::namespaced_with(self.client.clone(), namespace, &resource), cached)
+    }
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// Changes with the object's contents. A Deployment's status does not count, as its generation shows.
+fn version(metadata: &ObjectMeta) -> String {
+    match metadata.generation {
+        Some(generation) => {
+            format!("{:?} {generation} {:?} {:?}", metadata.uid, metadata.labels, metadata.owner_references)
+        }
+        None => metadata.resource_version.clone().unwrap_or_default(),
+    }
+}
+
+fn cache<K>(client: &Client, job_kind: &ApiResource) -> (Store<K>, JobRefs)
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+{
+    let (store, writer) = reflector::store();
+    let events = watcher(Api::<K>::all(client.clone()), watcher::Config::default().labels(JOB_LABEL)).default_backoff();
+    let job_kind = job_kind.clone();
+    let objects = events.modify(|object| object.managed_fields_mut().clear()).reflect(writer).touched_objects();
+    let jobs = objects.filter_map(move |object| {
+        let object = object.inspect_err(|error| tracing::warn!("cannot watch {}: {error}", K::plural(&()))).ok();
+        let job = |object: K| {
+            Some(ObjectRef::new_with(object.labels().get(JOB_LABEL)?, job_kind.clone()).within(&object.namespace()?))
+        };
+        std::future::ready(object.and_then(job))
+    });
+    (store, jobs.boxed())
+}

@@ -1,0 +1,64 @@
+use weir_crds::{Faults, Place, Setting};
+
+use super::*;
+
+fn objects(extra: Value, readers: i32, outdated: Outdated) -> Vec<Value> {
+    let mut spec =
+        json!({"sources": [{"name": "in", "generator": {}}], "sinks": [{"name": "out", "from": "in", "console": {}}]});
+    spec.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
+    let object = json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "job"}, "spec": spec});
+    let job = Job::parse(&object, Setting { place: Place::Cluster, environment: None, streams: |_| Faults::default() })
+        .unwrap();
+    let image = Image { name: "weir:1".into(), pull_policy: "Never".into() };
+    Blueprint { job: &job, uid: "uid", spec: &spec, default_image: &image }.objects(readers, outdated)
+}
+
+fn reader_pod(extra: Value) -> Value {
+    objects(extra, 1, Outdated::default())[3]["spec"]["template"].clone()
+}
+
+#[test]
+fn an_edit_drains_the_readers_then_replaces_the_driver_then_starts_readers() {
+    let step = |driver_deployment, driver_pods, reader_pods| {
+        let objects = objects(json!({}), 3, Outdated { driver_deployment, driver_pods, reader_pods });
+        (objects.len(), objects[objects.len() - 1]["spec"]["replicas"].as_i64().unwrap())
+    };
+    assert_eq!(
+        [step(true, true, true), step(true, true, false), step(false, true, false), step(false, false, false)],
+        [(1, 0), (4, 0), (4, 0), (4, 3)]
+    );
+}
+
+#[test]
+fn rates_and_counts_restart_no_pod() {
+    assert_eq!(reader_pod(json!({})), reader_pod(json!({"readers": {"replicas": 4}, "backpressure": {"maxRate": 5}})));
+    assert_ne!(reader_pod(json!({})), reader_pod(json!({"batchInterval": "2s"})));
+}
+
+#[test]
+fn only_a_source_that_needs_one_gets_a_receiver() {
+    assert_eq!(reader_pod(json!({}))["spec"]["initContainers"][0]["restartPolicy"], "Always");
+    let files = json!({"sources": [{"name": "in", "file": {"path": "/in"}, "format": "Text"}]});
+    assert!(reader_pod(files)["spec"]["initContainers"].is_null());
+}
+
+#[test]
+fn a_default_request_never_passes_a_limit() {
+    let pod = reader_pod(json!({"readers": {"resources": {"limits": {"cpu": 0.01}}}}));
+    assert_eq!(
+        pod["spec"]["containers"][0]["resources"],
+        json!({"requests": {"memory": "64Mi"}, "limits": {"cpu": "0.01"}})
+    );
+}
+
+#[test]
+fn a_claim_that_is_mounted_twice_is_one_volume() {
+    let pod = reader_pod(
+        json!({"checkpoint": {"volumeClaim": "data"}, "pod": {"mounts": [{"mountPath": "/data", "claim": "data"}]}}),
+    );
+    assert_eq!(pod["spec"]["volumes"].as_array().unwrap().len(), 3);
+    assert_eq!(
+        pod["spec"]["containers"][0]["volumeMounts"][3],
+        json!({"name": "checkpoint", "mountPath": "/data", "readOnly": false})
+    );
+}

@@ -1,0 +1,189 @@
+//! Boils what was observed of a job down to its status.
+
+use k8s_openapi::{
+    api::core::v1::Pod,
+    apimachinery::pkg::apis::meta::v1::{Condition, Time},
+};
+use kube::ResourceExt;
+use weir_crds::{DriverStatus, JobStatus, Phase, Span};
+
+use crate::autoscale::Limit;
+
+/// Keeps a status small, whatever a job's SQL or its driver says.
+const LONGEST_MESSAGE: usize = 2_000;
+
+#[derive(Debug, Default)]
+pub(crate) struct Observation {
+    pub generation: Option<i64>,
+    /// Why the spec is not in effect.
+    pub invalid: Option<String>,
+    /// Whether the job has Deployments, perhaps of an earlier spec.
+    pub deployed: bool,
+    /// An edit is being rolled out.
+    pub updating: bool,
+    pub driver: Option<DriverStatus>,
+    /// What keeps a pod from being made or from running.
+    pub pod_problem: Option<String>,
+    pub ready_readers: i32,
+    pub desired_readers: i32,
+    pub selector: String,
+    pub autoscales: bool,
+    pub scaling_limit: Option<Limit>,
+}
+
+/// A condition's status, reason and message.
+type Verdict = (bool, &'static str, String);
+
+pub(crate) fn status(seen: &Observation, previous: &JobStatus, now: &Time) -> JobStatus {
+    let ready = ready(seen);
+    let driver = seen.driver.as_ref();
+    let phase = match (ready.1, previous.phase) {
+        ("Failed" | "InvalidSpec", _) => Phase::Failed,
+        _ if ready.0 => Phase::Running,
+        // A job that has run, and whose driver is up, is retrying something and not starting.
+        ("Retrying" | "Stalled", Phase::Running) => Phase::Running,
+        _ => Phase::Pending,
+    };
+    let valid = match &seen.invalid {
+        Some(faults) => (false, "InvalidSpec", faults.clone()),
+        None => (true, "Accepted", String::new()),
+    };
+    let backpressured = match driver.map(|driver| driver.throttled.join(", ")).filter(|sources| !sources.is_empty()) {
+        Some(sources) => (true, "Throttled", format!("the rate limit leaves records waiting in: {sources}")),
+        None => (false, "NotThrottled", String::new()),
+    };
+    let limited = match &seen.scaling_limit {
+        Some(limit) => (true, limit.reason, limit.message.clone()),
+        None => (false, if seen.autoscales { "NotLimited" } else { "AutoscaleOff" }, String::new()),
+    };
+    let condition = |(kind, (holds, reason, message)): (&str, Verdict)| {
+        let status = if holds { "True" } else { "False" };
+        let unchanged = previous.conditions.iter().find(|known| known.type_ == kind && known.status == status);
+        Condition {
+            type_: kind.to_owned(),
+            status: status.to_owned(),
+            reason: reason.to_owned(),
+            message: message.chars().take(LONGEST_MESSAGE).collect(),
+            observed_generation: seen.generation,
+            last_transition_time: unchanged.map_or(now, |known| &known.last_transition_time).clone(),
+        }
+    };
+    JobStatus {
+        phase,
+        observed_generation: seen.generation,
+        conditions: [("Valid", valid), ("Ready", ready), ("Backpressured", backpressured), ("ScalingLimited", limited)]
+            .map(condition)
+            .into(),
+        readers: seen.ready_readers,
+        desired_readers: seen.desired_readers,
+        selector: seen.selector.clone(),
+        input_rate: driver.map(|driver| driver.input_rate.round() as i64),
+        rate_limit: driver.and_then(|driver| driver.rate_limit).map(|limit| limit.round() as i64),
+        scheduling_delay: driver.map(|driver| Span::millis(driver.scheduling_delay_ms).to_string()),
+        backlog: driver.and_then(|driver| driver.backlog).map(|backlog| backlog.min(i64::MAX as u64) as i64),
+    }
+}
+
+fn ready(seen: &Observation) -> Verdict {
+    let not = |reason, message: &str| (false, reason, message.to_owned());
+    match &seen.driver {
+        _ if seen.invalid.is_some() && !seen.deployed => not("InvalidSpec", "see the condition Valid"),
+        _ if seen.updating => not("Updating", "the readers drain, and then the driver is replaced"),
+        Some(DriverStatus { failure: Some(failure), .. }) => not("Failed", failure),
+        Some(driver) if driver.ready && seen.ready_readers > 0 => (true, "BatchesCompleting", String::new()),
+        Some(driver) if !driver.troubles.is_empty() => not("Retrying", &driver.troubles.join("; ")),
+        _ if let Some(problem) = &seen.pod_problem => not("PodsNotRunning", problem),
+        None => not("Starting", "waiting for the driver"),
+        Some(_) if seen.desired_readers == 0 => not("NoReaders", "readers.replicas is 0"),
+        Some(driver) if driver.readers == 0 || seen.ready_readers == 0 => not("Starting", "waiting for a reader"),
+        Some(driver) if driver.scheduling_delay_ms > 0 => not("Stalled", "batches are not completing"),
+        Some(_) => not("Starting", "waiting for the first batch"),
+    }
+}
+
+/// Whether two statuses differ in more than the figures that change with every batch.
+pub(crate) fn differs_beyond_figures(one: &JobStatus, other: &JobStatus) -> bool {
+    let without_figures = |status: &JobStatus| JobStatus {
+        input_rate: None,
+        rate_limit: None,
+        scheduling_delay: None,
+        backlog: None,
+        ..status.clone()
+    };
+    without_figures(one) != without_figures(other)
+}
+
+pub(crate) fn is_ready(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    pod.metadata.deletion_timestamp.is_none()
+        && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+/// What keeps the pod from running, unless it is only starting.
+pub(crate) fn pod_problem(pod: &Pod) -> Option<String> {
+    let status = pod.status.as_ref().filter(|_| pod.metadata.deletion_timestamp.is_none())?;
+    let mut conditions = status.conditions.iter().flatten();
+    let unscheduled = conditions.find(|condition| condition.type_ == "PodScheduled" && condition.status == "False");
+    let mut containers = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    let stuck = containers.find_map(|container| {
+        let waiting = container.state.as_ref()?.waiting.as_ref()?;
+        let reason =
+            waiting.reason.as_deref().filter(|reason| !matches!(*reason, "ContainerCreating" | "PodInitializing"))?;
+        let ended = container.last_state.as_ref().and_then(|state| state.terminated.as_ref());
+        let last_words = ended
+            .and_then(|ended| ended.message.as_deref().and_then(|log| log.lines().last()).or(ended.reason.as_deref()));
+        Some(format!(
+            "{} is in {reason}: {}",
+            container.name,
+            last_words.or(waiting.message.as_deref()).unwrap_or_default()
+        ))
+    });
+    Some(format!("pod {}: {}", pod.name_any(), unscheduled.and_then(|condition| condition.message.clone()).or(stuck)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::jiff::Timestamp;
+
+    use super::*;
+
+    fn at(second: i64) -> Time {
+        Time(Timestamp::from_second(second).unwrap())
+    }
+
+    fn running(driver: DriverStatus) -> Observation {
+        Observation {
+            deployed: true,
+            driver: Some(driver),
+            ready_readers: 1,
+            desired_readers: 1,
+            ..Observation::default()
+        }
+    }
+
+    #[test]
+    fn a_transition_time_moves_only_when_its_status_flips() {
+        let healthy = DriverStatus { ready: true, readers: 1, ..DriverStatus::default() };
+        let first = status(&running(healthy.clone()), &JobStatus::default(), &at(1));
+        let faster = status(&running(DriverStatus { input_rate: 5.0, ..healthy }), &first, &at(2));
+        assert!(faster != first && !differs_beyond_figures(&first, &faster));
+        let troubled = status(
+            &running(DriverStatus { troubles: vec!["sink out: down".into()], ..DriverStatus::default() }),
+            &faster,
+            &at(3),
+        );
+        let [valid, ready, ..] = &troubled.conditions[..] else { panic!() };
+        assert_eq!((&valid.last_transition_time, &ready.last_transition_time), (&at(1), &at(3)));
+        assert_eq!((troubled.phase, ready.message.as_str()), (Phase::Running, "sink out: down"));
+    }
+
+    #[test]
+    fn an_invalid_spec_fails_a_new_job_but_not_one_that_runs() {
+        let invalid = Some("spec.sinks: none".to_owned());
+        let new = Observation { invalid: invalid.clone(), ..Observation::default() };
+        assert_eq!(status(&new, &JobStatus::default(), &at(1)).phase, Phase::Failed);
+        let edited = Observation { invalid, ..running(DriverStatus { ready: true, ..DriverStatus::default() }) };
+        let edited = status(&edited, &JobStatus::default(), &at(1));
+        assert_eq!((edited.phase, edited.conditions[0].status.as_str()), (Phase::Running, "False"));
+    }
+}

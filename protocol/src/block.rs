@@ -1,0 +1,178 @@
+//! Blocks: records as a receiver took them, undecoded, in one Arrow batch.
+//!
+//! Every block has `value`. The other columns are there only if the source has them and the job needs them.
+
+use std::sync::Arc;
+
+use arrow_array::{
+    ArrayRef, RecordBatch,
+    builder::{ArrayBuilder, BinaryBuilder, Int32Builder, Int64Builder, MapBuilder, StringBuilder},
+};
+use arrow_buffer::Buffer;
+use arrow_ipc::{reader::StreamDecoder, writer::StreamWriter};
+use arrow_schema::{ArrowError, Field, Schema};
+use bytes::Bytes;
+
+use crate::envelope::{self, Flaw, Kind};
+
+/// Binary; null for a tombstone or a generated row.
+pub const VALUE: &str = "value";
+/// Binary.
+pub const KEY: &str = "key";
+/// Int64: Unix milliseconds.
+pub const TIME: &str = "time";
+/// Int32: the index of the topic in the source's list.
+pub const TOPIC: &str = "topic";
+/// Int32.
+pub const PARTITION: &str = "partition";
+/// Int64.
+pub const OFFSET: &str = "offset";
+/// A map from Utf8 to Binary.
+pub const HEADERS: &str = "headers";
+
+/// What each record costs beside its own bytes, at most.
+const RECORD_OVERHEAD: usize = 36;
+
+/// The columns of a block in the making. A connector appends to the same ones for every record.
+#[derive(Debug)]
+pub struct BlockBuilder {
+    value: BinaryBuilder,
+    key: BinaryBuilder,
+    time: Int64Builder,
+    topic: Int32Builder,
+    partition: Int32Builder,
+    offset: Int64Builder,
+    headers: MapBuilder<StringBuilder, BinaryBuilder>,
+    bytes: usize,
+}
+
+impl Default for BlockBuilder {
+    fn default() -> Self {
+        Self {
+            value: BinaryBuilder::new(),
+            key: BinaryBuilder::new(),
+            time: Int64Builder::new(),
+            topic: Int32Builder::new(),
+            partition: Int32Builder::new(),
+            offset: Int64Builder::new(),
+            headers: MapBuilder::new(None, StringBuilder::new(), BinaryBuilder::new()),
+            bytes: 0,
+        }
+    }
+}
+
+impl BlockBuilder {
+    /// Begins a record.
+    pub fn value(&mut self, value: Option<&[u8]>) -> &mut Self {
+        self.bytes += RECORD_OVERHEAD + value.map_or(0, <[u8]>::len);
+        self.value.append_option(value);
+        self
+    }
+
+    pub fn key(&mut self, key: Option<&[u8]>) -> &mut Self {
+        self.bytes += key.map_or(0, <[u8]>::len);
+        self.key.append_option(key);
+        self
+    }
+
+    pub fn time(&mut self, unix_ms: Option<i64>) -> &mut Self {
+        self.time.append_option(unix_ms);
+        self
+    }
+
+    pub fn offset(&mut self, offset: i64) -> &mut Self {
+        self.offset.append_value(offset);
+        self
+    }
+
+    pub fn partition(&mut self, topic: i32, partition: i32) -> &mut Self {
+        self.topic.append_value(topic);
+        self.partition.append_value(partition);
+        self
+    }
+
+    pub fn headers<'a>(
+        &mut self,
+        headers: impl Iterator<Item = (&'a str, Option<&'a [u8]>)>,
+    ) -> Result<(), ArrowError> {
+        for (name, value) in headers {
+            self.bytes += 8 + name.len() + value.map_or(0, <[u8]>::len);
+            self.headers.keys().append_value(name);
+            self.headers.values().append_option(value);
+        }
+        self.headers.append(true)
+    }
+
+    pub fn records(&self) -> usize {
+        self.value.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Takes the records out, and leaves the builder empty.
+    pub fn finish(&mut self) -> Result<RecordBatch, ArrowError> {
+        let columns: [(&str, &mut dyn ArrayBuilder); 7] = [
+            (VALUE, &mut self.value),
+            (KEY, &mut self.key),
+            (TIME, &mut self.time),
+            (TOPIC, &mut self.topic),
+            (PARTITION, &mut self.partition),
+            (OFFSET, &mut self.offset),
+            (HEADERS, &mut self.headers),
+        ];
+        let (fields, arrays): (Vec<Field>, Vec<ArrayRef>) = columns
+            .into_iter()
+            .filter(|(name, builder)| *name == VALUE || !builder.is_empty())
+            .map(|(name, builder)| (name, builder.finish()))
+            .map(|(name, array)| (Field::new(name, array.data_type().clone(), true), array))
+            .unzip();
+        self.bytes = 0;
+        RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)
+    }
+}
+
+/// A file that holds `batches` as an Arrow IPC stream.
+pub fn encode(kind: Kind, schema: &Schema, batches: &[RecordBatch]) -> Result<Bytes, ArrowError> {
+    let size = batches.iter().map(size_of_rows).sum::<usize>() + 4096;
+    let mut writer = StreamWriter::try_new(envelope::begin(size), schema)?;
+    batches.iter().try_for_each(|batch| writer.write(batch))?;
+    writer.finish()?;
+    Ok(envelope::seal(kind, writer.into_inner()?))
+}
+
+pub fn decode(kind: Kind, file: &Bytes) -> Result<Vec<RecordBatch>, Flaw> {
+    let corrupt = |error: ArrowError| Flaw::Corrupt(error.to_string());
+    let mut buffer = Buffer::from(envelope::open(kind, file)?);
+    let mut decoder = StreamDecoder::new();
+    let mut batches = Vec::new();
+    while !buffer.is_empty() {
+        batches.extend(decoder.decode(&mut buffer).map_err(corrupt)?);
+    }
+    decoder.finish().map_err(corrupt)?;
+    Ok(batches)
+}
+
+/// The bytes of the batch's own rows, though its buffers may be shared with others.
+pub fn size_of_rows(batch: &RecordBatch) -> usize {
+    let size = |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or(column.get_array_memory_size());
+    batch.columns().iter().map(size).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_block_reads_back_with_only_the_columns_that_were_filled() {
+        let mut builder = BlockBuilder::default();
+        builder.value(Some(b"\xff\0")).offset(7);
+        builder.value(None).offset(9);
+        let batch = builder.finish().unwrap();
+        let names: Vec<_> = batch.schema_ref().fields().iter().map(|field| field.name().as_str()).collect();
+        assert_eq!((names, batch.num_rows(), builder.records()), (vec![VALUE, OFFSET], 2, 0));
+        let file = encode(Kind::Block, &batch.schema(), std::slice::from_ref(&batch)).unwrap();
+        assert_eq!(decode(Kind::Block, &file), Ok(vec![batch]));
+    }
+}

@@ -1,0 +1,138 @@
+//! What a commit holds. These types are the stored format: a change to them needs a new format version.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    layout,
+    wire::{BlockId, Schedule},
+};
+
+pub type Sources = BTreeMap<String, Progress>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Commit {
+    /// Counts from 1, without gaps.
+    pub number: u64,
+    /// The number of the commit that began this epoch.
+    pub epoch: u64,
+    /// Random for each driver process, so that it can tell its own write from a rival's.
+    pub writer: String,
+    pub identity: Identity,
+    /// The last batch that is committed, and its time.
+    pub batch: u64,
+    pub batch_time_ms: i64,
+    pub sources: Sources,
+    /// Output that is committed and not known to be published, by sink.
+    pub outputs: BTreeMap<String, Outbox>,
+    /// The highest sequence that any delivery has had.
+    pub last_delivery: u64,
+}
+
+/// Fixed by the first commit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub id: String,
+    pub namespace: String,
+    pub name: String,
+}
+
+/// How far a source has been processed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    /// The kind of source that these positions belong to.
+    pub connector: String,
+    /// The next offset of each partition, or the next byte of each file.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub offsets: BTreeMap<String, i64>,
+    /// For a source that cannot be read again: how far each incarnation's blocks are consumed.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub blocks: BTreeMap<String, Consumed>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<Schedule>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Consumed {
+    /// The first sequence that is not consumed.
+    pub next: u64,
+    /// When `next` last moved, so that long-dead incarnations can be forgotten.
+    pub at_ms: i64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Outbox {
+    /// The kind of sink that the parts were staged for.
+    pub connector: String,
+    /// Parts that wait for a roll.
+    pub open: Vec<Part>,
+    /// What is to be published, oldest first.
+    pub deliveries: Vec<Delivery>,
+}
+
+/// One staged file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Part {
+    pub file: String,
+    pub rows: u64,
+    pub bytes: u64,
+    pub lane: u32,
+    pub staged_ms: i64,
+    /// The commit that first held it; 0 until then.
+    pub commit: u64,
+}
+
+/// Parts that are published together: one transaction, or one file in each partition's folder.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Delivery {
+    /// Rises with each delivery. It is the lane's marker, and part of the files' names.
+    pub sequence: u64,
+    pub lane: u32,
+    /// The commit that made it.
+    pub commit: u64,
+    pub parts: Vec<Part>,
+}
+
+impl Outbox {
+    pub fn parts(&self) -> impl Iterator<Item = &Part> {
+        self.deliveries.iter().flat_map(|delivery| &delivery.parts).chain(&self.open)
+    }
+}
+
+impl Commit {
+    /// What comes before a checkpoint's first commit.
+    pub fn origin(identity: Identity) -> Self {
+        Self {
+            number: 0,
+            epoch: 0,
+            writer: String::new(),
+            identity,
+            batch: 0,
+            batch_time_ms: 0,
+            sources: Sources::new(),
+            outputs: BTreeMap::new(),
+            last_delivery: 0,
+        }
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = &Part> {
+        self.outputs.values().flat_map(Outbox::parts)
+    }
+
+    pub fn has_consumed(&self, block: &BlockId) -> bool {
+        let consumed = self.sources.get(&block.source).and_then(|source| source.blocks.get(&block.incarnation));
+        consumed.is_some_and(|consumed| block.sequence < consumed.next)
+    }
+
+    /// Those of `files` that neither this commit nor any later one, nor any work in flight, can need.
+    pub fn garbage(&self, files: &[String]) -> Vec<String> {
+        let needed: std::collections::HashSet<&str> = self.parts().map(|part| part.file.as_str()).collect();
+        let is_garbage = |file: &str| match layout::parse_staged(file) {
+            Some(staged_by) => staged_by <= (self.epoch, self.batch) && !needed.contains(file),
+            None => layout::parse_block(layout::LOG, file).is_some_and(|block| self.has_consumed(&block)),
+        };
+        let files = files.iter().filter(|file| is_garbage(file.strip_suffix(layout::SKIP_SUFFIX).unwrap_or(file)));
+        files.cloned().collect()
+    }
+}

@@ -1,0 +1,115 @@
+//! The header of every file that weir stores.
+//!
+//! A file is one line of 64 bytes, then its payload. The line is `weir KIND vVERSION LENGTH CRC32`, padded
+//! with spaces, so that `head -1` explains a file and an Arrow payload stays aligned.
+
+use bytes::Bytes;
+
+/// The newest format version that this build reads, and the one that it writes.
+pub const VERSION: u32 = 1;
+const HEADER_BYTES: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Identity,
+    Commit,
+    Block,
+    Rows,
+}
+
+impl Kind {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Identity => "identity",
+            Self::Commit => "commit",
+            Self::Block => "block",
+            Self::Rows => "rows",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Flaw {
+    #[error("is missing")]
+    Missing,
+    #[error("is torn: it has {found} of {expected} bytes")]
+    Torn { found: usize, expected: usize },
+    #[error("is corrupt: {0}")]
+    Corrupt(String),
+    #[error("has format version {0}, and this weir reads up to {VERSION}")]
+    Newer(u32),
+}
+
+/// A buffer with room for the header. Append the payload, then [`seal`] it.
+pub fn begin(capacity: usize) -> Vec<u8> {
+    let mut file = Vec::with_capacity(HEADER_BYTES + capacity);
+    file.resize(HEADER_BYTES, b' ');
+    file
+}
+
+pub fn seal(kind: Kind, mut file: Vec<u8>) -> Bytes {
+    let (header, payload) = file.split_at_mut(HEADER_BYTES);
+    header.copy_from_slice(header_line(kind, payload).as_bytes());
+    file.into()
+}
+
+pub fn wrap(kind: Kind, payload: &[u8]) -> Bytes {
+    let mut file = begin(payload.len());
+    file.extend_from_slice(payload);
+    seal(kind, file)
+}
+
+fn header_line(kind: Kind, payload: &[u8]) -> String {
+    let line = format!("weir {} v{VERSION} {} {:08x}", kind.word(), payload.len(), crc32fast::hash(payload));
+    format!("{line:<width$}\n", width = HEADER_BYTES - 1)
+}
+
+/// Returns the payload of a file that is whole.
+pub fn open(kind: Kind, file: &Bytes) -> Result<Bytes, Flaw> {
+    let foreign = || Flaw::Corrupt(format!("it does not begin as a weir {} does", kind.word()));
+    let Some((header, payload)) = file.split_at_checked(HEADER_BYTES) else {
+        return Err(Flaw::Torn { found: file.len(), expected: HEADER_BYTES });
+    };
+    let words: Vec<&str> = std::str::from_utf8(header).map_err(|_| foreign())?.split_whitespace().collect();
+    // Only the first three words are fixed for all versions.
+    let ["weir", word, version, rest @ ..] = &words[..] else { return Err(foreign()) };
+    let version: u32 = version.strip_prefix('v').and_then(|number| number.parse().ok()).ok_or_else(foreign)?;
+    if version > VERSION {
+        return Err(Flaw::Newer(version));
+    }
+    let length = rest.first().and_then(|length| length.parse::<usize>().ok());
+    let length = length.filter(|_| *word == kind.word()).ok_or_else(foreign)?;
+    if payload.len() < length {
+        return Err(Flaw::Torn { found: file.len(), expected: length.saturating_add(HEADER_BYTES) });
+    }
+    if header != header_line(kind, payload).as_bytes() {
+        return Err(Flaw::Corrupt("its checksum does not match".to_owned()));
+    }
+    Ok(file.slice(HEADER_BYTES..))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_cut_and_every_flipped_bit_is_noticed() {
+        let file = wrap(Kind::Commit, b"{\"number\": 7}");
+        assert_eq!(open(Kind::Commit, &file).unwrap(), "{\"number\": 7}");
+        for length in 0..file.len() {
+            assert!(matches!(open(Kind::Commit, &file.slice(..length)), Err(Flaw::Torn { .. })), "{length}");
+        }
+        for bit in 0..file.len() * 8 {
+            let mut flipped = file.to_vec();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            assert!(open(Kind::Commit, &flipped.into()).is_err(), "{bit}");
+        }
+    }
+
+    #[test]
+    fn a_newer_version_and_another_kind_are_told_apart() {
+        let newer = Bytes::from(format!("{:<63}\n", "weir commit v2 any layout"));
+        assert_eq!(open(Kind::Commit, &newer), Err(Flaw::Newer(2)));
+        assert!(matches!(open(Kind::Block, &wrap(Kind::Commit, b"")), Err(Flaw::Corrupt(_))));
+    }
+}

@@ -1,0 +1,30 @@
+//! What a job's driver and readers agree on: messages, the block format, and the checkpoint.
+
+pub mod block;
+mod checkpoint;
+pub mod commit;
+pub mod envelope;
+pub mod layout;
+pub mod link;
+pub mod scratch;
+pub mod store;
+mod trouble;
+
+pub use checkpoint::{Checkpoint, Damage, Loaded};
+pub use trouble::{Backoff, Trouble, Troubles, chain};
+
+/// The messages of `proto/weir.proto`.
+pub mod wire {
+    tonic::include_proto!("weir");
+}
+
+/// Unix time in milliseconds.
+pub fn now_ms() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
+}
+
+/// A random name that is safe in a path.
+pub fn random_id() -> String {
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    format!("{:016x}", high ^ low)
+}

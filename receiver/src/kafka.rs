@@ -1,0 +1,178 @@
+//! What all of weir's Kafka clients share: settings, and the cause of the last connection error.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use parking_lot::Mutex;
+use rdkafka::{
+    ClientConfig, ClientContext,
+    config::RDKafkaLogLevel,
+    consumer::{BaseConsumer, ConsumerContext},
+    error::{KafkaError, RDKafkaErrorCode},
+};
+use weir_crds::Scalar;
+
+/// Properties that users may set, by prefix. Others load code, run a shell, or would break a guarantee.
+const ALLOWED: [&str; 36] = [
+    "allow.auto.create.topics",
+    "batch.",
+    "broker.address.",
+    "check.crcs",
+    "client.",
+    "compression.",
+    "connections.max.idle.ms",
+    "enable.ssl.certificate.verification",
+    "fetch.",
+    "isolation.level",
+    "linger.ms",
+    "max.partition.fetch.bytes",
+    "message.max.bytes",
+    "metadata.max.age.ms",
+    "partitioner",
+    "queue.buffering.",
+    "queued.",
+    "receive.message.max.bytes",
+    "reconnect.backoff.",
+    "request.timeout.ms",
+    "retry.backoff.",
+    "sasl.mechanism",
+    "sasl.password",
+    "sasl.username",
+    "security.protocol",
+    "socket.",
+    "ssl.ca.",
+    "ssl.certificate.",
+    "ssl.cipher.suites",
+    "ssl.crl.location",
+    "ssl.curves.list",
+    "ssl.endpoint.identification.algorithm",
+    "ssl.key.",
+    "ssl.keystore.",
+    "ssl.sigalgs.list",
+    "topic.metadata.",
+];
+
+/// Checks one of a user's `properties`. The message never holds the value.
+pub fn check_property(key: &str, value: &str) -> Result<(), String> {
+    if !ALLOWED.iter().any(|allowed| key.starts_with(allowed)) {
+        return Err("is not a property that a job may set; docs/connectors.md lists those that are".to_owned());
+    }
+    match ClientConfig::new().set(key, value).create_native_config() {
+        Err(KafkaError::ClientConfig(_, reason, ..)) if reason.starts_with("No such") => {
+            Err("is not a property of librdkafka; use librdkafka's name for it".to_owned())
+        }
+        Err(_) if !value.contains("${") => {
+            Err("has a value that librdkafka refuses; see its CONFIGURATION.md".to_owned())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// `defaults`, then the user's properties.
+pub fn config(brokers: &[String], defaults: &[(&str, String)], properties: &BTreeMap<String, Scalar>) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config
+        .set("bootstrap.servers", brokers.join(","))
+        .set("client.id", "weir")
+        .set("allow.auto.create.topics", "false")
+        .set("socket.nagle.disable", "true")
+        .set("socket.keepalive.enable", "true")
+        .set("reconnect.backoff.max.ms", "1000")
+        .set("enable.metrics.push", "false")
+        .set_log_level(RDKafkaLogLevel::Warning);
+    for (key, value) in defaults {
+        config.set(*key, value);
+    }
+    for (key, value) in properties {
+        config.set(key, &value.0);
+    }
+    config
+}
+
+/// A consumer that joins no group, commits nothing by itself, and never skips to another offset.
+pub fn consumer(mut config: ClientConfig, group: &str) -> Result<BaseConsumer<Diagnosis>, String> {
+    config
+        .set("group.id", group)
+        .set("group.protocol", "classic")
+        .set("enable.auto.commit", "false")
+        .set("enable.auto.offset.store", "false")
+        .set("auto.offset.reset", "error");
+    config.create_with_context(Diagnosis::default()).map_err(creation_failure)
+}
+
+/// rdkafka's own message would quote the value, which may be a password.
+pub fn creation_failure(error: KafkaError) -> String {
+    match error {
+        KafkaError::ClientConfig(_, _, key, _) => format!("librdkafka refuses the value of {key}; correct it"),
+        error => format!("{error}; check `properties`"),
+    }
+}
+
+/// Keeps librdkafka's account of the last connection error, which says more than the code that a call returns.
+#[derive(Clone, Debug, Default)]
+pub struct Diagnosis(Arc<Mutex<Option<String>>>);
+
+impl Diagnosis {
+    pub fn last(&self) -> Option<String> {
+        self.0.lock().clone()
+    }
+
+    pub fn forget(&self) {
+        self.0.lock().take();
+    }
+
+    pub fn explain(&self, brokers: &[String], error: impl std::fmt::Display) -> String {
+        format!("Kafka at {}: {}", brokers.join(","), self.last().unwrap_or_else(|| error.to_string()))
+    }
+}
+
+impl ClientContext for Diagnosis {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!("librdkafka {facility}: {message}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        tracing::debug!("librdkafka: {reason}");
+        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
+            // The timing at the end would make each try look like a new trouble.
+            *self.0.lock() = reason.split(" (after ").next().map(str::to_owned);
+        }
+    }
+}
+
+impl ConsumerContext for Diagnosis {}
+
+/// A partition's name in assignments and commits.
+pub fn partition_name(topic: &str, partition: i32) -> String {
+    format!("{topic}/{partition}")
+}
+
+pub fn parse_partition(name: &str) -> Option<(&str, i32)> {
+    let (topic, partition) = name.rsplit_once('/')?;
+    Some((topic, partition.parse().ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_client_is_built_with_tls_scram_and_every_codec() {
+        let features = ClientConfig::new().create_native_config().unwrap().get("builtin.features").unwrap();
+        for feature in ["ssl", "sasl_plain", "sasl_scram", "gzip", "snappy", "lz4", "zstd"] {
+            assert!(
+                features.split(',').any(|built| built.trim_end_matches('\0') == feature),
+                "{feature} in {features}"
+            );
+        }
+    }
+
+    #[test]
+    fn properties_cannot_load_code_or_weaken_a_guarantee() {
+        for key in ["plugin.library.paths", "ssl.engine.location", "ssl.providers", "sasl.kerberos.kinit.cmd", "acks"] {
+            assert!(check_property(key, "1").unwrap_err().contains("may set"), "{key}");
+        }
+        assert!(check_property("fetch.max.wait.ms", "1").unwrap_err().contains("librdkafka's name"));
+        assert!(!check_property("security.protocol", "hunter2").unwrap_err().contains("hunter2"));
+        assert_eq!(check_property("security.protocol", "SASL_SSL"), Ok(()));
+    }
+}

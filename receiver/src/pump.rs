@@ -1,0 +1,225 @@
+//! The thread that moves records from one connector, through the gate, into sealed blocks.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant},
+};
+
+use tokio::{runtime::Handle, sync::mpsc};
+use weir_protocol::{
+    Backoff, Checkpoint, Trouble, Troubles,
+    block::{self, BlockBuilder},
+    envelope::Kind,
+    layout, now_ms, random_id,
+    scratch::{self, Scratch},
+    wire::{Block, BlockId},
+};
+
+use crate::{
+    gate::{Gate, Pass},
+    source::{Connector, Demand, Flow, ReadError},
+};
+
+/// The most records between two looks at the gate and the clock.
+const LONGEST_RUN: u64 = 8_192;
+/// The longest that a pump waits before it looks whether it should stop.
+const LONGEST_WAIT: Duration = Duration::from_millis(200);
+/// A connector that has not failed again for this long is well, even if it has nothing to read.
+const QUIET_AFTER_ERROR: Duration = Duration::from_secs(3);
+/// After this much silence a new incarnation begins, well before a driver may forget the old one.
+const INCARNATION_IDLE: Duration = Duration::from_secs(3_600);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stop {
+    /// Hand over everything that was taken.
+    Seal,
+    /// Drop the open block: it will be read again.
+    Discard,
+}
+
+#[derive(Debug)]
+pub(crate) enum PumpEvent {
+    Sealed(Block),
+    Throttled(Duration),
+    /// The last event: whether the source was read to its end, or why the job cannot go on.
+    Finished(Result<Flow, String>),
+}
+
+/// What all pumps of a receiver share.
+pub(crate) struct Plumbing {
+    pub gate: Arc<Gate>,
+    pub scratch: Scratch,
+    /// The write-ahead log, if the job has one.
+    pub log: Option<Checkpoint>,
+    pub troubles: Troubles,
+    pub runtime: Handle,
+    pub events: mpsc::Sender<(u64, PumpEvent)>,
+    pub block_interval: Duration,
+    pub block_bytes: usize,
+}
+
+pub(crate) struct Pump {
+    pub id: u64,
+    pub source: String,
+    pub replays: bool,
+    pub generation: u64,
+    pub stop: Arc<OnceLock<Stop>>,
+    pub plumbing: Arc<Plumbing>,
+}
+
+/// The block in the making, and its name.
+struct Open {
+    records: BlockBuilder,
+    id: BlockId,
+    last_sealed: Instant,
+}
+
+impl Pump {
+    pub fn spawn(
+        self,
+        connect: impl FnOnce() -> Result<Box<dyn Connector>, String> + Send + 'static,
+    ) -> std::io::Result<()> {
+        let thread = std::thread::Builder::new().name(format!("source-{}", self.source));
+        let spawned = thread.spawn(move || match connect() {
+            // Closing a client can be slow, so the event goes first.
+            Ok(mut connector) => {
+                let result = catch_unwind(AssertUnwindSafe(|| self.run(connector.as_mut())));
+                self.send(PumpEvent::Finished(
+                    result.unwrap_or_else(|_| Err("the client crashed; see the log".to_owned())),
+                ));
+            }
+            Err(failure) => self.send(PumpEvent::Finished(Err(failure))),
+        });
+        spawned.map(drop)
+    }
+
+    fn run(&self, connector: &mut dyn Connector) -> Result<Flow, String> {
+        let Plumbing { gate, block_interval, block_bytes, .. } = &*self.plumbing;
+        let mut trouble = self.plumbing.troubles.about(format!("source {}", self.source));
+        let id = BlockId { source: self.source.clone(), incarnation: random_id(), sequence: 0 };
+        let mut open = Open { records: BlockBuilder::default(), id, last_sealed: Instant::now() };
+        let mut seal_at = Instant::now() + until_next_seal(now_ms(), *block_interval);
+        let mut throttling = Throttling::default();
+        let mut failed_at = Instant::now();
+        let mut flow = Flow::Open;
+
+        while self.stop.get().is_none() && flow == Flow::Open && !self.plumbing.events.is_closed() {
+            let began = Instant::now();
+            let patience = seal_at.saturating_duration_since(began).min(LONGEST_WAIT);
+            let pass = gate.pass(&self.source, patience);
+            if let Pass::Take(allowed) = pass {
+                let demand = Demand { records: allowed.min(LONGEST_RUN) as usize, block_bytes: *block_bytes, patience };
+                let before = open.records.records();
+                let result = connector.read(&mut open.records, demand);
+                let taken = open.records.records() - before;
+                gate.spend(&self.source, taken as u64);
+                throttling.has_more = taken == demand.records || open.records.bytes() >= *block_bytes;
+                match result {
+                    Ok(state) if taken > 0 || failed_at.elapsed() > QUIET_AFTER_ERROR => {
+                        trouble.clear();
+                        flow = state;
+                    }
+                    Ok(state) => flow = state,
+                    Err(ReadError::Passing(cause)) => {
+                        failed_at = Instant::now();
+                        trouble.raise(cause);
+                    }
+                    Err(ReadError::Fatal(failure)) => return Err(failure),
+                }
+            }
+            throttling.account(pass, began.elapsed());
+
+            let due = Instant::now() >= seal_at;
+            if due || open.records.bytes() >= *block_bytes {
+                self.seal(connector, &mut open, &mut trouble)?;
+            }
+            if due {
+                seal_at = Instant::now() + until_next_seal(now_ms(), *block_interval);
+                if let Some(time) = throttling.take() {
+                    self.send(PumpEvent::Throttled(time));
+                }
+            }
+        }
+        if self.stop.get() != Some(&Stop::Discard) {
+            connector.surrender(&mut open.records);
+            self.seal(connector, &mut open, &mut trouble)?;
+        }
+        Ok(flow)
+    }
+
+    fn seal(&self, connector: &mut dyn Connector, open: &mut Open, trouble: &mut Trouble) -> Result<(), String> {
+        let (spans, records) = (connector.take_spans(), open.records.records() as u64);
+        if records == 0 && spans.is_empty() {
+            return Ok(());
+        }
+        if std::mem::replace(&mut open.last_sealed, Instant::now()).elapsed() > INCARNATION_IDLE {
+            (open.id.incarnation, open.id.sequence) = (random_id(), 0);
+        }
+        let bytes = if records > 0 { self.store(open, trouble)? } else { 0 };
+        self.plumbing.gate.fill(bytes);
+        self.send(PumpEvent::Sealed(Block {
+            id: Some(open.id.clone()),
+            generation: self.generation,
+            records,
+            bytes,
+            spans,
+        }));
+        open.id.sequence += 1;
+        Ok(())
+    }
+
+    /// Waits out a store that is down or a disk that is full; intake stops meanwhile.
+    fn store(&self, open: &mut Open, trouble: &mut Trouble) -> Result<u64, String> {
+        let contents = open.records.finish().and_then(|batch| block::encode(Kind::Block, &batch.schema(), &[batch]));
+        let contents = contents.map_err(|error| format!("cannot seal a block: {error}"))?;
+        if let Some(log) = self.plumbing.log.as_ref().filter(|_| !self.replays) {
+            self.plumbing.runtime.block_on(log.write(&layout::block(layout::LOG, &open.id), contents.clone()));
+        }
+        let file = layout::block(scratch::block_folder(self.replays), &open.id);
+        let mut backoff = Backoff::quick();
+        while let Err(error) = self.plumbing.scratch.write(&file, &contents) {
+            if self.stop.get() == Some(&Stop::Discard) {
+                break;
+            }
+            trouble.raise(format_args!("cannot write {error}; free some space, or lower readers.bufferSize"));
+            std::thread::sleep(backoff.delay());
+        }
+        Ok(contents.len() as u64)
+    }
+
+    fn send(&self, event: PumpEvent) {
+        let _ = self.plumbing.events.blocking_send((self.id, event));
+    }
+}
+
+/// Measures the time in which the source had more records than its limit let through.
+#[derive(Default)]
+struct Throttling {
+    /// The last read got all that it asked for.
+    has_more: bool,
+    /// The gate has held the source back since the last report.
+    held: bool,
+    time: Duration,
+}
+
+impl Throttling {
+    fn account(&mut self, pass: Pass, elapsed: Duration) {
+        if self.has_more && pass != Pass::Paused {
+            self.held |= matches!(pass, Pass::Held(_));
+            self.time += elapsed;
+        }
+    }
+
+    fn take(&mut self) -> Option<Duration> {
+        let time = std::mem::take(&mut self.time);
+        std::mem::take(&mut self.held).then_some(time)
+    }
+}
+
+/// Blocks are sealed just ahead of the multiples of their interval, so that a batch's last block is in time for it.
+fn until_next_seal(now_ms: i64, interval: Duration) -> Duration {
+    let interval = (interval.as_millis() as i64).max(1);
+    let lead = (interval / 4).min(20);
+    Duration::from_millis((interval - (now_ms + lead).rem_euclid(interval)) as u64)
+}

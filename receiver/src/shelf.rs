@@ -1,0 +1,68 @@
+//! The sealed blocks that a receiver holds until the driver frees them.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use weir_protocol::{
+    block,
+    envelope::Kind,
+    layout,
+    scratch::{self, Scratch},
+    wire::{Block, BlockId},
+};
+
+use crate::gate::Gate;
+
+pub(crate) struct Shelf {
+    scratch: Scratch,
+    gate: Arc<Gate>,
+    /// With each block, whether its source can give it again.
+    blocks: BTreeMap<BlockId, (Block, bool)>,
+}
+
+impl Shelf {
+    /// Takes over the blocks that an earlier receiver of this pod left, where they cannot be read again.
+    pub fn open(scratch: Scratch, gate: Arc<Gate>) -> Self {
+        let mut shelf = Self { scratch, gate, blocks: BTreeMap::new() };
+        for file in shelf.scratch.list(scratch::REPLAYABLE).into_iter().chain(shelf.scratch.list(scratch::KEPT)) {
+            match shelf.recover(&file) {
+                Some(block) => {
+                    shelf.gate.fill(block.bytes);
+                    shelf.add(block, false);
+                }
+                None => shelf.scratch.remove(&file),
+            }
+        }
+        shelf
+    }
+
+    fn recover(&self, file: &str) -> Option<Block> {
+        let id = layout::parse_block(scratch::KEPT, file)?;
+        let contents = self.scratch.read(file).inspect_err(|error| tracing::warn!("{error}")).ok()?;
+        let batches = block::decode(Kind::Block, &contents).inspect_err(|flaw| tracing::warn!("{file} {flaw}")).ok()?;
+        let records = batches.iter().map(|batch| batch.num_rows() as u64).sum();
+        Some(Block { id: Some(id), records, bytes: contents.len() as u64, ..Block::default() })
+    }
+
+    /// The block's bytes are already counted in the gate.
+    pub fn add(&mut self, block: Block, replays: bool) {
+        self.blocks.insert(block.id.clone().unwrap_or_default(), (block, replays));
+    }
+
+    pub fn free(&mut self, id: &BlockId) {
+        if let Some((block, replays)) = self.blocks.remove(id) {
+            self.scratch.remove(&layout::block(scratch::block_folder(replays), id));
+            self.gate.drain(block.bytes);
+        }
+    }
+
+    pub fn free_replayable(&mut self) {
+        let ids: Vec<BlockId> =
+            self.blocks.iter().filter(|(_, (_, replays))| *replays).map(|(id, _)| id.clone()).collect();
+        ids.iter().for_each(|id| self.free(id));
+    }
+
+    /// In order within each incarnation.
+    pub fn blocks(&self) -> impl Iterator<Item = &Block> {
+        self.blocks.values().map(|(block, _)| block)
+    }
+}

@@ -1,0 +1,99 @@
+//! The `weir` command.
+
+mod cli;
+mod load;
+mod pods;
+mod run;
+
+use std::{
+    io::{IsTerminal, Write},
+    process::ExitCode,
+};
+
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+use weir_crds::Faults;
+use weir_engine::terminal;
+
+use self::cli::{Cli, Command};
+
+/// The exit status for a job or a call that is invalid. A job that fails gives 1.
+const INVALID: u8 = 2;
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let filter = EnvFilter::try_from_env("WEIR_LOG").unwrap_or_else(|_| EnvFilter::new("error,weir=info"));
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
+    log.with_ansi(std::io::stderr().is_terminal()).with_writer(|| LogWriter).init();
+
+    let result = execute(command);
+    terminal::show("");
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    let (message, status) = match error.downcast_ref::<Faults>() {
+        Some(faults) => (faults.0.iter().map(|fault| format!("error: {fault}\n")).collect(), INVALID),
+        None => (format!("error: {error:#}\n"), 1),
+    };
+    let _ = std::io::stderr().write_all(message.as_bytes());
+    ExitCode::from(status)
+}
+
+fn execute(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Validate { job } => print(&format!("{} is valid\n", load::validate(&job)?.name)),
+        Command::Crds => print(&weir_crds::crd_yaml()?),
+        Command::Run(arguments) => block_on(run::run(arguments)),
+        Command::Operator(arguments) => block_on(pods::operator(arguments)),
+        Command::Driver(arguments) => block_on(pods::driver(arguments)),
+        Command::Executor(arguments) => block_on(pods::executor(arguments)),
+        Command::Receiver(arguments) => block_on(pods::receiver(arguments)),
+    }
+}
+
+/// A reader that has seen enough, as `head` does, is no error.
+fn print(text: &str) -> anyhow::Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// This runtime only coordinates: executors and sources have threads of their own.
+fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let runtime = builder.worker_threads(2).thread_stack_size(weir_engine::PLANNING_STACK).enable_all().build()?;
+    let result = runtime.block_on(work);
+    // A client that is stuck on a dead server must not keep the process alive.
+    runtime.shutdown_background();
+    result
+}
+
+/// The first Ctrl-C or SIGTERM cancels the token, which asks for a drain. A second one ends the process.
+fn stop_on_signal() -> std::io::Result<CancellationToken> {
+    let (mut interrupts, mut terminations) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let stop = CancellationToken::new();
+    let cancel = stop.clone();
+    tokio::spawn(async move {
+        tokio::select! { _ = interrupts.recv() => {} _ = terminations.recv() => {} }
+        tracing::info!("stopping; press Ctrl-C to stop without waiting");
+        cancel.cancel();
+        // The kubelet may send SIGTERM more than once, and means the same each time.
+        interrupts.recv().await;
+        terminal::show("");
+        std::process::exit(1);
+    });
+    Ok(stop)
+}
+
+struct LogWriter;
+
+impl Write for LogWriter {
+    fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
+        terminal::above(|| std::io::stderr().write_all(line)).map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
