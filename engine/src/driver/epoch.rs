@@ -145,7 +145,7 @@ impl Epoch {
                 driver.sources[index].usage(&reader).throttled_seconds += usage.throttled_seconds;
             }
             Up::Ended(slot) if let Some(index) = index_of(&slot.source) => {
-                drop(driver.sources[index].ended.insert(slot.partition))
+                driver.sources[index].ended.insert(slot.partition);
             }
             Up::Block(block)
                 if let Some((index, id)) = block.id.clone().and_then(|id| Some((index_of(&id.source)?, id))) =>

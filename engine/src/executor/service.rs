@@ -40,7 +40,11 @@ impl Server {
             .add_service(worker.with_runtime_env(memory).into_worker_server())
             .add_service(ExecutorServer::new(Calls(executor)));
 
+        // Queries hold a thread for long stretches. With none to spare, an executor under a CPU limit would ask its
+        // peers for their rows only after computing its own, and the readers would take turns.
+        let threads = std::thread::available_parallelism().map_or(1, usize::from) + 3;
         let mut builder = tokio::runtime::Builder::new_multi_thread();
+        builder.worker_threads(threads);
         let compute = builder.thread_name("compute").thread_stack_size(plan::PLANNING_STACK).enable_all().build()?;
         compute.spawn(async move {
             // Without TCP_NODELAY a query of 10 ms takes 50.

@@ -1,0 +1,155 @@
+use std::time::Instant;
+
+use serde_json::{Value, json};
+
+use super::*;
+use crate::support::{assert_contains, http, kafka::Kafka};
+
+/// Costly enough that a tenth of a core is far too little for the backlog.
+const SLOW_FILTER: &str = "md5(md5(md5(md5(md5(md5(md5(md5(CAST(id AS STRING))))))))) <> ''";
+
+fn prometheus(query: &str) -> Option<f64> {
+    let address = setting("WEIR_TEST_PROMETHEUS").trim_start_matches("http://").parse().unwrap();
+    let query: String = query.bytes().map(|byte| format!("%{byte:02X}")).collect();
+    http::get_json(address, &format!("/api/v1/query?query={query}"))["data"]["result"][0]["value"][1]
+        .as_str()?
+        .parse()
+        .ok()
+}
+
+fn batches(job: &str) -> Vec<Value> {
+    from_driver(job, "/api/batches").as_array().cloned().unwrap_or_default()
+}
+
+/// Records a second over the last batches.
+fn throughput(batches: &[Value]) -> f64 {
+    let recent = &batches[batches.len() - 7..];
+    let millis = recent[6]["timeMs"].as_f64().unwrap() - recent[0]["timeMs"].as_f64().unwrap();
+    recent[1..].iter().map(|batch| batch["records"].as_f64().unwrap()).sum::<f64>() * 1e3 / millis
+}
+
+fn print_memory() {
+    let summary: Value = serde_json::from_str(&kubectl(&[
+        "get",
+        "--raw",
+        &format!(
+            "/api/v1/nodes/{}/proxy/stats/summary",
+            get(&["nodes"])["items"][0]["metadata"]["name"].as_str().unwrap()
+        ),
+    ]))
+    .unwrap();
+    for container in
+        summary["pods"].as_array().into_iter().flatten().flat_map(|pod| pod["containers"].as_array()).flatten()
+    {
+        if let Some(bytes) = container["memory"]["workingSetBytes"].as_u64() {
+            println!("measured: {} has a working set of {} MiB", container["name"], bytes >> 20);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster: tests/run cluster"]
+fn a_job_with_a_backlog_scales_up_clears_it_and_scales_down() {
+    const RECORDS: i64 = 4_000_000;
+    let kafka = Kafka::shared();
+    let (input, output) = (kafka.topic("events", 6), kafka.topic("totals", 2));
+    kafka.produce(
+        &input,
+        (0..RECORDS).map(|id| format!(r#"{{"id": {id}, "shard": "s{}", "keep": {}}}"#, id % 7, id % 10 != 0)),
+    );
+    let release = Release::install(&["--set", &format!("prometheus.url={}", setting("WEIR_TEST_PROMETHEUS"))], false);
+
+    let sql = format!(
+        "SELECT shard, count(*) AS records, sum(id) AS ids FROM events WHERE keep AND {SLOW_FILTER} GROUP BY shard"
+    );
+    let applied = Instant::now();
+    apply(
+        "totals",
+        &json!({
+            "sources": [{"name": "events", "kafka": {"brokers": [kafka.0], "topics": [input], "startFrom": "Earliest"},
+                "format": "Json", "schema": "id BIGINT, shard STRING, keep BOOLEAN"}],
+            "steps": [{"name": "totals", "sql": sql}],
+            "sinks": [{"name": "out", "from": "totals", "kafka": {"brokers": [kafka.0], "topic": output, "key": "shard"}}],
+            "readers": {
+                "autoscale": {"min": 1, "max": 3, "catchUp": "30s", "scaleDownAfter": "20s"},
+                "resources": {"limits": {"cpu": "100m", "memory": "256Mi"}},
+                "receiverResources": {"limits": {"memory": "256Mi"}},
+            },
+        }),
+    );
+    kubectl(&["wait", "sj/totals", "--for", "condition=Ready", "--timeout", "120s"]);
+    println!("measured: Ready {:.1} s after the apply", applied.elapsed().as_secs_f64());
+    kubectl(&["wait", "pods", "--all", "--for", "condition=Ready"]);
+    let reader = &pods("totals", "reader")[0]["spec"];
+    assert_eq!(
+        (&reader["initContainers"][0]["name"], &reader["containers"][0]["name"]),
+        (&json!("receiver"), &json!("executor"))
+    );
+
+    wait_for_condition("totals", "Backpressured", "True", "events");
+    until("Prometheus to scrape the delay", || prometheus(r#"weir_scheduling_delay_seconds{streaming_job="totals"}"#));
+    wait("the operator to add readers", || status("totals")["desiredReaders"] == 3);
+    let on_one = throughput(&batches("totals"));
+    wait("the new readers", || from_driver("totals", "/api/status")["readers"] == 3);
+    let on_three =
+        until("throughput to rise", || Some(throughput(&batches("totals"))).filter(|rate| *rate > 2.0 * on_one));
+    println!("measured: {on_one:.0} records a second on one reader, and {on_three:.0} on three");
+    println!("{}", kubectl(&["get", "sj"]));
+    assert_eq!(get(&["sj", "totals"])["spec"]["readers"]["replicas"], 1);
+
+    wait("the backlog to clear", || status("totals")["backlog"] == 0);
+    wait("readers to be removed", || status("totals")["desiredReaders"] == 1 && pods("totals", "reader").len() == 1);
+    assert_eq!(prometheus(r#"weir_job_phase{streaming_job="totals", phase="Running"}"#), Some(1.0));
+    // A block that is open at a tick is sealed into the next batch, so limits are compared over the whole run.
+    let total = |field: &str| {
+        batches("totals")
+            .iter()
+            .filter(|batch| batch["records"] != 0)
+            .map(|batch| batch[field].as_f64().unwrap())
+            .sum::<f64>()
+    };
+    assert_eq!(total("records"), RECORDS as f64);
+    assert!(
+        total("records") <= total("rateLimit") * 1.05,
+        "{} records under limits of {}",
+        total("records"),
+        total("rateLimit")
+    );
+
+    let rows = kafka.rows(&output);
+    let sum = |field: &str| rows.iter().map(|row| row[field].as_i64().unwrap()).sum::<i64>();
+    let kept = (0..RECORDS).filter(|id| id % 10 != 0);
+    assert_eq!((sum("records"), sum("ids")), (kept.clone().count() as i64, kept.sum()));
+    assert_eq!(kafka.committed(&format!("weir.{JOBS}.totals"), &input), RECORDS);
+    assert!(!kubectl(&["logs", "deployment/totals-driver"]).contains("rolling back"));
+    release.delete_job("totals");
+
+    apply(
+        "idle",
+        &json!({
+            "sources": [{"name": "events", "kafka": {"brokers": [kafka.0], "topics": [input]}, "format": "Text"}],
+            "sinks": [{"name": "out", "from": "events", "kafka": {"brokers": [kafka.0], "topic": output}}],
+        }),
+    );
+    wait("twenty empty batches", || batches("idle").len() >= 20);
+    print_memory();
+    run("helm", &["uninstall", "weir", "--namespace", OPERATOR], "").unwrap();
+    assert_contains(&kubectl(&["get", "sj"]), "idle");
+}
+
+#[test]
+#[ignore = "needs a cluster: tests/run cluster"]
+fn without_prometheus_it_scales_from_the_drivers_own_metrics() {
+    let _release = Release::install(&[], false);
+    apply(
+        "flood",
+        &json!({
+            "sources": [{"name": "rows", "generator": {"rate": 500_000}}],
+            "steps": [{"name": "total", "sql": format!("SELECT count(*) AS records FROM rows WHERE {SLOW_FILTER}")}],
+            "sinks": [{"name": "out", "from": "total", "console": {}}],
+            "readers": {"autoscale": {"max": 2, "scaleUpAfter": "6s"}, "resources": {"limits": {"cpu": "100m"}}},
+        }),
+    );
+    let status = wait_for_condition("flood", "ScalingLimited", "True", "raise readers.autoscale.max");
+    assert_eq!((&status["readers"], &status["desiredReaders"]), (&json!(2), &json!(2)));
+}

@@ -1,0 +1,14 @@
+//! Tests across crates, in one binary, since each takes long to link. Those that need a server are ignored
+//! unless `tests/run` starts them.
+
+mod backpressure;
+mod checkpoint;
+mod cluster;
+mod connectors;
+mod faults;
+mod files;
+mod kafka;
+mod manifests;
+mod queries;
+mod s3;
+mod support;
