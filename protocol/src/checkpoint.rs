@@ -66,8 +66,8 @@ impl Checkpoint {
             self.store.prepare().await?;
             self.store.create(file, envelope::wrap(Kind::Identity, b"first")).await?;
             let replaced = self.store.create(file, envelope::wrap(Kind::Identity, b"second")).await?;
-            self.store.delete(&probe).await?;
-            Ok::<bool, StoreError>(replaced)
+            let deleted = self.store.delete(&probe).await;
+            if replaced { Ok(true) } else { deleted.map(|()| false) }
         };
         let unless_refused = || async {
             match attempt().await {

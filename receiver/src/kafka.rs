@@ -133,8 +133,10 @@ impl ClientContext for Diagnosis {
     fn error(&self, error: KafkaError, reason: &str) {
         tracing::debug!("librdkafka: {reason}");
         if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
-            // The timing at the end would make each try look like a new trouble.
-            *self.0.lock() = reason.split(" (after ").next().map(str::to_owned);
+            // The connection's name at the start, and the timing at the end, would make each try a new trouble.
+            let is_name = |part: &&str| !part.contains(' ') && (part.contains(':') || part.ends_with("Coordinator"));
+            let parts = reason.split(" (after ").next().unwrap_or(reason).split(": ").skip_while(is_name);
+            *self.0.lock() = Some(parts.collect::<Vec<_>>().join(": "));
         }
     }
 }

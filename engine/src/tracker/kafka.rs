@@ -158,7 +158,8 @@ impl Client {
     fn call<T>(&self, call: impl FnOnce() -> KafkaResult<T>) -> Result<T, String> {
         let result = call();
         // Connection errors wait in the client's queue, and say more than the call's own.
-        while self.consumer.poll(Duration::ZERO).is_some() {}
+        let patience = Duration::from_millis(if result.is_ok() { 0 } else { 5 });
+        while self.consumer.poll(patience).is_some() {}
         let diagnosis = self.consumer.context();
         result.inspect(|_| diagnosis.forget()).map_err(|error| diagnosis.explain(&self.settings.brokers, error))
     }

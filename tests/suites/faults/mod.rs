@@ -1,5 +1,6 @@
 //! Real faults, one after another, on a job from Kafka to Kafka and to files, with its checkpoint in MinIO.
 
+mod disk;
 pub mod judge;
 
 use std::{
@@ -178,9 +179,15 @@ fn nothing_is_lost_and_nothing_is_doubled() {
         (number("WEIR_TEST_FAULTS").unwrap_or(FAULTS.len() as u64), number("WEIR_TEST_SEED").unwrap_or(1));
     let (broker, minio) = (Broker::start(), Minio::start());
     let (judge, store) = (Judge::start(&broker.client()), Proxy::start(minio.address));
+    let kafka = broker.client();
+    let loose = kafka.topic("loose", 1);
     let spec = json!({
         "sources": [judge.source()],
-        "sinks": [judge.sink(), {"name": "files", "from": "numbers", "file": {"path": "out", "rollInterval": "2s"}}],
+        "sinks": [
+            judge.sink(),
+            {"name": "files", "from": "numbers", "file": {"path": "out", "rollInterval": "2s"}},
+            {"name": "at-least-once", "from": "numbers", "kafka": {"brokers": [kafka.0], "topic": loose}},
+        ],
         "checkpoint": {"path": "s3://weir/judge", "options": s3_options(store.address)},
     });
     let mut trial = Trial { pods: Pods::start(spec, 2), judge, store, broker, random: fastrand::Rng::with_seed(seed) };
@@ -220,4 +227,7 @@ fn nothing_is_lost_and_nothing_is_doubled() {
         "{count} faults, {produced} records; lost and doubled: {in_topic:?} in the topic, {in_files:?} in the files"
     );
     assert_eq!((in_topic, in_files), ((0, 0), (0, 0)));
+    let (lost, doubled) = lost_and_doubled(&ids(&kafka.rows(&loose)), produced);
+    println!("the at-least-once sink lost {lost} and doubled {doubled}");
+    assert_eq!(lost, 0);
 }

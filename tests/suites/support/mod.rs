@@ -36,7 +36,7 @@ pub fn until<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(began.elapsed() < Duration::from_secs(240), "gave up waiting for {what}");
+        assert!(began.elapsed() < Duration::from_secs(180), "gave up waiting for {what}");
         std::thread::sleep(pause);
         pause = (pause * 2).min(began.elapsed() / 20).clamp(Duration::from_millis(5), Duration::from_millis(500));
     }

@@ -32,7 +32,7 @@ use crate::{
     },
 };
 
-const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct ExactlyOnce {
     outlet: Outlet,

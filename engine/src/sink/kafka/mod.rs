@@ -3,6 +3,8 @@
 mod lanes;
 mod producer;
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use datafusion::{
     arrow::{
@@ -13,6 +15,7 @@ use datafusion::{
     execution::SendableRecordBatchStream,
 };
 use futures::TryStreamExt;
+use parking_lot::Mutex;
 use weir_crds::{KafkaSink, SinkFormat};
 use weir_protocol::{Backoff, Checkpoint};
 
@@ -32,7 +35,12 @@ pub(super) fn open(
     let settings = settings.clone();
     Ok(match staging {
         Some(checkpoint) => Box::new(lanes::ExactlyOnce::new(outlet, settings, format, checkpoint)),
-        None => Box::new(AtLeastOnce { producer: Producer::new(&outlet, &settings, None)?, outlet, settings, format }),
+        None => Box::new(AtLeastOnce {
+            producer: Mutex::new(Arc::new(Producer::new(&outlet, &settings, None)?)),
+            outlet,
+            settings,
+            format,
+        }),
     })
 }
 
@@ -53,7 +61,7 @@ struct AtLeastOnce {
     outlet: Outlet,
     settings: KafkaSink,
     format: SinkFormat,
-    producer: Producer,
+    producer: Mutex<Arc<Producer>>,
 }
 
 impl AtLeastOnce {
@@ -61,13 +69,19 @@ impl AtLeastOnce {
     async fn deliver(&self, messages: &[Pairs]) -> Result<u64> {
         let (mut trouble, mut backoff) = (self.outlet.trouble(), Backoff::quick());
         loop {
-            match self.producer.send(messages, &mut trouble).await {
+            let producer = self.producer.lock().clone();
+            match producer.send(messages, &mut trouble).await {
                 Ok(rejected) => {
                     trouble.clear();
                     return Ok(rejected);
                 }
-                Err(SinkError::Passing(cause)) if !self.producer.is_broken() => trouble.raise(cause),
-                Err(SinkError::Passing(cause)) => return Err(self.outlet.error(cause)),
+                Err(SinkError::Passing(cause)) => {
+                    trouble.raise(cause);
+                    // A new client has nothing queued, and has forgotten whatever the old one was stuck on.
+                    let fresh =
+                        Producer::new(&self.outlet, &self.settings, None).map_err(|cause| self.outlet.error(cause))?;
+                    *self.producer.lock() = Arc::new(fresh);
+                }
                 Err(SinkError::Fatal(failure)) => return Err(DataFusionError::Execution(failure)),
             }
             tokio::time::sleep(backoff.delay()).await;

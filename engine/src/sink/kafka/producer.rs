@@ -12,7 +12,7 @@ use rdkafka::{
     ClientContext,
     config::RDKafkaLogLevel,
     error::{KafkaError, RDKafkaErrorCode as Code},
-    producer::{BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer},
+    producer::{BaseRecord, DeliveryResult, ProducerContext, ThreadedProducer},
 };
 use tokio::sync::Notify;
 use weir_crds::KafkaSink;
@@ -20,6 +20,10 @@ use weir_protocol::Trouble;
 use weir_receiver::kafka::{self, Diagnosis};
 
 use crate::sink::{Outlet, SinkError, staged::Pairs};
+
+/// Seconds without any acknowledgement, with and without a connection error to explain it.
+const PATIENCE_AFTER_ERROR: u32 = 3;
+const PATIENCE: u32 = 45;
 
 pub(super) type Client = ThreadedProducer<Context>;
 
@@ -77,11 +81,9 @@ impl Producer {
         ];
         let mut config = kafka::config(&settings.brokers, &defaults, &settings.properties);
         config.set("enable.idempotence", "true");
-        match transactional_id {
-            Some(id) => config.set("transactional.id", id),
-            // The client's own retries keep order and add no duplicates, so it never gives up.
-            None => config.set("message.timeout.ms", "0"),
-        };
+        if let Some(id) = transactional_id {
+            config.set("transactional.id", id);
+        }
         let diagnosis = Diagnosis::default();
         let client = config.create_with_context(Context(diagnosis.clone())).map_err(kafka::creation_failure)?;
         let (brokers, topic) = (settings.brokers.clone(), settings.topic.clone());
@@ -90,11 +92,6 @@ impl Producer {
 
     pub fn client(&self) -> &Client {
         self.client.as_ref().expect("the client is taken only on drop")
-    }
-
-    /// Whether the client has met an error after which it refuses all work.
-    pub fn is_broken(&self) -> bool {
-        self.client().client().fatal_error().is_some()
     }
 
     pub fn passing(&self, error: impl std::fmt::Display) -> SinkError {
@@ -108,7 +105,11 @@ impl Producer {
         for (key, value) in messages.iter().flat_map(Pairs::iter) {
             while let Err(error) = self.enqueue(key, value, &outstanding) {
                 match error.rdkafka_error_code() {
-                    Some(Code::QueueFull) => self.settle(&outstanding, trouble).await?,
+                    Some(Code::QueueFull) => {
+                        self.settle(&outstanding, trouble).await?;
+                        // It may be full of other partitions' messages.
+                        tokio::time::sleep(Duration::from_millis(1)).await;
+                    }
                     Some(Code::MessageSizeTooLarge) => {
                         let reason = "it is larger than the property message.max.bytes";
                         self.outlet.reject(value.unwrap_or_default(), reason).map_err(SinkError::Fatal)?;
@@ -140,16 +141,18 @@ impl Producer {
         })
     }
 
+    /// After a broker's restart a client can sit on its messages for good, so one that makes no progress is given up.
     async fn settle(&self, outstanding: &Outstanding, trouble: &mut Trouble) -> Result<(), SinkError> {
-        // A queue that other partitions have filled needs time too.
-        tokio::task::yield_now().await;
-        let mut seconds = 0;
-        while outstanding.count.load(Ordering::Acquire) > 0 {
-            if tokio::time::timeout(Duration::from_secs(1), outstanding.answered.notified()).await.is_err() {
-                seconds += 1;
-                if seconds >= 5 || self.diagnosis.last().is_some() {
-                    trouble.raise(self.diagnosis.explain(&self.brokers, "no acknowledgement for 5 s"));
-                }
+        let mut stuck_seconds = 0;
+        while let waiting @ 1.. = outstanding.count.load(Ordering::Acquire) {
+            let _ = tokio::time::timeout(Duration::from_secs(1), outstanding.answered.notified()).await;
+            stuck_seconds = if outstanding.count.load(Ordering::Acquire) < waiting { 0 } else { stuck_seconds + 1 };
+            let patience = if self.diagnosis.last().is_some() { PATIENCE_AFTER_ERROR } else { PATIENCE };
+            if stuck_seconds >= patience {
+                return Err(self.passing("no acknowledgement"));
+            }
+            if stuck_seconds >= PATIENCE_AFTER_ERROR {
+                trouble.raise(self.diagnosis.explain(&self.brokers, "no acknowledgement"));
             }
         }
         self.diagnosis.forget();

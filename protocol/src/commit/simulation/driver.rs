@@ -120,7 +120,7 @@ impl Epoch {
             4 => self.run_batch(world),
             5 => self.publish(world, started),
             6 => match self.acknowledging.take() {
-                Some(offset) => world.group_offset = offset,
+                Some(offset) => world.acknowledge(offset),
                 None => self.acknowledging = self.ledger.take_acknowledgeable().map(|sources| position(&sources).0),
             },
             _ => self.sweep(world),

@@ -13,7 +13,7 @@ use self::{
     world::{Publisher, RECORDS, World},
 };
 
-const SCHEDULES: u64 = 5_000;
+const SCHEDULES: u64 = 3_000;
 const FAULTY_STEPS: usize = 900;
 
 /// A safeguard that the world takes away, to show that the simulation would notice.

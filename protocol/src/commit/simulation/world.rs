@@ -38,7 +38,9 @@ pub(super) struct World {
     /// Staged parts and logged blocks, with their records.
     pub files: BTreeMap<String, Vec<u64>>,
     logged: u64,
-    pub group_offset: u64,
+    group_offset: u64,
+    /// The sinks or the group have changed since the last check.
+    changed: bool,
     lanes: [Lane; LANES as usize],
     topic: Vec<u64>,
     folder: BTreeMap<u64, Vec<u64>>,
@@ -60,6 +62,7 @@ impl World {
             files: BTreeMap::new(),
             logged: 0,
             group_offset: 0,
+            changed: false,
             lanes: Default::default(),
             topic: Vec::new(),
             folder: BTreeMap::new(),
@@ -114,12 +117,19 @@ impl World {
         if self.chance(0.05) { Reply::Unsure } else { reply }
     }
 
+    pub fn acknowledge(&mut self, offset: u64) {
+        (self.group_offset, self.changed) = (offset, true);
+    }
+
     fn outputs(&self) -> [(&str, Vec<u64>); 2] {
         [(TOPIC, self.topic.clone()), (FILES, self.folder.values().flatten().copied().collect())]
     }
 
     /// Holds at every step.
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&mut self) -> Result<(), String> {
+        if !std::mem::take(&mut self.changed) {
+            return Ok(());
+        }
         for (sink, records) in self.outputs() {
             let seen = records.iter().fold(0_u64, |seen, record| seen | 1 << record);
             if seen.count_ones() as usize != records.len() {
@@ -134,10 +144,9 @@ impl World {
 
     /// Everything is published and acknowledged, and the store holds one commit and nothing else.
     pub fn is_finished(&self) -> bool {
-        let complete = self.outputs().iter().all(|(_, records)| records.len() as u64 == RECORDS);
-        complete
-            && self.group_offset == REPLAYABLE
+        self.group_offset == REPLAYABLE
             && self.files.is_empty()
+            && self.outputs().iter().all(|(_, records)| records.len() as u64 == RECORDS)
             && self.commits.values().all(|commit| commit.outputs.is_empty())
     }
 
@@ -191,6 +200,7 @@ impl Publisher {
             _ if world.folder.contains_key(&sequence) => LaneStep::Done,
             _ => LaneStep::Transact,
         };
+        world.changed |= step == LaneStep::Transact;
         match (step, &self.records) {
             (LaneStep::Fence, _) => {
                 lane.holder += 1;
