@@ -56,10 +56,11 @@ fn a_bad_record_stops_the_job_and_is_named_or_is_counted() {
 }
 
 #[test]
-fn a_file_that_is_not_utf8_lines_is_refused_even_when_records_are_skipped() {
+fn a_file_that_is_absent_or_not_utf8_is_refused_even_when_records_are_skipped() {
     let mut spec = job(json!({"file": {"path": "in"}, "format": "Text"}), json_console());
     spec["onBadRecord"] = json!("Skip");
     let project = Project::new(spec);
+    assert_contains(&project.run_to_end(&[]).expect(1).stderr, "source rows: in does not exist");
     project.write("in", b"\xff\xfea\0\n\0");
     assert_contains(&project.run_to_end(&[]).expect(1).stderr, "save it as UTF-8");
 }

@@ -5,7 +5,7 @@ use std::{collections::HashSet, path::Path};
 use super::connectors;
 use crate::{
     ByteSize, CHECKPOINT_MOUNT, Checkpoint, Delivery, Faults, JOB_MOUNT, JobSpec, Place, Resources, SCRATCH_MOUNT,
-    Span, parse_quantity, suggest,
+    Sink, SinkConnector, SourceConnector, Span, parse_quantity, suggest,
 };
 
 /// Below this a container cannot hold the program and its smallest budgets.
@@ -27,6 +27,7 @@ pub(crate) fn meaning(spec: &JobSpec, place: Place) -> Faults {
             faults.add(format!("{path}.delivery"), "ExactlyOnce needs a checkpoint; set spec.checkpoint.path");
         }
     }
+    shared_offsets(spec, &mut faults);
     let rates = &spec.backpressure;
     for (field, rate) in
         [("minRate", Some(rates.min_rate)), ("maxRate", rates.max_rate), ("initialRate", rates.initial_rate)]
@@ -69,6 +70,19 @@ fn names(spec: &JobSpec, faults: &mut Faults) {
     }
 }
 
+/// Without a checkpoint, one source's offsets would make a restarted other one skip records.
+fn shared_offsets(spec: &JobSpec, faults: &mut Faults) {
+    let mut seen = HashSet::new();
+    for (index, source) in spec.sources.iter().enumerate().filter(|_| spec.checkpoint.is_none()) {
+        let SourceConnector::Kafka(kafka) = &source.connector else { continue };
+        let topics: HashSet<&String> = kafka.topics.iter().collect();
+        if topics.into_iter().filter(|topic| !seen.insert((&kafka.brokers, &kafka.group, *topic))).count() > 0 {
+            let message = "an earlier source reads the same topic in the same group; name another group";
+            faults.add(format!("spec.sources[{index}].kafka.group"), message);
+        }
+    }
+}
+
 /// Names end up in SQL, in file names and in metric labels.
 fn check_name(name: &str, taken: bool, path: &str, faults: &mut Faults) {
     let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
@@ -87,8 +101,8 @@ fn checkpoint(checkpoint: &Checkpoint, spec: &JobSpec, place: Place, faults: &mu
         (None, None) if place == Place::Cluster => faults.add(PATH, "is required; set it, or volumeClaim"),
         (Some(path), None) => {
             connectors::location(path, PATH, faults);
-            let inside = |sink: &crate::Sink| match &sink.connector {
-                crate::SinkConnector::File(file) => Path::new(&file.path).starts_with(path),
+            let inside = |sink: &Sink| match &sink.connector {
+                SinkConnector::File(file) => Path::new(&file.path).starts_with(path),
                 _ => false,
             };
             if !path.is_empty() && spec.sinks.iter().any(inside) {

@@ -69,6 +69,15 @@ fn faults_of_shape_and_of_meaning_come_together() {
 }
 
 #[test]
+fn two_sources_may_not_share_their_only_offsets() {
+    let mut object = job();
+    let twin = with(object["spec"]["sources"][0].clone(), "name", json!("twin"));
+    object["spec"]["sources"].as_array_mut().unwrap().push(twin);
+    assert!(faults(&object).starts_with("spec.sources[1].kafka.group: an earlier source"));
+    assert!(Job::parse(&with(object, "spec.sources.1.kafka.group", json!("other")), SETTING).is_ok());
+}
+
+#[test]
 fn exactly_once_needs_a_checkpoint_only_on_a_cluster() {
     let sink = json!({"name": "out", "from": "events", "file": {"path": "/out"}, "delivery": "ExactlyOnce"});
     let object = with(job(), "spec.sinks.0", sink);

@@ -25,8 +25,13 @@ pub(super) struct Files {
 }
 
 impl Files {
-    pub fn new(pattern: &str, until_end: bool) -> Self {
-        Self { pattern: pattern.to_owned(), until_end }
+    /// A job that runs on waits for its path to appear. One that is to stop at the end has nothing to wait for.
+    pub fn open(pattern: &str, until_end: bool) -> Result<Self, String> {
+        let files = Self { pattern: pattern.to_owned(), until_end };
+        if until_end {
+            files.roots()?;
+        }
+        Ok(files)
     }
 
     fn survey(&self) -> Result<Extent, String> {
@@ -240,7 +245,7 @@ mod tests {
                 fs::write(folder.path().join(name), &text).unwrap();
                 expected.extend(text.split_inclusive('\n').map(str::to_owned));
             }
-            let extent = Files::new(folder.path().to_str().unwrap(), true).survey().unwrap();
+            let extent = Files::open(folder.path().to_str().unwrap(), true).unwrap().survey().unwrap();
             let (mut progress, mut found) = (Progress::default(), Vec::new());
             while extent.backlog(&progress.offsets) > Some(0) {
                 let appetite = Appetite {
@@ -269,7 +274,7 @@ mod tests {
             fs::write(folder.path().join(name), "whole\nhal").unwrap();
         }
         let ends = |pattern: PathBuf, until_end| {
-            let extent = Files::new(pattern.to_str().unwrap(), until_end).survey().unwrap();
+            let extent = Files::open(pattern.to_str().unwrap(), until_end).unwrap().survey().unwrap();
             extent.partitions.into_values().map(|bounds| bounds.end.unwrap()).collect::<Vec<_>>()
         };
         assert_eq!(ends(folder.path().join("**/*.jsonl"), true), [9]);

@@ -88,7 +88,7 @@ pub fn open(job: &Job, source: &Source, until_end: bool) -> Result<Arc<dyn Track
         SourceConnector::Kafka(settings) => Arc::new(kafka::Kafka::new(job, &source.name, settings)?),
         SourceConnector::Generator(settings) => Arc::new(settings.clone()),
         SourceConnector::Socket(settings) => Arc::new(settings.clone()),
-        SourceConnector::File(settings) => Arc::new(file::Files::new(&settings.path, until_end)),
+        SourceConnector::File(settings) => Arc::new(file::Files::open(&settings.path, until_end)?),
     })
 }
 

@@ -115,7 +115,9 @@ impl Lane {
             call(&clients)
         });
         let producer = &self.clients.producer;
-        result.await.map_err(|error| producer.passing(error))?.map_err(|error| producer.passing(error))
+        // Not all of them keep to their time-out. One that ends later does no harm, since the next lease fences it.
+        let result = tokio::time::timeout(3 * CALL_TIMEOUT, result).await.map_err(|_| producer.passing("no answer"))?;
+        result.map_err(|error| producer.passing(error))?.map_err(|error| producer.passing(error))
     }
 
     fn close(self) {

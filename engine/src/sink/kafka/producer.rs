@@ -78,6 +78,9 @@ impl Producer {
             ("queue.buffering.max.messages", i32::MAX.to_string()),
             ("topic.metadata.propagation.max.ms", "2000".to_owned()),
             ("retry.backoff.ms", "20".to_owned()),
+            // A client that bootstraps again after an outage can wait for a dropped coordinator for good. Callers
+            // replace a client that fails, which finds moved brokers just as well.
+            ("metadata.recovery.strategy", "none".to_owned()),
         ];
         let mut config = kafka::config(&settings.brokers, &defaults, &settings.properties);
         config.set("enable.idempotence", "true");
@@ -141,7 +144,7 @@ impl Producer {
         })
     }
 
-    /// After a broker's restart a client can sit on its messages for good, so one that makes no progress is given up.
+    /// A client that makes no progress is given up, since it may be waiting for a broker that has moved.
     async fn settle(&self, outstanding: &Outstanding, trouble: &mut Trouble) -> Result<(), SinkError> {
         let mut stuck_seconds = 0;
         while let waiting @ 1.. = outstanding.count.load(Ordering::Acquire) {
