@@ -2,6 +2,7 @@
 //! unless `tests/run` starts them.
 
 mod backpressure;
+mod benchmark;
 mod checkpoint;
 mod cluster;
 mod connectors;

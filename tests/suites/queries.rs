@@ -53,13 +53,15 @@ async fn any_number_of_readers_gives_the_rows_of_one_plain_query() {
         plain.register_batch(name, RecordBatch::try_from_iter([("k", keys), ("v", values)]).unwrap()).unwrap();
     }
     let source = |name| json!({"name": name, "file": {"path": name}, "format": "Json", "schema": "k BIGINT, v BIGINT"});
-    // Only the batch that holds the input has a row in `gate`.
-    let mut steps = vec![json!({"name": "gate", "sql": "SELECT count(*) AS records FROM a HAVING count(*) > 0"})];
+    // Empty batches give rows too, so `gate` tells which batch held the input.
+    let mut steps = vec![
+        json!({"name": "gate", "sql": "SELECT batch_time() AS at, count(*) AS records FROM a HAVING count(*) > 0"}),
+    ];
     let mut sinks = vec![json!({"name": "gate", "from": "gate", "console": {}, "format": "Json"})];
     for (index, sql) in SHAPES.iter().enumerate() {
         steps.push(json!({"name": format!("shape{index}"), "sql": sql}));
         steps.push(
-            json!({"name": format!("tagged{index}"), "sql": format!("SELECT {index} AS shape, * FROM shape{index}")}),
+            json!({"name": format!("tagged{index}"), "sql": format!("SELECT batch_time() AS at, {index} AS shape, * FROM shape{index}")}),
         );
         sinks.push(
             json!({"name": format!("out{index}"), "from": format!("tagged{index}"), "console": {}, "format": "Json"}),
@@ -70,8 +72,9 @@ async fn any_number_of_readers_gives_the_rows_of_one_plain_query() {
             json!({"sources": [source("a"), source("b")], "steps": steps, "sinks": sinks, "backpressure": {"enabled": false}}),
         );
         files.iter().for_each(|(name, text)| project.write(name, text));
-        let rows = project.run_to_end(&["--readers", readers]).expect(0).rows();
-        assert!(rows.contains(&json!({"records": 12_000})));
+        let mut rows = project.run_to_end(&["--readers", readers]).expect(0).rows();
+        let at = rows.iter().find(|row| row["records"] == 12_000).unwrap()["at"].clone();
+        rows.retain_mut(|row| row.as_object_mut().unwrap().remove("at").unwrap() == at);
         for (index, sql) in SHAPES.iter().enumerate() {
             let mut writer = WriterBuilder::new().with_explicit_nulls(true).build::<_, LineDelimited>(Vec::new());
             let batches =

@@ -274,7 +274,9 @@ impl Epoch {
             driver.report.throttled(&source.name, seconds, tick.at_ms);
         }
         let is_open = driver.drain_began_ms.is_none() && self.failure.is_none() && !driver.roster.staying().is_empty();
-        if is_open && self.waiting.is_none() {
+        // A first batch waits for the first look at every source, so that files which are all there meet in it.
+        let has_looked = driver.sources.iter().all(|source| source.extent.is_some()) || driver.report.has_troubles();
+        if is_open && has_looked && self.waiting.is_none() {
             self.cut(driver, tick.batch_time_ms, Some(tick.at_ms));
             self.open_batch += 1;
             driver.sources.iter_mut().for_each(|source| source.highest_limit = None);

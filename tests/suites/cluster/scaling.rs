@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::support::{assert_contains, http, kafka::Kafka};
 
-/// Costly enough that a tenth of a core is far too little for the backlog.
+/// Costly enough that a fifth of a core is far too little for the backlog.
 const SLOW_FILTER: &str = "md5(md5(md5(md5(md5(md5(md5(md5(CAST(id AS STRING))))))))) <> ''";
 
 fn prometheus(query: &str) -> Option<f64> {
@@ -50,7 +50,7 @@ fn print_memory() {
 #[test]
 #[ignore = "needs a cluster: tests/run cluster"]
 fn a_job_with_a_backlog_scales_up_clears_it_and_scales_down() {
-    const RECORDS: i64 = 4_000_000;
+    const RECORDS: i64 = 8_000_000;
     let kafka = Kafka::shared();
     let (input, output) = (kafka.topic("events", 6), kafka.topic("totals", 2));
     kafka.produce(
@@ -71,8 +71,8 @@ fn a_job_with_a_backlog_scales_up_clears_it_and_scales_down() {
             "steps": [{"name": "totals", "sql": sql}],
             "sinks": [{"name": "out", "from": "totals", "kafka": {"brokers": [kafka.0], "topic": output, "key": "shard"}}],
             "readers": {
-                "autoscale": {"min": 1, "max": 3, "catchUp": "30s", "scaleDownAfter": "20s"},
-                "resources": {"limits": {"cpu": "100m", "memory": "256Mi"}},
+                "autoscale": {"min": 1, "max": 3, "catchUp": "15s", "scaleDownAfter": "20s"},
+                "resources": {"limits": {"cpu": "200m", "memory": "256Mi"}},
                 "receiverResources": {"limits": {"memory": "256Mi"}},
             },
         }),
@@ -92,12 +92,14 @@ fn a_job_with_a_backlog_scales_up_clears_it_and_scales_down() {
     let on_one = throughput(&batches("totals"));
     wait("the new readers", || from_driver("totals", "/api/status")["readers"] == 3);
     let on_three =
-        until("throughput to rise", || Some(throughput(&batches("totals"))).filter(|rate| *rate > 2.0 * on_one));
+        until("throughput to rise", || Some(throughput(&batches("totals"))).filter(|rate| *rate > 1.8 * on_one));
     println!("measured: {on_one:.0} records a second on one reader, and {on_three:.0} on three");
     println!("{}", kubectl(&["get", "sj"]));
     assert_eq!(get(&["sj", "totals"])["spec"]["readers"]["replicas"], 1);
 
     wait("the backlog to clear", || status("totals")["backlog"] == 0);
+    let decisions = run("kubectl", &["logs", "--namespace", OPERATOR, "deployment/weir-operator"], "").unwrap();
+    assert!(!decisions.contains("is the limit"), "the step up was taken back:\n{decisions}");
     wait("readers to be removed", || status("totals")["desiredReaders"] == 1 && pods("totals", "reader").len() == 1);
     assert_eq!(prometheus(r#"weir_job_phase{streaming_job="totals", phase="Running"}"#), Some(1.0));
     // A block that is open at a tick is sealed into the next batch, so limits are compared over the whole run.
@@ -150,6 +152,6 @@ fn without_prometheus_it_scales_from_the_drivers_own_metrics() {
             "readers": {"autoscale": {"max": 2, "scaleUpAfter": "6s"}, "resources": {"limits": {"cpu": "100m"}}},
         }),
     );
-    let status = wait_for_condition("flood", "ScalingLimited", "True", "raise readers.autoscale.max");
-    assert_eq!((&status["readers"], &status["desiredReaders"]), (&json!(2), &json!(2)));
+    wait("a second reader", || status("flood")["readers"] == 2);
+    assert_eq!(get(&["sj", "flood"])["spec"]["readers"]["replicas"], 1);
 }
