@@ -14,7 +14,7 @@ const fn everywhere(port: u16) -> SocketAddr {
 
 /// Stream processing on Kubernetes that cannot be drowned
 #[derive(Parser)]
-#[command(version, after_help = "Exit status: 0; 1 when a job fails; 2 when the job or the call is invalid.")]
+#[command(version, after_help = "Exit status: 0; 1 when a job or a test fails; 2 when the job or the call is invalid.")]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -29,6 +29,13 @@ pub enum Command {
         /// The manifest, or - for standard input
         job: PathBuf,
     },
+    /// Show each stream's columns, the plans, each sink's guarantee, and a reader's memory
+    Explain {
+        /// The manifest, or - for standard input
+        job: PathBuf,
+    },
+    /// Run a job's steps on scripted batches, under a virtual clock
+    Test(Test),
     /// Print the StreamingJob CRD
     Crds,
     /// Run the operator (a pod's entry point)
@@ -60,6 +67,17 @@ pub struct Run {
     /// Where to serve /metrics and /api/batches [default: 127.0.0.1:4040, or a free port if that is taken]
     #[arg(long, value_name = "ADDRESS")]
     pub listen: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Test {
+    /// The manifest
+    pub job: PathBuf,
+    /// JSON: {"inputs": {"SOURCE": [[row, …], …]}, "tables": {"TABLE": [row, …]}, "expected": {"SINK": [[row, …] or null, …]}}
+    pub case: PathBuf,
+    /// The number of executors to spread the steps over
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=256))]
+    pub readers: u16,
 }
 
 #[derive(Args)]

@@ -8,16 +8,21 @@ use weir_crds::{Faults, Job, Place, Setting, StreamCheck, manifest};
 /// Several times what Kubernetes would store.
 const LARGEST_MANIFEST: u64 = 16 << 20;
 
-fn read(path: &Path) -> Result<Value, Faults> {
-    let origin = path.display().to_string();
-    let file: std::io::Result<Box<dyn Read>> = if origin == "-" {
+/// Up to `most` bytes of a file, or of standard input for `-`.
+pub fn bytes(path: &Path, most: u64) -> Result<Vec<u8>, Faults> {
+    let file: std::io::Result<Box<dyn Read>> = if path == "-" {
         Ok(Box::new(std::io::stdin()))
     } else {
         std::fs::File::open(path).map(|file| Box::new(file) as _)
     };
     let mut bytes = Vec::new();
-    let length = file.and_then(|file| file.take(LARGEST_MANIFEST).read_to_end(&mut bytes));
-    if length.map_err(|error| Faults::one(&origin, format!("cannot be read: {error}")))? as u64 == LARGEST_MANIFEST {
+    let read = file.and_then(|file| file.take(most).read_to_end(&mut bytes));
+    read.map(|_| bytes).map_err(|error| Faults::one(path.display().to_string(), format!("cannot be read: {error}")))
+}
+
+fn read(path: &Path) -> Result<Value, Faults> {
+    let (origin, bytes) = (path.display().to_string(), bytes(path, LARGEST_MANIFEST)?);
+    if bytes.len() as u64 == LARGEST_MANIFEST {
         return Err(Faults::one(origin, "is larger than 16 MiB, so it is no manifest"));
     }
     manifest::read(&bytes, &origin)
@@ -28,13 +33,26 @@ pub fn validate(path: &Path) -> Result<Job, Faults> {
     Job::parse(&read(path)?, Setting { place: Place::Cluster, environment: None, streams: weir_engine::check_plans })
 }
 
-/// The job for a process that runs it. Where the environment lacks a variable, a plain value in `spec.env` stands in.
+/// The job for a process that runs it.
 pub fn to_run(path: &Path, place: Place, streams: StreamCheck) -> Result<Job, Faults> {
     let object = read(path)?;
-    let declared = |name: &str| {
-        let variable = object["spec"]["env"].as_array()?.iter().rfind(|variable| variable["name"] == name)?;
-        variable["value"].as_str().map(str::to_owned)
-    };
-    let environment = |name: &str| std::env::var(name).ok().or_else(|| declared(name));
-    Job::parse(&object, Setting { place, environment: Some(&environment), streams })
+    Job::parse(&object, Setting { place, environment: Some(&|name| variable(&object, name)), streams })
+}
+
+/// The job for a command that opens no source or sink, so a `${NAME}` that is not set stays as it is.
+pub fn to_inspect(path: &Path) -> Result<Job, Faults> {
+    let object = read(path)?;
+    let environment = |name: &str| variable(&object, name).or_else(|| Some(format!("${{{name}}}")));
+    Job::parse(
+        &object,
+        Setting { place: Place::ThisMachine, environment: Some(&environment), streams: weir_engine::check_plans },
+    )
+}
+
+/// Where the environment lacks a variable, a plain value in `spec.env` stands in.
+fn variable(object: &Value, name: &str) -> Option<String> {
+    std::env::var(name).ok().or_else(|| {
+        let declared = object["spec"]["env"].as_array()?.iter().rfind(|variable| variable["name"] == name)?;
+        declared["value"].as_str().map(str::to_owned)
+    })
 }

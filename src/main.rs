@@ -4,6 +4,7 @@ mod cli;
 mod load;
 mod pods;
 mod run;
+mod test;
 
 use std::{
     io::{IsTerminal, Write},
@@ -42,12 +43,14 @@ fn main() -> ExitCode {
 fn execute(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Validate { job } => print(&format!("{} is valid\n", load::validate(&job)?.name)),
+        Command::Explain { job } => print(&weir_engine::explain(&load::to_inspect(&job)?.spec)?),
+        Command::Test(arguments) => block_on(|| test::test(arguments)),
         Command::Crds => print(&weir_crds::crd_yaml()?),
-        Command::Run(arguments) => block_on(run::run(arguments)),
-        Command::Operator(arguments) => block_on(pods::operator(arguments)),
-        Command::Driver(arguments) => block_on(pods::driver(arguments)),
-        Command::Executor(arguments) => block_on(pods::executor(arguments)),
-        Command::Receiver(arguments) => block_on(pods::receiver(arguments)),
+        Command::Run(arguments) => block_on(|| run::run(arguments)),
+        Command::Operator(arguments) => block_on(|| pods::operator(arguments)),
+        Command::Driver(arguments) => block_on(|| pods::driver(arguments)),
+        Command::Executor(arguments) => block_on(|| pods::executor(arguments)),
+        Command::Receiver(arguments) => block_on(|| pods::receiver(arguments)),
     }
 }
 
@@ -60,10 +63,11 @@ fn print(text: &str) -> anyhow::Result<()> {
 }
 
 /// This runtime only coordinates: executors and sources have threads of their own.
-fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+fn block_on<F: Future<Output = anyhow::Result<()>>>(work: impl FnOnce() -> F + Send) -> anyhow::Result<()> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let runtime = builder.worker_threads(2).thread_stack_size(weir_engine::PLANNING_STACK).enable_all().build()?;
-    let result = runtime.block_on(work);
+    // Planning recurses, and the main thread's stack is small.
+    let result = weir_engine::on_large_stack(|| runtime.block_on(work()));
     // A client that is stuck on a dead server must not keep the process alive.
     runtime.shutdown_background();
     result

@@ -51,7 +51,7 @@ fn place_checkpoint(job: &mut Job, chosen: Option<String>, scratch: &Path) -> Re
     }
     let spec = &mut job.spec;
     let has_path = spec.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.path.is_some());
-    let needs_one = spec.checkpoint.is_some() || spec.sinks.iter().any(|sink| spec.stages(sink));
+    let needs_one = spec.checkpoint.is_some() || spec.remembers() || spec.sinks.iter().any(|sink| spec.stages(sink));
     let temporary = (needs_one && !has_path && chosen.is_none()).then(|| {
         tracing::warn!(
             "the job needs a checkpoint, and gets a temporary one; pass --checkpoint DIR to resume from it later"

@@ -1,6 +1,6 @@
 //! Reads a `schema` string: SQL columns as Spark's DDL strings give them.
 
-use crate::suggest;
+use crate::{SourceFormat, suggest};
 
 const MAX_DEPTH: usize = 32;
 
@@ -39,6 +39,15 @@ pub enum Kind {
     Struct(Vec<Column>),
     /// Keys and values.
     Map(Box<Kind>, Box<Kind>),
+}
+
+/// The columns that a source or a table declares. Text needs no schema.
+pub(crate) fn declared(schema: Option<&str>, format: Option<SourceFormat>) -> Result<Vec<Column>, String> {
+    match (schema, format) {
+        (Some(schema), _) => parse(schema),
+        (None, Some(SourceFormat::Text)) => Ok(vec![Column::new("value", Kind::String)]),
+        (None, _) => Err("is required; list the columns, as in \"id BIGINT, name STRING\"".to_owned()),
+    }
 }
 
 /// A column that holds a part of the message other than its payload.

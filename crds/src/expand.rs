@@ -9,7 +9,7 @@ pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// Replaces the references in `spec`. Without an environment it only checks their form.
 pub(crate) fn expand_spec(spec: &mut Value, environment: Option<Environment<'_>>, faults: &mut Faults) {
-    for list in ["sources", "sinks"] {
+    for list in ["sources", "tables", "sinks"] {
         let items = spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
         for (index, item) in items.enumerate() {
             for (field, connector) in item.as_object_mut().into_iter().flatten() {

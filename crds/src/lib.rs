@@ -16,6 +16,7 @@ mod sink;
 mod source;
 mod spec;
 mod status;
+mod step;
 mod units;
 
 pub use crd::{crd, crd_yaml};
@@ -26,6 +27,7 @@ pub use sink::*;
 pub use source::*;
 pub use spec::*;
 pub use status::*;
+pub use step::*;
 pub use units::{ByteSize, Scalar, Span, parse_quantity};
 
 /// Where a driver serves its probes, metrics and API.

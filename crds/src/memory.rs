@@ -16,6 +16,8 @@ pub struct Budgets {
     pub block: u64,
     /// What queries may hold before they spill.
     pub query_pool: u64,
+    /// What all steps' keyed state may hold.
+    pub state: u64,
     /// What one sink may queue or gather before it writes.
     pub sink_buffer: u64,
 }
@@ -26,10 +28,12 @@ impl Budgets {
         let executor = limit(&spec.readers.resources).unwrap_or(2048 * MIB);
         let for_source = receiver / spec.sources.len().max(1) as u64;
         let block = (for_source / 32).min(executor / 64).min(spec.readers.buffer_size.0 / 8);
+        let has_state = spec.steps.iter().any(|step| step.state.is_some());
         Self {
             prefetch: (for_source / 16).clamp(MIB, 64 * MIB),
             block: block.clamp(16 << 10, 4 * MIB),
-            query_pool: executor / 2,
+            query_pool: executor / if has_state { 4 } else { 2 },
+            state: if has_state { executor / 8 * 3 } else { 0 },
             sink_buffer: (executor / 32 / spec.sinks.len().max(1) as u64).clamp(MIB, 16 * MIB),
         }
     }

@@ -67,9 +67,9 @@ pub enum Delivery {
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 pub struct CsvOptions {
-    /// One character. Default: a comma.
+    /// One character. Default: a comma; detected in a file that is read.
     pub delimiter: Option<String>,
-    /// Whether each file begins with the column names. Default: true.
+    /// Whether each file begins with the column names. Default: true; detected in a file that is read.
     pub header: Option<bool>,
 }
 

@@ -27,13 +27,11 @@ pub struct Source {
 impl Source {
     /// The stream's columns, whether the schema or the connector gives them.
     pub fn columns(&self) -> Result<Vec<Column>, String> {
-        match (&self.connector, &self.schema, self.format) {
-            (SourceConnector::Generator(_), ..) => {
+        match &self.connector {
+            SourceConnector::Generator(_) => {
                 Ok(vec![Column::new("id", Kind::BigInt), Column::new("time", Kind::Timestamp)])
             }
-            (_, Some(schema), _) => columns::parse(schema),
-            (_, None, Some(SourceFormat::Text)) => Ok(vec![Column::new("value", Kind::String)]),
-            (_, None, _) => Err("is required; list the columns, as in \"id BIGINT, name STRING\"".to_owned()),
+            _ => columns::declared(self.schema.as_deref(), self.format),
         }
     }
 
@@ -86,6 +84,8 @@ impl SourceConnector {
 pub enum SourceFormat {
     Json,
     Text,
+    Csv,
+    Parquet,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]

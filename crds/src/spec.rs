@@ -7,7 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Delivery, Driver, JobStatus, PodOptions, Readers, Scalar, Sink, SinkConnector, Source, Span};
+use crate::{Delivery, Driver, JobStatus, PodOptions, Readers, Scalar, Sink, SinkConnector, Source, Span, Step, Table};
 
 /// What the job reads, computes and writes, and the pods that do it.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -28,7 +28,10 @@ pub struct JobSpec {
     /// Where records come from. Each source is a table in SQL.
     #[serde(default)]
     pub sources: Vec<Source>,
-    /// Queries over the sources and earlier steps, run once for each batch.
+    /// Static data to join with. Each is a table in SQL.
+    #[serde(default)]
+    pub tables: Vec<Table>,
+    /// Queries over the sources, tables and earlier steps, run once for each batch or window.
     #[serde(default)]
     pub steps: Vec<Step>,
     /// Where results go. A job needs at least one.
@@ -81,6 +84,11 @@ impl JobSpec {
         self.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.write_ahead_log)
     }
 
+    /// Whether a step has a window or keyed state.
+    pub fn remembers(&self) -> bool {
+        self.steps.iter().any(Step::remembers)
+    }
+
     pub fn has_receivers(&self) -> bool {
         self.sources.iter().any(|source| source.connector.needs_receiver())
     }
@@ -91,15 +99,6 @@ impl JobSpec {
         let rolls = matches!(sink.connector, SinkConnector::File(_)) && self.checkpoint.is_some();
         rolls || sink.delivery == Some(Delivery::ExactlyOnce)
     }
-}
-
-/// A query that makes a new stream.
-#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
-pub struct Step {
-    /// The table name under which later steps and sinks find the result.
-    pub name: String,
-    /// One SELECT, in DataFusion's dialect, over sources and earlier steps.
-    pub sql: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use weir_crds::{Faults, JobSpec, Scalar, SinkConnector, SourceConnector};
+use weir_crds::{Faults, JobSpec, Scalar, SinkConnector, SourceConnector, TableOrigin};
 use weir_protocol::store;
 use weir_receiver::kafka::check_property;
 
 use crate::{
-    plan::{self, Pipeline},
+    plan::{self, Graph, Pipeline, Sinks},
     sink,
 };
 
@@ -15,7 +15,12 @@ use crate::{
 pub fn check_streams(spec: &JobSpec) -> Faults {
     plan::on_large_stack(|| {
         let mut faults = Faults::default();
-        let schemas = plan::check(spec, &mut faults);
+        let graph = Graph::of(spec, &mut faults);
+        for (index, table) in spec.tables.iter().enumerate() {
+            if let TableOrigin::File(file) = &table.origin {
+                options(&file.path, &file.options, &format!("spec.tables[{index}].file"), &mut faults);
+            }
+        }
         for (index, source) in spec.sources.iter().enumerate() {
             let path = format!("spec.sources[{index}].{}", source.connector.kind());
             match &source.connector {
@@ -30,7 +35,7 @@ pub fn check_streams(spec: &JobSpec) -> Faults {
                 SinkConnector::File(file) => options(&file.path, &file.options, &format!("{path}.file"), &mut faults),
                 SinkConnector::Http(_) | SinkConnector::Console(_) => {}
             }
-            sink::check(sink, schemas.get(&sink.from), &path, &mut faults);
+            sink::check(sink, graph.stream(&sink.from).map(|stream| &stream.schema), &path, &mut faults);
         }
         if let Some(checkpoint) = &spec.checkpoint {
             options(
@@ -47,16 +52,15 @@ pub fn check_streams(spec: &JobSpec) -> Faults {
 /// Also optimises and plans the job's queries, which evaluates their constants. For a user's own machine.
 pub fn check_plans(spec: &JobSpec) -> Faults {
     let faults = check_streams(spec);
-    let known = |name: &String| {
-        spec.sources.iter().any(|source| source.name == *name) || spec.steps.iter().any(|step| step.name == *name)
+    let is_whole = || {
+        let graph = Graph::of(spec, &mut Faults::default());
+        spec.sinks.iter().all(|sink| graph.stream(&sink.from).is_some())
     };
-    if !faults.is_empty()
-        || spec.sources.iter().any(|source| source.columns().is_err())
-        || !spec.sinks.iter().all(|sink| known(&sink.from))
-    {
+    if !faults.is_empty() || !plan::on_large_stack(is_whole) {
         return faults;
     }
-    plan::on_large_stack(|| Pipeline::compile(spec).and_then(|pipeline| pipeline.rehearse()).err().unwrap_or_default())
+    let rehearse = || Pipeline::compile(spec, Sinks::Written).and_then(|pipeline| pipeline.rehearse());
+    plan::on_large_stack(rehearse).err().unwrap_or_default()
 }
 
 fn properties(properties: &BTreeMap<String, Scalar>, path: &str, faults: &mut Faults) {

@@ -4,16 +4,24 @@ mod channels;
 mod check;
 pub mod driver;
 pub mod executor;
+mod files;
 mod format;
 pub mod local;
 mod plan;
 pub mod probes;
+mod program;
 pub mod rate;
+pub mod script;
+mod shape;
 mod sink;
+mod spark;
+mod state;
+mod table;
 pub mod terminal;
 mod tracker;
+mod window;
 
 pub use self::{
     check::{check_plans, check_streams},
-    plan::PLANNING_STACK,
+    plan::{PLANNING_STACK, explain, on_large_stack},
 };

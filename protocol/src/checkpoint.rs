@@ -93,7 +93,7 @@ impl Checkpoint {
             // Traces are looked for first: they are written after a commit, so a rival's first one is not missed.
             let has_identity = self.trouble().persist(|| self.store.exists(layout::IDENTITY)).await;
             let mut trace = has_identity.then(|| layout::IDENTITY.to_owned());
-            for folder in [layout::LOG, layout::STAGED] {
+            for folder in [layout::LOG, layout::STAGED, layout::STATE] {
                 if trace.is_none() {
                     trace = self.list(folder).await.pop();
                 }
@@ -192,7 +192,7 @@ impl Checkpoint {
         self.trouble().persist(attempt).await;
     }
 
-    /// Reads a logged block or a staged part. It is empty if the user has given it up.
+    /// Reads a logged block, a staged part or a file of state. It is empty if the user has given it up.
     pub async fn read_rows(&self, kind: Kind, file: &str) -> Result<Vec<RecordBatch>, Damage> {
         let contents = self.trouble().persist(|| self.store.read(file)).await;
         let flaw = match contents.ok_or(Flaw::Missing).and_then(|contents| block::decode(kind, &contents)) {
@@ -217,7 +217,9 @@ impl Checkpoint {
         let mut log = self.list(layout::LOG).await;
         let mut garbage = commit.garbage(&log);
         log.retain(|file| garbage.binary_search(file).is_err());
-        garbage.extend(commit.garbage(&self.list(layout::STAGED).await));
+        for folder in [layout::STAGED, layout::STATE] {
+            garbage.extend(commit.garbage(&self.list(folder).await));
+        }
         if !garbage.is_empty() {
             self.trouble().persist(|| self.store.delete(&garbage)).await;
         }

@@ -7,6 +7,7 @@ pub const IDENTITY: &str = "identity";
 pub const COMMITS: &str = "commits";
 pub const LOG: &str = "log";
 pub const STAGED: &str = "staged";
+pub const STATE: &str = "state";
 pub const PROBES: &str = "probes";
 /// A user appends this to the name of a damaged file to give up its records.
 pub const SKIP_SUFFIX: &str = ".skip";
@@ -36,9 +37,14 @@ pub fn staged(epoch: u64, batch: u64) -> String {
     format!("{STAGED}/{epoch:020}.{batch:020}.{}.rows", random_id())
 }
 
-/// The epoch and batch that staged the file.
-pub fn parse_staged(file: &str) -> Option<(u64, u64)> {
-    let stem = file.strip_prefix(STAGED)?.strip_prefix('/')?.strip_suffix(".rows")?;
+/// A new name for rows that a batch adds to a window or to keyed state.
+pub fn state(epoch: u64, batch: u64) -> String {
+    format!("{STATE}/{epoch:020}.{batch:020}.{}.rows", random_id())
+}
+
+/// The epoch and batch that made a file of staged output or of state.
+pub fn parse_maker(file: &str) -> Option<(u64, u64)> {
+    let stem = file.strip_prefix(STAGED).or(file.strip_prefix(STATE))?.strip_prefix('/')?.strip_suffix(".rows")?;
     let [epoch, batch, _] = stem.split('.').collect::<Vec<_>>()[..] else { return None };
     Some((epoch.parse().ok()?, batch.parse().ok()?))
 }

@@ -36,7 +36,7 @@ impl Scratch {
 
     /// The file appears whole or not at all. It is not synced: it dies with the node anyway.
     pub fn write(&self, file: &str, contents: &[u8]) -> io::Result<()> {
-        let (path, partial) = (self.path(file), self.path(&format!("{file}.partial")));
+        let (path, partial) = (self.path(file), self.path(&format!("{file}.{}.partial", crate::random_id())));
         fs::write(&partial, contents).and_then(|()| fs::rename(&partial, &path)).map_err(|error| {
             let _ = fs::remove_file(&partial);
             named(&path, &error)

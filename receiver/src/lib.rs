@@ -7,5 +7,6 @@ mod pump;
 mod receiver;
 mod shelf;
 pub mod source;
+pub mod stderr;
 
 pub use receiver::{ReaderOptions, run};

@@ -12,4 +12,5 @@ mod kafka;
 mod manifests;
 mod queries;
 mod s3;
+mod steps;
 mod support;

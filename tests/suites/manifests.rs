@@ -1,18 +1,14 @@
 //! `weir validate` and `weir crds`.
 
-use std::fs;
+use std::{fs, process::Command};
 
 use serde_json::{Value, json};
 
 use crate::support::{
     all_files, assert_contains,
-    process::{Ended, Process, Project},
-    repository,
+    process::{Process, Project, WEIR},
+    repository, wait,
 };
-
-fn weir(project: &Project, arguments: &[&str]) -> Ended {
-    Process::spawn(&mut project.command(arguments)).end()
-}
 
 fn job(steps: &[&str], sink: Value) -> Value {
     let steps: Vec<Value> =
@@ -24,21 +20,39 @@ fn job(steps: &[&str], sink: Value) -> Value {
 
 #[test]
 fn the_crd_files_are_what_the_types_give() {
-    let printed = weir(&Project::new(json!({})), &["crds"]).expect(0).stdout;
+    let printed = Project::new(json!({})).weir(&["crds"]).expect(0).stdout;
     for file in ["crds/streamingjobs.yaml", "charts/weir/files/streamingjobs.yaml"] {
         assert!(fs::read_to_string(repository(file)).unwrap() == printed, "run: cargo run -- crds > {file}");
     }
 }
 
+/// Each example's comments give its commands. Those of one that names no server are run.
 #[test]
-fn every_example_is_valid() {
-    let examples = all_files(&repository("examples"));
-    assert!(!examples.is_empty());
+fn every_example_is_valid_and_runs_as_it_stands() {
+    let examples =
+        all_files(&repository("examples")).into_iter().filter(|file| file.extension().is_some_and(|end| end == "yaml"));
+    let mut runs = Vec::new();
     for example in examples {
         assert_contains(
-            &weir(&Project::new(json!({})), &["validate", example.to_str().unwrap()]).expect(0).stdout,
+            &Project::new(json!({})).weir(&["validate", example.to_str().unwrap()]).expect(0).stdout,
             "is valid",
         );
+        let text = fs::read_to_string(&example).unwrap();
+        let commands =
+            text.lines().filter_map(|line| line.strip_prefix("#   weir ")).filter(|_| text.contains("console:"));
+        for command in commands.filter(|_| ["generator:", "examples/data"].iter().any(|source| text.contains(source))) {
+            let arguments = command.split(' ').chain(command.starts_with("run").then_some("--listen=127.0.0.1:0"));
+            runs.push((
+                command.to_owned(),
+                Process::spawn(Command::new(WEIR).current_dir(repository("")).args(arguments)),
+            ));
+        }
+    }
+    assert!(runs.len() >= 7);
+    for (command, mut run) in runs {
+        wait(&command, || !run.stdout().is_empty() || !run.is_running());
+        let ended = if command.contains("--for") { run.drain() } else { run.end().expect(0) };
+        assert!(!ended.stdout.is_empty(), "{command}");
     }
 }
 
@@ -62,7 +76,7 @@ fn bad_sql_is_refused_with_its_path_and_a_suggestion() {
     ] {
         let project = Project::new(job(&[sql, "SELECT 1 AS one"], json!({"console": {}})));
         for command in ["validate", "run"] {
-            let ended = weir(&project, &[command, "job.yaml"]).expect(2);
+            let ended = project.weir(&[command, "job.yaml"]).expect(2);
             assert!(
                 ended.stderr.starts_with("error: spec.steps[0].sql: ") && ended.stderr.lines().count() == 1,
                 "{}",
@@ -94,7 +108,7 @@ fn a_sink_that_cannot_write_its_stream_is_refused() {
         ),
     ] {
         let project = Project::new(job(&["SELECT id, [id] AS list FROM rows"], sink));
-        assert_contains(&weir(&project, &["validate", "job.yaml"]).expect(2).stderr, expected);
+        assert_contains(&project.weir(&["validate", "job.yaml"]).expect(2).stderr, expected);
     }
 }
 
@@ -103,7 +117,7 @@ fn all_faults_are_reported_at_once() {
     let mut spec =
         job(&["SELECT nothing FROM rows", "SELECT * FROM step0", "SELECT * FROM nowhere"], json!({"console": {}}));
     spec["batchInterval"] = json!("1x");
-    let stderr = weir(&Project::new(spec), &["validate", "job.yaml"]).expect(2).stderr;
+    let stderr = Project::new(spec).weir(&["validate", "job.yaml"]).expect(2).stderr;
     let paths: Vec<&str> = stderr.lines().map(|line| line.split(": ").nth(1).unwrap()).collect();
     assert_eq!(paths, ["spec.batchInterval", "spec.steps[0].sql", "spec.steps[2].sql"]);
 }
@@ -111,8 +125,8 @@ fn all_faults_are_reported_at_once() {
 #[test]
 fn a_wrong_call_exits_with_2() {
     let project = Project::new(job(&["SELECT 1 AS one"], json!({"http": {"url": "${WEIR_TEST_UNSET}"}})));
-    weir(&project, &["validate", "job.yaml"]).expect(0);
-    assert_contains(&weir(&project, &["run", "job.yaml"]).expect(2).stderr, "WEIR_TEST_UNSET is not set");
-    assert_contains(&weir(&project, &["run", "absent.yaml"]).expect(2).stderr, "absent.yaml: cannot be read");
-    assert_contains(&weir(&project, &["run", "job.yaml", "--for", "5"]).expect(2).stderr, "not a duration");
+    project.weir(&["validate", "job.yaml"]).expect(0);
+    assert_contains(&project.weir(&["run", "job.yaml"]).expect(2).stderr, "WEIR_TEST_UNSET is not set");
+    assert_contains(&project.weir(&["run", "absent.yaml"]).expect(2).stderr, "absent.yaml: cannot be read");
+    assert_contains(&project.weir(&["run", "job.yaml", "--for", "5"]).expect(2).stderr, "not a duration");
 }

@@ -132,6 +132,6 @@ fn a_query_that_fails_on_a_row_stops_the_job_and_is_named() {
     let project = counting(10, json!([{"name": "risky", "sql": "SELECT 1 / (id - 5) AS x FROM rows"}]), &["risky"]);
     assert_contains(
         &project.run_to_end(&["--readers", "2"]).expect(1).stderr,
-        "the query for `risky` failed: Divide by zero",
+        "step risky: Divide by zero error: a divisor is 0; write x / nullif(y, 0)",
     );
 }

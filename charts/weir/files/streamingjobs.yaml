@@ -489,11 +489,11 @@ spec:
                       nullable: true
                       properties:
                         delimiter:
-                          description: "One character. Default: a comma."
+                          description: "One character. Default: a comma; detected in a file that is read."
                           nullable: true
                           type: string
                         header:
-                          description: "Whether each file begins with the column names. Default: true."
+                          description: "Whether each file begins with the column names. Default: true; detected in a file that is read."
                           nullable: true
                           type: boolean
                       type: object
@@ -657,6 +657,8 @@ spec:
                       enum:
                       - Json
                       - Text
+                      - Csv
+                      - Parquet
                       - null
                       nullable: true
                       type: string
@@ -745,19 +747,169 @@ spec:
                   type: object
                 type: array
               steps:
-                description: Queries over the sources and earlier steps, run once for each batch.
+                description: >-
+                  Queries over the sources, tables and earlier steps, run once for each batch or
+                  window.
                 items:
-                  description: A query that makes a new stream.
+                  description: A query or a program that makes a new stream.
+                  oneOf:
+                  - required:
+                    - sql
+                  - required:
+                    - exec
                   properties:
+                    exec:
+                      description: A long-lived program, one for each executor, that maps rows to rows.
+                      properties:
+                        command:
+                          description: The program and its arguments. No shell reads them.
+                          items:
+                            type: string
+                          minItems: 1
+                          type: array
+                        from:
+                          description: The stream whose rows it gets.
+                          type: string
+                        schema:
+                          description: The columns of the rows that it answers with.
+                          type: string
+                        timeout:
+                          description: "How long it may take over one chunk. Default: 30s."
+                          pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                          type: string
+                      required:
+                      - command
+                      - from
+                      - schema
+                      type: object
                     name:
-                      description: The table name under which later steps and sinks find the result.
+                      description: >-
+                        The table name under which later steps and sinks find the result. Stored state
+                        follows it.
                       type: string
                     sql:
-                      description: One SELECT, in DataFusion's dialect, over sources and earlier steps.
+                      description: One SELECT, in DataFusion's dialect, over sources, tables and earlier steps.
+                      type: string
+                    state:
+                      description: "The query then also reads the table state: its own earlier result."
+                      nullable: true
+                      properties:
+                        key:
+                          description: The columns that tell one row of the state from another.
+                          items:
+                            type: string
+                          minItems: 1
+                          type: array
+                        schema:
+                          description: >-
+                            The columns of the state, and so of the step's result, as in "user STRING,
+                            total BIGINT".
+                          type: string
+                        scope:
+                          description: |-
+                            BatchKeys (the default): state holds the keys that are in this batch, and the result replaces those.
+                            AllKeys: state holds every key, and the result replaces all. A key that the result leaves out is dropped.
+                          enum:
+                          - BatchKeys
+                          - AllKeys
+                          type: string
+                        timeout:
+                          description: "A key with no input for this long moves to the stream STEP_expired. Default: never."
+                          nullable: true
+                          pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                          type: string
+                      required:
+                      - key
+                      - schema
+                      type: object
+                    window:
+                      description: Each stream that the query reads then holds its last batches, and not only one.
+                      nullable: true
+                      properties:
+                        length:
+                          description: >-
+                            How far back the window reaches. A multiple of the slide of the streams that it
+                            reads.
+                          pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                          type: string
+                        slide:
+                          description: "The step runs at multiples of this. Default: length."
+                          nullable: true
+                          pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                          type: string
+                      required:
+                      - length
+                      type: object
+                  required:
+                  - name
+                  type: object
+                type: array
+              tables:
+                description: Static data to join with. Each is a table in SQL.
+                items:
+                  description: Static data to join with.
+                  oneOf:
+                  - required:
+                    - file
+                  - required:
+                    - inline
+                  properties:
+                    csv:
+                      description: Settings of the format Csv. What is not set is detected.
+                      nullable: true
+                      properties:
+                        delimiter:
+                          description: "One character. Default: a comma; detected in a file that is read."
+                          nullable: true
+                          type: string
+                        header:
+                          description: "Whether each file begins with the column names. Default: true; detected in a file that is read."
+                          nullable: true
+                          type: boolean
+                      type: object
+                    file:
+                      description: Reads the rows from files.
+                      properties:
+                        options:
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: Settings of the object store, as in checkpoint.options.
+                          type: object
+                        path:
+                          description: |-
+                            A file, a directory or a glob: local, or an s3://, gs:// or az:// URL. On a cluster, mount local files
+                            through pod.mounts.
+                          type: string
+                      required:
+                      - path
+                      type: object
+                    format:
+                      description: How the data decodes.
+                      enum:
+                      - Json
+                      - Text
+                      - Csv
+                      - Parquet
+                      - null
+                      nullable: true
+                      type: string
+                    inline:
+                      description: The rows themselves, as the text of a file.
+                      type: string
+                    name:
+                      description: The name under which steps find the rows.
+                      type: string
+                    refresh:
+                      description: "How often the table is loaded again. Default: never."
+                      nullable: true
+                      pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                      type: string
+                    schema:
+                      description: SQL columns, as in "id BIGINT, name STRING".
+                      nullable: true
                       type: string
                   required:
                   - name
-                  - sql
                   type: object
                 type: array
             type: object

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use crate::{
-    Delivery, Faults, HttpBody, Sink, SinkConnector, SinkFormat, Source, SourceConnector, SourceFormat, Span,
+    CsvOptions, Delivery, Faults, HttpBody, Sink, SinkConnector, SinkFormat, Source, SourceConnector, SourceFormat,
+    Span,
     columns::{Column, Kind, MessagePart},
 };
 
@@ -52,8 +53,8 @@ pub(super) fn source(source: &Source, path: &str, faults: &mut Faults) {
             return;
         }
     }
-    if source.format.is_none() {
-        faults.add(format!("{path}.format"), "is required; use Json or Text");
+    if !matches!(source.format, Some(SourceFormat::Json | SourceFormat::Text)) {
+        faults.add(format!("{path}.format"), "must be Json or Text");
     }
     let problems = match source.columns() {
         Ok(columns) => columns.iter().filter_map(|column| column_problem(source, column)).collect(),
@@ -72,9 +73,21 @@ fn column_problem(source: &Source, column: &Column) -> Option<String> {
             Some(format!("a message may lack `{name}`; remove NOT NULL"))
         }
         Some(part) => part.accepts(&column.kind).err().map(|expected| format!("`{name}` must be {expected}")),
-        None if source.format != Some(SourceFormat::Text) => None,
-        None if name == "value" && matches!(column.kind, Kind::String | Kind::Binary) => None,
-        None => Some(format!("Text gives only `value`, as STRING or BINARY; remove `{name}`, or use Json")),
+        None => unreadable(source.format, column),
+    }
+}
+
+/// Why the format cannot give the column.
+pub(super) fn unreadable(format: Option<SourceFormat>, Column { name, kind, .. }: &Column) -> Option<String> {
+    match (format?, kind) {
+        (SourceFormat::Text, Kind::String | Kind::Binary) if name == "value" => None,
+        (SourceFormat::Text, _) => {
+            Some(format!("Text gives only `value`, as STRING or BINARY; remove `{name}`, or use Json"))
+        }
+        (SourceFormat::Csv, Kind::Array(_) | Kind::Struct(_) | Kind::Map(..)) => {
+            Some(format!("Csv has no nested values; declare `{name}` STRING, or use Json"))
+        }
+        _ => None,
     }
 }
 
@@ -111,8 +124,18 @@ pub(super) fn sink(sink: &Sink, path: &str, faults: &mut Faults) {
     if sink.delivery == Some(Delivery::ExactlyOnce) && !matches!(kind, "kafka" | "file") {
         faults.add(format!("{path}.delivery"), format!("a {kind} sink cannot be ExactlyOnce; use AtLeastOnce"));
     }
-    if let Some(csv) = &sink.csv {
-        if sink.format != Some(SinkFormat::Csv) {
+    csv(sink.csv.as_ref(), sink.format == Some(SinkFormat::Csv), path, faults);
+}
+
+pub(super) fn command(command: &[String], path: &str, faults: &mut Faults) {
+    if command.first().is_some_and(String::is_empty) || command.iter().any(|word| word.contains('\0')) {
+        faults.add(path, "is no command; list the program and its arguments, as in [python3, clean.py]");
+    }
+}
+
+pub(super) fn csv(options: Option<&CsvOptions>, is_csv: bool, path: &str, faults: &mut Faults) {
+    if let Some(csv) = options {
+        if !is_csv {
             faults.add(format!("{path}.csv"), "has no effect without format: Csv; set that, or remove this");
         }
         if csv.delimiter.as_deref().is_some_and(|text| text.len() != 1 || text.contains(['"', '\r', '\n'])) {

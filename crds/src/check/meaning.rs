@@ -2,10 +2,10 @@
 
 use std::{collections::HashSet, path::Path};
 
-use super::connectors;
+use super::{connectors, steps};
 use crate::{
     ByteSize, CHECKPOINT_MOUNT, Checkpoint, Delivery, Faults, JOB_MOUNT, JobSpec, Place, Resources, SCRATCH_MOUNT,
-    Sink, SinkConnector, SourceConnector, Span, parse_quantity, suggest,
+    STATE_TABLE, Sink, SinkConnector, SourceConnector, Span, parse_quantity, suggest,
 };
 
 /// Below this a container cannot hold the program and its smallest budgets.
@@ -19,6 +19,12 @@ pub(crate) fn meaning(spec: &JobSpec, place: Place) -> Faults {
     names(spec, &mut faults);
     for (index, source) in spec.sources.iter().enumerate() {
         connectors::source(source, &format!("spec.sources[{index}]"), &mut faults);
+    }
+    for (index, table) in spec.tables.iter().enumerate() {
+        steps::table(table, &format!("spec.tables[{index}]"), &mut faults);
+    }
+    for (index, step) in spec.steps.iter().enumerate() {
+        steps::step(step, spec, place, &format!("spec.steps[{index}]"), &mut faults);
     }
     for (index, sink) in spec.sinks.iter().enumerate() {
         let path = format!("spec.sinks[{index}]");
@@ -46,12 +52,17 @@ fn names(spec: &JobSpec, faults: &mut Faults) {
     if spec.sources.is_empty() {
         faults.add("spec.sources", "the job has no source; add one, such as {name: rows, generator: {rate: 10}}");
     }
-    let mut streams: Vec<&str> = Vec::new();
+    let expired: Vec<String> = spec.steps.iter().filter_map(|step| step.expired_stream()).collect();
+    let mut streams: Vec<&str> = expired.iter().map(String::as_str).collect();
+    let mut taken = streams.clone();
+    taken.extend(spec.steps.iter().any(|step| step.state.is_some()).then_some(STATE_TABLE));
+    let tables = spec.tables.iter().enumerate().map(|(index, table)| ("tables", index, &table.name));
     let sources = spec.sources.iter().enumerate().map(|(index, source)| ("sources", index, &source.name));
     let steps = spec.steps.iter().enumerate().map(|(index, step)| ("steps", index, &step.name));
-    for (list, index, name) in sources.chain(steps) {
-        check_name(name, streams.contains(&name.as_str()), &format!("spec.{list}[{index}].name"), faults);
-        streams.push(name);
+    for (list, index, name) in sources.chain(tables).chain(steps) {
+        check_name(name, taken.contains(&name.as_str()), &format!("spec.{list}[{index}].name"), faults);
+        taken.push(name);
+        streams.extend((list != "tables").then_some(name.as_str()));
     }
     if spec.sinks.is_empty() {
         let from = streams.last().copied().unwrap_or("STREAM");

@@ -3,6 +3,7 @@
 mod connectors;
 mod meaning;
 mod shape;
+mod steps;
 #[cfg(test)]
 mod tests;
 

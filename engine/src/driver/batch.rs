@@ -1,19 +1,15 @@
 //! Runs one batch on the executors.
 
 use std::{
-    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use weir_protocol::{
-    commit::Progress,
-    wire::{BatchKey, Tally},
-};
+use weir_protocol::commit::Progress;
 
 use super::feed::Queued;
 use crate::{
-    plan::{BatchPlan, Output, Peer, Piece, Pipeline},
+    plan::{BatchError, BatchPlan, Memory, Output, Peer, Piece, Pipeline, Ran},
     tracker::{Appetite, Extent, Ranges, Tracker},
 };
 
@@ -59,6 +55,7 @@ pub(super) struct Finished {
     /// By source, in the job's order.
     pub taken: Vec<Taken>,
     pub outputs: Vec<Output>,
+    pub memory: Memory,
 }
 
 #[derive(Debug)]
@@ -69,18 +66,12 @@ pub(super) struct Taken {
     pub ranged: Option<(Progress, bool)>,
 }
 
-#[derive(Debug)]
-pub(super) enum BatchError {
-    /// An executor is out of reach, which explains whatever else went wrong.
-    Lost(String),
-    Failed(String),
-}
-
 /// `plan` has no pieces yet.
 pub(super) async fn run(
     pipeline: Arc<Pipeline>,
     mut plan: BatchPlan,
     inputs: Vec<Input>,
+    mut memory: Memory,
 ) -> Result<Finished, BatchError> {
     let began = Instant::now();
     let mut ranges: Vec<Option<Ranges>> = Vec::new();
@@ -100,10 +91,7 @@ pub(super) async fn run(
         ranges.push(cut);
     }
 
-    let (key, peers) = (BatchKey { epoch: plan.epoch, batch: plan.batch }, plan.peers.clone());
-    let outputs = pipeline.run(plan).await;
-    let tallies = finish(&pipeline, key, &peers).await.map_err(BatchError::Lost)?;
-    let outputs = outputs.map_err(BatchError::Failed)?;
+    let Ran { outputs, tallies } = pipeline.run(plan, &mut memory).await?;
 
     let taken = inputs.iter().zip(ranges).map(|(input, ranges)| {
         let tally = tallies.get(&input.source);
@@ -116,7 +104,7 @@ pub(super) async fn run(
         let rejected = tally.map_or(0, |tally| tally.rejected);
         Taken { records, rejected, ranged: ranges.map(|ranges| (ranges.progress, ranges.held_back)) }
     });
-    Ok(Finished { taken: taken.collect(), outputs, processing: began.elapsed() })
+    Ok(Finished { taken: taken.collect(), outputs, memory, processing: began.elapsed() })
 }
 
 fn place_blocks(input: &Input, peers: &[Peer]) -> Vec<(usize, Piece)> {
@@ -129,24 +117,4 @@ fn place_blocks(input: &Input, peers: &[Peer]) -> Vec<(usize, Piece)> {
         ),
     };
     input.blocks.iter().filter(|block| block.records != Some(0)).map(place).collect()
-}
-
-/// Has every executor drop the batch's files, and adds up what they counted.
-async fn finish(pipeline: &Pipeline, key: BatchKey, peers: &[Peer]) -> Result<BTreeMap<String, Tally>, String> {
-    let calls = peers.iter().map(|peer| async move {
-        let mut executor = pipeline.channels().executor(&peer.url).map_err(|error| error.to_string())?;
-        let answer = executor.finish_batch(key).await;
-        answer.map_err(|status| {
-            format!("the reader {} does not answer at {}: {}", peer.reader, peer.url, status.message())
-        })
-    });
-    let mut totals: BTreeMap<String, Tally> = BTreeMap::new();
-    for (source, tally) in
-        futures::future::try_join_all(calls).await?.into_iter().flat_map(|answer| answer.into_inner().sources)
-    {
-        let total = totals.entry(source).or_default();
-        total.records += tally.records;
-        total.rejected += tally.rejected;
-    }
-    Ok(totals)
 }

@@ -131,7 +131,7 @@ impl Commits {
         now_ms: i64,
     ) {
         let mut parts: Vec<(String, Part)> = Vec::new();
-        for Output { sink, receipts } in outputs {
+        for Output { sink, receipts, .. } in outputs {
             parts.extend(receipts.iter().flat_map(|receipt| &receipt.staged).map(|part| (sink.clone(), part.clone())));
             self.uncommitted
                 .readers
@@ -179,7 +179,7 @@ impl Commits {
 
     fn sweep_at_ms(&self, urgency: Urgency) -> Option<i64> {
         let spec = &self.context.job.spec;
-        let leaves_files = spec.logs_blocks() || spec.sinks.iter().any(|sink| spec.stages(sink));
+        let leaves_files = spec.logs_blocks() || spec.remembers() || spec.sinks.iter().any(|sink| spec.stages(sink));
         let due = match self.swept {
             None => Some(i64::MIN),
             Some((number, _)) if number != self.ledger.committed().number && urgency == Urgency::Everything => {

@@ -12,7 +12,7 @@ use weir_protocol::{
 
 use super::{
     Driver, Stop,
-    batch::{self, Batch, BatchError, Finished, Input, Ranged},
+    batch::{self, Batch, Finished, Input, Ranged},
     clock::{BatchClock, Tick},
     commits::{Commits, Progressed, Urgency, duration_until},
     feed::Feed,
@@ -20,13 +20,15 @@ use super::{
     roster::{Intake, News},
 };
 use crate::{
-    plan::{BatchPlan, Peer},
+    plan::{BatchError, BatchPlan, Memory, Peer},
     rate::Measure,
     tracker::Appetite,
 };
 
 /// How long a job that has failed goes on committing and publishing the batches that finished before.
 const SETTLE_MS: i64 = 5_000;
+/// How long a job that has read its sources to their end waits for a window.
+const LAST_WINDOW_MS: i64 = 60_000;
 
 /// A block on a reader's disk.
 struct Held {
@@ -50,6 +52,10 @@ pub(super) struct Epoch {
     waiting: Option<Batch>,
     running: Option<Running>,
     task: JoinSet<Result<Finished, BatchError>>,
+    /// The running batch has it meanwhile.
+    memory: Memory,
+    /// When the sources were first seen to be read and processed to their end.
+    exhausted_ms: Option<i64>,
     /// What the early parts of the coming batch took: records by source, and processing time.
     early: (Vec<u64>, Duration),
     /// Changes with each tick's cut, which renews the receivers' quotas.
@@ -79,6 +85,8 @@ impl Epoch {
             waiting: None,
             running: None,
             task: JoinSet::new(),
+            memory: Memory::new(commit.states.clone()),
+            exhausted_ms: None,
             early: (vec![0; driver.sources.len()], Duration::ZERO),
             open_batch: 0,
             failure: None,
@@ -192,7 +200,11 @@ impl Epoch {
 
     /// Takes every step that is due, and returns when the next one is.
     fn advance(&mut self, driver: &mut Driver, now: i64) -> i64 {
-        if driver.until_idle && self.is_read_to_end(driver) {
+        if driver.until_idle
+            && driver.drain_began_ms.is_none()
+            && self.is_read_to_end(driver)
+            && self.has_shown_all(driver, now)
+        {
             driver.begin_drain(now);
         }
         self.place_readers(driver, now);
@@ -329,16 +341,17 @@ impl Epoch {
             epoch: self.number,
             batch: batch.id,
             time_ms: batch.time_ms,
+            is_tick: batch.tick_ms.is_some(),
             peers: peers.clone(),
             ..BatchPlan::default()
         };
-        self.task.spawn(batch::run(driver.pipeline.clone(), plan, inputs));
+        self.task.spawn(batch::run(driver.pipeline.clone(), plan, inputs, std::mem::take(&mut self.memory)));
         let delay = duration_until(now, batch.tick_ms.unwrap_or(now));
         driver.report.started(batch.tick_ms.map(|_| delay));
         self.running = Some(Running { batch, peers, delay });
     }
 
-    fn finish(&mut self, driver: &mut Driver, Finished { processing, taken, outputs }: Finished) {
+    fn finish(&mut self, driver: &mut Driver, Finished { processing, taken, outputs, memory }: Finished) {
         let Some(Running { batch, peers, delay }) = self.running.take() else { return };
         let now = now_ms();
         let records = taken.iter().map(|taken| taken.records).sum();
@@ -376,6 +389,9 @@ impl Epoch {
             driver.sources.iter().zip(&self.feeds).map(|(source, feed)| (source.name.clone(), feed.processed.clone()));
         let blocks = batch.blocks.into_iter().flatten().map(|block| block.id).collect();
         self.commits.record(batch.id, batch.time_ms, sources.collect(), &outputs, blocks, now);
+        self.commits.ledger.record_states(memory.states.clone());
+        memory.sizes.iter().for_each(|(step, (keys, bytes))| driver.report.state(step, *keys, *bytes));
+        self.memory = memory;
     }
 
     /// The readers whose buffer is half full.
@@ -418,6 +434,24 @@ impl Epoch {
     fn is_read_to_end(&self, driver: &Driver) -> bool {
         let mut sources = driver.sources.iter().zip(&self.feeds);
         self.commits.has_listed_log() && sources.all(|(source, feed)| source.is_read_to_end(feed))
+    }
+
+    /// Whether every row has been in a window, or will not be soon.
+    fn has_shown_all(&mut self, driver: &Driver, now: i64) -> bool {
+        if !driver.job.spec.steps.iter().any(|step| step.window.is_some()) {
+            return true;
+        }
+        let has_blocks = self.waiting.iter().flat_map(|batch| &batch.blocks).any(|blocks| !blocks.is_empty());
+        if self.running.is_some() || has_blocks || self.feeds.iter().any(|feed| !feed.waiting.is_empty()) {
+            return false;
+        }
+        let latest_ms = *self.exhausted_ms.get_or_insert(now) + LAST_WINDOW_MS;
+        let Some((first_ms, last_ms)) = driver.pipeline.unshown_ms(&self.memory) else { return true };
+        if first_ms > latest_ms {
+            let seconds = (last_ms - now) / 1_000;
+            tracing::warn!("some rows wait for a window that ends in {seconds} s; they stay in the checkpoint");
+        }
+        first_ms > latest_ms
     }
 
     fn end(&mut self, driver: &Driver, now: i64) -> Option<Result<(), Stop>> {

@@ -25,6 +25,8 @@ pub(super) struct Metrics {
     pub source_partitions: GaugeVec,
     pub sink_records: IntCounterVec,
     pub rejected: IntCounterVec,
+    pub state_keys: GaugeVec,
+    pub state_bytes: GaugeVec,
 }
 
 impl Metrics {
@@ -35,6 +37,7 @@ impl Metrics {
         let options = |name: &str, help: &str| Opts::new(name, help).const_labels(labels.clone());
         let gauge = |name, help| registered(&registry, Gauge::with_opts(options(name, help))?);
         let source_gauge = |name, help| registered(&registry, GaugeVec::new(options(name, help), &["source"])?);
+        let step_gauge = |name, help| registered(&registry, GaugeVec::new(options(name, help), &["step"])?);
         let counter = |name, help, labels| registered(&registry, IntCounterVec::new(options(name, help), labels)?);
         let processing =
             HistogramOpts::from(options("batch_processing_seconds", "Time from a batch's start to its end."));
@@ -62,6 +65,11 @@ impl Metrics {
             source_partitions: source_gauge("source_partitions", "The most readers that the source can feed.")?,
             sink_records: counter("sink_records_total", "Rows written.", &["sink"])?,
             rejected: counter("rejected_records_total", "Records that were skipped.", &["origin", "reason"])?,
+            state_keys: step_gauge("state_keys", "Keys in a step's state, or rows that its window has stored.")?,
+            state_bytes: step_gauge(
+                "state_bytes",
+                "Memory that a step's state takes, or bytes that its window has stored.",
+            )?,
             registry,
         })
     }

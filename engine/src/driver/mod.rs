@@ -45,7 +45,7 @@ use self::{
     source::Source,
 };
 use crate::{
-    plan::{self, Pipeline},
+    plan::{self, Pipeline, Sinks},
     tracker::Extent,
 };
 
@@ -168,7 +168,8 @@ impl Driver {
         stop: CancellationToken,
     ) -> Result<Self, String> {
         let until_idle = matches!(mode, Mode::Local { until_idle: true, .. });
-        let pipeline = plan::on_large_stack(|| Pipeline::compile(&job.spec)).map_err(|faults| faults.to_string())?;
+        let pipeline = plan::on_large_stack(|| Pipeline::compile(&job.spec, Sinks::Written));
+        let pipeline = Arc::new(pipeline.map_err(|faults| faults.to_string())?);
         let sources = job.spec.sources.iter().map(|source| Source::new(&job, source, until_idle));
         let sources = sources.collect::<Result<Vec<_>, _>>()?;
         let troubles: Troubles = report.troubles().clone();
@@ -176,13 +177,14 @@ impl Driver {
             job: job.clone(),
             checkpoint: Checkpoint::of(&job, &troubles).map_err(|damage| damage.0)?,
             trackers: sources.iter().map(|source| source.tracker.clone()).collect(),
+            pipeline: pipeline.clone(),
             troubles,
             writer: random_id(),
         };
         let (sessions, surveys, backpressure) = inboxes;
         Ok(Self {
             roster: Roster::new(job.spec.has_receivers()),
-            pipeline: Arc::new(pipeline),
+            pipeline,
             slots_open_ms: if mode == Mode::Pod { now_ms() + RETURN_MS } else { 0 },
             job,
             opener,

@@ -10,7 +10,7 @@ use weir_protocol::{
 };
 
 use super::Stop;
-use crate::{sink, tracker::Tracker};
+use crate::{plan::Pipeline, sink, tracker::Tracker};
 
 #[derive(Clone)]
 pub(super) struct Opener {
@@ -18,6 +18,7 @@ pub(super) struct Opener {
     pub checkpoint: Option<Checkpoint>,
     /// In the order of the job's sources.
     pub trackers: Vec<Arc<dyn Tracker>>,
+    pub pipeline: Arc<Pipeline>,
     pub troubles: Troubles,
     pub writer: String,
 }
@@ -36,7 +37,8 @@ impl Opener {
         checkpoint.probe().await?;
         loop {
             let loaded = checkpoint.load(&self.job.namespace, &self.job.name).await?;
-            let last = loaded.commit.unwrap_or_else(|| origin.clone());
+            let mut last = loaded.commit.unwrap_or_else(|| origin.clone());
+            last.states = self.pipeline.graph.adopt(&last.states).map_err(Stop::Failed)?;
             self.check_nothing_is_orphaned(checkpoint, &last).await?;
             let (number, sources) = (last.number, self.positions(&last).await?);
             let ledger = match self.begin(last, sources).await {

@@ -211,6 +211,11 @@ impl Report {
         self.0.metrics.rejected.with_label_values(&[sink, REJECTED_BY_SINK]).inc_by(rejected);
     }
 
+    pub(super) fn state(&self, step: &str, keys: u64, bytes: u64) {
+        self.0.metrics.state_keys.with_label_values(&[step]).set(keys as f64);
+        self.0.metrics.state_bytes.with_label_values(&[step]).set(bytes as f64);
+    }
+
     pub(super) fn throttled(&self, source: &str, seconds: f64, now: i64) {
         self.0.metrics.source_throttled.with_label_values(&[source]).inc_by(seconds.max(0.0));
         let mut state = self.0.state.lock();

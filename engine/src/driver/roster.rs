@@ -146,7 +146,10 @@ impl Roster {
     pub fn peers(&self, chosen: impl Fn(&str, &Reader) -> bool) -> Vec<Peer> {
         let readers = self.readers.iter().filter(|(name, reader)| reader.admitted && chosen(name, reader));
         readers
-            .filter_map(|(name, reader)| Some(Peer { reader: name.clone(), url: reader.executor.as_ref()?.1.clone() }))
+            .filter_map(|(name, reader)| {
+                let (session, url) = reader.executor.as_ref()?;
+                Some(Peer { reader: name.clone(), url: url.clone(), session: session.id })
+            })
             .collect()
     }
 

@@ -3,20 +3,25 @@
 use std::collections::{BTreeMap, HashMap};
 
 use datafusion::{
-    common::{DataFusionError, Result, exec_datafusion_err},
+    common::{Result, exec_datafusion_err},
     execution::SendableRecordBatchStream,
 };
-use futures::TryStreamExt;
 use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
-use weir_protocol::{block, envelope::Kind, random_id, scratch, wire::Tally};
+use weir_crds::{
+    StepWork,
+    columns::{self, Column},
+};
+use weir_protocol::{scratch, wire::Tally};
 
-use super::Executor;
+use super::{Executor, state::Stores};
 use crate::{
     format::Decoder,
-    plan::{Receipt, Target, WriteSpec},
+    plan::{Receipt, Target, WriteSpec, describe},
+    program::Program,
     sink::{self, Outlet, Sink, Turn},
+    state::Store,
 };
 
 pub(super) struct Epoch {
@@ -24,6 +29,9 @@ pub(super) struct Epoch {
     pub ended: CancellationToken,
     pub decoders: HashMap<String, Decoder>,
     pub sinks: HashMap<String, Box<dyn Sink>>,
+    /// By step, each with the columns that it answers with.
+    pub programs: HashMap<String, (Program, Vec<Column>)>,
+    pub stores: tokio::sync::Mutex<Stores>,
     folder: TempDir,
     batches: Mutex<BTreeMap<u64, Leavings>>,
 }
@@ -55,7 +63,21 @@ impl Epoch {
                 sink::open(settings, outlet, checkpoint).map_err(|cause| format!("sink {}: {cause}", settings.name))?;
             Ok((settings.name.clone(), sink))
         });
+        let (mut programs, mut stores) = (HashMap::new(), Stores::new());
+        for step in &spec.steps {
+            if let StepWork::Exec(exec) = &step.work {
+                let largest_answer = executor.budgets.query_pool as usize / 8;
+                let program =
+                    Program::new(format!("step {}", step.name), &exec.command, exec.timeout.0, largest_answer);
+                programs.insert(step.name.clone(), (program, columns::parse(&exec.schema)?));
+            }
+            if let Some(settings) = &step.state {
+                stores.insert(step.name.clone(), Store::new(settings).map_err(|error| describe(&error))?);
+            }
+        }
         Ok(Self {
+            programs,
+            stores: stores.into(),
             number,
             ended: CancellationToken::new(),
             decoders: decoders.collect::<Result<_, String>>()?,
@@ -72,10 +94,21 @@ impl Epoch {
         tally.rejected += rejected;
     }
 
+    /// Where a file of rows lies in the scratch folder. Peers choose `file`, so only its last part counts.
+    pub fn local(&self, file: &str) -> String {
+        let folder = self.folder.path().file_name().unwrap_or_default().display();
+        format!("{}/{folder}/{}", scratch::WORK, file.rsplit('/').next().unwrap_or_default())
+    }
+
+    pub fn free_after(&self, batch: u64, file: &str) {
+        self.batches.lock().entry(batch).or_default().files.push(file.to_owned());
+    }
+
     /// Also clears what cancelled scans of earlier batches added late.
-    pub fn finish(&self, executor: &Executor, batch: u64) -> BTreeMap<String, Tally> {
+    pub fn finish(&self, executor: &Executor, batch: u64, release: &[String]) -> BTreeMap<String, Tally> {
         let mut finished: BTreeMap<u64, Leavings> = self.batches.lock().extract_if(..=batch, |_, _| true).collect();
-        finished.values().flat_map(|leavings| &leavings.files).for_each(|file| executor.scratch.remove(file));
+        let files = finished.values().flat_map(|leavings| &leavings.files).chain(release);
+        files.for_each(|file| executor.scratch.remove(&self.local(file)));
         finished.remove(&batch).unwrap_or_default().tallies
     }
 
@@ -86,36 +119,13 @@ impl Epoch {
         rows: SendableRecordBatchStream,
     ) -> Result<Receipt> {
         match &spec.target {
-            Target::Shared(_) => self.keep(executor, spec.batch, rows).await,
             Target::Sink(name) => {
                 let sink = self.sinks.get(name).ok_or_else(|| exec_datafusion_err!("unknown sink {name}"))?;
                 let reader = spec.readers.iter().position(|reader| *reader == executor.reader).unwrap_or_default();
                 sink.write(rows, Turn { epoch: spec.epoch, batch: spec.batch, reader, readers: spec.readers.len() })
                     .await
             }
-        }
-    }
-
-    /// Leaves a shared stream on disk, in files small enough to be fetched whole.
-    async fn keep(&self, executor: &Executor, batch: u64, mut rows: SendableRecordBatchStream) -> Result<Receipt> {
-        let folder = self.folder.path().file_name().unwrap_or_default().display();
-        let (mut receipt, mut gathered, mut bytes) = (Receipt::default(), Vec::new(), 0);
-        loop {
-            let next = rows.try_next().await?;
-            let is_last = next.is_none();
-            bytes += next.as_ref().map_or(0, block::size_of_rows);
-            gathered.extend(next);
-            if let Some(first) = gathered.first().filter(|_| is_last || bytes as u64 >= executor.budgets.block) {
-                let file = format!("{}/{folder}/{}.rows", scratch::WORK, random_id());
-                let contents = block::encode(Kind::Rows, &first.schema(), &gathered)?;
-                executor.scratch.write(&file, &contents).map_err(DataFusionError::IoError)?;
-                self.batches.lock().entry(batch).or_default().files.push(file.clone());
-                receipt.files.push(file);
-                (gathered, bytes) = (Vec::new(), 0);
-            }
-            if is_last {
-                return Ok(receipt);
-            }
+            _ => Ok(Receipt { files: self.keep(executor, spec, rows).await?, ..Receipt::default() }),
         }
     }
 }

@@ -1,10 +1,13 @@
 //! The executor: runs the driver's plans on the blocks of its reader, and writes to the sinks.
 
 mod epoch;
+mod keep;
 mod scan;
 mod service;
+mod state;
+mod task;
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use datafusion::{
@@ -22,6 +25,7 @@ use weir_protocol::{
 use weir_receiver::ReaderOptions;
 
 use self::epoch::Epoch;
+pub(crate) use self::task::Task;
 use crate::{
     channels::Channels,
     plan::{Receipt, WriteSpec},
@@ -53,18 +57,7 @@ pub async fn run(
     listener: TcpListener,
     advertise: Option<std::net::IpAddr>,
 ) -> anyhow::Result<()> {
-    let _ = std::fs::remove_dir_all(options.scratch.join(scratch::WORK));
-    let troubles = Troubles::default();
-    let executor = Arc::new(Executor {
-        reader: options.reader.clone(),
-        scratch: Scratch::open(&options.scratch).context("the scratch folder")?,
-        budgets: Budgets::of(&job.spec),
-        checkpoint: Checkpoint::of(&job, &troubles)?,
-        troubles: troubles.clone(),
-        channels: Channels::default(),
-        epoch: watch::Sender::default(),
-        job,
-    });
+    let executor = Executor::new(job, &options.reader, &options.scratch)?;
     let bound = listener.local_addr()?;
     let address = SocketAddr::new(advertise.unwrap_or(bound.ip()), bound.port());
     let _server = service::Server::start(executor.clone(), listener.into_std()?)?;
@@ -74,7 +67,8 @@ pub async fn run(
         executor_url: Some(format!("http://{address}/")),
         slots: Vec::new(),
     };
-    let link = Link::new(&options.driver, troubles, options.joined.clone()).context("the driver's address")?;
+    let link = Link::new(&options.driver, executor.troubles.clone(), options.joined.clone())
+        .context("the driver's address")?;
     let timeout = async {
         options.leave.cancelled().await;
         tokio::time::sleep(DRAIN_TIMEOUT).await;
@@ -87,7 +81,53 @@ pub async fn run(
     result
 }
 
+/// An executor that has no driver, and stays in one epoch until it is dropped.
+pub(crate) struct Standalone {
+    executor: Arc<Executor>,
+    _server: service::Server,
+}
+
+impl Standalone {
+    pub fn start(
+        job: Arc<Job>,
+        reader: &str,
+        scratch: &Path,
+        listener: std::net::TcpListener,
+        epoch: u64,
+    ) -> anyhow::Result<Self> {
+        let executor = Executor::new(job, reader, scratch)?;
+        executor.set_epoch(Some(Arc::new(Epoch::begin(&executor, epoch).map_err(anyhow::Error::msg)?)));
+        listener.set_nonblocking(true)?;
+        Ok(Self { _server: service::Server::start(executor.clone(), listener)?, executor })
+    }
+}
+
+impl Drop for Standalone {
+    fn drop(&mut self) {
+        self.executor.epoch.send_replace(None);
+    }
+}
+
 impl Executor {
+    fn new(job: Arc<Job>, reader: &str, scratch: &Path) -> anyhow::Result<Arc<Self>> {
+        let _ = std::fs::remove_dir_all(scratch.join(scratch::WORK));
+        let troubles = Troubles::default();
+        Ok(Arc::new(Self {
+            reader: reader.to_owned(),
+            scratch: Scratch::open(scratch).context("the scratch folder")?,
+            budgets: Budgets::of(&job.spec),
+            checkpoint: Checkpoint::of(&job, &troubles)?,
+            troubles,
+            channels: Channels::default(),
+            epoch: watch::Sender::default(),
+            job,
+        }))
+    }
+
+    fn checkpoint(&self) -> Result<&Checkpoint> {
+        self.checkpoint.as_ref().ok_or_else(|| exec_datafusion_err!("checkpoint: the job has none"))
+    }
+
     pub(crate) fn of(context: &TaskContext) -> Result<Arc<Self>> {
         context
             .session_config()

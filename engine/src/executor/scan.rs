@@ -9,9 +9,9 @@ use std::{
 use bytes::Bytes;
 use datafusion::{
     arrow::{
-        array::{RecordBatch, RecordBatchOptions},
-        compute::cast,
-        datatypes::SchemaRef,
+        array::{AsArray, BooleanArray, RecordBatch},
+        compute::filter_record_batch,
+        datatypes::{Int64Type, SchemaRef},
     },
     common::{DataFusionError, Result, exec_datafusion_err, runtime::SpawnedTask},
 };
@@ -24,10 +24,11 @@ use weir_protocol::{
     wire::FetchRequest,
 };
 
-use super::Executor;
+use super::{Executor, epoch::Epoch};
 use crate::{
-    format::{Decoded, Origin},
-    plan::{Piece, ScanSpec},
+    format::{Decoded, Origin, types::conform},
+    plan::{Peer, Piece, ScanSpec},
+    window::PANE,
 };
 
 /// How many pieces are decoded at once. Their rows still come out in order.
@@ -45,7 +46,7 @@ impl Executor {
             let (executor, spec, schema) = (self.clone(), spec.clone(), schema.clone());
             let task = SpawnedTask::spawn(async move {
                 let batches = executor.read(&spec, peer, &piece).await?;
-                batches.iter().map(|batch| project(batch, &spec.projection, &schema)).collect::<Result<Vec<_>>>()
+                batches.iter().map(|batch| conform(batch, &schema)).collect::<Result<Vec<_>>>()
             });
             async move { task.join().await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))? }
         };
@@ -54,15 +55,19 @@ impl Executor {
 
     async fn read(&self, spec: &ScanSpec, peer: usize, piece: &Piece) -> Result<Vec<RecordBatch>> {
         let epoch = self.in_epoch(spec.epoch).await?;
+        let peer = spec.peers.get(peer).ok_or_else(|| exec_datafusion_err!("a piece has no reader"))?;
         let (blocks, origin) = match piece {
-            Piece::Rows { file } => return self.load(spec, peer, Kind::Rows, file).await,
+            Piece::Rows { file } => return self.rows_of(&epoch, peer, file).await,
+            Piece::Panes { file, after_ms, until_ms } => {
+                let rows = self.stored_rows(&epoch, file).await?;
+                return rows.iter().map(|rows| within_panes(rows, *after_ms, *until_ms)).collect();
+            }
             Piece::Block { id, replays } => {
                 let file = layout::block(scratch::block_folder(*replays), id);
-                (self.load(spec, peer, Kind::Block, &file).await?, Origin::Receiver)
+                (self.load(&epoch, peer, Kind::Block, &file).await?, Origin::Receiver)
             }
             Piece::Logged(id) => {
-                let log = self.checkpoint.as_ref().ok_or_else(|| exec_datafusion_err!("the job has no log"))?;
-                let blocks = log.read_rows(Kind::Block, &layout::block(layout::LOG, id)).await;
+                let blocks = self.checkpoint()?.read_rows(Kind::Block, &layout::block(layout::LOG, id)).await;
                 (blocks.map_err(|damage| DataFusionError::Execution(damage.0))?, Origin::Receiver)
             }
             Piece::Lines { path, start, end } => {
@@ -94,13 +99,16 @@ impl Executor {
         Ok(decoded.batches)
     }
 
+    pub(super) async fn rows_of(&self, epoch: &Epoch, peer: &Peer, file: &str) -> Result<Vec<RecordBatch>> {
+        self.load(epoch, peer, Kind::Rows, file).await
+    }
+
     /// A missing file is an error, never an empty piece.
-    async fn load(&self, spec: &ScanSpec, peer: usize, kind: Kind, file: &str) -> Result<Vec<RecordBatch>> {
-        let peer = spec.peers.get(peer).ok_or_else(|| exec_datafusion_err!("{file} has no reader"))?;
+    async fn load(&self, epoch: &Epoch, peer: &Peer, kind: Kind, file: &str) -> Result<Vec<RecordBatch>> {
         let contents: Bytes = if peer.reader == self.reader {
-            self.scratch.read(file)?
+            self.read_own(epoch, file)?
         } else {
-            let request = FetchRequest { epoch: spec.epoch, file: file.to_owned() };
+            let request = FetchRequest { epoch: epoch.number, file: file.to_owned() };
             let answer = self.channels.executor(&peer.url)?.fetch(request).await;
             answer
                 .map_err(|status| exec_datafusion_err!("reader {}: {}", peer.reader, status.message()))?
@@ -108,6 +116,28 @@ impl Executor {
                 .contents
         };
         block::decode(kind, &contents).map_err(|flaw| exec_datafusion_err!("{file} on reader {} {flaw}", peer.reader))
+    }
+
+    /// A receiver's block has a folder in its name. The executor's own files lie in that of the epoch.
+    pub(super) fn read_own(&self, epoch: &Epoch, file: &str) -> std::io::Result<Bytes> {
+        if file.contains('/') { self.scratch.read(file) } else { self.scratch.read(&epoch.local(file)) }
+    }
+
+    async fn stored_rows(&self, epoch: &Epoch, file: &str) -> Result<Vec<RecordBatch>> {
+        let copy = self.scratch.read(&epoch.local(file)).ok().and_then(|copy| block::decode(Kind::Rows, &copy).ok());
+        if let Some(rows) = copy {
+            return Ok(rows);
+        }
+        let rows = self
+            .checkpoint()?
+            .read_rows(Kind::Rows, file)
+            .await
+            .map_err(|damage| DataFusionError::Execution(damage.0))?;
+        if let Some(first) = rows.first() {
+            // The copy only saves time, and another scan may be making it too.
+            let _ = self.scratch.write(&epoch.local(file), &block::encode(Kind::Rows, &first.schema(), &rows)?);
+        }
+        Ok(rows)
     }
 }
 
@@ -129,11 +159,8 @@ fn read_lines(path: &str, start: u64, end: u64, piece_bytes: u64) -> std::io::Re
     block.finish().map_err(std::io::Error::other)
 }
 
-fn project(batch: &RecordBatch, projection: &[usize], schema: &SchemaRef) -> Result<RecordBatch> {
-    let projected = batch.project(projection)?;
-    let columns =
-        projected.columns().iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
-    // `count(*)` reads no column, and still needs the number of rows.
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    Ok(RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_, _>>()?, &options)?)
+fn within_panes(batch: &RecordBatch, after_ms: i64, until_ms: i64) -> Result<RecordBatch> {
+    let panes = batch.column_by_name(PANE).and_then(|panes| panes.as_primitive_opt::<Int64Type>());
+    let panes = panes.ok_or_else(|| exec_datafusion_err!("checkpoint: a window's file has no panes"))?;
+    Ok(filter_record_batch(batch, &BooleanArray::from_unary(panes, |pane| after_ms < pane && pane <= until_ms))?)
 }

@@ -9,7 +9,7 @@ use tonic::{Request, Response, Status, transport::server::TcpIncoming};
 use weir_protocol::{
     scratch,
     wire::{
-        BatchKey, FetchRequest, FileContents, FlushRequest, Outcome, PublishRequest, Tallies,
+        Answer, BatchKey, Errand, FetchRequest, FileContents, FlushRequest, Outcome, PublishRequest, Tallies,
         executor_server::{self, ExecutorServer},
         outcome::Problem,
     },
@@ -31,14 +31,13 @@ impl Server {
             .build_arc()?;
         let shared = executor.clone();
         let worker = Worker::from_session_builder(move |mut query: WorkerQueryContext| {
-            let config = query.builder.config().get_or_insert_default();
-            plan::configure(config, &shared.channels);
-            config.set_extension(shared.clone());
+            plan::configure(&mut query.builder, &shared.channels);
+            query.builder.config().get_or_insert_default().set_extension(shared.clone());
             std::future::ready(Ok(query.builder.build()))
         });
         let router = tonic::transport::Server::builder()
             .add_service(worker.with_runtime_env(memory).into_worker_server())
-            .add_service(ExecutorServer::new(Calls(executor)));
+            .add_service(ExecutorServer::new(Calls(executor)).max_decoding_message_size(usize::MAX));
 
         // Queries hold a thread for long stretches. With none to spare, an executor under a CPU limit would ask its
         // peers for their rows only after computing its own, and the readers would take turns.
@@ -88,14 +87,22 @@ async fn outcome(
 #[tonic::async_trait]
 impl executor_server::Executor for Calls {
     async fn finish_batch(&self, request: Request<BatchKey>) -> Result<Response<Tallies>, Status> {
-        let BatchKey { epoch, batch } = request.into_inner();
-        Ok(Response::new(Tallies { sources: self.epoch(epoch).await?.finish(&self.0, batch) }))
+        let BatchKey { epoch, batch, release } = request.into_inner();
+        Ok(Response::new(Tallies { sources: self.epoch(epoch).await?.finish(&self.0, batch, &release) }))
     }
 
     async fn fetch(&self, request: Request<FetchRequest>) -> Result<Response<FileContents>, Status> {
         let FetchRequest { epoch, file } = request.into_inner();
-        self.epoch(epoch).await?;
-        Ok(Response::new(FileContents { contents: self.0.scratch.read(&file)? }))
+        Ok(Response::new(FileContents { contents: self.0.read_own(&*self.epoch(epoch).await?, &file)? }))
+    }
+
+    async fn perform(&self, request: Request<Errand>) -> Result<Response<Answer>, Status> {
+        let Errand { epoch, batch, task } = request.into_inner();
+        let malformed = |error: serde_json::Error| Status::invalid_argument(error.to_string());
+        let (epoch, task) = (self.epoch(epoch).await?, serde_json::from_slice(&task).map_err(malformed)?);
+        let result = epoch.ended.run_until_cancelled(self.0.perform(&epoch, batch, task)).await;
+        let result = result.ok_or_else(|| Status::failed_precondition("the epoch has ended"))?;
+        Ok(Response::new(Answer { result: serde_json::to_vec(&result).map_err(malformed)?.into() }))
     }
 
     async fn flush(&self, request: Request<FlushRequest>) -> Result<Response<Outcome>, Status> {

@@ -17,10 +17,7 @@ use weir_crds::{
 };
 use weir_protocol::block;
 
-use super::{column::Builder, json};
-
-/// The rows in each batch that queries see.
-const BATCH_ROWS: usize = 8_192;
+use super::{BATCH_ROWS, column::Builder, json};
 
 /// Where a block's records came from, so that a bad one can be named.
 #[derive(Clone, Copy, Debug)]

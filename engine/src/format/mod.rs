@@ -1,10 +1,16 @@
 //! Turns records into rows, and rows into records.
 
 mod column;
+pub mod csv;
+pub mod dates;
 mod decode;
 pub mod encode;
 mod json;
+pub mod parquet;
+pub mod records;
+pub mod rows;
 mod scalar;
+pub mod types;
 
 use std::sync::Arc;
 
@@ -12,6 +18,9 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, Sc
 use weir_crds::columns::{Column, Kind};
 
 pub use self::decode::{Decoded, Decoder, Origin};
+
+/// The rows in each batch that queries see.
+pub const BATCH_ROWS: usize = 8_192;
 
 pub fn schema(columns: &[Column]) -> SchemaRef {
     Arc::new(Schema::new(fields(columns)))

@@ -1,14 +1,16 @@
 //! Reads one value from its text. Nothing is truncated or guessed: what does not fit is an error.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use chrono::Utc;
 use datafusion::arrow::{
-    compute::kernels::cast_utils::{Parser, parse_decimal, string_to_datetime},
+    compute::kernels::cast_utils::parse_decimal,
     datatypes::{Date32Type, Decimal256Type, i256},
 };
 use weir_crds::columns::Kind;
 
-use super::column::{Builder, Values};
+use super::{
+    column::{Builder, Values},
+    dates,
+};
 
 /// The year 10000, in Unix seconds. Any recent time in milliseconds is beyond it.
 const END_OF_TIME: f64 = 253_402_300_800.0;
@@ -28,7 +30,7 @@ impl Builder {
             (Values::Booleans(values), _) => boolean(text).map(|value| values.push(value)),
             (Values::Integers(values), Kind::Timestamp) => timestamp(text, quoted).map(|value| values.push(value)),
             (Values::Integers(values), Kind::Date) => {
-                Date32Type::parse(text).filter(|_| quoted).map(|days| values.push(days.into()))
+                date(text).filter(|_| quoted).map(|days| values.push(days.into()))
             }
             (Values::Integers(values), kind) => integer(text, kind).map(|value| values.push(value)),
             (Values::Floats(values), kind) => float(text, kind).map(|value| values.push(value)),
@@ -39,6 +41,9 @@ impl Builder {
         };
         pushed.map(|()| self.valid.push(true)).ok_or_else(|| {
             let shown: String = text.chars().take(40).collect();
+            if matches!(self.kind, Kind::Date | Kind::Timestamp) && dates::is_ambiguous(text) {
+                return format!("`{}` is {shown:?}, whose day and month could be either; write 2026-01-31", self.path);
+            }
             format!("`{}` is {shown:?}, which is not {}", self.path, expectation(&self.kind))
         })
     }
@@ -101,9 +106,14 @@ fn decimal(text: &str, precision: u8, scale: u8) -> Option<i128> {
     (rounded.unsigned_abs() < 10_u128.pow(precision.into())).then_some(rounded)
 }
 
+fn date(text: &str) -> Option<i32> {
+    let compact = || chrono::NaiveDate::parse_from_str(text, "%Y%m%d").ok().filter(|_| text.len() == 8);
+    dates::parse(text, None).map(|time| time.date()).or_else(compact).map(Date32Type::from_naive_date)
+}
+
 fn timestamp(text: &str, quoted: bool) -> Option<i64> {
     if quoted {
-        return string_to_datetime(&Utc, text).ok().map(|time| time.timestamp_micros());
+        return dates::parse(text, None).map(|time| time.and_utc().timestamp_micros());
     }
     let seconds = text.parse::<f64>().ok().filter(|seconds| seconds.abs() < END_OF_TIME)?;
     Some(seconds.trunc() as i64 * 1_000_000 + (seconds.fract() * 1e6).round() as i64)

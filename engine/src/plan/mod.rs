@@ -1,8 +1,12 @@
 //! From a job's SQL to the plans that executors run for one batch.
 
 mod codec;
+mod explain;
+mod graph;
 mod pipeline;
 mod placement;
+mod query;
+mod round;
 mod scan;
 mod sql;
 mod write;
@@ -13,15 +17,20 @@ use datafusion::{common::DataFusionError, execution::SessionStateBuilder, prelud
 use datafusion_distributed::DistributedExt;
 
 pub use self::{
-    pipeline::{BatchPlan, Output, Pipeline},
-    scan::{Peer, Piece, ScanSpec},
-    sql::check,
-    write::{Receipt, Target, WriteSpec},
+    explain::explain,
+    graph::{Graph, Stream},
+    pipeline::{BatchError, BatchPlan, Memory, Output, Pipeline, Ran, Sinks},
+    query::{Compiler, Query},
+    round::{Held, Round},
+    scan::{Peer, Piece, ScanSpec, StreamTable},
+    write::{KeptFile, Receipt, Target, WriteSpec},
 };
-use crate::channels::Channels;
+use crate::{channels::Channels, spark};
 
-/// The settings that driver and executors share. Executors inherit none from the driver.
-pub fn configure(config: &mut SessionConfig, channels: &Channels) {
+/// Gives a session the settings and functions that driver and executors share. Executors inherit none.
+pub fn configure(builder: &mut SessionStateBuilder, channels: &Channels) {
+    builder.scalar_functions().get_or_insert_default().extend(spark::functions());
+    let config = builder.config().get_or_insert_default();
     let options = config.options_mut();
     options.sql_parser.enable_ident_normalization = false;
     options.sql_parser.map_string_types_to_utf8view = false;
@@ -32,6 +41,9 @@ pub fn configure(config: &mut SessionConfig, channels: &Channels) {
     options.optimizer.enable_topk_dynamic_filter_pushdown = false;
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
     options.optimizer.enable_physical_uncorrelated_scalar_subquery = false;
+    // A join that collects one side would run as a single task.
+    options.optimizer.hash_join_single_partition_threshold = 0;
+    options.optimizer.hash_join_single_partition_threshold_rows = 0;
     // Rows that pass straight through keep their order.
     options.optimizer.enable_round_robin_repartition = false;
     config.set_distributed_user_codec(codec::Codec);
@@ -40,12 +52,12 @@ pub fn configure(config: &mut SessionConfig, channels: &Channels) {
 
 /// A session with weir's functions and no tables.
 fn session(channels: &Channels) -> SessionStateBuilder {
-    let mut config = SessionConfig::new();
-    configure(&mut config, channels);
+    let config = SessionConfig::new();
     let batch_time =
         datafusion::functions::datetime::now(config.options()).as_ref().clone().with_aliases(["batch_time"]);
     let mut builder = SessionStateBuilder::new().with_config(config).with_default_features();
     builder.scalar_functions().get_or_insert_default().push(Arc::new(batch_time));
+    configure(&mut builder, channels);
     builder
 }
 
@@ -60,7 +72,7 @@ pub fn on_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
 }
 
 /// The cause alone, without the layers that it passed through.
-fn describe(error: &DataFusionError) -> String {
+pub fn describe(error: &DataFusionError) -> String {
     match error.find_root() {
         DataFusionError::Execution(message) | DataFusionError::Plan(message) => message.clone(),
         DataFusionError::ArrowError(error, _) => error.to_string(),

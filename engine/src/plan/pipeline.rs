@@ -1,26 +1,31 @@
-//! A job's queries, compiled once and run for each batch.
+//! A job's steps as stages, compiled once and run for each batch.
 
-use std::{collections::HashMap, sync::Arc};
-
-use chrono::DateTime;
-use datafusion::{
-    common::{
-        DataFusionError, Result,
-        tree_node::{TreeNode, TreeNodeRecursion},
-    },
-    execution::SessionState,
-    logical_expr::{Expr, LogicalPlan, Volatility},
-    physical_plan::{ExecutionPlan, collect},
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
 };
+
+use datafusion::execution::SessionState;
+use futures::future::try_join_all;
 use weir_crds::{Faults, JobSpec};
+use weir_protocol::{
+    commit::{States, StepState},
+    wire::Tally,
+};
 
 use super::{
-    Peer, Piece, Receipt, Target, WriteSpec, describe,
-    placement::{self, Destination},
+    Compiler, Graph, Peer, Piece, Query, Receipt, Round, StreamTable, Target, describe,
+    graph::{Node, Stream},
+    placement,
     scan::Inputs,
-    sql,
 };
-use crate::{channels::Channels, sink};
+use crate::{
+    channels::Channels,
+    sink,
+    state::{self, KeyedStage},
+    table::{self, TableStage},
+    window::{self, WindowStage},
+};
 
 /// One batch's input, and the executors that are to process it.
 #[derive(Debug, Default)]
@@ -28,71 +33,129 @@ pub struct BatchPlan {
     pub epoch: u64,
     pub batch: u64,
     pub time_ms: i64,
+    /// False for an early part.
+    pub is_tick: bool,
     pub peers: Vec<Peer>,
     /// By source; each piece with the index of its peer.
     pub pieces: HashMap<String, Vec<(usize, Piece)>>,
 }
 
-/// What one sink did with a batch.
+/// What one sink did with a round.
 #[derive(Debug)]
 pub struct Output {
     pub sink: String,
+    pub time_ms: i64,
     pub receipts: Vec<Receipt>,
 }
 
 #[derive(Debug)]
-struct Query {
-    /// The stream whose rows it makes.
-    stream: String,
-    /// The field that is to blame if it cannot be planned.
-    path: String,
+pub struct Ran {
+    pub outputs: Vec<Output>,
+    /// By source.
+    pub tallies: BTreeMap<String, Tally>,
+}
+
+#[derive(Debug)]
+pub enum BatchError {
+    /// An executor is out of reach, which explains whatever else went wrong.
+    Lost(String),
+    Failed(String),
+}
+
+/// What the driver carries from one batch of an epoch to the next. A batch that fails spoils it.
+#[derive(Debug, Default)]
+pub struct Memory {
+    /// The part that commits hold.
+    pub states: States,
+    /// The time of the last round at a tick.
+    ticked_ms: i64,
+    pub(crate) tables: HashMap<String, table::Loaded>,
+    pub(crate) windows: HashMap<String, window::Cache>,
+    pub(crate) owners: HashMap<String, state::Owners>,
+    /// Each step's keys, or stored rows, and their bytes.
+    pub sizes: BTreeMap<String, (u64, u64)>,
+}
+
+impl Memory {
+    pub fn new(states: States) -> Self {
+        let fired = states.values().filter_map(|state| match state {
+            StepState::Window(files) => Some(files.fired_ms),
+            StepState::Keyed(_) => None,
+        });
+        Self { ticked_ms: fired.max().unwrap_or_default(), states, ..Self::default() }
+    }
+}
+
+/// Where the sinks' rows go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sinks {
+    Written,
+    /// They stay in files on the executors, for a test to read.
+    Captured,
+}
+
+#[derive(Debug)]
+enum Stage {
+    Table(TableStage),
+    /// A stream that is read more than once, or a program's input.
+    Keep {
+        query: Query,
+        target: Target,
+        slide_ms: Option<i64>,
+    },
+    Window(WindowStage),
+    Keyed(Box<KeyedStage>),
+}
+
+#[derive(Debug)]
+struct SinkStage {
+    sink: String,
+    query: Query,
     target: Target,
     gathers: bool,
-    /// Already optimised, unless it `reads_time`.
-    plan: LogicalPlan,
-    reads_time: bool,
+    slide_ms: Option<i64>,
 }
 
 #[derive(Debug)]
 pub struct Pipeline {
     session: SessionState,
     channels: Channels,
-    /// Streams that are read more than once, in the order in which they depend on each other.
-    shared: Vec<Query>,
-    sinks: Vec<Query>,
+    pub graph: Graph,
+    /// In the order in which they depend on each other.
+    stages: Vec<Stage>,
+    sinks: Vec<SinkStage>,
+    pub(super) queries: Vec<Query>,
 }
 
 impl Pipeline {
     /// `spec` has passed its checks. Call it on a large stack.
-    pub fn compile(spec: &JobSpec) -> Result<Self, Faults> {
+    pub fn compile(spec: &JobSpec, destination: Sinks) -> Result<Self, Faults> {
         let mut faults = Faults::default();
-        let reads = count_reads(spec, &sql::plan_streams(spec, |_| true, &mut Faults::default()));
-        let is_shared = |stream: &str| reads.get(stream).is_some_and(|reads| *reads > 1);
-        let plans = sql::plan_streams(spec, is_shared, &mut faults);
+        let graph = Graph::of(spec, &mut faults);
         if !faults.is_empty() {
             return Err(faults);
         }
         let channels = Channels::default();
         let session = placement::session(&channels).map_err(|error| Faults::one("spec", describe(&error)))?;
-        let query = |stream: &str, target: Target, gathers: bool, stored: bool| {
-            let step = spec.steps.iter().position(|step| step.name == stream);
-            let path = step.map_or("spec.sources".to_owned(), |index| format!("spec.steps[{index}].sql"));
-            let fault = |error: DataFusionError| Faults::one(&path, describe(&error));
-            let plan = plans.get(stream).ok_or_else(|| Faults::one(&path, format!("unknown stream `{stream}`")))?;
-            let plan = if stored { sql::scan(stream, sql::stream_schema(plan)).map_err(fault)? } else { plan.clone() };
-            let reads_time = reads_time(&plan);
-            let plan = if reads_time { plan } else { session.optimize(&plan).map_err(fault)? };
-            Ok::<Query, Faults>(Query { stream: stream.to_owned(), path, target, gathers, plan, reads_time })
-        };
-        let streams = spec.sources.iter().map(|source| &source.name).chain(spec.steps.iter().map(|step| &step.name));
-        let shared =
-            streams.filter(|name| is_shared(name)).map(|name| query(name, Target::Shared(name.clone()), false, false));
-        let sinks = spec
-            .sinks
-            .iter()
-            .map(|sink| query(&sink.from, Target::Sink(sink.name.clone()), sink::gathers(sink), is_shared(&sink.from)));
-        let (shared, sinks) = (shared.collect::<Result<_, _>>()?, sinks.collect::<Result<_, _>>()?);
-        Ok(Self { session, channels, shared, sinks })
+        let (mut compiler, mut stages, reads) = (Compiler::new(&session), Vec::new(), count_reads(spec, &graph));
+        for stream in &graph.streams {
+            if let Some(reads) = reads.get(&stream.name) {
+                add_stages(stream, *reads, &mut compiler, &mut stages)?;
+            }
+        }
+        let sinks = spec.sinks.iter().map(|sink| {
+            let stream = graph.stream(&sink.from).ok_or_else(|| Faults::one("spec.sinks", "a stream is unknown"))?;
+            let is_written = destination == Sinks::Written;
+            Ok(SinkStage {
+                sink: sink.name.clone(),
+                query: compiler.compile(stream, &scan(stream)?)?,
+                target: if is_written { Target::Sink(sink.name.clone()) } else { Target::Lasting },
+                gathers: is_written && sink::gathers(sink),
+                slide_ms: stream.slide_ms,
+            })
+        });
+        let (sinks, queries) = (sinks.collect::<Result<_, Faults>>()?, compiler.queries);
+        Ok(Self { session, channels, graph, stages, sinks, queries })
     }
 
     pub fn channels(&self) -> &Channels {
@@ -101,94 +164,126 @@ impl Pipeline {
 
     /// Plans every query for an empty batch, to find what only physical planning refuses.
     pub fn rehearse(&self) -> Result<(), Faults> {
-        for query in self.shared.iter().chain(&self.sinks) {
-            let planned = futures::executor::block_on(self.plan(query, Arc::default(), 0));
+        let round = self.round(&BatchPlan::default(), 0);
+        for query in &self.queries {
+            let planned =
+                futures::executor::block_on(round.place(&query.plan, query.reads_time, Target::Nowhere, false));
             planned.map_err(|error| Faults::one(&query.path, describe(&error)))?;
         }
         Ok(())
     }
 
-    /// Runs one batch to its end. The error is for the user, and names what failed.
-    pub async fn run(&self, plan: BatchPlan) -> Result<Vec<Output>, String> {
-        let BatchPlan { epoch, batch, time_ms, peers, pieces } = plan;
-        let mut inputs = Arc::new(Inputs { epoch, batch, peers, pieces });
-        for query in &self.shared {
-            let mut pieces = Vec::new();
-            for receipt in self.execute(query, inputs.clone(), time_ms).await? {
-                let peer = inputs.peers.iter().position(|peer| peer.reader == receipt.reader);
-                let peer = peer.ok_or_else(|| format!("the reader {} is not part of the batch", receipt.reader))?;
-                pieces.extend(receipt.files.into_iter().map(|file| (peer, Piece::Rows { file })));
-            }
-            Arc::make_mut(&mut inputs).pieces.insert(query.stream.clone(), pieces);
+    /// Of the windows that have rows which they have not shown yet, when the first and the last will have.
+    pub fn unshown_ms(&self, memory: &Memory) -> Option<(i64, i64)> {
+        let times = || self.windows().filter_map(|window| window.unshown_until_ms(memory, memory.ticked_ms));
+        times().min().zip(times().max())
+    }
+
+    fn windows(&self) -> impl Iterator<Item = &WindowStage> {
+        self.stages.iter().filter_map(|stage| if let Stage::Window(window) = stage { Some(window) } else { None })
+    }
+
+    fn next_window_ms(&self, memory: &Memory) -> Option<i64> {
+        self.windows().filter_map(|window| window.next_with_rows_ms(memory, memory.ticked_ms)).min()
+    }
+
+    /// A round without input, for errands or to build on.
+    pub fn round(&self, plan: &BatchPlan, time_ms: i64) -> Round<'_> {
+        let BatchPlan { epoch, batch, peers, .. } = plan;
+        let inputs = Arc::new(Inputs { epoch: *epoch, batch: *batch, peers: peers.clone(), pieces: HashMap::new() });
+        let (session, channels) = (&self.session, &self.channels);
+        Round { session, channels, inputs, time_ms, has_input: false, is_tick: true, release: Vec::new() }
+    }
+
+    /// Runs one batch to its end.
+    pub async fn run(&self, plan: BatchPlan, memory: &mut Memory) -> Result<Ran, BatchError> {
+        let mut outputs = Vec::new();
+        while let Some(overdue_ms) = self.next_window_ms(memory).filter(|due_ms| *due_ms < plan.time_ms) {
+            outputs.extend(self.run_round(self.round(&plan, overdue_ms), memory).await?.outputs);
         }
-        let outputs = self.sinks.iter().map(async |query| {
-            let (Target::Sink(sink) | Target::Shared(sink)) = &query.target;
-            Ok(Output { sink: sink.clone(), receipts: self.execute(query, inputs.clone(), time_ms).await? })
-        });
-        futures::future::try_join_all(outputs.collect::<Vec<_>>()).await
+        let mut round = self.round(&plan, plan.time_ms);
+        (round.has_input, round.is_tick) = (true, plan.is_tick && plan.time_ms > memory.ticked_ms);
+        plan.pieces.into_iter().for_each(|(source, pieces)| round.provide(&source, pieces));
+        let ran = self.run_round(round, memory).await?;
+        outputs.extend(ran.outputs);
+        Ok(Ran { outputs, ..ran })
     }
 
-    async fn execute(&self, query: &Query, inputs: Arc<Inputs>, time_ms: i64) -> Result<Vec<Receipt>, String> {
-        let receipts = async {
-            let (plan, session) = self.plan(query, inputs, time_ms).await?;
-            Receipt::read_all(&collect(plan, session.task_ctx()).await?)
-        };
-        receipts.await.map_err(|error| match describe(&error) {
-            // Sources, sinks and the checkpoint name themselves.
-            message if ["source ", "sink ", "checkpoint: "].iter().any(|subject| message.starts_with(subject)) => {
-                message
+    async fn run_round(&self, mut round: Round<'_>, memory: &mut Memory) -> Result<Ran, BatchError> {
+        let outputs = self.run_stages(&mut round, memory).await;
+        if round.is_tick {
+            memory.ticked_ms = round.time_ms;
+        }
+        let tallies = round.finish().await.map_err(BatchError::Lost)?;
+        Ok(Ran { outputs: outputs.map_err(BatchError::Failed)?, tallies })
+    }
+
+    async fn run_stages(&self, round: &mut Round<'_>, memory: &mut Memory) -> Result<Vec<Output>, String> {
+        for stage in &self.stages {
+            match stage {
+                Stage::Table(table) => table.run(round, memory).await?,
+                Stage::Keep { query, target, slide_ms } if round.includes(*slide_ms) => {
+                    let files = round.keep(query, target.clone()).await?;
+                    round.provide_files(&query.stream, &files);
+                }
+                Stage::Keep { .. } => {}
+                Stage::Window(window) => window.run(round, memory, memory.ticked_ms).await?,
+                Stage::Keyed(keyed) => keyed.run(round, memory).await?,
             }
-            message => format!("the query for `{}` failed: {message}", query.stream),
-        })
-    }
-
-    async fn plan(
-        &self,
-        query: &Query,
-        inputs: Arc<Inputs>,
-        time_ms: i64,
-    ) -> Result<(Arc<dyn ExecutionPlan>, SessionState)> {
-        let readers = inputs.peers.iter().map(|peer| peer.reader.clone()).collect();
-        let write =
-            Arc::new(WriteSpec { epoch: inputs.epoch, batch: inputs.batch, target: query.target.clone(), readers });
-        let mut session = placement::prepare(&self.session, inputs, Destination { write, gathers: query.gathers });
-        session.execution_props_mut().query_execution_start_time = DateTime::from_timestamp_millis(time_ms);
-        let plan = if query.reads_time {
-            placement::place(&session, &session.optimize(&query.plan)?).await?
-        } else {
-            placement::place(&session, &query.plan).await?
-        };
-        Ok((plan, session))
+        }
+        let round = &*round;
+        let outputs = self.sinks.iter().filter(|stage| round.includes(stage.slide_ms)).map(|stage| async move {
+            let receipts = round.write(&stage.query, stage.target.clone(), stage.gathers).await?;
+            Ok(Output { sink: stage.sink.clone(), time_ms: round.time_ms, receipts })
+        });
+        try_join_all(outputs.collect::<Vec<_>>()).await
     }
 }
 
-/// How often each stream is read on the way to the sinks. In `plans` every step scans the streams that it reads.
-fn count_reads(spec: &JobSpec, plans: &HashMap<String, LogicalPlan>) -> HashMap<String, usize> {
-    let mut reads: HashMap<String, usize> = HashMap::new();
-    for sink in &spec.sinks {
-        *reads.entry(sink.from.clone()).or_default() += 1;
+fn add_stages(
+    stream: &Stream,
+    reads: usize,
+    compiler: &mut Compiler<'_>,
+    stages: &mut Vec<Stage>,
+) -> Result<(), Faults> {
+    let (plan, target) = match &stream.node {
+        Node::Source if reads > 1 => (&scan(stream)?, Target::Round),
+        Node::Source | Node::Expired { .. } => return Ok(()),
+        Node::Table { refresh } => {
+            stages.push(Stage::Table(TableStage { name: stream.name.clone(), refresh: *refresh }));
+            return Ok(());
+        }
+        Node::Keyed(plan) => {
+            stages.push(Stage::Keyed(Box::new(KeyedStage::compile(stream, plan, compiler)?)));
+            return Ok(());
+        }
+        Node::Window { plan, input_slide_ms } => {
+            stages.push(Stage::Window(WindowStage::compile(stream, plan, *input_slide_ms, compiler)?));
+            (&plan.result, Target::Round)
+        }
+        Node::Query(plan) => (plan, Target::Round),
+        Node::Program(plan) => (plan, Target::Program(stream.name.clone())),
+    };
+    if reads == 1 && target == Target::Round {
+        return compiler.splice(stream, plan);
     }
-    for step in spec.steps.iter().rev() {
-        let Some(plan) = plans.get(&step.name).filter(|_| reads.contains_key(&step.name)) else { continue };
-        let _ = plan.apply_with_subqueries(|node| {
-            if let LogicalPlan::TableScan(scan) = node {
-                *reads.entry(scan.table_name.table().to_owned()).or_default() += 1;
-            }
-            Ok(TreeNodeRecursion::Continue)
-        });
+    stages.push(Stage::Keep { query: compiler.compile(stream, plan)?, target, slide_ms: stream.slide_ms });
+    Ok(())
+}
+
+fn scan(stream: &Stream) -> Result<datafusion::logical_expr::LogicalPlan, Faults> {
+    let plan = StreamTable::new(&stream.name, stream.schema.clone()).plan();
+    plan.map_err(|error| Faults::one(&stream.path, describe(&error)))
+}
+
+/// How often each stream is read on the way to the sinks. One that no sink depends on has no entry.
+fn count_reads(spec: &JobSpec, graph: &Graph) -> HashMap<String, usize> {
+    let mut reads: HashMap<String, usize> = HashMap::new();
+    spec.sinks.iter().for_each(|sink| *reads.entry(sink.from.clone()).or_default() += 1);
+    for stream in graph.streams.iter().rev() {
+        if reads.contains_key(&stream.name) {
+            stream.node.reads().into_iter().for_each(|name| *reads.entry(name).or_default() += 1);
+        }
     }
     reads
-}
-
-/// Whether the plan calls `now()` or its kin, which the optimiser replaces with the batch's time.
-fn reads_time(plan: &LogicalPlan) -> bool {
-    let is_stable = |expr: &Expr| {
-        Ok(matches!(expr, Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Stable))
-    };
-    let mut found = false;
-    let _ = plan.apply_with_subqueries(|node| {
-        found |= node.expressions().iter().any(|expr| expr.exists(is_stable).unwrap_or(true));
-        Ok(TreeNodeRecursion::Continue)
-    });
-    found
 }

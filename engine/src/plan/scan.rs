@@ -6,12 +6,17 @@ use async_trait::async_trait;
 use datafusion::{
     arrow::datatypes::SchemaRef,
     catalog::{Session, TableProvider},
-    common::{Result, internal_datafusion_err, tree_node::TreeNodeRecursion},
+    common::{
+        Column, Result, Statistics, TableReference, internal_datafusion_err,
+        stats::Precision,
+        tree_node::{Transformed, TreeNodeRecursion},
+    },
+    datasource::{provider_as_source, source_as_provider},
     execution::{SendableRecordBatchStream, TaskContext},
-    logical_expr::{Expr, TableType},
+    logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType},
     physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr},
     physical_plan::{
-        DisplayAs, DisplayFormatType, EmptyRecordBatchStream, ExecutionPlan, PlanProperties,
+        DisplayAs, DisplayFormatType, EmptyRecordBatchStream, ExecutionPlan, PlanProperties, StatisticsArgs,
         execution_plan::{Boundedness, EmissionType},
         stream::RecordBatchStreamAdapter,
     },
@@ -27,6 +32,8 @@ use crate::executor::Executor;
 pub struct Peer {
     pub reader: String,
     pub url: String,
+    /// Tells it from an earlier process of the same name, whose files and state it does not have.
+    pub session: u64,
 }
 
 /// Some of a stream's rows.
@@ -38,8 +45,10 @@ pub enum Piece {
     Logged(BlockId),
     /// Whole lines of a file that every executor can open.
     Lines { path: String, start: u64, end: u64 },
-    /// Rows of a shared stream, in a reader's scratch folder.
+    /// Rows in a reader's scratch folder.
     Rows { file: String },
+    /// Some panes of a window's file in the checkpoint. An executor keeps a copy of those that it reads.
+    Panes { file: String, after_ms: i64, until_ms: i64 },
 }
 
 /// What the queries of one batch read. It reaches the planner in the session's configuration.
@@ -57,20 +66,64 @@ pub struct ScanSpec {
     pub epoch: u64,
     pub batch: u64,
     pub stream: String,
-    pub projection: Vec<usize>,
+    pub is_static: bool,
     pub peers: Vec<Peer>,
     pub pieces: Vec<(usize, Piece)>,
 }
 
-#[derive(Debug)]
-pub(super) struct StreamTable {
-    name: String,
-    schema: SchemaRef,
+#[derive(Clone, Debug)]
+pub struct StreamTable {
+    /// The name under which a round provides its pieces, which need not be its name in SQL.
+    pub name: String,
+    pub schema: SchemaRef,
+    /// One of the job's `tables`.
+    pub is_static: bool,
 }
 
 impl StreamTable {
     pub fn new(name: &str, schema: SchemaRef) -> Self {
-        Self { name: name.to_owned(), schema }
+        Self { name: name.to_owned(), schema, is_static: false }
+    }
+
+    /// The table that a node scans.
+    pub fn of(node: &LogicalPlan) -> Option<Self> {
+        let LogicalPlan::TableScan(scan) = node else { return None };
+        source_as_provider(&scan.source).ok()?.downcast_ref::<Self>().cloned()
+    }
+
+    /// Once for each scan.
+    pub fn all_in(plan: &LogicalPlan) -> Vec<Self> {
+        let mut tables = Vec::new();
+        let _ = plan.apply_with_subqueries(|node| {
+            tables.extend(Self::of(node));
+            Ok(TreeNodeRecursion::Continue)
+        });
+        tables
+    }
+
+    /// Has scans read the pieces of another name, where `rename` gives one.
+    pub fn redirect(plan: LogicalPlan, rename: impl Fn(&Self) -> Option<String>) -> Result<LogicalPlan> {
+        let redirected = plan.transform_up_with_subqueries(|mut node| {
+            let renamed = Self::of(&node).and_then(|table| Some(Self { name: rename(&table)?, ..table }));
+            let (LogicalPlan::TableScan(scan), Some(table)) = (&mut node, renamed) else {
+                return Ok(Transformed::no(node));
+            };
+            scan.source = provider_as_source(Arc::new(table));
+            Ok(Transformed::yes(node))
+        })?;
+        Ok(redirected.data)
+    }
+
+    pub fn plan(self) -> Result<LogicalPlan> {
+        LogicalPlanBuilder::scan(TableReference::bare(self.name.as_str()), provider_as_source(Arc::new(self)), None)?
+            .build()
+    }
+
+    /// As `SELECT *` would plan it, with each column named.
+    pub fn plan_all_columns(self) -> Result<LogicalPlan> {
+        let names: Vec<Expr> =
+            self.schema.fields().iter().map(|field| Column::new_unqualified(field.name()).into()).collect();
+        LogicalPlanBuilder::from(self.plan()?).project(names)?.build()
     }
 }
 
@@ -96,11 +149,11 @@ impl TableProvider for StreamTable {
             epoch: inputs.epoch,
             batch: inputs.batch,
             stream: self.name.clone(),
-            projection: projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect()),
+            is_static: self.is_static,
             peers: inputs.peers.clone(),
             pieces: inputs.pieces.get(&self.name).cloned().unwrap_or_default(),
         };
-        Ok(Arc::new(ScanExec::new(Arc::new(self.schema.project(&spec.projection)?), spec)))
+        Ok(Arc::new(ScanExec::new(datafusion::common::project_schema(&self.schema, projection)?, spec)))
     }
 }
 
@@ -154,6 +207,12 @@ impl ExecutionPlan for ScanExec {
 
     fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
         Ok(self)
+    }
+
+    /// Only the order matters: a join builds its hash table from a static table, whose size is bounded.
+    fn statistics_from_inputs(&self, _: &[Arc<Statistics>], _: &StatisticsArgs) -> Result<Arc<Statistics>> {
+        let rows = Precision::Inexact(if self.spec.is_static { 1 << 10 } else { 1 << 24 });
+        Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(rows)))
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {

@@ -1,80 +1,64 @@
-//! Turns steps into logical plans, and says what is wrong with those that do not make one.
+//! Turns one step's SQL into a logical plan, or says what is wrong with it.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::HashSet, sync::Arc};
 
 use datafusion::{
     arrow::datatypes::{Field, Schema, SchemaRef},
-    catalog::TableProvider,
     common::{DataFusionError, Result, SchemaError, TableReference},
-    datasource::ViewTable,
-    execution::SessionState,
-    logical_expr::{LogicalPlan, LogicalPlanBuilder},
+    execution::{FunctionRegistry, SessionState},
+    logical_expr::LogicalPlan,
     prelude::{SQLOptions, SessionContext},
     sql::{
         parser::{DFParser, Statement},
         sqlparser::ast,
     },
 };
-use weir_crds::{Faults, JobSpec, suggest};
+use weir_crds::{JobSpec, STATE_TABLE, suggest};
 
-use super::{describe, scan::StreamTable};
-use crate::{channels::Channels, format};
+use super::{StreamTable, describe};
+use crate::{channels::Channels, spark, window};
 
 /// Bounds the depth to which planning can recurse.
 const MAX_SQL_BYTES: usize = 64 << 10;
 
-/// Checks each step, and returns the columns of every stream that is sound.
-pub fn check(spec: &JobSpec, faults: &mut Faults) -> HashMap<String, SchemaRef> {
-    let plans = plan_streams(spec, |_| true, faults);
-    plans.iter().map(|(name, plan)| (name.clone(), stream_schema(plan))).collect()
-}
+/// `None` where the step only suffers from a fault that is reported elsewhere.
+pub(super) type Complaint = Option<String>;
 
-/// The plan of each sound stream, with types checked and nothing evaluated.
-///
-/// Later steps scan a step that `is_stored`, and have the plan of any other spliced into their own.
-pub(super) fn plan_streams(
-    spec: &JobSpec,
-    is_stored: impl Fn(&str) -> bool,
-    faults: &mut Faults,
-) -> HashMap<String, LogicalPlan> {
-    let context = SessionContext::new_with_state(super::session(&Channels::default()).build());
-    let state = context.state();
-    // A name that is taken twice is a fault of its own.
-    let register = |name: &str, table| drop(context.register_table(TableReference::bare(name), table));
-    let mut plans = HashMap::new();
-    for source in &spec.sources {
-        let Ok(columns) = source.columns() else { continue };
-        let schema = format::schema(&columns);
-        plans.extend(scan(&source.name, schema.clone()).ok().map(|plan| (source.name.clone(), plan)));
-        register(&source.name, Arc::new(StreamTable::new(&source.name, schema)) as Arc<dyn TableProvider>);
+/// Knows the streams and tables that are sound so far. It checks types, and evaluates nothing.
+pub(super) struct Planner(SessionContext);
+
+impl Planner {
+    pub fn new() -> Self {
+        Self(SessionContext::new_with_state(super::session(&Channels::default()).build()))
     }
-    for (index, step) in spec.steps.iter().enumerate() {
-        let planned = parse(&step.sql).and_then(|statement| {
-            plan(&state, statement.clone()).map_err(|error| diagnose(&error, &statement, &state, spec, index, &plans))
-        });
-        match planned {
-            Ok(plan) => {
-                if is_stored(&step.name) {
-                    register(&step.name, Arc::new(StreamTable::new(&step.name, stream_schema(&plan))));
-                } else {
-                    register(&step.name, Arc::new(ViewTable::new(plan.clone(), None)));
-                }
-                plans.insert(step.name.clone(), plan);
-            }
-            Err(Some(message)) => faults.add(format!("spec.steps[{index}].sql"), message),
-            Err(None) => {}
+
+    pub fn offer(&self, name: &str, table: StreamTable) {
+        self.withdraw(name);
+        let _ = self.0.register_table(TableReference::bare(name), Arc::new(table));
+    }
+
+    pub fn withdraw(&self, name: &str) {
+        let _ = self.0.deregister_table(TableReference::bare(name));
+    }
+
+    pub fn plan(&self, sql: &str, spec: &JobSpec, step: usize) -> Result<LogicalPlan, Complaint> {
+        let mut state = self.0.state();
+        for bound in spec.steps[step].window.iter().flat_map(|window| window::bounds(window.length.as_millis())) {
+            state.register_udf(bound).map_err(|error| describe(&error))?;
         }
+        let statement = parse(sql)?;
+        plan(&state, statement.clone()).map_err(|error| {
+            let tables = state.resolve_table_references(&statement).unwrap_or_default();
+            let is_known = |table: &TableReference| {
+                self.0.table_exist(table.clone()).unwrap_or(false)
+                    || state.table_functions().contains_key(table.table())
+            };
+            match tables.iter().find(|table| !is_known(table)) {
+                Some(table) => unknown_stream(&table.to_string(), spec, step),
+                None => Some(diagnose(&error)),
+            }
+        })
     }
-    plans
-}
-
-/// A plan that reads a stored stream whole.
-pub(super) fn scan(stream: &str, schema: SchemaRef) -> Result<LogicalPlan> {
-    let table = datafusion::datasource::provider_as_source(Arc::new(StreamTable::new(stream, schema)));
-    LogicalPlanBuilder::scan(TableReference::bare(stream), table, None)?.build()
 }
 
 /// Every column is nullable, since the optimiser may conclude otherwise than the analyser did.
@@ -83,18 +67,19 @@ pub(super) fn stream_schema(plan: &LogicalPlan) -> SchemaRef {
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
-fn parse(sql: &str) -> Result<Statement, Option<String>> {
+fn parse(sql: &str) -> Result<Statement, String> {
     const ONE_SELECT: &str = "a step is one SELECT, and its result goes to a sink";
     if sql.len() > MAX_SQL_BYTES {
-        return Err(Some("is longer than 64 KiB; split it into several steps".to_owned()));
+        return Err("is longer than 64 KiB; split it into several steps".to_owned());
     }
     let mut statements = DFParser::parse_sql(sql).map_err(|error| format!("{}; {ONE_SELECT}", describe(&error)))?;
     match (statements.pop_front(), statements.len()) {
-        (Some(Statement::Statement(query)), 0) if matches!(*query, ast::Statement::Query(_)) => {
+        (Some(Statement::Statement(mut query)), 0) if matches!(*query, ast::Statement::Query(_)) => {
+            spark::translate(&mut query)?;
             Ok(Statement::Statement(query))
         }
-        (_, 0) => Err(Some(format!("is not a SELECT; {ONE_SELECT}"))),
-        (_, more) => Err(Some(format!("holds {} statements; {ONE_SELECT}", more + 1))),
+        (_, 0) => Err(format!("is not a SELECT; {ONE_SELECT}")),
+        (_, more) => Err(format!("holds {} statements; {ONE_SELECT}", more + 1)),
     }
 }
 
@@ -118,30 +103,29 @@ fn plan(state: &SessionState, statement: Statement) -> Result<LogicalPlan> {
     state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})
 }
 
-/// `None` where the step only suffers from a fault that is reported elsewhere.
-fn diagnose(
-    error: &DataFusionError,
-    statement: &Statement,
-    state: &SessionState,
-    spec: &JobSpec,
-    step: usize,
-    sound: &HashMap<String, LogicalPlan>,
-) -> Option<String> {
-    let sources = spec.sources.iter().map(|source| source.name.as_str());
-    let earlier: Vec<&str> = sources.chain(spec.steps[..step].iter().map(|step| step.name.as_str())).collect();
-    let message = describe(error);
-    for table in state.resolve_table_references(statement).unwrap_or_default() {
-        let name = table.to_string();
-        if sound.contains_key(&name) || state.table_functions().contains_key(&name) {
-            continue;
+/// Says why a step cannot read `name`.
+pub(super) fn unknown_stream(name: &str, spec: &JobSpec, step: usize) -> Complaint {
+    let made_by = |step: &weir_crds::Step| std::iter::once(step.name.clone()).chain(step.expired_stream());
+    let given = spec.sources.iter().map(|source| &source.name).chain(spec.tables.iter().map(|table| &table.name));
+    let earlier: Vec<String> = given.cloned().chain(spec.steps[..step].iter().flat_map(made_by)).collect();
+    let without_timeout = name.strip_suffix("_expired").filter(|step| earlier.iter().any(|known| known == step));
+    match spec.steps[step..].iter().position(|later| made_by(later).any(|made| made == name)) {
+        _ if earlier.iter().any(|known| known == name) => None,
+        Some(0) => {
+            Some(format!("reads its own result `{name}`, which is a cycle; give the step `state`, and read that"))
         }
-        return match spec.steps[step..].iter().position(|later| later.name == name) {
-            _ if earlier.contains(&name.as_str()) => None,
-            Some(0) => Some(format!("reads its own result `{name}`; read a source or an earlier step")),
-            Some(_) => Some(format!("reads `{name}`, which comes later; move that step above this one")),
-            None => Some(format!("unknown stream `{name}`; {}", suggest(&name, earlier))),
-        };
+        Some(_) => {
+            Some(format!("reads `{name}`, which comes later; move that step above this one, unless that is a cycle"))
+        }
+        None if name == STATE_TABLE => {
+            Some("reads `state`, and has none; add state: {key, schema} to the step".to_owned())
+        }
+        None if let Some(step) = without_timeout => Some(format!("reads `{name}`; give `{step}` a state.timeout")),
+        None => Some(format!("unknown stream `{name}`; {}", suggest(name, earlier.iter().map(String::as_str)))),
     }
+}
+
+fn diagnose(error: &DataFusionError) -> String {
     if let DataFusionError::SchemaError(error, _) = error.find_root()
         && let SchemaError::FieldNotFound { field, valid_fields } = error.as_ref()
     {
@@ -154,7 +138,11 @@ fn diagnose(
         } else {
             suggest(&field.name, names)
         };
-        return Some(format!("unknown column `{}`; {hint}", field.flat_name()));
+        return format!("unknown column `{}`; {hint}", field.flat_name());
     }
-    Some(message.split_whitespace().collect::<Vec<_>>().join(" "))
+    let message = describe(error).split_whitespace().collect::<Vec<_>>().join(" ");
+    match window::BOUNDS.into_iter().find(|bound| message.contains(&format!("Invalid function '{bound}'"))) {
+        Some(bound) => format!("calls {bound}(), and has no window; select it in the step that has one"),
+        None => message,
+    }
 }

@@ -24,8 +24,21 @@ use crate::executor::Executor;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Target {
     Sink(String),
-    /// A stream that is read more than once stays on the executors for the rest of the batch.
-    Shared(String),
+    /// Files that last until the round ends.
+    Round,
+    /// Files that last until the driver releases them.
+    Lasting,
+    /// Files of a window, which go to the checkpoint too. The rows get this pane, or else have their own.
+    Panes(Option<i64>),
+    /// Files for the round, each with the rows of one peer's key groups. `owners` has a peer's index for each group.
+    Owners {
+        key: Vec<String>,
+        owners: Vec<usize>,
+    },
+    /// Files for the round, with what this step's program makes of the rows.
+    Program(String),
+    /// The query runs only to see whether it fails.
+    Nowhere,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,6 +46,7 @@ pub struct WriteSpec {
     pub epoch: u64,
     pub batch: u64,
     pub target: Target,
+    pub columns: Vec<String>,
     /// The readers that take part in the batch.
     pub readers: Vec<String>,
 }
@@ -47,8 +61,19 @@ pub struct Receipt {
     /// Bytes that wait on the executor for a flush.
     pub gathered: u64,
     pub staged: Vec<Part>,
-    /// A shared stream's files, in the reader's scratch folder.
-    pub files: Vec<String>,
+    pub files: Vec<KeptFile>,
+}
+
+/// Rows that an executor has left in its scratch folder.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct KeptFile {
+    pub file: String,
+    pub rows: u64,
+    pub bytes: u64,
+    /// For [`Target::Owners`]: the index of the peer that they are for.
+    pub owner: usize,
+    /// For [`Target::Panes`]: the first and the last among them.
+    pub panes_ms: (i64, i64),
 }
 
 impl Receipt {

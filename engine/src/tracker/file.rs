@@ -4,7 +4,6 @@ use std::{
     fs::{self, File},
     io::{self, ErrorKind},
     os::unix::fs::FileExt,
-    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -12,7 +11,10 @@ use async_trait::async_trait;
 use weir_protocol::commit::Progress;
 
 use super::{Appetite, Bounds, Extent, Ranges, Tracker, blocking};
-use crate::plan::Piece;
+use crate::{
+    files::{Folder, Found},
+    plan::Piece,
+};
 
 const SAMPLE_BYTES: u64 = 64 << 10;
 /// A last line without a newline may be half written, until its file has been left alone for this long.
@@ -20,64 +22,35 @@ const SETTLED_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub(super) struct Files {
-    pattern: String,
+    folder: Folder,
     until_end: bool,
 }
 
 impl Files {
     /// A job that runs on waits for its path to appear. One that is to stop at the end has nothing to wait for.
     pub fn open(pattern: &str, until_end: bool) -> Result<Self, String> {
-        let files = Self { pattern: pattern.to_owned(), until_end };
+        let files = Self {
+            folder: Folder::new(&weir_crds::Files { path: pattern.to_owned(), options: Default::default() })?,
+            until_end,
+        };
         if until_end {
-            files.roots()?;
+            files.folder.list()?;
         }
         Ok(files)
     }
 
     fn survey(&self) -> Result<Extent, String> {
-        let mut found = Vec::new();
-        for path in self.roots()? {
-            walk(&path, 0, &mut found).map_err(|error| format!("cannot list {}: {error}", path.display()))?;
-        }
         let mut extent = Extent::default();
-        for (path, metadata) in found {
-            let name = path.to_str().ok_or_else(|| format!("the name {} is not UTF-8; rename it", path.display()))?;
-            let settled = self.until_end
-                || metadata.modified().is_ok_and(|time| time.elapsed().unwrap_or(SETTLED_AFTER) >= SETTLED_AFTER);
-            let end = if settled {
-                Ok(metadata.len())
-            } else {
-                File::open(&path).and_then(|file| last_line_end(&file, metadata.len()))
-            };
-            extent.partitions.insert(name.to_owned(), Bounds { start: 0, end: Some(end.unwrap_or(0) as i64) });
+        for Found { path: name, size, modified } in self.folder.list()? {
+            let settled =
+                self.until_end || modified.is_none_or(|time| time.elapsed().unwrap_or(SETTLED_AFTER) >= SETTLED_AFTER);
+            let end = if settled { Ok(size) } else { File::open(&name).and_then(|file| last_line_end(&file, size)) };
+            extent.partitions.insert(name, Bounds { start: 0, end: Some(end.unwrap_or(0) as i64) });
         }
         let first = extent.partitions.iter().find(|(_, bounds)| bounds.end > Some(0));
         let sample = first.and_then(|(name, _)| read_at(&File::open(name).ok()?, 0, SAMPLE_BYTES).ok());
         extent.bytes_per_record = sample.map(|sample| line_length(&sample));
         Ok(extent)
-    }
-
-    /// Absolute, so that positions mean the same from any working directory.
-    fn roots(&self) -> Result<Vec<PathBuf>, String> {
-        let absolute = |path: &Path| std::path::absolute(path).map_err(|error| format!("{}: {error}", path.display()));
-        let literal = Path::new(&self.pattern);
-        if literal.exists() {
-            return Ok(vec![absolute(literal)?]);
-        }
-        if !self.pattern.contains(['*', '?', '[']) {
-            return Err(format!("{} does not exist; create it, or correct the path", self.pattern));
-        }
-        let matches = glob::glob(&self.pattern).map_err(|error| format!("{} is not a glob: {error}", self.pattern))?;
-        let matches = matches.collect::<Result<Vec<PathBuf>, _>>().map_err(|error| error.to_string())?;
-        // What a wildcard matched must be visible; what the user spelled out need not be.
-        let spelled =
-            literal.components().take_while(|part| !part.as_os_str().to_string_lossy().contains(['*', '?', '[']));
-        let spelled = spelled.filter(|part| *part != std::path::Component::CurDir).count();
-        let visible = |path: &&PathBuf| {
-            let parts = path.components().filter(|part| *part != std::path::Component::CurDir);
-            !parts.skip(spelled).any(|part| is_hidden(part.as_os_str()))
-        };
-        matches.iter().filter(visible).map(|path| absolute(path)).collect()
     }
 }
 
@@ -92,29 +65,6 @@ impl Tracker for Files {
         let (from, extent) = (from.clone(), extent.clone());
         blocking(move || cut(from, &extent, appetite)).await.map(Some)
     }
-}
-
-fn is_hidden(name: &std::ffi::OsStr) -> bool {
-    matches!(name.as_encoded_bytes().first(), Some(b'.' | b'_'))
-}
-
-fn walk(path: &Path, depth: usize, found: &mut Vec<(PathBuf, fs::Metadata)>) -> io::Result<()> {
-    let metadata = match fs::metadata(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-        result => result?,
-    };
-    if metadata.is_file() {
-        found.push((path.to_owned(), metadata));
-    } else if metadata.is_dir() && (depth == 0 || !path.is_symlink()) {
-        // A linked folder could lead back to its parent.
-        for entry in fs::read_dir(path)? {
-            let entry = entry?;
-            if !is_hidden(&entry.file_name()) {
-                walk(&entry.path(), depth + 1, found)?;
-            }
-        }
-    }
-    Ok(())
 }
 
 fn cut(mut progress: Progress, extent: &Extent, mut appetite: Appetite) -> Result<Ranges, String> {
@@ -230,6 +180,8 @@ fn read_at(file: &File, offset: u64, length: u64) -> io::Result<Vec<u8>> {
 
 #[cfg(test)]
 mod tests {
+    use std::path::PathBuf;
+
     use super::*;
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 
-use super::{Commit, Delivery, Outbox, Part, Sources};
+use super::{Commit, Delivery, Outbox, Part, Sources, States};
 
 /// Lanes are fixed, so that a publisher finds its marker whatever the number of readers.
 pub const LANES: u32 = 8;
@@ -76,9 +76,15 @@ impl Ledger {
         }
     }
 
+    /// Notes the windows and keyed state that the batch last recorded has left.
+    pub fn record_states(&mut self, states: States) {
+        self.draft.states = states;
+    }
+
     /// Whether a commit would change anything. The passing of empty batches does not count.
     pub fn has_changes(&self) -> bool {
-        self.draft.sources != self.committed.sources || self.draft.outputs != self.committed.outputs
+        let (draft, committed) = (&self.draft, &self.committed);
+        draft.sources != committed.sources || draft.outputs != committed.outputs || draft.states != committed.states
     }
 
     /// When open parts must next roll, for their age or their amount.

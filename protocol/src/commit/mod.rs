@@ -13,11 +13,13 @@ mod ledger;
 mod record;
 #[cfg(test)]
 mod simulation;
+mod state;
 mod write;
 
 pub use self::{
     lane::{LaneStep, LaneWrite},
     ledger::{LANES, Ledger, RollPolicy},
     record::{Commit, Consumed, Delivery, Identity, Outbox, Part, Progress, Sources},
+    state::{GroupFile, Groups, KEY_GROUPS, KeyedFiles, Run, Shape, Slides, States, StepState, WindowFiles},
     write::{CommitWrite, Found, Reply, Request, Step, Verdict},
 };

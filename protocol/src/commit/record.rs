@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::{States, StepState};
 use crate::{
     layout,
     wire::{BlockId, Schedule},
@@ -24,6 +25,8 @@ pub struct Commit {
     pub batch: u64,
     pub batch_time_ms: i64,
     pub sources: Sources,
+    #[serde(default, skip_serializing_if = "States::is_empty")]
+    pub states: States,
     /// Output that is committed and not known to be published, by sink.
     pub outputs: BTreeMap<String, Outbox>,
     /// The highest sequence that any delivery has had.
@@ -111,6 +114,7 @@ impl Commit {
             batch: 0,
             batch_time_ms: 0,
             sources: Sources::new(),
+            states: States::new(),
             outputs: BTreeMap::new(),
             last_delivery: 0,
         }
@@ -127,9 +131,10 @@ impl Commit {
 
     /// Those of `files` that neither this commit nor any later one, nor any work in flight, can need.
     pub fn garbage(&self, files: &[String]) -> Vec<String> {
-        let needed: std::collections::HashSet<&str> = self.parts().map(|part| part.file.as_str()).collect();
-        let is_garbage = |file: &str| match layout::parse_staged(file) {
-            Some(staged_by) => staged_by <= (self.epoch, self.batch) && !needed.contains(file),
+        let (parts, states) = (self.parts().map(|part| part.file.as_str()), self.states.values());
+        let needed: std::collections::HashSet<&str> = parts.chain(states.flat_map(StepState::files)).collect();
+        let is_garbage = |file: &str| match layout::parse_maker(file) {
+            Some(made_by) => made_by <= (self.epoch, self.batch) && !needed.contains(file),
             None => layout::parse_block(layout::LOG, file).is_some_and(|block| self.has_consumed(&block)),
         };
         let files = files.iter().filter(|file| is_garbage(file.strip_suffix(layout::SKIP_SUFFIX).unwrap_or(file)));

@@ -1,6 +1,6 @@
 //! A store in S3, Google Cloud Storage or Azure Blob Storage.
 
-use std::{collections::BTreeMap, ffi::OsString, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, ffi::OsString, ops::Range, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -37,7 +37,7 @@ pub fn check_option(location: &str, key: &str) -> Result<(), String> {
 }
 
 #[derive(Debug)]
-pub(super) struct Cloud {
+pub struct Cloud {
     store: Arc<dyn ObjectStore>,
     location: String,
     prefix: String,
@@ -57,7 +57,8 @@ macro_rules! configure {
 type Build = Box<dyn FnOnce() -> Result<Arc<dyn ObjectStore>, Error>>;
 
 impl Cloud {
-    pub(super) fn open(
+    /// Connects to nothing yet.
+    pub fn open(
         location: &str,
         options: &BTreeMap<String, Scalar>,
         environment: impl Iterator<Item = (OsString, OsString)>,
@@ -106,6 +107,28 @@ impl Cloud {
         let store = build().map_err(|error| format!("{location}: {error}"))?;
         Path::parse(prefix).map_err(|error| format!("{location}: {error}"))?;
         Ok(Self { store, location: location.to_owned(), prefix: prefix.to_owned() })
+    }
+
+    pub async fn read_range(&self, file: &str, range: Range<u64>) -> Result<Option<Bytes>, StoreError> {
+        match self.store.get_range(&self.path(file), range).await {
+            Ok(contents) => Ok(Some(contents)),
+            Err(Error::NotFound { .. }) => Ok(None),
+            Err(error) => Err(self.error("read", file, &error)),
+        }
+    }
+
+    /// All objects at any depth below `name`, or else the one of that name. Each has its full name and its size.
+    pub async fn walk(&self, name: &str) -> Result<Vec<(String, u64)>, StoreError> {
+        let listed = self.store.list(Some(&self.path(name))).try_collect::<Vec<_>>().await;
+        let mut objects = listed.map_err(|error| self.error("list", name, &error))?;
+        if objects.is_empty() && !name.is_empty() {
+            match self.store.head(&self.path(name)).await {
+                Ok(object) => objects.push(object),
+                Err(Error::NotFound { .. }) => {}
+                Err(error) => return Err(self.error("look for", name, &error)),
+            }
+        }
+        Ok(objects.into_iter().map(|object| (object.location.into(), object.size)).collect())
     }
 
     /// Names are taken as they are: encoding them again would change `%` in partition folders.

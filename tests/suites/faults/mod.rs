@@ -2,6 +2,7 @@
 
 mod disk;
 pub mod judge;
+mod stateful;
 
 use std::{
     collections::BTreeMap,
@@ -181,8 +182,9 @@ fn nothing_is_lost_and_nothing_is_doubled() {
     let (judge, store) = (Judge::start(&broker.client()), Proxy::start(minio.address));
     let kafka = broker.client();
     let loose = kafka.topic("loose", 1);
-    let spec = json!({
+    let mut spec = json!({
         "sources": [judge.source()],
+        "steps": stateful::steps(),
         "sinks": [
             judge.sink(),
             {"name": "files", "from": "numbers", "file": {"path": "out", "rollInterval": "2s"}},
@@ -190,6 +192,7 @@ fn nothing_is_lost_and_nothing_is_doubled() {
         ],
         "checkpoint": {"path": "s3://weir/judge", "options": s3_options(store.address)},
     });
+    spec["sinks"].as_array_mut().unwrap().extend(stateful::sinks());
     let mut trial = Trial { pods: Pods::start(spec, 2), judge, store, broker, random: fastrand::Rng::with_seed(seed) };
     trial.judge.wait_for_flow();
 
@@ -209,6 +212,7 @@ fn nothing_is_lost_and_nothing_is_doubled() {
         recoveries.entry(fault).or_default().push(recovery);
     }
     let produced = trial.judge.stop_input();
+    wait("the windows to empty", || stateful::windows_are_empty(&trial.pods.project));
     trial.pods.driver.drain();
 
     println!("| fault | times | median | longest |\n| --- | --- | --- | --- |");
@@ -227,6 +231,7 @@ fn nothing_is_lost_and_nothing_is_doubled() {
         "{count} faults, {produced} records; lost and doubled: {in_topic:?} in the topic, {in_files:?} in the files"
     );
     assert_eq!((in_topic, in_files), ((0, 0), (0, 0)));
+    stateful::judge(&trial.pods.project, produced);
     let (lost, doubled) = lost_and_doubled(&ids(&kafka.rows(&loose)), produced);
     println!("the at-least-once sink lost {lost} and doubled {doubled}");
     assert_eq!(lost, 0);

@@ -145,6 +145,10 @@ impl Project {
         command
     }
 
+    pub fn weir(&self, arguments: &[&str]) -> Ended {
+        Process::spawn(&mut self.command(arguments)).end()
+    }
+
     pub fn start(&self, flags: &[&str]) -> Process {
         Process::spawn(self.command(&["run", "job.yaml", "--listen", &self.address.to_string()]).args(flags))
     }

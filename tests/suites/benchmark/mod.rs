@@ -1,5 +1,7 @@
 //! Measures, and asserts nothing about speed: `tests/run benchmark`.
 
+mod steps;
+
 use serde_json::json;
 
 use crate::support::{kafka::Kafka, process::Project, wait};

@@ -1,0 +1,91 @@
+//! Checks of single steps and tables that need no query engine.
+
+use std::collections::HashSet;
+
+use super::connectors;
+use crate::{
+    Faults, JobSpec, KeyedState, Place, SourceFormat, Step, StepWork, Table, TableOrigin,
+    columns::{self, Kind},
+    suggest,
+};
+
+pub(super) fn step(step: &Step, spec: &JobSpec, place: Place, path: &str, faults: &mut Faults) {
+    let field = if step.window.is_some() { "window" } else { "state" };
+    match &step.work {
+        StepWork::Exec(_) if step.remembers() => {
+            return faults.add(format!("{path}.{field}"), "needs sql, not exec; put it in a step of its own");
+        }
+        StepWork::Exec(exec) => {
+            connectors::command(&exec.command, &format!("{path}.exec.command"), faults);
+            connectors::span(Some(exec.timeout), &format!("{path}.exec.timeout"), faults);
+            if let Err(message) = columns::parse(&exec.schema) {
+                faults.add(format!("{path}.exec.schema"), message);
+            }
+        }
+        StepWork::Sql(_) => {}
+    }
+    if step.window.is_some() && step.state.is_some() {
+        faults.add(path, "has window and state; put the window in one step, and the state in the next");
+    }
+    if step.remembers() && place == Place::Cluster && spec.checkpoint.is_none() {
+        faults.add(format!("{path}.{field}"), "needs a checkpoint to survive a restart; set spec.checkpoint.path");
+    }
+    if let Some(window) = &step.window {
+        for (field, span) in [("length", Some(window.length)), ("slide", window.slide)] {
+            let (path, interval) = (format!("{path}.window.{field}"), spec.batch_interval);
+            connectors::span(span, &path, faults);
+            if let Some(span) = span.filter(|span| span.as_millis() % interval.as_millis().max(1) != 0) {
+                faults.add(path, format!("{span} is not a multiple of batchInterval ({interval}); change either"));
+            }
+        }
+    }
+    if let Some(settings) = &step.state {
+        state(settings, &format!("{path}.state"), faults);
+    }
+}
+
+fn state(state: &KeyedState, path: &str, faults: &mut Faults) {
+    connectors::span(state.timeout, &format!("{path}.timeout"), faults);
+    let columns = match columns::parse(&state.schema) {
+        Ok(columns) => columns,
+        Err(message) => return faults.add(format!("{path}.schema"), message),
+    };
+    let mut seen = HashSet::new();
+    for (index, name) in state.key.iter().enumerate() {
+        let path = format!("{path}.key[{index}]");
+        match columns.iter().find(|column| column.name == *name).map(|column| &column.kind) {
+            None => {
+                let hint = suggest(name, columns.iter().map(|column| column.name.as_str()));
+                faults.add(path, format!("the schema has no column `{name}`; {hint}"));
+            }
+            Some(Kind::Float | Kind::Double | Kind::Array(_) | Kind::Struct(_) | Kind::Map(..)) => {
+                faults.add(path, format!("`{name}` is a float or nested, and cannot be a key; cast it to STRING"));
+            }
+            Some(_) if !seen.insert(name) => faults.add(path, "is listed twice; remove one"),
+            Some(_) => {}
+        }
+    }
+}
+
+pub(super) fn table(table: &Table, path: &str, faults: &mut Faults) {
+    connectors::span(table.refresh, &format!("{path}.refresh"), faults);
+    match &table.origin {
+        TableOrigin::File(file) => connectors::location(&file.path, &format!("{path}.file.path"), faults),
+        TableOrigin::Inline(_) if table.format == Some(SourceFormat::Parquet) => {
+            faults.add(format!("{path}.format"), "inline rows are text; use Json, Csv or Text");
+        }
+        TableOrigin::Inline(_) => {}
+    }
+    connectors::csv(table.csv.as_ref(), table.format == Some(SourceFormat::Csv), path, faults);
+    if table.format.is_none() {
+        faults.add(format!("{path}.format"), "is required; use Json, Csv, Text or Parquet");
+    }
+    match table.columns() {
+        Ok(columns) => {
+            for message in columns.iter().filter_map(|column| connectors::unreadable(table.format, column)) {
+                faults.add(format!("{path}.schema"), message);
+            }
+        }
+        Err(message) => faults.add(format!("{path}.schema"), message),
+    }
+}

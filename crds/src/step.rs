@@ -1,0 +1,138 @@
+//! Steps and tables. Doc comments here are what `kubectl explain` shows.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    CsvOptions, Scalar, SourceFormat, Span,
+    columns::{self, Column},
+};
+
+/// The table in which a step with `state` finds its earlier result.
+pub const STATE_TABLE: &str = "state";
+
+/// A query or a program that makes a new stream.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct Step {
+    /// The table name under which later steps and sinks find the result. Stored state follows it.
+    pub name: String,
+    #[serde(flatten)]
+    pub work: StepWork,
+    /// Each stream that the query reads then holds its last batches, and not only one.
+    pub window: Option<Window>,
+    /// The query then also reads the table state: its own earlier result.
+    pub state: Option<KeyedState>,
+}
+
+impl Step {
+    /// The stream of keys that have timed out, if the step has one.
+    pub fn expired_stream(&self) -> Option<String> {
+        self.state.as_ref()?.timeout.map(|_| format!("{}_expired", self.name))
+    }
+
+    pub fn remembers(&self) -> bool {
+        self.window.is_some() || self.state.is_some()
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum StepWork {
+    /// One SELECT, in DataFusion's dialect, over sources, tables and earlier steps.
+    Sql(String),
+    /// A long-lived program, one for each executor, that maps rows to rows.
+    Exec(ExecStep),
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct Window {
+    /// How far back the window reaches. A multiple of the slide of the streams that it reads.
+    pub length: Span,
+    /// The step runs at multiples of this. Default: length.
+    pub slide: Option<Span>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct KeyedState {
+    /// The columns that tell one row of the state from another.
+    #[schemars(length(min = 1))]
+    pub key: Vec<String>,
+    /// The columns of the state, and so of the step's result, as in "user STRING, total BIGINT".
+    pub schema: String,
+    /// BatchKeys (the default): state holds the keys that are in this batch, and the result replaces those.
+    /// AllKeys: state holds every key, and the result replaces all. A key that the result leaves out is dropped.
+    #[serde(default)]
+    pub scope: Scope,
+    /// A key with no input for this long moves to the stream STEP_expired. Default: never.
+    pub timeout: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum Scope {
+    #[default]
+    BatchKeys,
+    AllKeys,
+}
+
+/// The program reads JSON lines, with an empty line after each chunk, and answers each chunk in the same way.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct ExecStep {
+    /// The program and its arguments. No shell reads them.
+    #[schemars(length(min = 1))]
+    pub command: Vec<String>,
+    /// The stream whose rows it gets.
+    pub from: String,
+    /// The columns of the rows that it answers with.
+    pub schema: String,
+    /// How long it may take over one chunk. Default: 30s.
+    #[serde(default = "default_exec_timeout")]
+    pub timeout: Span,
+}
+
+pub(crate) fn default_exec_timeout() -> Span {
+    Span::seconds(30)
+}
+
+/// Static data to join with.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct Table {
+    /// The name under which steps find the rows.
+    pub name: String,
+    #[serde(flatten)]
+    pub origin: TableOrigin,
+    /// How the data decodes.
+    pub format: Option<SourceFormat>,
+    /// Settings of the format Csv. What is not set is detected.
+    pub csv: Option<CsvOptions>,
+    /// SQL columns, as in "id BIGINT, name STRING".
+    pub schema: Option<String>,
+    /// How often the table is loaded again. Default: never.
+    pub refresh: Option<Span>,
+}
+
+impl Table {
+    pub fn columns(&self) -> Result<Vec<Column>, String> {
+        columns::declared(self.schema.as_deref(), self.format)
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum TableOrigin {
+    /// Reads the rows from files.
+    File(Files),
+    /// The rows themselves, as the text of a file.
+    Inline(String),
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct Files {
+    /// A file, a directory or a glob: local, or an s3://, gs:// or az:// URL. On a cluster, mount local files
+    /// through pod.mounts.
+    pub path: String,
+    /// Settings of the object store, as in checkpoint.options.
+    #[serde(default)]
+    pub options: BTreeMap<String, Scalar>,
+}

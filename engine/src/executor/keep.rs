@@ -1,0 +1,172 @@
+//! Leaves rows on the executor's volume, in files small enough to be fetched whole.
+
+use std::sync::Arc;
+
+use datafusion::{
+    arrow::{
+        array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array},
+        compute::{max, min, take_record_batch},
+        datatypes::{Field, Int64Type, Schema},
+    },
+    common::{DataFusionError, Result, exec_datafusion_err},
+    execution::SendableRecordBatchStream,
+};
+use futures::TryStreamExt;
+use weir_protocol::{block, envelope::Kind, layout, random_id};
+
+use super::{Executor, epoch::Epoch};
+use crate::{
+    format::{encode, rows::Rows, types::with_columns},
+    plan::{KeptFile, Target, WriteSpec},
+    program::CHUNK_ROWS,
+    state::groups_of,
+    window::PANE,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Lifetime {
+    Round,
+    /// Until the driver releases the file.
+    Lasting,
+    /// Likewise, under a name in the checkpoint.
+    Stored,
+}
+
+pub(super) struct Keeper<'a> {
+    executor: &'a Executor,
+    epoch: &'a Epoch,
+    batch: u64,
+    lifetime: Lifetime,
+    file_bytes: u64,
+    gathered: Vec<RecordBatch>,
+    open: KeptFile,
+    files: Vec<KeptFile>,
+}
+
+impl<'a> Keeper<'a> {
+    pub fn new(executor: &'a Executor, epoch: &'a Epoch, batch: u64, lifetime: Lifetime) -> Self {
+        let (file_bytes, open) = (executor.budgets.block.max(1 << 20), KeptFile::default());
+        Self { executor, epoch, batch, lifetime, file_bytes, gathered: Vec::new(), open, files: Vec::new() }
+    }
+
+    pub fn add(&mut self, rows: RecordBatch) -> Result<()> {
+        if rows.num_rows() > 0 {
+            self.open.rows += rows.num_rows() as u64;
+            self.open.bytes += block::size_of_rows(&rows) as u64;
+            self.gathered.push(rows);
+        }
+        if self.open.bytes >= self.file_bytes { self.seal() } else { Ok(()) }
+    }
+
+    pub fn finish(mut self) -> Result<Vec<KeptFile>> {
+        self.seal().map(|()| self.files)
+    }
+
+    fn seal(&mut self) -> Result<()> {
+        let rows = std::mem::take(&mut self.gathered);
+        let Some(first) = rows.first() else { return Ok(()) };
+        let mut kept = std::mem::take(&mut self.open);
+        kept.file = if self.lifetime == Lifetime::Stored {
+            let panes = rows.iter().filter_map(|rows| rows.column_by_name(PANE)?.as_primitive_opt::<Int64Type>());
+            kept.panes_ms =
+                (panes.clone().filter_map(min).min().unwrap_or(0), panes.filter_map(max).max().unwrap_or(0));
+            layout::state(self.epoch.number, self.batch)
+        } else {
+            format!("{}.rows", random_id())
+        };
+        let contents = block::encode(Kind::Rows, &first.schema(), &rows)?;
+        self.executor.scratch.write(&self.epoch.local(&kept.file), &contents).map_err(DataFusionError::IoError)?;
+        if self.lifetime == Lifetime::Round {
+            self.epoch.free_after(self.batch, &kept.file);
+        }
+        self.files.push(kept);
+        Ok(())
+    }
+}
+
+impl Epoch {
+    /// Takes one partition of a query whose target is no sink.
+    pub(super) async fn keep(
+        &self,
+        executor: &Executor,
+        spec: &WriteSpec,
+        mut rows: SendableRecordBatchStream,
+    ) -> Result<Vec<KeptFile>> {
+        let (lifetime, outlets) = match &spec.target {
+            Target::Lasting => (Lifetime::Lasting, 1),
+            Target::Panes(_) => (Lifetime::Stored, 1),
+            Target::Owners { .. } => (Lifetime::Round, spec.readers.len()),
+            _ => (Lifetime::Round, 1),
+        };
+        let keeper = || Keeper::new(executor, self, spec.batch, lifetime);
+        let file_bytes = (keeper().file_bytes / outlets as u64).max(64 << 10);
+        let mut keepers: Vec<Keeper<'_>> = (0..outlets).map(|_| Keeper { file_bytes, ..keeper() }).collect();
+        while let Some(batch) = rows.try_next().await? {
+            let pane_ms = if let Target::Panes(pane_ms) = spec.target { pane_ms } else { None };
+            let batch = named(&batch, &spec.columns, pane_ms)?;
+            match &spec.target {
+                Target::Nowhere => {}
+                Target::Program(step) => self.run_program(step, &batch, &mut keepers[0]).await?,
+                Target::Owners { key, owners } if outlets > 1 => {
+                    let shares = by_owner(&batch, key, owners, outlets)?;
+                    keepers.iter_mut().zip(shares).try_for_each(|(keeper, rows)| keeper.add(rows))?;
+                }
+                _ => keepers[0].add(batch)?,
+            }
+        }
+        let mut files = Vec::new();
+        for (owner, keeper) in keepers.into_iter().enumerate() {
+            files.extend(keeper.finish()?.into_iter().map(|kept| KeptFile { owner, ..kept }));
+        }
+        for kept in files.iter().filter(|_| lifetime == Lifetime::Stored) {
+            executor.checkpoint()?.write(&kept.file, executor.scratch.read(&self.local(&kept.file))?).await;
+        }
+        Ok(files)
+    }
+
+    async fn run_program(&self, step: &str, batch: &RecordBatch, keeper: &mut Keeper<'_>) -> Result<()> {
+        let failure = |cause: String| exec_datafusion_err!("step {step}: {cause}");
+        let (program, columns) = self.programs.get(step).ok_or_else(|| failure("it has no program".to_owned()))?;
+        let mut rows = Rows::json(columns);
+        for start in (0..batch.num_rows()).step_by(CHUNK_ROWS) {
+            let chunk = batch.slice(start, CHUNK_ROWS.min(batch.num_rows() - start));
+            let lines = encode::lines(&encode::records(weir_crds::SinkFormat::Json, &chunk)?);
+            // A program that has leaked or been killed deserves one more try. One that fails on the chunk does not.
+            let answer = match program.exchange(&lines).await {
+                Ok(answer) => answer,
+                Err(cause) => {
+                    tracing::warn!("step {step}: {cause}; starting it again");
+                    program.exchange(&lines).await.map_err(failure)?
+                }
+            };
+            for line in answer.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty()) {
+                rows.push(line).map_err(|cause| {
+                    let shown = String::from_utf8_lossy(&line[..line.len().min(80)]);
+                    failure(format!(
+                        "its program printed {shown:?}: {cause}; correct it or exec.schema, and log to standard error"
+                    ))
+                })?;
+            }
+            keeper.add(rows.take().map_err(failure)?)?;
+        }
+        Ok(())
+    }
+}
+
+/// Files are read back by name, and physical plans do not always keep the names that the SQL gave.
+fn named(batch: &RecordBatch, names: &[String], pane_ms: Option<i64>) -> Result<RecordBatch> {
+    let pane = pane_ms.map(|pane_ms| (PANE, Arc::new(Int64Array::from_value(pane_ms, batch.num_rows())) as ArrayRef));
+    let columns = names.iter().map(String::as_str).zip(batch.columns().iter().cloned()).chain(pane);
+    let (fields, columns): (Vec<Field>, Vec<ArrayRef>) =
+        columns.map(|(name, column)| (Field::new(name, column.data_type().clone(), true), column)).unzip();
+    with_columns(&Arc::new(Schema::new(fields)), columns, batch.num_rows())
+}
+
+fn by_owner(batch: &RecordBatch, key: &[String], owners: &[usize], peers: usize) -> Result<Vec<RecordBatch>> {
+    let key = key.iter().map(|name| Ok(batch.column(batch.schema_ref().index_of(name)?).clone()));
+    let mut shares = vec![Vec::new(); peers];
+    for (row, group) in groups_of(&key.collect::<Result<Vec<_>>>()?)?.into_iter().enumerate() {
+        shares[owners[usize::from(group)]].push(row as u32);
+    }
+    shares.into_iter().map(|rows| Ok(take_record_batch(batch, &UInt32Array::from(rows))?)).collect()
+}

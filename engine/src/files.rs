@@ -1,0 +1,210 @@
+//! The files that a path names, on a disk or in an object store. Every call blocks.
+
+use std::{
+    fs,
+    io::{self, ErrorKind, Read},
+    os::unix::fs::FileExt,
+    path::{Component, Path, PathBuf},
+    sync::Arc,
+    time::SystemTime,
+};
+
+use bytes::Bytes;
+use datafusion::parquet::file::reader::{ChunkReader, Length};
+use tokio::runtime::Handle;
+use weir_protocol::store::Cloud;
+
+const WILDCARDS: [char; 3] = ['*', '?', '['];
+/// Each read of an object is a request, so a reader takes this much at a time.
+const READ_AHEAD: usize = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Folder {
+    pattern: String,
+    bucket: Option<Bucket>,
+}
+
+#[derive(Clone, Debug)]
+struct Bucket {
+    /// As in `s3://name/`.
+    url: String,
+    store: Arc<Cloud>,
+    runtime: Handle,
+}
+
+#[derive(Clone, Debug)]
+pub struct Found {
+    /// Absolute or a URL, so that positions mean the same from any working directory.
+    pub path: String,
+    pub size: u64,
+    /// `None` for an object, which appears whole.
+    pub modified: Option<SystemTime>,
+}
+
+impl Folder {
+    /// Connects to nothing yet.
+    pub fn new(files: &weir_crds::Files) -> Result<Self, String> {
+        let bucket = files.path.split_once("://").map(|(scheme, rest)| {
+            let url = format!("{scheme}://{}/", rest.split('/').next().unwrap_or_default());
+            let store = Arc::new(Cloud::open(&url, &files.options, std::env::vars_os())?);
+            Ok::<Bucket, String>(Bucket { store, url, runtime: Handle::current() })
+        });
+        Ok(Self { pattern: files.path.clone(), bucket: bucket.transpose()? })
+    }
+
+    /// Sorted by path. Names that begin with `.` or `_` are left out, unless the path spells them.
+    pub fn list(&self) -> Result<Vec<Found>, String> {
+        let mut found = Vec::new();
+        match &self.bucket {
+            Some(bucket) => found = bucket.list(self.pattern.strip_prefix(&bucket.url).unwrap_or_default())?,
+            None => {
+                for path in self.roots()? {
+                    walk(&path, 0, &mut found).map_err(|error| format!("cannot list {}: {error}", path.display()))?;
+                }
+            }
+        }
+        found.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(found)
+    }
+
+    /// The first `size` bytes of a file that was listed.
+    pub fn open(&self, path: &str, size: u64) -> io::Result<File> {
+        let backing = match &self.bucket {
+            Some(bucket) => Backing::Object(bucket.clone(), path.strip_prefix(&bucket.url).unwrap_or(path).to_owned()),
+            None => Backing::Local(fs::File::open(path)?),
+        };
+        Ok(File { backing: Arc::new(backing), size, position: 0 })
+    }
+
+    fn roots(&self) -> Result<Vec<PathBuf>, String> {
+        let absolute = |path: &Path| std::path::absolute(path).map_err(|error| format!("{}: {error}", path.display()));
+        let literal = Path::new(&self.pattern);
+        if literal.exists() {
+            return Ok(vec![absolute(literal)?]);
+        }
+        if !self.pattern.contains(WILDCARDS) {
+            return Err(format!("{} does not exist; create it, or correct the path", self.pattern));
+        }
+        let matches = glob::glob(&self.pattern).map_err(|error| format!("{} is not a glob: {error}", self.pattern))?;
+        let matches = matches.collect::<Result<Vec<PathBuf>, _>>().map_err(|error| error.to_string())?;
+        // What a wildcard matched must be visible; what the user spelled out need not be.
+        let spelled = literal.components().take_while(|part| !part.as_os_str().to_string_lossy().contains(WILDCARDS));
+        let spelled = spelled.filter(|part| *part != Component::CurDir).count();
+        let visible = |path: &&PathBuf| {
+            let parts = path.components().filter(|part| *part != Component::CurDir);
+            !parts.skip(spelled).any(|part| is_hidden(part.as_os_str().as_encoded_bytes()))
+        };
+        matches.iter().filter(visible).map(|path| absolute(path)).collect()
+    }
+}
+
+impl Bucket {
+    fn list(&self, pattern: &str) -> Result<Vec<Found>, String> {
+        let parts: Vec<&str> = pattern.split('/').filter(|part| !part.is_empty()).collect();
+        let spelled = parts.iter().take_while(|part| !part.contains(WILDCARDS)).count();
+        let globs = parts[spelled..].iter().map(|part| glob::Pattern::new(part));
+        let globs =
+            globs.collect::<Result<Vec<_>, _>>().map_err(|error| format!("{pattern} is not a glob: {error}"))?;
+        let any_depth = parts[spelled..].contains(&"**").then(|| glob::Pattern::new(&parts[spelled..].join("/")).ok());
+        let chosen = |name: &str| {
+            let below: Vec<&str> = name.split('/').skip(spelled).collect();
+            let by_part =
+                || globs.len() <= below.len() && globs.iter().zip(&below).all(|(glob, part)| glob.matches(part));
+            !below.iter().any(|part| is_hidden(part.as_bytes()))
+                && any_depth.iter().flatten().next().map_or_else(by_part, |glob| glob.matches(&below.join("/")))
+        };
+        let objects = self.runtime.block_on(self.store.walk(&parts[..spelled].join("/")));
+        let objects = objects.map_err(|error| error.to_string())?.into_iter().filter(|(name, _)| chosen(name));
+        Ok(objects.map(|(name, size)| Found { path: format!("{}{name}", self.url), size, modified: None }).collect())
+    }
+}
+
+fn is_hidden(name: &[u8]) -> bool {
+    matches!(name.first(), Some(b'.' | b'_'))
+}
+
+fn walk(path: &Path, depth: usize, found: &mut Vec<Found>) -> io::Result<()> {
+    let metadata = match fs::metadata(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        result => result?,
+    };
+    if metadata.is_file() {
+        let name =
+            path.to_str().ok_or_else(|| io::Error::other(format!("{} is not UTF-8; rename it", path.display())))?;
+        found.push(Found { path: name.to_owned(), size: metadata.len(), modified: Some(metadata.modified()?) });
+    } else if metadata.is_dir() && (depth == 0 || !path.is_symlink()) {
+        // A linked folder could lead back to its parent.
+        for entry in fs::read_dir(path)? {
+            let entry = entry?;
+            if !is_hidden(entry.file_name().as_encoded_bytes()) {
+                walk(&entry.path(), depth + 1, found)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+#[derive(Debug)]
+enum Backing {
+    Local(fs::File),
+    Object(Bucket, String),
+}
+
+#[derive(Clone, Debug)]
+pub struct File {
+    backing: Arc<Backing>,
+    size: u64,
+    position: u64,
+}
+
+impl File {
+    /// Up to `length` bytes; fewer only at the file's end.
+    pub fn read_at(&self, start: u64, length: u64) -> io::Result<Bytes> {
+        let range = start..start.saturating_add(length).min(self.size);
+        match &*self.backing {
+            _ if range.is_empty() => Ok(Bytes::new()),
+            Backing::Local(file) => {
+                let mut bytes = vec![0; (range.end - start) as usize];
+                file.read_exact_at(&mut bytes, start).map(|()| bytes.into())
+            }
+            Backing::Object(bucket, name) => match bucket.runtime.block_on(bucket.store.read_range(name, range)) {
+                Ok(bytes) => bytes.ok_or_else(|| ErrorKind::NotFound.into()),
+                Err(error) => Err(io::Error::new(ErrorKind::NotConnected, error)),
+            },
+        }
+    }
+
+    pub fn reader(&self, start: u64) -> io::BufReader<Self> {
+        let ahead = if matches!(*self.backing, Backing::Local(_)) { 64 << 10 } else { READ_AHEAD };
+        io::BufReader::with_capacity(ahead, Self { position: start, ..self.clone() })
+    }
+}
+
+impl Read for File {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let bytes = self.read_at(self.position, buffer.len() as u64)?;
+        buffer[..bytes.len()].copy_from_slice(&bytes);
+        self.position += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+}
+
+impl Length for File {
+    fn len(&self) -> u64 {
+        self.size
+    }
+}
+
+impl ChunkReader for File {
+    type T = io::BufReader<Self>;
+
+    /// Parquet reads only a page's header through this.
+    fn get_read(&self, start: u64) -> datafusion::parquet::errors::Result<Self::T> {
+        Ok(io::BufReader::new(Self { position: start, ..self.clone() }))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> datafusion::parquet::errors::Result<Bytes> {
+        let bytes = self.read_at(start, length as u64)?;
+        if bytes.len() < length { Err(io::Error::from(ErrorKind::UnexpectedEof).into()) } else { Ok(bytes) }
+    }
+}

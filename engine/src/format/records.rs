@@ -1,0 +1,137 @@
+//! Cuts a file's text into records, whatever its compression, encoding and line ends.
+
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use encoding_rs::{UTF_16BE, UTF_16LE};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use weir_crds::memory::MAX_RECORD_BYTES;
+
+use super::csv::Quoting;
+
+/// How much of a file shows its encoding and its dialect.
+pub const SAMPLE_BYTES: u64 = 256 << 10;
+
+pub type Text = Box<dyn BufRead + Send>;
+
+/// The file as UTF-8 with newlines, unpacked and without a byte-order mark.
+pub fn text(file: impl Read + Send + 'static) -> io::Result<Text> {
+    let (head, file) = peek(file, 4)?;
+    let unpacked: Box<dyn Read + Send> = match head[..] {
+        [0x1F, 0x8B, ..] => Box::new(flate2::read::MultiGzDecoder::new(file)),
+        [0x28, 0xB5, 0x2F, 0xFD] => Box::new(zstd::Decoder::new(file)?),
+        [b'P', b'K', 3, 4] => return Err(refusal("it is a zip archive or a workbook; unpack it, or save it as CSV")),
+        [b'P', b'A', b'R', b'1'] => return Err(refusal("it is Parquet; set format: Parquet")),
+        [0xFF, 0xFE, 0, 0] | [0, 0, 0xFE, 0xFF] => return Err(refusal("it is UTF-32; save it as UTF-8")),
+        _ => Box::new(file),
+    };
+    let (head, unpacked) = peek(unpacked, 4)?;
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    let decoded = decoder.encoding(utf16(&head)).utf8_passthru(true).strip_bom(true).build(unpacked);
+    let (head, decoded) = peek(decoded, SAMPLE_BYTES)?;
+    let text: Box<dyn Read + Send> =
+        if has_bare_returns(&head) { Box::new(Newlines(decoded)) } else { Box::new(decoded) };
+    Ok(Box::new(BufReader::with_capacity(64 << 10, text)))
+}
+
+/// The first bytes, and a reader that still has them.
+pub fn peek<R: Read>(mut reader: R, bytes: u64) -> io::Result<(Vec<u8>, io::Chain<Cursor<Vec<u8>>, R>)> {
+    let mut head = Vec::new();
+    reader.by_ref().take(bytes).read_to_end(&mut head)?;
+    Ok((head.clone(), Cursor::new(head).chain(reader)))
+}
+
+/// A sample without the line that its end may have cut.
+pub fn whole_lines(sample: &[u8]) -> &[u8] {
+    let last = memchr::memrchr(b'\n', sample).filter(|_| sample.len() as u64 >= SAMPLE_BYTES);
+    last.map_or(sample, |newline| &sample[..=newline])
+}
+
+fn refusal(cause: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause)
+}
+
+fn utf16(head: &[u8]) -> Option<&'static encoding_rs::Encoding> {
+    match head {
+        [0xFF, 0xFE, ..] | [1..=255, 0, 1..=255, 0, ..] => Some(UTF_16LE),
+        [0xFE, 0xFF, ..] | [0, 1..=255, 0, 1..=255, ..] => Some(UTF_16BE),
+        _ => None,
+    }
+}
+
+fn has_bare_returns(head: &[u8]) -> bool {
+    !head.contains(&b'\n') && head.strip_suffix(b"\r").unwrap_or(head).contains(&b'\r')
+}
+
+struct Newlines<R>(R);
+
+impl<R: Read> Read for Newlines<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.0.read(buffer)?;
+        buffer[..length].iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+        Ok(length)
+    }
+}
+
+/// Lines; or, with a delimiter, CSV records, whose quoted fields may hold newlines.
+pub struct Records<R> {
+    text: R,
+    delimiter: Option<u8>,
+    record: Vec<u8>,
+    /// Lines that were read in search of a closing quote, and turned out to be records of their own.
+    returned: Cursor<Vec<u8>>,
+    position: u64,
+}
+
+impl<R: BufRead> Records<R> {
+    pub fn new(text: R, delimiter: Option<u8>) -> Self {
+        Self { text, delimiter, record: Vec::new(), returned: Cursor::default(), position: 0 }
+    }
+
+    /// The offset in the text of the next record.
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// A record's offset and bytes. One that is too long is cut just past the limit, so that decoding refuses it.
+    pub fn next(&mut self) -> io::Result<Option<(u64, &[u8])>> {
+        let start = self.position;
+        self.record.clear();
+        if self.append_line()? == 0 {
+            return Ok(None);
+        }
+        if self.record.len() > MAX_RECORD_BYTES && !self.record.ends_with(b"\n") {
+            self.position += (&mut self.returned).chain(&mut self.text).skip_until(b'\n')? as u64;
+        } else if let Some(delimiter) = self.delimiter.filter(|_| memchr::memchr(b'"', &self.record).is_some()) {
+            self.close_quotes(delimiter)?;
+        }
+        let record = self.record.strip_suffix(b"\n").unwrap_or(&self.record);
+        Ok(Some((start, record.strip_suffix(b"\r").unwrap_or(record))))
+    }
+
+    /// A quote that is never closed properly spoils its own line, and no other.
+    fn close_quotes(&mut self, delimiter: u8) -> io::Result<()> {
+        const LONGEST_SEARCH: usize = 1 << 20;
+        let (first_line, mut state) = (self.record.len(), Quoting::FieldStart.after(&self.record, delimiter));
+        while state == Quoting::Quoted && self.record.len() < first_line + LONGEST_SEARCH {
+            let scanned = self.record.len();
+            if self.append_line()? == 0 {
+                break;
+            }
+            state = state.after(&self.record[scanned..], delimiter);
+        }
+        if matches!(state, Quoting::Quoted | Quoting::Broken) && self.record.len() > first_line {
+            let mut returned = self.record.split_off(first_line);
+            self.position -= returned.len() as u64;
+            self.returned.read_to_end(&mut returned)?;
+            self.returned = Cursor::new(returned);
+        }
+        Ok(())
+    }
+
+    fn append_line(&mut self) -> io::Result<usize> {
+        let mut text = (&mut self.returned).chain(&mut self.text).take(MAX_RECORD_BYTES as u64 + 2);
+        let length = text.read_until(b'\n', &mut self.record)?;
+        self.position += length as u64;
+        Ok(length)
+    }
+}

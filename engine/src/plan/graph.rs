@@ -1,0 +1,250 @@
+//! A job's streams: how each is made, from what, and how often.
+
+use std::collections::BTreeSet;
+
+use datafusion::{
+    arrow::datatypes::SchemaRef,
+    common::{DataFusionError, Result},
+    logical_expr::LogicalPlan,
+};
+use weir_crds::{Faults, JobSpec, STATE_TABLE, Span, Step, StepWork, columns};
+use weir_protocol::commit::States;
+
+use super::{
+    StreamTable, describe,
+    sql::{self, Complaint, Planner},
+};
+use crate::{
+    format,
+    state::{self, KeyedPlan},
+    window::{Frame, WindowPlan},
+};
+
+#[derive(Debug)]
+pub struct Stream {
+    pub name: String,
+    /// The field that is to blame if it cannot be planned.
+    pub path: String,
+    pub schema: SchemaRef,
+    /// Set below a window: the stream then runs at multiples of this, and never in an early part of a batch.
+    pub slide_ms: Option<i64>,
+    pub node: Node,
+}
+
+#[derive(Debug)]
+pub enum Node {
+    Source,
+    Table { refresh: Option<Span> },
+    Query(LogicalPlan),
+    Window { plan: Box<WindowPlan>, input_slide_ms: Option<i64> },
+    Keyed(Box<KeyedPlan>),
+    Expired { step: String },
+    Program(LogicalPlan),
+}
+
+impl Node {
+    /// The names of the streams and tables that it reads, once for each time that it does.
+    pub fn reads(&self) -> Vec<String> {
+        let plans: Vec<&LogicalPlan> = match self {
+            Self::Source | Self::Table { .. } => Vec::new(),
+            Self::Expired { step } => return vec![step.clone()],
+            Self::Query(plan) | Self::Program(plan) => vec![plan],
+            Self::Window { plan, .. } => plan.stores.iter().map(|store| &store.absorb).chain([&plan.result]).collect(),
+            Self::Keyed(plan) => plan.keys.iter().chain([&plan.result]).collect(),
+        };
+        plans.into_iter().flat_map(StreamTable::all_in).map(|table| table.name).collect()
+    }
+}
+
+/// The sound streams, each after those that it reads.
+#[derive(Debug, Default)]
+pub struct Graph {
+    pub streams: Vec<Stream>,
+}
+
+/// A fault in a field of a step.
+type Refusal = (&'static str, Complaint);
+
+impl Graph {
+    /// Checks types, and evaluates nothing. Call it on a large stack.
+    pub fn of(spec: &JobSpec, faults: &mut Faults) -> Self {
+        let (mut graph, planner) = (Self::default(), Planner::new());
+        let sources = spec.sources.iter().map(|source| (&source.name, source.columns(), Node::Source));
+        let tables =
+            spec.tables.iter().map(|table| (&table.name, table.columns(), Node::Table { refresh: table.refresh }));
+        for (name, columns, node) in sources.chain(tables) {
+            let Ok(columns) = columns else { continue };
+            let (path, schema) = ("spec.sources".to_owned(), format::schema(&columns));
+            graph.add(&planner, Stream { name: name.clone(), path, schema, slide_ms: None, node });
+        }
+        for (index, step) in spec.steps.iter().enumerate() {
+            let path = format!("spec.steps[{index}]");
+            let stream = match graph.plan_step(&planner, spec, index, &path) {
+                Ok(stream) => stream,
+                Err((field, complaint)) => {
+                    complaint.into_iter().for_each(|message| faults.add(format!("{path}.{field}"), message));
+                    continue;
+                }
+            };
+            let expired = step.expired_stream().map(|name| {
+                let node = Node::Expired { step: step.name.clone() };
+                Stream { name, path, schema: stream.schema.clone(), slide_ms: stream.slide_ms, node }
+            });
+            std::iter::once(stream).chain(expired).for_each(|stream| graph.add(&planner, stream));
+        }
+        graph
+    }
+
+    pub fn stream(&self, name: &str) -> Option<&Stream> {
+        self.streams.iter().find(|stream| stream.name == name)
+    }
+
+    /// What the job's steps can go on with, of the state that a checkpoint holds. The error names an edit that they cannot.
+    pub fn adopt(&self, stored: &States) -> Result<States, String> {
+        let mut adopted = States::new();
+        for (step, stored) in stored {
+            let kept = match self.stream(step).map(|stream| &stream.node) {
+                Some(Node::Keyed(plan)) => plan.adopt(stored),
+                Some(Node::Window { plan, .. }) => plan.adopt(stored),
+                Some(_) => Err("it has lost its `window` or `state`".to_owned()),
+                None => {
+                    tracing::warn!("the job has no step `{step}` any more, so its state is dropped");
+                    continue;
+                }
+            };
+            let refusal = |cause| {
+                format!(
+                    "step {step}: its stored state cannot be read after this edit, since {cause}; undo the edit, or \
+                     rename the step to start it with no state"
+                )
+            };
+            adopted.insert(step.clone(), kept.map_err(refusal)?);
+        }
+        Ok(adopted)
+    }
+
+    fn add(&mut self, planner: &Planner, stream: Stream) {
+        let is_static = matches!(stream.node, Node::Table { .. });
+        planner.offer(&stream.name, StreamTable { is_static, ..StreamTable::new(&stream.name, stream.schema.clone()) });
+        self.streams.push(stream);
+    }
+
+    fn plan_step(&mut self, planner: &Planner, spec: &JobSpec, index: usize, path: &str) -> Result<Stream, Refusal> {
+        let step = &spec.steps[index];
+        let stream = |field: &str, schema, slide_ms, node| {
+            Ok(Stream { name: step.name.clone(), path: format!("{path}.{field}"), schema, slide_ms, node })
+        };
+        let declared =
+            |schema: &str| columns::parse(schema).map(|columns| format::schema(&columns)).map_err(|_| ("", None));
+        let sql = match &step.work {
+            StepWork::Sql(sql) => sql,
+            StepWork::Exec(exec) => {
+                let from = self
+                    .stream(&exec.from)
+                    .ok_or_else(|| ("exec.from", sql::unknown_stream(&exec.from, spec, index)))?;
+                if matches!(from.node, Node::Table { .. }) {
+                    return Err(("exec.from", Some(format!("`{}` is a table; name a source or a step", exec.from))));
+                }
+                let rows = StreamTable::new(&from.name, from.schema.clone()).plan().map_err(unplannable)?;
+                return stream("exec", declared(&exec.schema)?, from.slide_ms, Node::Program(rows));
+            }
+        };
+        let state = step.state.as_ref().map(|settings| Ok((settings, declared(&settings.schema)?))).transpose()?;
+        if let Some((_, schema)) = &state {
+            planner.offer(STATE_TABLE, StreamTable::new(&state::recalled(&step.name), schema.clone()));
+        }
+        let plan = planner.plan(sql, spec, index);
+        if state.is_some() {
+            planner.withdraw(STATE_TABLE);
+        }
+        let mut plan = plan.map_err(|complaint| ("sql", complaint))?;
+        let (schema, slide_ms) = (sql::stream_schema(&plan), self.common_slide(&plan, spec)?);
+        if slide_ms.is_some() {
+            plan = self.hold_until_tick(plan, step, path, spec.batch_interval).map_err(unplannable)?;
+        }
+        if let Some(window) = &step.window {
+            let frame = self.frame(&plan, window, slide_ms, spec)?;
+            let is_steady =
+                |name: &str| matches!(self.stream(name).map(|table| &table.node), Some(Node::Table { refresh: None }));
+            let plan = Box::new(WindowPlan::split(&step.name, plan, frame, &is_steady).map_err(unplannable)?);
+            return stream("sql", schema, Some(frame.slide_ms), Node::Window { plan, input_slide_ms: slide_ms });
+        }
+        let Some((settings, schema)) = state else { return stream("sql", schema, slide_ms, Node::Query(plan)) };
+        let plan = KeyedPlan::new(&step.name, plan, settings, &schema).map_err(unplannable)?;
+        stream("sql", schema, slide_ms, Node::Keyed(Box::new(plan)))
+    }
+
+    fn inputs(&self, plan: &LogicalPlan) -> Vec<&Stream> {
+        let names: BTreeSet<String> = StreamTable::all_in(plan).into_iter().map(|table| table.name).collect();
+        names
+            .iter()
+            .filter_map(|name| self.stream(name))
+            .filter(|read| !matches!(read.node, Node::Table { .. }))
+            .collect()
+    }
+
+    fn common_slide(&self, plan: &LogicalPlan, spec: &JobSpec) -> Result<Option<i64>, Refusal> {
+        let inputs = self.inputs(plan);
+        let slide = |stream: &Stream| stream.slide_ms.map_or(spec.batch_interval, |slide| Span::millis(slide as u64));
+        if let Some([one, other]) = inputs.windows(2).find(|pair| slide(pair[0]) != slide(pair[1])) {
+            let message = format!(
+                "reads `{}`, which slides by {}, and `{}`, which slides by {}; give both a window with the same slide",
+                one.name,
+                slide(one),
+                other.name,
+                slide(other),
+            );
+            return Err(("sql", Some(message)));
+        }
+        Ok(inputs.iter().find_map(|stream| stream.slide_ms))
+    }
+
+    /// A stream that meets a window waits in a window of one batch, or the rows of early parts would meet nothing.
+    fn hold_until_tick(&mut self, plan: LogicalPlan, step: &Step, path: &str, interval: Span) -> Result<LogicalPlan> {
+        let frame = Frame { length_ms: interval.as_millis(), slide_ms: interval.as_millis() };
+        let held_name = |input: &str| format!("{}/{input}", step.name);
+        let plain = self.inputs(&plan).into_iter().filter(|input| input.slide_ms.is_none());
+        let plain: Vec<StreamTable> = plain.map(|input| StreamTable::new(&input.name, input.schema.clone())).collect();
+        for input in &plain {
+            let name = held_name(&input.name);
+            let plan = Box::new(WindowPlan::split(&name, input.clone().plan_all_columns()?, frame, &|_| false)?);
+            let (path, node) = (format!("{path}.sql"), Node::Window { plan, input_slide_ms: None });
+            self.streams.push(Stream {
+                name,
+                path,
+                schema: input.schema.clone(),
+                slide_ms: Some(frame.slide_ms),
+                node,
+            });
+        }
+        StreamTable::redirect(plan, |table| {
+            plain.iter().any(|input| input.name == table.name).then(|| held_name(&table.name))
+        })
+    }
+
+    fn frame(
+        &self,
+        plan: &LogicalPlan,
+        window: &weir_crds::Window,
+        input_slide_ms: Option<i64>,
+        spec: &JobSpec,
+    ) -> Result<Frame, Refusal> {
+        let Some(input) = self.inputs(plan).pop() else {
+            return Err(("window", Some("the step reads no stream; read one, or remove the window".to_owned())));
+        };
+        let slide = window.slide.unwrap_or(window.length);
+        for (field, span) in [("window.length", window.length), ("window.slide", slide)] {
+            let step = input_slide_ms.map_or(spec.batch_interval, |slide| Span::millis(slide as u64));
+            if span.0.is_zero() || span.as_millis() % step.as_millis().max(1) != 0 {
+                let message =
+                    format!("{span} is not a multiple of the slide of `{}` ({step}); change either", input.name);
+                return Err((field, input_slide_ms.map(|_| message)));
+            }
+        }
+        Ok(Frame { length_ms: window.length.as_millis(), slide_ms: slide.as_millis() })
+    }
+}
+
+fn unplannable(error: DataFusionError) -> Refusal {
+    ("sql", Some(describe(&error)))
+}

@@ -1,0 +1,93 @@
+//! One query that runs on the executors, with the plans of the steps that only it reads spliced in.
+
+use std::collections::HashMap;
+
+use datafusion::{
+    common::{
+        Result,
+        tree_node::{Transformed, TreeNode, TreeNodeRecursion},
+    },
+    execution::SessionState,
+    logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Volatility},
+};
+use weir_crds::Faults;
+
+use super::{StreamTable, describe, graph::Stream};
+
+#[derive(Clone, Debug)]
+pub struct Query {
+    /// The stream for which it runs.
+    pub stream: String,
+    pub(super) path: String,
+    /// Already optimised, unless it `reads_time`.
+    pub(super) plan: LogicalPlan,
+    pub(super) reads_time: bool,
+    /// The steps that are spliced in, earliest first. After a failure they are tried alone, to find the one at fault.
+    pub(super) parts: Vec<(String, LogicalPlan)>,
+}
+
+pub struct Compiler<'a> {
+    session: &'a SessionState,
+    /// Each with its own parts, and itself as the last.
+    spliced: HashMap<String, Vec<(String, LogicalPlan)>>,
+    /// Every query so far.
+    pub(super) queries: Vec<Query>,
+}
+
+impl<'a> Compiler<'a> {
+    pub(super) fn new(session: &'a SessionState) -> Self {
+        Self { session, spliced: HashMap::new(), queries: Vec::new() }
+    }
+
+    /// Whoever reads the stream from now on runs `plan` as part of its own query.
+    pub(super) fn splice(&mut self, stream: &Stream, plan: &LogicalPlan) -> Result<(), Faults> {
+        let (plan, mut parts) = self.expand(plan).map_err(|error| Faults::one(&stream.path, describe(&error)))?;
+        parts.push((stream.name.clone(), plan));
+        self.spliced.insert(stream.name.clone(), parts);
+        Ok(())
+    }
+
+    pub fn compile(&mut self, stream: &Stream, plan: &LogicalPlan) -> Result<Query, Faults> {
+        let compiled = self.expand(plan).and_then(|(plan, parts)| {
+            let reads_time = reads_time(&plan);
+            let plan = if reads_time { plan } else { self.session.optimize(&plan)? };
+            Ok(Query { stream: stream.name.clone(), path: stream.path.clone(), plan, reads_time, parts })
+        });
+        let query = compiled.map_err(|error| {
+            // A constant that fails belongs to the earliest step that has it.
+            let parts = self.expand(plan).map(|(_, parts)| parts).unwrap_or_default();
+            let culprit = parts.iter().find(|(_, plan)| self.session.optimize(plan).is_err());
+            let origin = culprit.filter(|(name, _)| *name != stream.name).map(|(name, _)| format!(" (in `{name}`)"));
+            Faults::one(&stream.path, describe(&error) + &origin.unwrap_or_default())
+        })?;
+        self.queries.push(query.clone());
+        Ok(query)
+    }
+
+    fn expand(&self, plan: &LogicalPlan) -> Result<(LogicalPlan, Vec<(String, LogicalPlan)>)> {
+        let mut parts = Vec::new();
+        let expanded = plan.clone().transform_up_with_subqueries(|node| {
+            let spliced = StreamTable::of(&node).and_then(|table| self.spliced.get(&table.name));
+            let (LogicalPlan::TableScan(scan), Some(all @ [.., (_, plan)])) = (&node, spliced.map(Vec::as_slice))
+            else {
+                return Ok(Transformed::no(node));
+            };
+            parts.extend_from_slice(all);
+            Ok(Transformed::yes(LogicalPlanBuilder::from(plan.clone()).alias(scan.table_name.clone())?.build()?))
+        })?;
+        Ok((expanded.data, parts))
+    }
+}
+
+/// Whether the plan calls `now()` or its kin, which the optimiser replaces with the batch's time.
+fn reads_time(plan: &LogicalPlan) -> bool {
+    let is_stable = |expr: &Expr| {
+        Ok(matches!(expr, Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Stable))
+    };
+    let mut found = false;
+    let _ = plan.apply_with_subqueries(|node| {
+        found |= node.expressions().iter().any(|expr| expr.exists(is_stable).unwrap_or(true));
+        Ok(TreeNodeRecursion::Continue)
+    });
+    found
+}

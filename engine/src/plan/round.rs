@@ -1,0 +1,187 @@
+//! One pass through a job's steps at one time, and the calls that it makes on the executors.
+//!
+//! A batch is one round, after one more for each window that is overdue.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use chrono::DateTime;
+use datafusion::{
+    common::Result,
+    execution::SessionState,
+    logical_expr::LogicalPlan,
+    physical_plan::{ExecutionPlan, collect},
+};
+use futures::future::try_join_all;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use weir_protocol::wire::{BatchKey, Errand, Tally};
+
+use super::{
+    KeptFile, Peer, Piece, Query, Receipt, Target, WriteSpec, describe,
+    placement::{self, Destination},
+    scan::Inputs,
+};
+use crate::{channels::Channels, executor::Task};
+
+/// These name themselves at the start of their messages.
+const SUBJECTS: [&str; 6] = ["source ", "sink ", "step ", "table ", "deadLetter: ", "checkpoint: "];
+
+/// A file of rows, and the executor that has it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Held {
+    pub peer: Peer,
+    pub kept: KeptFile,
+}
+
+pub struct Round<'a> {
+    pub(super) session: &'a SessionState,
+    pub(super) channels: &'a Channels,
+    pub(super) inputs: Arc<Inputs>,
+    pub time_ms: i64,
+    /// Whether the sources have a batch, or an early part of one, in this round.
+    pub has_input: bool,
+    /// Whether the round is the first at a tick, so that windows may run.
+    pub is_tick: bool,
+    /// Files that outlasted earlier rounds, and that the executors may delete after this one.
+    pub release: Vec<String>,
+}
+
+impl Round<'_> {
+    pub fn peers(&self) -> &[Peer] {
+        &self.inputs.peers
+    }
+
+    /// Whether a stream of this slide runs.
+    pub fn includes(&self, slide_ms: Option<i64>) -> bool {
+        slide_ms.map_or(self.has_input, |slide_ms| self.is_tick && self.time_ms % slide_ms == 0)
+    }
+
+    /// Sets what later queries find in a stream.
+    pub fn provide(&mut self, stream: &str, pieces: Vec<(usize, Piece)>) {
+        Arc::make_mut(&mut self.inputs).pieces.insert(stream.to_owned(), pieces);
+    }
+
+    /// `None` if an executor that has one of the files is gone.
+    pub fn pieces(&self, files: &[Held]) -> Option<Vec<(usize, Piece)>> {
+        let piece = |held: &Held| {
+            Some((
+                self.peers().iter().position(|peer| *peer == held.peer)?,
+                Piece::Rows { file: held.kept.file.clone() },
+            ))
+        };
+        files.iter().map(piece).collect()
+    }
+
+    /// As [`Self::provide`], for files that this round has made.
+    pub fn provide_files(&mut self, stream: &str, files: &[Held]) {
+        self.provide(stream, self.pieces(files).unwrap_or_default());
+    }
+
+    /// Runs a query whose rows stay on the executors.
+    pub async fn keep(&self, query: &Query, target: Target) -> Result<Vec<Held>, String> {
+        let mut files = Vec::new();
+        for receipt in self.write(query, target, false).await? {
+            let peer = self.peers().iter().find(|peer| peer.reader == receipt.reader);
+            let peer = peer.ok_or_else(|| format!("the reader {} is not part of the batch", receipt.reader))?;
+            files.extend(receipt.files.into_iter().map(|kept| Held { peer: peer.clone(), kept }));
+        }
+        Ok(files)
+    }
+
+    /// The error is for the user, and names the step that failed.
+    pub(super) async fn write(&self, query: &Query, target: Target, gathers: bool) -> Result<Vec<Receipt>, String> {
+        let mut cause = match self.execute(&query.plan, query.reads_time, target, gathers).await {
+            Ok(receipts) => return Ok(receipts),
+            Err(error) => describe(&error),
+        };
+        if SUBJECTS.iter().any(|subject| cause.starts_with(subject)) {
+            return Err(cause);
+        }
+        let mut step = &query.stream;
+        // Another row may be the first to fail this time, so only the kinds of error are compared.
+        let kind = |cause: &str| cause.split(|c: char| !c.is_alphabetic() && c != ' ').next().map(str::to_owned);
+        for (name, plan) in query.parts.iter().filter(|(name, _)| *name != query.stream) {
+            let failure = self.execute(plan, true, Target::Nowhere, false).await.err().map(|error| describe(&error));
+            if let Some(own) = failure.filter(|own| kind(own) == kind(&cause)) {
+                (step, cause) = (name, own);
+                break;
+            }
+        }
+        Err(format!("step {step}: {cause}{}", way_out(&cause)))
+    }
+
+    async fn execute(
+        &self,
+        plan: &LogicalPlan,
+        optimises: bool,
+        target: Target,
+        gathers: bool,
+    ) -> Result<Vec<Receipt>> {
+        let (plan, session) = self.place(plan, optimises, target, gathers).await?;
+        Receipt::read_all(&collect(plan, session.task_ctx()).await?)
+    }
+
+    pub(super) async fn place(
+        &self,
+        plan: &LogicalPlan,
+        optimises: bool,
+        target: Target,
+        gathers: bool,
+    ) -> Result<(Arc<dyn ExecutionPlan>, SessionState)> {
+        let write = Arc::new(WriteSpec {
+            epoch: self.inputs.epoch,
+            batch: self.inputs.batch,
+            target,
+            columns: plan.schema().fields().iter().map(|field| field.name().clone()).collect(),
+            readers: self.peers().iter().map(|peer| peer.reader.clone()).collect(),
+        });
+        let mut session = placement::prepare(self.session, self.inputs.clone(), Destination { write, gathers });
+        session.execution_props_mut().query_execution_start_time = DateTime::from_timestamp_millis(self.time_ms);
+        let plan = if optimises {
+            placement::place(&session, &session.optimize(plan)?).await?
+        } else {
+            placement::place(&session, plan).await?
+        };
+        Ok((plan, session))
+    }
+
+    pub async fn perform<T: DeserializeOwned>(&self, peer: &Peer, task: Task) -> Result<T, String> {
+        let task = serde_json::to_vec(&task).map_err(|error| error.to_string())?.into();
+        let mut executor = self.channels.executor(&peer.url).map_err(|error| describe(&error))?;
+        let answer = executor.perform(Errand { epoch: self.inputs.epoch, batch: self.inputs.batch, task }).await;
+        let answer = answer.map_err(|status| format!("the reader {}: {}", peer.reader, status.message()))?;
+        serde_json::from_slice(&answer.into_inner().result).map_err(|error| error.to_string())?
+    }
+
+    /// Has every executor drop the round's files, and adds up what they counted.
+    pub async fn finish(self) -> Result<BTreeMap<String, Tally>, String> {
+        let key = BatchKey { epoch: self.inputs.epoch, batch: self.inputs.batch, release: self.release.clone() };
+        let calls = self.peers().iter().map(|peer| (peer, self.channels.executor(&peer.url), key.clone()));
+        let calls = calls.map(|(peer, executor, key)| async move {
+            let answer = executor.map_err(|error| describe(&error))?.finish_batch(key).await;
+            answer.map_err(|status| {
+                format!("the reader {} does not answer at {}: {}", peer.reader, peer.url, status.message())
+            })
+        });
+        let answers = try_join_all(calls.collect::<Vec<_>>()).await?;
+        let mut totals: BTreeMap<String, Tally> = BTreeMap::new();
+        for (source, tally) in answers.into_iter().flat_map(|answer| answer.into_inner().sources) {
+            let total = totals.entry(source).or_default();
+            total.records += tally.records;
+            total.rejected += tally.rejected;
+        }
+        Ok(totals)
+    }
+}
+
+fn way_out(cause: &str) -> &'static str {
+    let mentions = |words: &[&str]| words.iter().any(|word| cause.to_lowercase().contains(word));
+    if mentions(&["resources exhausted", "not enough memory"]) {
+        "; raise readers.resources.limits.memory, or add readers"
+    } else if mentions(&["divide by zero"]) {
+        ": a divisor is 0; write x / nullif(y, 0) to get null for it, as try_cast does for a bad cast"
+    } else if mentions(&["cast", "pars", "overflow"]) {
+        "; use try_cast to get null for such values, or filter them out"
+    } else {
+        ""
+    }
+}

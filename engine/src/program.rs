@@ -1,0 +1,106 @@
+//! A user's long-lived program, which answers each chunk of JSON lines with lines of its own and an empty one.
+
+use std::{process::Stdio, time::Duration};
+
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    process::{Child, ChildStdin, ChildStdout, Command},
+    sync::Mutex,
+};
+use weir_receiver::stderr::Stderr;
+
+/// The most rows that a program gets at once.
+pub const CHUNK_ROWS: usize = 1_024;
+
+pub struct Program {
+    /// As in `step clean`.
+    subject: String,
+    command: Vec<String>,
+    timeout: Duration,
+    largest_answer: usize,
+    /// Empty while a chunk is under way, so that a program whose call is cancelled is ended with it.
+    running: Mutex<Option<Running>>,
+}
+
+struct Running {
+    child: Child,
+    input: ChildStdin,
+    output: BufReader<ChildStdout>,
+    stderr: Stderr,
+}
+
+impl Program {
+    /// Starts nothing yet.
+    pub fn new(subject: String, command: &[String], timeout: Duration, largest_answer: usize) -> Self {
+        Self { subject, command: command.to_vec(), timeout, largest_answer, running: Mutex::default() }
+    }
+
+    /// The lines of the answer. After an error, which quotes its standard error, the next call starts the program again.
+    pub async fn exchange(&self, lines: &[u8]) -> Result<Vec<u8>, String> {
+        let mut slot = self.running.lock().await;
+        let mut running = slot.take().map_or_else(|| self.start(), Ok)?;
+        let cause = match tokio::time::timeout(self.timeout, running.exchange(lines, self.largest_answer)).await {
+            Ok(Ok(answer)) => {
+                *slot = Some(running);
+                return Ok(answer);
+            }
+            Ok(Err(Some(cause))) => cause,
+            Ok(Err(None)) => match tokio::time::timeout(Duration::from_secs(1), running.child.wait()).await {
+                Ok(Ok(status)) => format!("ended before it had answered ({status})"),
+                _ => "closed its input or output".to_owned(),
+            },
+            Err(_) => format!(
+                "gave no answer within {}; it must end each answer with an empty line and flush, or have a longer `timeout`",
+                weir_crds::Span(self.timeout)
+            ),
+        };
+        let _ = running.child.kill().await;
+        let said = tokio::task::spawn_blocking(move || running.stderr.last_words()).await.unwrap_or_default();
+        Err(format!("{} {cause}{said}", self.command[0]))
+    }
+
+    fn start(&self) -> Result<Running, String> {
+        let failure =
+            |error: std::io::Error| format!("cannot start {}: {error}; check the image and the path", self.command[0]);
+        let (stderr, pipe) = Stderr::follow(&self.subject).map_err(failure)?;
+        let mut command = Command::new(&self.command[0]);
+        // In a group of its own, it does not get the Ctrl-C that begins a drain.
+        command.args(&self.command[1..]).process_group(0).kill_on_drop(true);
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(pipe).spawn().map_err(failure)?;
+        let (Some(input), Some(output)) = (child.stdin.take(), child.stdout.take()) else {
+            return Err(failure(std::io::ErrorKind::BrokenPipe.into()));
+        };
+        Ok(Running { child, input, output: BufReader::new(output), stderr })
+    }
+}
+
+impl Running {
+    /// The error is `None` where the program has closed a pipe.
+    async fn exchange(&mut self, lines: &[u8], largest: usize) -> Result<Vec<u8>, Option<String>> {
+        let Self { input, output, .. } = self;
+        let ask = async { input.write_all(&[lines, b"\n"].concat()).await.map_err(|_| None) };
+        let listen = async {
+            let mut answer = Vec::new();
+            loop {
+                let start = answer.len();
+                (&mut *output).take((largest - start) as u64).read_until(b'\n', &mut answer).await.map_err(|_| None)?;
+                match &answer[start..] {
+                    b"\n" | b"\r\n" if output.buffer().is_empty() => return Ok(answer),
+                    b"\n" | b"\r\n" => {
+                        return Err(Some("wrote on after an empty line; print one only to end an answer".to_owned()));
+                    }
+                    _ if answer.len() >= largest => {
+                        return Err(Some(format!(
+                            "answered one chunk with over {} MiB; raise the memory limit",
+                            largest >> 20
+                        )));
+                    }
+                    [.., b'\n'] => {}
+                    _ => return Err(None),
+                }
+            }
+        };
+        // Both at once, or a program that answers as it reads would block on a full pipe.
+        tokio::try_join!(ask, listen).map(|((), answer)| answer)
+    }
+}

@@ -1,0 +1,74 @@
+//! Holds a batch's rows against those that a case expects.
+
+use std::collections::HashMap;
+
+use datafusion::arrow::datatypes::{DataType, Schema};
+use serde_json::{Map, Value, json};
+
+use crate::format::dates;
+
+const MOST_SHOWN: usize = 20;
+
+/// The rows that only one side has, in lines that each begin with a newline. `None` on a side means no run.
+pub(super) fn difference(expected: Option<&[Value]>, given: Option<&[String]>, schema: &Schema) -> Option<String> {
+    let (expected, given) = match (expected, given) {
+        (None, None) => return None,
+        (Some(_), None) => return Some(" its stream did not run; write null for such a batch".to_owned()),
+        (None, Some(rows)) => {
+            return Some(format!(" null is expected, but its stream ran{}", list("unexpected", rows.to_vec())));
+        }
+        (Some(expected), Some(given)) => (expected, given),
+    };
+    let row_type = DataType::Struct(schema.fields().clone());
+    let mut unmatched: HashMap<String, Vec<String>> = HashMap::new();
+    for row in given {
+        let parsed = serde_json::from_str(row).unwrap_or_default();
+        unmatched.entry(canonical(&parsed, &row_type).to_string()).or_default().push(row.clone());
+    }
+    let is_missing =
+        |row: &&Value| unmatched.get_mut(&canonical(row, &row_type).to_string()).and_then(Vec::pop).is_none();
+    let missing: Vec<String> = expected.iter().filter(is_missing).map(Value::to_string).collect();
+    Some(list("missing", missing) + &list("unexpected", unmatched.into_values().flatten().collect()))
+        .filter(|text| !text.is_empty())
+}
+
+fn list(label: &str, mut rows: Vec<String>) -> String {
+    rows.sort();
+    let more = rows.len().checked_sub(MOST_SHOWN).filter(|more| *more > 0).map(|more| format!("and {more} more"));
+    rows.into_iter().take(MOST_SHOWN).chain(more).map(|row| format!("\n  {label:<10} {row}")).collect()
+}
+
+/// One spelling for each value. A null field is the same as none, and floats count to 12 digits, since the order of
+/// a sum moves the last ones.
+fn canonical(value: &Value, data_type: &DataType) -> Value {
+    match (value, data_type) {
+        (Value::Object(fields), _) => {
+            let type_of = |name: &str| match data_type {
+                DataType::Struct(types) => types.find(name).map(|(_, field)| field.data_type()),
+                DataType::Map(entries, _) if let DataType::Struct(pair) = entries.data_type() => {
+                    Some(pair[1].data_type())
+                }
+                _ => None,
+            };
+            let fields = fields.iter().filter(|(name, value)| !value.is_null() || type_of(name).is_none());
+            let fields =
+                fields.map(|(name, value)| (name.clone(), canonical(value, type_of(name).unwrap_or(&DataType::Null))));
+            Value::Object(fields.collect::<Map<_, _>>())
+        }
+        (Value::Array(items), DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _)) => {
+            items.iter().map(|value| canonical(value, item.data_type())).collect()
+        }
+        (Value::Number(number), _) if data_type.is_floating() => {
+            json!([format!("{:.11e}", number.as_f64().unwrap_or_default() + 0.0)])
+        }
+        (Value::Number(number), _)
+            if number.is_f64() && number.as_f64().is_some_and(|float| float.fract() == 0.0 && float.abs() < 9e15) =>
+        {
+            json!(number.as_f64().unwrap_or_default() as i64)
+        }
+        (Value::String(text), DataType::Timestamp(..)) if let Some(time) = dates::parse(text, None) => {
+            json!(time.to_string())
+        }
+        _ => value.clone(),
+    }
+}

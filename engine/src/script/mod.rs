@@ -1,0 +1,160 @@
+//! Runs a job's steps on scripted batches, under a virtual clock. The executors, plans and commits are the real ones.
+
+mod case;
+mod compare;
+
+use std::{collections::BTreeMap, net::Ipv4Addr, path::PathBuf, sync::Arc};
+
+use anyhow::{Context, anyhow};
+use serde_json::Value;
+use tempfile::TempDir;
+use weir_crds::Job;
+use weir_protocol::{
+    Checkpoint, Troubles,
+    commit::{Commit, Identity, Ledger},
+    random_id,
+};
+
+pub use self::case::{Case, Outcome};
+use crate::{
+    executor::{Standalone, Task},
+    plan::{self, BatchError, BatchPlan, Held, KeptFile, Memory, Peer, Pipeline, Sinks},
+};
+
+/// What one sink's stream gave at one time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Emitted {
+    pub sink: String,
+    pub time_ms: i64,
+    /// Each a JSON object.
+    pub rows: Vec<String>,
+}
+
+/// A batch whose rows are on the executors, ready to run.
+pub struct Entered(BatchPlan, Vec<Held>);
+
+pub struct Script {
+    job: Arc<Job>,
+    pipeline: Pipeline,
+    checkpoint: Checkpoint,
+    ledger: Ledger,
+    memory: Memory,
+    executors: Vec<(Peer, Standalone)>,
+    started: u64,
+    batch: u64,
+    folder: TempDir,
+}
+
+impl Script {
+    /// No source or sink is opened, and a temporary checkpoint stands in for the job's.
+    pub async fn start(mut job: Job, readers: usize) -> anyhow::Result<Self> {
+        let folder = tempfile::Builder::new().prefix("weir-").tempdir().context("cannot make a temporary folder")?;
+        let pipeline = plan::on_large_stack(|| Pipeline::compile(&job.spec, Sinks::Captured))?;
+        let path = Some(folder.path().join("checkpoint").display().to_string());
+        (job.spec.checkpoint, job.spec.sinks) =
+            (Some(weir_crds::Checkpoint { path, ..Default::default() }), Vec::new());
+        let checkpoint = Checkpoint::of(&job, &Troubles::default())?.context("the checkpoint has no path")?;
+        checkpoint.probe().await?;
+        let identity = Identity { id: random_id(), namespace: job.namespace.clone(), name: job.name.clone() };
+        let ledger = begin_epoch(&checkpoint, Commit::origin(identity)).await;
+        let (job, memory) = (Arc::new(job), Memory::default());
+        let mut script =
+            Self { job, pipeline, checkpoint, ledger, memory, executors: Vec::new(), started: 0, batch: 0, folder };
+        script.rescale(0, readers)?;
+        Ok(script)
+    }
+
+    pub fn checkpoint_path(&self) -> PathBuf {
+        self.folder.path().join("checkpoint")
+    }
+
+    /// Ends the `leaving` oldest executors, and starts `joining` new ones.
+    pub fn rescale(&mut self, leaving: usize, joining: usize) -> anyhow::Result<()> {
+        self.executors.drain(..leaving);
+        for _ in 0..joining {
+            self.started += 1;
+            let (reader, listener) =
+                (format!("reader-{}", self.started), std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
+            let peer = Peer { reader, url: format!("http://{}/", listener.local_addr()?), session: self.started };
+            let (scratch, epoch) = (self.folder.path().join(&peer.reader), self.ledger.committed().epoch);
+            self.executors
+                .push((peer.clone(), Standalone::start(self.job.clone(), &peer.reader, &scratch, listener, epoch)?));
+        }
+        self.pipeline.channels().forget_all();
+        Ok(())
+    }
+
+    /// Drops everything, and goes on from the last commit as a new driver would.
+    pub async fn crash(&mut self, readers: usize) -> anyhow::Result<()> {
+        let mut last =
+            self.checkpoint.load(&self.job.namespace, &self.job.name).await?.commit.context("there is no commit")?;
+        last.states = self.pipeline.graph.adopt(&last.states).map_err(|failure| anyhow!(failure))?;
+        self.memory = Memory::new(last.states.clone());
+        self.ledger = begin_epoch(&self.checkpoint, last).await;
+        self.rescale(self.executors.len(), readers)
+    }
+
+    pub async fn commit(&mut self) {
+        let commit = self.ledger.propose(0, false);
+        self.checkpoint.commit(&commit).await;
+        self.ledger.confirm(commit);
+    }
+
+    /// Deletes the files that the last commit does not need.
+    pub async fn sweep(&self) {
+        self.checkpoint.sweep(self.ledger.committed()).await;
+    }
+
+    /// Each source's rows go to one executor, in order. A batch that is not at a tick is an early part.
+    pub async fn enter(
+        &mut self,
+        time_ms: i64,
+        is_tick: bool,
+        inputs: BTreeMap<String, Vec<Value>>,
+    ) -> anyhow::Result<Entered> {
+        self.batch += 1;
+        let peers: Vec<Peer> = self.executors.iter().map(|(peer, _)| peer.clone()).collect();
+        let (epoch, batch) = (self.ledger.committed().epoch, self.batch);
+        let mut plan = BatchPlan { epoch, batch, time_ms, is_tick, peers: peers.clone(), ..BatchPlan::default() };
+        let (round, mut all) = (self.pipeline.round(&plan, time_ms), Vec::new());
+        for ((source, rows), peer) in inputs.into_iter().zip(peers.iter().cycle().skip(batch as usize % peers.len())) {
+            let entered = round.perform(peer, Task::Enter { source: source.clone(), rows }).await;
+            let files: Vec<KeptFile> = entered.map_err(|failure| anyhow!(failure))?;
+            let files: Vec<Held> = files.into_iter().map(|kept| Held { peer: peer.clone(), kept }).collect();
+            plan.pieces.insert(source, round.pieces(&files).unwrap_or_default());
+            all.extend(files);
+        }
+        Ok(Entered(plan, all))
+    }
+
+    pub async fn run(&mut self, Entered(plan, inputs): Entered) -> anyhow::Result<Vec<Emitted>> {
+        let (mut round, batch, time_ms) = (self.pipeline.round(&plan, plan.time_ms), plan.batch, plan.time_ms);
+        let ran = self.pipeline.run(plan, &mut self.memory).await;
+        let ran = ran.map_err(|(BatchError::Lost(failure) | BatchError::Failed(failure))| anyhow!(failure))?;
+        self.ledger.record(batch, time_ms, BTreeMap::new(), Vec::new());
+        self.ledger.record_states(self.memory.states.clone());
+        let mut emitted = Vec::new();
+        for output in ran.outputs {
+            let mut rows = Vec::new();
+            for receipt in output.receipts {
+                let peer =
+                    round.peers().iter().find(|peer| peer.reader == receipt.reader).context("a reader is unknown")?;
+                for kept in receipt.files {
+                    let collected = round.perform::<Vec<String>>(peer, Task::Collect(kept.file)).await;
+                    rows.extend(collected.map_err(|failure| anyhow!(failure))?);
+                }
+            }
+            emitted.push(Emitted { sink: output.sink, time_ms: output.time_ms, rows });
+        }
+        round.release.extend(inputs.into_iter().map(|held| held.kept.file));
+        round.finish().await.map_err(|failure| anyhow!(failure))?;
+        Ok(emitted)
+    }
+}
+
+async fn begin_epoch(checkpoint: &Checkpoint, last: Commit) -> Ledger {
+    let (mut ledger, commit) = Ledger::begin(last, "script", BTreeMap::new(), BTreeMap::new(), 0);
+    checkpoint.commit(&commit).await;
+    ledger.confirm(commit);
+    ledger
+}

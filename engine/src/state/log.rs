@@ -1,0 +1,186 @@
+//! The keys of one group in memory: a log of entries in one buffer, and an index of the live ones.
+//!
+//! Nothing is changed in place, so the log's tail is what has changed, and its order is that of the last input.
+
+use std::hash::{BuildHasher, RandomState};
+
+use hashbrown::HashTable;
+
+/// An entry is its kind, the lengths of its key and value, and its time, then the key and the value.
+const HEADER: usize = 1 + 4 + 4 + 8;
+const LIVE: u8 = 0;
+const REPLACED: u8 = 1;
+const REMOVAL: u8 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Entry<'a> {
+    pub key: &'a [u8],
+    /// `None` for a removal.
+    pub value: Option<&'a [u8]>,
+    /// When the key last had input.
+    pub touched_ms: i64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Log {
+    entries: Vec<u8>,
+    index: HashTable<u32>,
+    hasher: RandomState,
+    live_bytes: usize,
+    /// Where the changes that are not stored yet begin.
+    stored: usize,
+    /// No live entry lies before this.
+    oldest: usize,
+}
+
+/// The entry at an offset, its kind, and the offset of the next.
+fn read(entries: &[u8], at: usize) -> (Entry<'_>, u8, usize) {
+    fn field<const N: usize>(entries: &[u8], at: usize) -> [u8; N] {
+        std::array::from_fn(|index| entries[at + index])
+    }
+    let value = at + HEADER + u32::from_ne_bytes(field(entries, at + 1)) as usize;
+    let end = value + u32::from_ne_bytes(field(entries, at + 5)) as usize;
+    let (key, touched_ms) = (&entries[at + HEADER..value], i64::from_ne_bytes(field(entries, at + 9)));
+    (Entry { key, value: (entries[at] != REMOVAL).then_some(&entries[value..end]), touched_ms }, entries[at], end)
+}
+
+impl Log {
+    /// Offsets have 32 bits. Whoever adds entries must stop well before.
+    pub const LARGEST: usize = 3 << 30;
+
+    pub fn len(&self) -> usize {
+        self.index.len()
+    }
+
+    pub fn live_bytes(&self) -> usize {
+        self.live_bytes
+    }
+
+    pub fn unstored_bytes(&self) -> usize {
+        self.entries.len() - self.stored
+    }
+
+    pub fn memory(&self) -> usize {
+        self.entries.capacity() + self.index.allocation_size()
+    }
+
+    pub fn get(&self, key: &[u8]) -> Option<Entry<'_>> {
+        let entry = |at: &u32| read(&self.entries, *at as usize).0;
+        self.index.find(self.hasher.hash_one(key), |at| entry(at).key == key).map(entry)
+    }
+
+    /// Sets or removes a key, and returns whether it was there.
+    pub fn put(&mut self, Entry { key, value, touched_ms }: Entry<'_>) -> bool {
+        let Self { entries, index, hasher, live_bytes, .. } = self;
+        let (hash, at) = (hasher.hash_one(key), entries.len());
+        let old = index
+            .find_entry(hash, |at| read(entries, *at as usize).0.key == key)
+            .ok()
+            .map(|old| old.remove().0 as usize);
+        match old {
+            Some(old) => {
+                *live_bytes -= read(entries, old).2 - old;
+                entries[old] = REPLACED;
+            }
+            None if value.is_none() => return false,
+            None => {}
+        }
+        let bytes = value.unwrap_or_default();
+        let size = HEADER + key.len() + bytes.len();
+        // Doubling would leave up to half of the budget unused.
+        if entries.capacity() - at < size {
+            entries.reserve_exact(size + at / 8);
+        }
+        entries.push(if value.is_some() { LIVE } else { REMOVAL });
+        let lengths = [key, bytes].map(|part| (part.len() as u32).to_ne_bytes());
+        [&lengths[0][..], &lengths[1], &touched_ms.to_ne_bytes(), key, bytes]
+            .iter()
+            .for_each(|part| entries.extend_from_slice(part));
+        if value.is_some() {
+            *live_bytes += size;
+            index.insert_unique(hash, at as u32, |at| hasher.hash_one(read(entries, *at as usize).0.key));
+        }
+        old.is_some()
+    }
+
+    pub fn remove(&mut self, key: &[u8]) {
+        self.put(Entry { key, value: None, touched_ms: 0 });
+    }
+
+    fn from(&self, start: usize) -> impl Iterator<Item = (Entry<'_>, u8, usize)> {
+        let next = |at: usize| (at < self.entries.len()).then(|| read(&self.entries, at));
+        std::iter::successors(next(start), move |(_, _, end)| next(*end))
+    }
+
+    /// In the order in which they were put.
+    pub fn live(&self) -> impl Iterator<Item = Entry<'_>> {
+        self.from(self.oldest).filter(|(_, kind, _)| *kind == LIVE).map(|(entry, ..)| entry)
+    }
+
+    pub fn changes(&self) -> impl Iterator<Item = Entry<'_>> {
+        self.from(self.stored).filter(|(_, kind, _)| *kind != REPLACED).map(|(entry, ..)| entry)
+    }
+
+    pub fn mark_stored(&mut self) {
+        self.stored = self.entries.len();
+        self.oldest =
+            self.from(self.oldest).take_while(|(_, kind, _)| *kind != LIVE).last().map_or(self.oldest, |last| last.2);
+    }
+
+    /// Frees what is neither live nor still to be stored.
+    pub fn compact(&mut self) {
+        if self.entries.len() == self.live_bytes {
+            return;
+        }
+        let mut entries = Vec::with_capacity(self.live_bytes);
+        let (mut index, mut at, mut stored) = (HashTable::with_capacity(self.len()), 0, 0);
+        for (entry, kind, end) in self.from(0) {
+            if kind == LIVE {
+                let rehash = |at: &u32| self.hasher.hash_one(read(&entries, *at as usize).0.key);
+                index.insert_unique(self.hasher.hash_one(entry.key), entries.len() as u32, rehash);
+            }
+            if kind == LIVE || kind == REMOVAL && at >= self.stored {
+                entries.extend_from_slice(&self.entries[at..end]);
+            }
+            stored = if end <= self.stored { entries.len() } else { stored };
+            at = end;
+        }
+        (self.entries, self.index, self.stored, self.oldest) = (entries, index, stored, 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn it_holds_what_a_map_would_and_its_changes_rebuild_it() {
+        let mut random = fastrand::Rng::with_seed(4);
+        let (mut log, mut copy, mut model) = (Log::default(), Log::default(), BTreeMap::new());
+        for time in 0..20_000 {
+            let (key, value) = (vec![random.u8(..40); random.usize(..3)], vec![random.u8(..); random.usize(..20)]);
+            match random.u8(..20) {
+                0 => log.compact(),
+                1 => {
+                    log.changes().for_each(|change| _ = copy.put(change));
+                    log.mark_stored();
+                    assert!(log.live().eq(copy.live()) && log.live().is_sorted_by_key(|entry| entry.touched_ms));
+                }
+                2..8 => {
+                    log.remove(&key);
+                    model.remove(&key);
+                }
+                _ => {
+                    let was_there = log.put(Entry { key: &key, value: Some(&value), touched_ms: time });
+                    assert_eq!(was_there, model.insert(key.clone(), value).is_some());
+                }
+            }
+            assert_eq!(
+                (log.get(&key).and_then(|entry| entry.value), log.len()),
+                (model.get(&key).map(Vec::as_slice), model.len())
+            );
+        }
+    }
+}

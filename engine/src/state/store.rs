@@ -1,0 +1,271 @@
+//! One step's keyed state on one executor. It does no I/O.
+
+use std::collections::VecDeque;
+
+use datafusion::{
+    arrow::{
+        array::{Array, AsArray, RecordBatch},
+        datatypes::Int64Type,
+    },
+    common::{Result, exec_datafusion_err, exec_err},
+};
+use weir_crds::{KeyedState, Scope, columns};
+use weir_protocol::commit::{Groups, KEY_GROUPS};
+
+use super::{
+    codec::{Codec, TOUCHED},
+    log::{Entry, Log},
+};
+use crate::format::{self, BATCH_ROWS, types::conform};
+
+/// The least that a round with changes spends on writing groups whole. It bounds the files that a commit lists.
+const LEAST_SNAPSHOT_BYTES: usize = 512 << 10;
+/// A small state is still written whole only once in this many rounds.
+const ROUNDS_PER_SNAPSHOT: usize = 16;
+const BATCH_BYTES: usize = 1 << 20;
+
+pub type Emit<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
+
+pub struct Store {
+    scope: Scope,
+    timeout_ms: Option<i64>,
+    required: Vec<String>,
+    codec: Codec,
+    held: Groups,
+    /// By group; empty for one that is not held.
+    logs: Vec<Log>,
+    /// The held groups, the one that was written whole longest ago first.
+    rotation: VecDeque<usize>,
+    /// The bytes that may be spent on writing groups whole.
+    credit: usize,
+    /// The keys that have input in this round, and those that its result has had so far.
+    asked: Log,
+    answered: Log,
+    time_ms: i64,
+}
+
+impl Store {
+    pub fn new(settings: &KeyedState) -> Result<Self> {
+        let columns = columns::parse(&settings.schema).map_err(|cause| exec_datafusion_err!("{cause}"))?;
+        Ok(Self {
+            scope: settings.scope,
+            timeout_ms: settings.timeout.map(|timeout| timeout.as_millis()),
+            required: columns.iter().filter(|column| column.required).map(|column| column.name.clone()).collect(),
+            codec: Codec::new(format::schema(&columns), &settings.key)?,
+            held: Groups::default(),
+            logs: (0..KEY_GROUPS).map(|_| Log::default()).collect(),
+            rotation: VecDeque::new(),
+            credit: 0,
+            asked: Log::default(),
+            answered: Log::default(),
+            time_ms: 0,
+        })
+    }
+
+    pub fn keys(&self) -> usize {
+        self.logs.iter().map(Log::len).sum()
+    }
+
+    fn all_logs(&self) -> impl Iterator<Item = &Log> {
+        self.logs.iter().chain([&self.asked, &self.answered])
+    }
+
+    pub fn memory(&self) -> usize {
+        self.all_logs().map(Log::memory).sum()
+    }
+
+    /// Whether the store fits in `bytes`, if need be after freeing what it can.
+    pub fn fits(&mut self, bytes: usize) -> bool {
+        if self.memory() > bytes {
+            self.logs.iter_mut().for_each(Log::compact);
+            // Without some room it would compact again for every batch.
+            return self.memory() <= bytes - bytes / 16;
+        }
+        self.all_logs().all(|log| log.memory() < Log::LARGEST)
+    }
+
+    /// Begins a round. The `arriving` groups are empty until they are restored, and are next to be written whole.
+    pub fn begin(&mut self, time_ms: i64, held: Groups, arriving: &[usize]) -> Result<()> {
+        let kept = held.without(arriving.iter().copied().collect());
+        if !kept.without(self.held).is_empty() {
+            return exec_err!("this reader lacks key groups that the driver takes it to hold");
+        }
+        self.held.without(kept).iter().for_each(|group| self.logs[group] = Log::default());
+        self.rotation.retain(|group| kept.contains(*group));
+        arriving.iter().rev().for_each(|group| self.rotation.push_front(*group));
+        (self.held, self.time_ms) = (held, time_ms);
+        Ok(())
+    }
+
+    /// Applies the rows of a stored file that belong to `groups`.
+    pub fn restore(&mut self, batch: &RecordBatch, groups: Groups) -> Result<()> {
+        let (keys, values) = (self.codec.keys(batch)?, self.codec.values(batch)?);
+        let touched = batch.column_by_name(TOUCHED).and_then(|column| column.as_primitive_opt::<Int64Type>());
+        let touched = touched.ok_or_else(|| exec_datafusion_err!("a file of its state has no times"))?;
+        for (row, group) in keys.groups.iter().map(|group| usize::from(*group)).enumerate() {
+            if groups.contains(group) {
+                let (key, value) = (keys.bytes.row(row).data(), touched.is_valid(row).then(|| values.row(row).data()));
+                self.logs[group].put(Entry { key, value, touched_ms: touched.value(row) });
+            }
+        }
+        groups.iter().for_each(|group| self.logs[group].mark_stored());
+        Ok(())
+    }
+
+    /// Notes keys that have input.
+    pub fn ask(&mut self, batch: &RecordBatch) -> Result<()> {
+        let keys = self.codec.keys(batch)?;
+        for (key, group) in keys.bytes.iter().zip(&keys.groups) {
+            if self.asked.get(key.data()).is_none() {
+                self.asked.put(Entry { key: key.data(), value: Some(&[*group]), touched_ms: 0 });
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the keys that have timed out, and gives their last rows.
+    pub fn expire(&mut self, emit: Emit<'_>) -> Result<()> {
+        let Some(last_ms) = self.timeout_ms.map(|timeout_ms| self.time_ms - timeout_ms) else { return Ok(()) };
+        let mut expired = Log::default();
+        for log in &mut self.logs {
+            // With BatchKeys only input rewrites a key, so the log is in the order of time.
+            let old = log.live().take_while(|entry| self.scope == Scope::AllKeys || entry.touched_ms <= last_ms);
+            let old = old.filter(|entry| entry.touched_ms <= last_ms && self.asked.get(entry.key).is_none());
+            old.for_each(|entry| _ = expired.put(entry));
+            expired.live().for_each(|entry| log.remove(entry.key));
+            batches(&self.codec, expired.live(), &mut |batch| emit(conform(&batch, &self.codec.schema)?))?;
+            expired = Log::default();
+        }
+        Ok(())
+    }
+
+    /// Gives the rows of the table `state`.
+    pub fn recall(&self, emit: Emit<'_>) -> Result<()> {
+        let emit: Emit<'_> = &mut |batch| emit(conform(&batch, &self.codec.schema)?);
+        match self.scope {
+            Scope::AllKeys => batches(&self.codec, self.logs.iter().flat_map(Log::live), emit),
+            Scope::BatchKeys => batches(
+                &self.codec,
+                self.asked.live().filter_map(|asked| self.logs[group_of(asked)].get(asked.key)),
+                emit,
+            ),
+        }
+    }
+
+    /// Takes rows of the step's result.
+    pub fn answer(&mut self, batch: &RecordBatch) -> Result<()> {
+        let is_null = |name: &&String| batch.column_by_name(name).is_some_and(|column| column.logical_null_count() > 0);
+        if let Some(name) = self.required.iter().find(is_null) {
+            return exec_err!("`{name}` is NOT NULL, and the result has a null there; filter such rows out");
+        }
+        let (keys, values) = (self.codec.keys(batch)?, self.codec.values(batch)?);
+        for ((key, value), group) in keys.bytes.iter().zip(&values).zip(&keys.groups) {
+            let (key, value, log) = (key.data(), Some(value.data()), &mut self.logs[usize::from(*group)]);
+            if self.answered.put(Entry { key, value: Some(&[]), touched_ms: 0 }) {
+                return exec_err!("the result has two rows for the key {}; GROUP BY the key", self.codec.show(key));
+            }
+            let has_input = self.asked.get(key).is_some();
+            if !has_input && self.scope == Scope::BatchKeys {
+                return exec_err!(
+                    "the result has the key {}, which is not in the batch; work out the key in an earlier step, or set \
+                     scope: AllKeys",
+                    self.codec.show(key)
+                );
+            }
+            let touched_ms = match if has_input { None } else { log.get(key) } {
+                Some(old) if old.value == value => continue,
+                Some(old) if self.timeout_ms.is_some() => old.touched_ms,
+                _ => self.time_ms,
+            };
+            log.put(Entry { key, value, touched_ms });
+        }
+        Ok(())
+    }
+
+    /// Drops the keys that the result left out. Returns the groups that are to be stored whole this time.
+    pub fn close(&mut self) -> Groups {
+        let (asked, answered) = (std::mem::take(&mut self.asked), std::mem::take(&mut self.answered));
+        let is_left_out = |entry: &Entry<'_>| answered.get(entry.key).is_none();
+        match self.scope {
+            Scope::BatchKeys => {
+                asked.live().filter(is_left_out).for_each(|asked| self.logs[group_of(asked)].remove(asked.key))
+            }
+            Scope::AllKeys => {
+                for log in &mut self.logs {
+                    let left_out: Vec<Vec<u8>> =
+                        log.live().filter(is_left_out).map(|entry| entry.key.to_vec()).collect();
+                    left_out.iter().for_each(|key| log.remove(key));
+                }
+            }
+        }
+        self.next_snapshots()
+    }
+
+    /// Groups take turns, at a cost that follows the round's changes and not the size of the state.
+    fn next_snapshots(&mut self) -> Groups {
+        let mut whole = Groups::default();
+        let changed: usize = self.logs.iter().map(Log::unstored_bytes).sum();
+        if changed > 0 {
+            let size: usize = self.logs.iter().map(Log::live_bytes).sum();
+            self.credit += changed.max((size / ROUNDS_PER_SNAPSHOT).min(LEAST_SNAPSHOT_BYTES));
+            while let Some(&group) = self.rotation.front().filter(|group| !whole.contains(**group)) {
+                let Some(left) = self.credit.checked_sub(self.logs[group].live_bytes()) else { return whole };
+                self.credit = left;
+                whole.insert(group);
+                self.rotation.rotate_left(1);
+            }
+            self.credit = 0;
+        }
+        whole
+    }
+
+    /// The rows to store for the next of `groups`, up to about `bytes`, and the groups that they belong to.
+    pub fn take_rows(
+        &mut self,
+        groups: &mut impl Iterator<Item = usize>,
+        whole: Groups,
+        bytes: usize,
+    ) -> Result<(Groups, Vec<RecordBatch>)> {
+        let size = |group: usize| {
+            if whole.contains(group) { self.logs[group].live_bytes() } else { self.logs[group].unstored_bytes() }
+        };
+        let (mut chosen, mut seen, mut total) = (Groups::default(), Groups::default(), 0);
+        while total < bytes
+            && let Some(group) = groups.next()
+        {
+            seen.insert(group);
+            if size(group) > 0 {
+                chosen.insert(group);
+                total += size(group);
+            }
+        }
+        let snapshots = chosen.within(whole).iter().flat_map(|group| self.logs[group].live());
+        let changes = chosen.without(whole).iter().flat_map(|group| self.logs[group].changes());
+        let mut rows = Vec::new();
+        batches(&self.codec, snapshots.chain(changes), &mut |batch| {
+            rows.push(batch);
+            Ok(())
+        })?;
+        seen.iter().for_each(|group| self.logs[group].mark_stored());
+        seen.within(whole).iter().for_each(|group| self.logs[group].compact());
+        Ok((chosen, rows))
+    }
+}
+
+fn group_of(asked: Entry<'_>) -> usize {
+    asked.value.and_then(<[u8]>::first).map_or(0, |group| usize::from(*group))
+}
+
+fn batches<'a>(codec: &Codec, entries: impl Iterator<Item = Entry<'a>>, emit: Emit<'_>) -> Result<()> {
+    let (mut chunk, mut bytes) = (Vec::new(), 0);
+    for entry in entries {
+        bytes += entry.key.len() + entry.value.map_or(0, <[u8]>::len);
+        chunk.push(entry);
+        if chunk.len() == BATCH_ROWS || bytes >= BATCH_BYTES {
+            emit(codec.rows(&chunk)?)?;
+            chunk.clear();
+            bytes = 0;
+        }
+    }
+    if chunk.is_empty() { Ok(()) } else { emit(codec.rows(&chunk)?) }
+}

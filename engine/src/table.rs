@@ -1,0 +1,84 @@
+//! Static tables. One executor loads a table into files, which every later batch reads, so all see one version.
+
+use datafusion::arrow::array::RecordBatch;
+use weir_crds::{SourceFormat, Span, Table, TableOrigin};
+
+use crate::{
+    executor::Task,
+    files::Folder,
+    format::{parquet::Parquet, rows},
+    plan::{Held, KeptFile, Memory, Round},
+};
+
+#[derive(Debug)]
+pub struct TableStage {
+    pub name: String,
+    pub refresh: Option<Span>,
+}
+
+#[derive(Debug)]
+pub struct Loaded {
+    at_ms: i64,
+    files: Vec<Held>,
+}
+
+impl TableStage {
+    pub async fn run(&self, round: &mut Round<'_>, memory: &mut Memory) -> Result<(), String> {
+        let old = memory.tables.remove(&self.name).filter(|old| round.pieces(&old.files).is_some());
+        let is_fresh =
+            |old: &Loaded| self.refresh.is_none_or(|refresh| round.time_ms - old.at_ms < refresh.as_millis());
+        let loaded = match old {
+            Some(old) if is_fresh(&old) => old,
+            old => match (self.load(round).await, old) {
+                (Ok(files), old) => {
+                    round.release.extend(old.into_iter().flat_map(|old| old.files).map(|held| held.kept.file));
+                    Loaded { at_ms: round.time_ms, files }
+                }
+                // A file that is being replaced is no reason to stop.
+                (Err(failure), Some(old)) => {
+                    tracing::warn!("{failure}; its old rows stay until the next refresh");
+                    Loaded { at_ms: round.time_ms, ..old }
+                }
+                (Err(failure), None) => return Err(failure),
+            },
+        };
+        round.provide_files(&self.name, &loaded.files);
+        memory.tables.insert(self.name.clone(), loaded);
+        Ok(())
+    }
+
+    async fn load(&self, round: &Round<'_>) -> Result<Vec<Held>, String> {
+        let peer = &round.peers()[self.name.len() % round.peers().len()];
+        let files: Vec<KeptFile> = round.perform(peer, Task::LoadTable(self.name.clone())).await?;
+        Ok(files.into_iter().map(|kept| Held { peer: peer.clone(), kept }).collect())
+    }
+}
+
+/// Decodes the table a batch at a time. It blocks.
+pub fn read(table: &Table, mut emit: impl FnMut(RecordBatch) -> Result<(), String>) -> Result<(), String> {
+    let (columns, csv) = (table.columns()?, table.csv.clone().unwrap_or_default());
+    let format = table.format.unwrap_or(SourceFormat::Json);
+    let folder = match &table.origin {
+        TableOrigin::Inline(text) => {
+            return rows::read_text(std::io::Cursor::new(text.clone()), (format, &csv), &columns, emit);
+        }
+        TableOrigin::File(files) => Folder::new(files)?,
+    };
+    let found = folder.list()?;
+    if found.is_empty() {
+        return Err("its path has no file; put one there, or correct the path".to_owned());
+    }
+    for found in found {
+        let read =
+            folder.open(&found.path, found.size).map_err(|error| error.to_string()).and_then(|file| match format {
+                SourceFormat::Parquet => {
+                    let parquet = Parquet::open(file)?;
+                    let rows = 0..parquet.rows();
+                    parquet.read(rows, &columns)?.try_for_each(|batch| emit(batch?))
+                }
+                _ => rows::read_text(file.reader(0), (format, &csv), &columns, &mut emit),
+            });
+        read.map_err(|cause| format!("{}: {cause}", found.path))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,278 @@
+//! Splits a windowed query in two: what runs on each batch and is stored, and what runs on the stored panes.
+
+use std::{collections::HashSet, sync::Arc};
+
+use datafusion::{
+    arrow::datatypes::{DataType, Field, Schema, SchemaRef},
+    common::{
+        JoinType, Result,
+        tree_node::{Transformed, TreeNode, TreeNodeRecursion},
+    },
+    logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Volatility, cast, lit},
+};
+use weir_protocol::commit::{Shape, Slides, StepState, WindowFiles};
+
+use super::{
+    Frame, PANE,
+    partial::{Measure, Partials, ROWS, column, final_name},
+};
+use crate::{plan::StreamTable, shape};
+
+#[derive(Debug)]
+pub struct WindowPlan {
+    pub frame: Frame,
+    pub stores: Vec<StorePlan>,
+    /// Reads the stores.
+    pub result: LogicalPlan,
+}
+
+#[derive(Debug)]
+pub struct StorePlan {
+    /// Its name in commits.
+    pub(super) name: String,
+    /// Its name in plans.
+    pub(super) stream: String,
+    pub(super) shape: Shape,
+    pub(super) is_aggregate: bool,
+    /// Gives the rows to store for one batch.
+    pub absorb: LogicalPlan,
+    /// Gives the same panes in fewer files and, where it can, fewer rows.
+    pub(super) merge: LogicalPlan,
+    /// Gives one row for each key: the sum of `stream`, less what is [`leaving`].
+    pub(super) slide: Option<LogicalPlan>,
+}
+
+pub(super) fn leaving(stream: &str) -> String {
+    format!("{stream} leaving")
+}
+
+impl WindowPlan {
+    /// A table that `is_steady` is never loaded again, so a batch may be joined with it when it arrives.
+    pub fn split(step: &str, plan: LogicalPlan, frame: Frame, is_steady: &dyn Fn(&str) -> bool) -> Result<Self> {
+        let mut stores: Vec<StorePlan> = Vec::new();
+        let plan = plan.transform_down_with_subqueries(|node| {
+            let name = if stores.is_empty() { "groups".to_owned() } else { format!("groups {}", stores.len() + 1) };
+            let stream = format!("{step}/{name}");
+            let Some((store, merged)) = aggregate_store(&node, (name, stream), frame, is_steady)? else {
+                return Ok(Transformed::no(node));
+            };
+            stores.push(store);
+            Ok(Transformed::new(merged, true, TreeNodeRecursion::Jump))
+        })?;
+        let (plan, mut redirected) = (plan.data, Vec::new());
+        let mentioned = mentioned_columns(&plan)?;
+        for table in StreamTable::all_in(&plan) {
+            if !table.is_static
+                && !stores.iter().any(|store| store.stream == table.name)
+                && !redirected.contains(&table.name)
+            {
+                stores.push(row_store(step, &table, &mentioned)?);
+                redirected.push(table.name);
+            }
+        }
+        let result =
+            StreamTable::redirect(plan, |table| redirected.contains(&table.name).then(|| rows_of(step, table).1))?;
+        Ok(Self { frame, stores, result })
+    }
+
+    /// The error says what the edit has changed.
+    pub fn adopt(&self, stored: &StepState) -> Result<StepState, String> {
+        let StepState::Window(files) = stored else { return Err("it had `state`, and has a window now".to_owned()) };
+        let stores = self.stores.iter().map(|store| {
+            let stored = files.stores.get(&store.name);
+            let stored = stored.ok_or_else(|| format!("it needs {}, which are not stored", store.describe()))?;
+            let shape = shape::evolve(&stored.shape, &store.shape, !store.is_aggregate)?;
+            Ok((store.name.clone(), Slides { shape, runs: stored.runs.clone() }))
+        });
+        Ok(StepState::Window(WindowFiles { fired_ms: files.fired_ms, stores: stores.collect::<Result<_, String>>()? }))
+    }
+}
+
+impl StorePlan {
+    pub fn describe(&self) -> String {
+        match (self.is_aggregate, &self.slide) {
+            (false, _) => format!("the {}", self.name),
+            (true, None) => "partial aggregates".to_owned(),
+            (true, Some(_)) => "partial aggregates with running totals".to_owned(),
+        }
+    }
+}
+
+/// The store for `node`, and what replaces the node, if it is an aggregate that can be worked out batch by batch.
+fn aggregate_store(
+    node: &LogicalPlan,
+    (name, stream): (String, String),
+    frame: Frame,
+    is_steady: &dyn Fn(&str) -> bool,
+) -> Result<Option<(StorePlan, LogicalPlan)>> {
+    let (input, groups, calls) = match node {
+        LogicalPlan::Aggregate(aggregate) => (&aggregate.input, aggregate.group_expr.clone(), &aggregate.aggr_expr[..]),
+        LogicalPlan::Distinct(Distinct::All(input)) => {
+            (input, input.schema().columns().into_iter().map(Expr::Column).collect(), &[][..])
+        }
+        _ => return Ok(None),
+    };
+    let is_storable =
+        |expr: &Expr| is_row_wise(expr) || !expr.any_column_refs() && !expr.is_volatile() && !is_nested(expr);
+    if varies_by_batch(input, is_steady) != Some(true)
+        || !groups.iter().all(is_storable)
+        || !calls.iter().all(is_row_wise)
+    {
+        return Ok(None);
+    }
+    let mut partials = Partials::new(input.schema());
+    let (mut by, mut results) = (Vec::new(), Vec::new());
+    for (index, group) in groups.into_iter().enumerate() {
+        by.push(partials.key(&group.unalias())?.alias(format!("group {index}")));
+        results.push(column(&format!("group {index}")));
+    }
+    for call in calls {
+        let Expr::AggregateFunction(call) = call.clone().unalias_nested().data else { return Ok(None) };
+        let Some(result) = partials.result(&call)? else { return Ok(None) };
+        results.push(result);
+    }
+    let Partials { keys, measures, finals, .. } = partials;
+    let key_fields = keys.iter().map(|(name, expr)| Ok(Field::new(name, expr.get_type(input.schema())?, true)));
+    let measure_fields = measures.iter().map(|measure| Ok(Field::new(&measure.name, measure.data_type.clone(), true)));
+    let schema = Arc::new(Schema::new(key_fields.chain(measure_fields).collect::<Result<Vec<_>>>()?));
+    let names: Vec<String> = keys.iter().map(|(name, _)| name.clone()).collect();
+
+    let finals = finals.into_iter().enumerate().map(|(index, call)| call.alias(final_name(index)));
+    let restored = results.into_iter().zip(node.schema().iter()).map(|(result, (table, field))| {
+        cast(result, field.data_type().clone()).alias_qualified(table.cloned(), field.name())
+    });
+    let merged = scan(&stream, &schema)?.aggregate(by, finals)?.project(restored)?.build()?;
+
+    let keys: Vec<Expr> = keys.into_iter().map(|(_, expr)| expr).collect();
+    let partial_calls = measures.iter().map(|measure| measure.partial.clone()).collect();
+    let absorb = group(LogicalPlanBuilder::from(input.as_ref().clone()), keys, partial_calls, &schema)?;
+    let regroup = |rows: LogicalPlanBuilder, names: &[String], schema: &SchemaRef| {
+        group(
+            rows,
+            names.iter().map(|name| column(name)).collect(),
+            measures.iter().map(Measure::merged).collect(),
+            schema,
+        )
+    };
+    let with_pane = with_pane(&schema);
+    let merge = regroup(scan(&stream, &with_pane)?, &[&[PANE.to_owned()], &names[..]].concat(), &with_pane)?;
+    let slide = (frame.is_long() && measures.iter().all(|measure| measure.subtracts)).then(|| {
+        let negated = measures.iter().map(|measure| (-column(&measure.name)).alias(&measure.name));
+        let negated =
+            scan(&leaving(&stream), &schema)?.project(names.iter().map(|name| column(name)).chain(negated))?;
+        regroup(scan(&stream, &schema)?.union(negated.build()?)?, &names, &schema)
+    });
+    let (shape, slide) = (shape::of(&schema, names.clone()), slide.transpose()?);
+    Ok(Some((StorePlan { name, stream, shape, is_aggregate: true, absorb, merge, slide }, merged)))
+}
+
+/// Groups `rows` into the columns of `schema`, and leaves out keys that no row stands behind.
+fn group(rows: LogicalPlanBuilder, keys: Vec<Expr>, calls: Vec<Expr>, schema: &Schema) -> Result<LogicalPlan> {
+    let place = |index: usize| format!("column {index}");
+    let first_call = keys.len();
+    let keys = keys.into_iter().enumerate().map(|(index, key)| key.alias(place(index)));
+    let calls = calls.into_iter().enumerate().map(|(index, call)| call.alias(place(first_call + index)));
+    let named = schema.fields().iter().enumerate();
+    let named = named.map(|(index, field)| cast(column(&place(index)), field.data_type().clone()).alias(field.name()));
+    rows.aggregate(keys, calls)?.project(named)?.filter(column(ROWS).gt(lit(0_i64)))?.build()
+}
+
+fn rows_of(step: &str, table: &StreamTable) -> (String, String) {
+    (format!("rows of {}", table.name), format!("{step}/rows of {}", table.name))
+}
+
+fn row_store(step: &str, table: &StreamTable, mentioned: &HashSet<String>) -> Result<StorePlan> {
+    let fields = table.schema.fields();
+    let mut kept: Vec<usize> = (0..fields.len()).filter(|index| mentioned.contains(fields[*index].name())).collect();
+    kept.extend(kept.is_empty().then_some(0));
+    let (schema, (name, stream)) = (Arc::new(table.schema.project(&kept)?), rows_of(step, table));
+    let columns = schema.fields().iter().map(|field| column(field.name()));
+    let absorb = scan(&table.name, &table.schema)?.project(columns)?.build()?;
+    let merge = scan(&stream, &with_pane(&schema))?.build()?;
+    Ok(StorePlan {
+        name,
+        stream,
+        shape: shape::of(&schema, Vec::new()),
+        is_aggregate: false,
+        absorb,
+        merge,
+        slide: None,
+    })
+}
+
+fn scan(stream: &str, schema: &SchemaRef) -> Result<LogicalPlanBuilder> {
+    StreamTable::new(stream, schema.clone()).plan().map(LogicalPlanBuilder::from)
+}
+
+fn with_pane(schema: &Schema) -> SchemaRef {
+    let pane = Arc::new(Field::new(PANE, DataType::Int64, true));
+    Arc::new(Schema::new(std::iter::once(pane).chain(schema.fields().iter().cloned()).collect::<Vec<_>>()))
+}
+
+/// By name alone, which keeps a column too many at worst.
+fn mentioned_columns(plan: &LogicalPlan) -> Result<HashSet<String>> {
+    let mut names = HashSet::new();
+    plan.apply_with_subqueries(|node| {
+        node.apply_expressions(|expr| {
+            expr.apply(|expr| {
+                if let Expr::Column(column) | Expr::OuterReferenceColumn(_, column) = expr {
+                    names.insert(column.name.clone());
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })
+    })?;
+    Ok(names)
+}
+
+/// `Some(true)` if the plan's rows over a window are just its rows over each batch; `Some(false)` if they never change.
+fn varies_by_batch(plan: &LogicalPlan, is_steady: &dyn Fn(&str) -> bool) -> Option<bool> {
+    if let Some(table) = StreamTable::of(plan) {
+        return if table.is_static { is_steady(&table.name).then_some(false) } else { Some(true) };
+    }
+    let inputs: Vec<bool> =
+        plan.inputs().into_iter().map(|input| varies_by_batch(input, is_steady)).collect::<Option<_>>()?;
+    if !plan.expressions().iter().all(is_row_wise) {
+        return None;
+    }
+    use JoinType::{Inner, Left, LeftAnti, LeftSemi, Right, RightAnti, RightSemi};
+    let is_per_batch = match (plan, &inputs[..]) {
+        _ if !inputs.contains(&true) => return Some(false),
+        (
+            LogicalPlan::Projection(_)
+            | LogicalPlan::Filter(_)
+            | LogicalPlan::SubqueryAlias(_)
+            | LogicalPlan::Unnest(_),
+            _,
+        ) => true,
+        (LogicalPlan::Union(_), _) => !inputs.contains(&false),
+        (LogicalPlan::Join(join), [true, false]) => matches!(join.join_type, Inner | Left | LeftSemi | LeftAnti),
+        (LogicalPlan::Join(join), [false, true]) => matches!(join.join_type, Inner | Right | RightSemi | RightAnti),
+        _ => false,
+    };
+    is_per_batch.then_some(true)
+}
+
+/// Whether the value depends on the row alone, and so is the same whenever it is worked out.
+fn is_row_wise(expr: &Expr) -> bool {
+    let changes = |expr: &Expr| {
+        Ok(matches!(expr, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable))
+    };
+    !is_nested(expr) && !expr.exists(changes).unwrap_or(true)
+}
+
+fn is_nested(expr: &Expr) -> bool {
+    use Expr::{Exists, GroupingSet, InSubquery, OuterReferenceColumn, ScalarSubquery, SetComparison};
+    let is_nested = |expr: &Expr| {
+        Ok(matches!(
+            expr,
+            Exists(_)
+                | InSubquery(_)
+                | ScalarSubquery(_)
+                | SetComparison(_)
+                | OuterReferenceColumn(..)
+                | GroupingSet(_)
+        ))
+    };
+    expr.exists(is_nested).unwrap_or(true)
+}

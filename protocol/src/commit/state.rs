@@ -1,0 +1,162 @@
+//! What a commit holds of windows and keyed state. These types are part of the stored format.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+
+/// The number of key groups. A key's group never changes, so this cannot either.
+pub const KEY_GROUPS: usize = 128;
+
+/// By step. A step that holds nothing has no entry.
+pub type States = BTreeMap<String, StepState>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StepState {
+    Keyed(KeyedFiles),
+    Window(WindowFiles),
+}
+
+/// The columns of stored rows, by name, each with its SQL type.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shape {
+    /// The columns by which rows are looked up or merged.
+    pub key: Vec<String>,
+    pub columns: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyedFiles {
+    pub shape: Shape,
+    /// Oldest first. A group's contents are those of its files, applied in order.
+    pub files: Vec<GroupFile>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GroupFile {
+    pub file: String,
+    /// The groups for which the file still counts.
+    pub groups: Groups,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WindowFiles {
+    /// The end of the last window that ran with rows in it.
+    pub fired_ms: i64,
+    /// One for each aggregate, or stream of plain rows, that the query reads.
+    pub stores: BTreeMap<String, Slides>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Slides {
+    pub shape: Shape,
+    /// Oldest first.
+    pub runs: Vec<Run>,
+}
+
+/// The rows of one or more panes. A pane is named by its end, and lies wholly inside or outside any window.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub first_pane_ms: i64,
+    pub last_pane_ms: i64,
+    pub rows: u64,
+    pub bytes: u64,
+    pub files: Vec<String>,
+}
+
+impl StepState {
+    pub fn files(&self) -> Vec<&str> {
+        match self {
+            Self::Keyed(keyed) => keyed.files.iter().map(|file| file.file.as_str()).collect(),
+            Self::Window(window) => window.runs().flat_map(|run| &run.files).map(String::as_str).collect(),
+        }
+    }
+}
+
+impl WindowFiles {
+    pub fn runs(&self) -> impl Iterator<Item = &Run> {
+        self.stores.values().flat_map(|store| &store.runs)
+    }
+}
+
+impl KeyedFiles {
+    /// Earlier files no longer count for the groups that are `whole` in the new ones.
+    pub fn append(&mut self, whole: Groups, files: Vec<GroupFile>) {
+        self.files.retain_mut(|earlier| {
+            earlier.groups = earlier.groups.without(whole);
+            !earlier.groups.is_empty()
+        });
+        self.files.extend(files);
+    }
+}
+
+/// A set of key groups, stored as a hexadecimal mask in which group 0 is the lowest bit.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Groups(u128);
+
+impl Groups {
+    pub fn insert(&mut self, group: usize) {
+        self.0 |= 1 << group;
+    }
+
+    pub fn contains(self, group: usize) -> bool {
+        self.0 >> group & 1 == 1
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    pub fn within(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = usize> {
+        (0..KEY_GROUPS).filter(move |group| self.contains(*group))
+    }
+}
+
+impl FromIterator<usize> for Groups {
+    fn from_iter<I: IntoIterator<Item = usize>>(groups: I) -> Self {
+        Self(groups.into_iter().fold(0, |mask, group| mask | 1 << group))
+    }
+}
+
+impl fmt::Debug for Groups {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.iter()).finish()
+    }
+}
+
+impl Serialize for Groups {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{:x}", self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for Groups {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        u128::from_str_radix(&String::deserialize(deserializer)?, 16).map(Self).map_err(D::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_goes_once_all_its_groups_are_whole_in_later_ones() {
+        let file =
+            |name: &str, groups: &[usize]| GroupFile { file: name.into(), groups: groups.iter().copied().collect() };
+        let mut keyed = KeyedFiles::default();
+        keyed.append(Groups::default(), vec![file("a", &[0, 127])]);
+        keyed.append([0].into_iter().collect(), vec![file("b", &[0, 5])]);
+        assert_eq!(keyed.files, [file("a", &[127]), file("b", &[0, 5])]);
+        keyed.append([127].into_iter().collect(), Vec::new());
+        assert_eq!(serde_json::to_string(&keyed.files).unwrap(), r#"[{"file":"b","groups":"21"}]"#);
+    }
+}
