@@ -10,7 +10,8 @@ spec:
       generator: {rate: 100}
   steps:
     - name: posts  # stands in for a topic of posts
-      sql: SELECT 'look at #tag' || CAST(floor(1 / (random() + 0.05)) AS INT) || ' and #weir' AS text FROM ticks
+      sql: >
+        SELECT 'look at #tag' || CAST(floor(1 / (random() + 0.05)) AS INT) || ' and #weir' AS text FROM ticks
     - name: words
       sql: SELECT explode(split(text, ' ')) AS word FROM posts
     - name: trending
