@@ -33,6 +33,12 @@ pub enum Command {
     Explain {
         /// The manifest, or - for standard input
         job: PathBuf,
+        /// How many Kafka brokers a source reads from [default: as many as it lists]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+        brokers: Option<u32>,
+        /// How many partitions a Kafka source has
+        #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+        partitions: u32,
     },
     /// Run a job's steps on scripted batches, under a virtual clock
     Test(Test),

@@ -43,7 +43,10 @@ fn main() -> ExitCode {
 fn execute(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Validate { job } => print(&format!("{} is valid\n", load::validate(&job)?.name)),
-        Command::Explain { job } => print(&weir_engine::explain(&load::to_inspect(&job)?.spec)?),
+        Command::Explain { job, brokers, partitions } => {
+            let assumed = weir_engine::Assumed { brokers: brokers.map(u64::from), partitions: partitions.into() };
+            print(&weir_engine::explain(&load::to_inspect(&job)?.spec, assumed)?)
+        }
         Command::Test(arguments) => block_on(|| test::test(arguments)),
         Command::Crds => print(&weir_crds::crd_yaml()?),
         Command::Run(arguments) => block_on(|| run::run(arguments)),

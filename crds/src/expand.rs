@@ -19,8 +19,10 @@ pub(crate) fn expand_spec(spec: &mut Value, environment: Option<Environment<'_>>
             }
         }
     }
-    if let Some(checkpoint) = spec.get_mut("checkpoint") {
-        expand_value(checkpoint, "spec.checkpoint", environment, faults);
+    for field in ["checkpoint", "deadLetter"] {
+        if let Some(value) = spec.get_mut(field) {
+            expand_value(value, &format!("spec.{field}"), environment, faults);
+        }
     }
 }
 

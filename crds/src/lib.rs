@@ -8,6 +8,7 @@ pub mod columns;
 mod crd;
 mod expand;
 mod fault;
+pub mod fetch;
 mod job;
 pub mod manifest;
 pub mod memory;

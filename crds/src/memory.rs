@@ -4,14 +4,16 @@ use crate::{JobSpec, Resources, parse_quantity};
 
 const MIB: u64 = 1 << 20;
 
-/// The largest record that a line-based source takes.
+/// A larger record, or one that is nested deeper, is a bad record.
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
+pub const MAX_NESTING: usize = 128;
 
 /// What each part of a reader may hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Budgets {
-    /// What one source's client may fetch ahead.
+    /// What one source's client may hold in a receiver, and in an executor.
     pub prefetch: u64,
+    pub direct_prefetch: u64,
     /// The size at which an open block is sealed.
     pub block: u64,
     /// What queries may hold before they spill.
@@ -28,11 +30,17 @@ impl Budgets {
         let executor = limit(&spec.readers.resources).unwrap_or(2048 * MIB);
         let for_source = receiver / spec.sources.len().max(1) as u64;
         let block = (for_source / 32).min(executor / 64).min(spec.readers.buffer_size.0 / 8);
+        let clients = |in_receiver: bool| {
+            let connectors = spec.sources.iter().map(|source| &source.connector);
+            connectors.filter(|connector| connector.has_messages() && connector.needs_receiver() == in_receiver).count()
+                as u64
+        };
         let has_state = spec.steps.iter().any(|step| step.state.is_some());
         Self {
-            prefetch: (for_source / 16).clamp(MIB, 64 * MIB),
+            prefetch: receiver / 2 / clients(true).max(1),
+            direct_prefetch: executor / 4 / clients(false).max(1),
             block: block.clamp(16 << 10, 4 * MIB),
-            query_pool: executor / if has_state { 4 } else { 2 },
+            query_pool: executor / if has_state { 4 } else { 2 } / if clients(false) > 0 { 2 } else { 1 },
             state: if has_state { executor / 8 * 3 } else { 0 },
             sink_buffer: (executor / 32 / spec.sinks.len().max(1) as u64).clamp(MIB, 16 * MIB),
         }

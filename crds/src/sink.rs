@@ -20,7 +20,7 @@ pub struct Sink {
     pub format: Option<SinkFormat>,
     /// Options of the Csv format.
     pub csv: Option<CsvOptions>,
-    /// AtLeastOnce or, for kafka and file, ExactlyOnce, which needs a checkpoint. Default: ExactlyOnce for a file
+    /// AtLeastOnce or, for kafka, file and postgres, ExactlyOnce, which needs a checkpoint. Default: ExactlyOnce for a file
     /// with a checkpoint, otherwise AtLeastOnce.
     pub delivery: Option<Delivery>,
 }
@@ -36,6 +36,51 @@ pub enum SinkConnector {
     Kafka(KafkaSink),
     /// POSTs rows to a URL.
     Http(HttpSink),
+    /// Inserts or upserts rows into a PostgreSQL table.
+    Postgres(PostgresSink),
+    /// Hands rows to a long-lived program, one for each executor.
+    Exec(ExecSink),
+}
+
+/// The name of `deadLetter` among the sinks.
+pub const DEAD_LETTER: &str = "deadLetter";
+
+/// One connector, as in a sink.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct DeadLetter {
+    #[serde(flatten)]
+    pub connector: SinkConnector,
+}
+
+impl DeadLetter {
+    pub fn as_sink(&self) -> Sink {
+        let (name, connector) = (DEAD_LETTER.to_owned(), self.connector.clone());
+        let format = (!matches!(connector, SinkConnector::Postgres(_))).then_some(SinkFormat::Json);
+        Sink { from: name.clone(), name, connector, format, csv: None, delivery: None }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PostgresSink {
+    /// As in postgres://user:${PASSWORD}@host/database?sslmode=verify-full.
+    pub url: String,
+    /// The table, perhaps with its schema. It must exist, and have a column for each of the stream's.
+    pub table: String,
+    /// Columns with a unique index. A row replaces the one with the same values there. Default: rows are inserted.
+    #[serde(default)]
+    pub upsert_key: Vec<String>,
+}
+
+/// The program reads JSON lines, with an empty line after each chunk, and prints an empty line once the chunk is safe.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct ExecSink {
+    /// The program and its arguments. No shell reads them.
+    #[schemars(length(min = 1))]
+    pub command: Vec<String>,
+    /// How long it may take over one chunk, before it is started again. Default: 30s.
+    #[serde(default = "default_timeout")]
+    pub timeout: Span,
 }
 
 impl SinkConnector {
@@ -46,6 +91,8 @@ impl SinkConnector {
             Self::File(_) => "file",
             Self::Kafka(_) => "kafka",
             Self::Http(_) => "http",
+            Self::Postgres(_) => "postgres",
+            Self::Exec(_) => "exec",
         }
     }
 }
@@ -163,7 +210,7 @@ fn default_concurrency() -> i32 {
     4
 }
 
-fn default_timeout() -> Span {
+pub(crate) fn default_timeout() -> Span {
     Span::seconds(30)
 }
 

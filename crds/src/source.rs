@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Scalar,
+    ByteSize, CsvOptions, Files, Scalar, Span,
     columns::{self, Column, Kind, MessagePart},
 };
 
@@ -17,9 +17,13 @@ pub struct Source {
     pub name: String,
     #[serde(flatten)]
     pub connector: SourceConnector,
-    /// How a message or line decodes: Json (one object), or Text (the one column value).
+    /// How a record decodes: Json (one object), Text (the one column value), Csv, Avro (messages) or Parquet (files).
     pub format: Option<SourceFormat>,
-    /// SQL columns, as in "id BIGINT, tags ARRAY<STRING>". With Kafka, the names _key, _timestamp, _topic,
+    /// Settings of the format Csv.
+    pub csv: Option<CsvOptions>,
+    /// Settings of the format Avro.
+    pub avro: Option<AvroOptions>,
+    /// SQL columns, as in "id BIGINT, tags ARRAY<STRING>". With Kafka or Pub/Sub, the names _key, _timestamp, _topic,
     /// _partition, _offset, _id and _headers get that part of the message.
     pub schema: Option<String>,
 }
@@ -39,7 +43,10 @@ impl Source {
     pub fn message_part(&self, column: &str) -> Option<MessagePart> {
         MessagePart::named(column).filter(|part| match self.connector {
             SourceConnector::Kafka(_) => true,
-            SourceConnector::Socket(_) => *part == MessagePart::Timestamp,
+            SourceConnector::Pubsub(_) => {
+                !matches!(part, MessagePart::Topic | MessagePart::Partition | MessagePart::Offset)
+            }
+            SourceConnector::Socket(_) | SourceConnector::Exec(_) => *part == MessagePart::Timestamp,
             SourceConnector::File(_) | SourceConnector::Generator(_) => false,
         })
     }
@@ -50,10 +57,14 @@ impl Source {
 pub enum SourceConnector {
     /// Reads Kafka topics.
     Kafka(KafkaSource),
+    /// Pulls a Google Pub/Sub subscription.
+    Pubsub(PubsubSource),
     /// Connects to a TCP server and reads lines.
     Socket(SocketSource),
-    /// Reads the lines of local files, and picks up new ones.
-    File(FileSource),
+    /// Runs a program in the receiver. Each line that it prints is a record.
+    Exec(ExecSource),
+    /// Reads files, local or in an object store, and picks up new ones.
+    File(Files),
     /// Makes rows of id BIGINT, from 0, and time TIMESTAMP. It takes no format or schema.
     Generator(GeneratorSource),
 }
@@ -63,7 +74,9 @@ impl SourceConnector {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Kafka(_) => "kafka",
+            Self::Pubsub(_) => "pubsub",
             Self::Socket(_) => "socket",
+            Self::Exec(_) => "exec",
             Self::File(_) => "file",
             Self::Generator(_) => "generator",
         }
@@ -71,12 +84,17 @@ impl SourceConnector {
 
     /// False where the executors read ranges themselves.
     pub fn needs_receiver(&self) -> bool {
-        !matches!(self, Self::File(_))
+        !matches!(self, Self::File(_) | Self::Kafka(KafkaSource { mode: KafkaMode::Direct, .. }))
     }
 
-    /// Whether a record that was taken can be read a second time.
+    /// Whether a record that was taken can be read a second time, from a position that a commit holds.
     pub fn replays(&self) -> bool {
-        !matches!(self, Self::Socket(_))
+        !matches!(self, Self::Socket(_) | Self::Exec(_) | Self::Pubsub(_))
+    }
+
+    /// Whether its records are messages, and not the lines of a text.
+    pub fn has_messages(&self) -> bool {
+        matches!(self, Self::Kafka(_) | Self::Pubsub(_))
     }
 }
 
@@ -85,7 +103,17 @@ pub enum SourceFormat {
     Json,
     Text,
     Csv,
+    Avro,
     Parquet,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct AvroOptions {
+    /// The URL of a schema registry, for messages with Confluent's framing. It may hold user:password@.
+    pub registry: Option<String>,
+    /// An Avro schema, as JSON. Alone, it is the one that messages are written with. Beside registry, it gives
+    /// defaults and aliases for the fields that their schemas lack.
+    pub schema: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -97,7 +125,8 @@ pub struct KafkaSource {
     /// The topics to read.
     #[schemars(length(min = 1))]
     pub topics: Vec<String>,
-    /// Receiver (the default): a sidecar of each reader consumes under a rate limit.
+    /// Receiver (the default): a sidecar of each reader consumes under a rate limit. Direct: the executors
+    /// fetch the ranges that the driver chooses, and there is no sidecar.
     #[serde(default)]
     pub mode: KafkaMode,
     /// The group whose offsets show the job's progress. Default: weir.NAMESPACE.NAME.
@@ -105,15 +134,85 @@ pub struct KafkaSource {
     /// Where to begin when neither a checkpoint nor the group has a position: Latest (the default), Earliest, or a
     /// time such as 2026-01-31T09:00:00Z.
     pub start_from: Option<String>,
+    /// When the records at the job's position are gone: Fail (the default), or Continue with what is there.
+    #[serde(default)]
+    pub on_data_loss: OnDataLoss,
+    /// In Direct mode, the most records a second from one partition. Default: no limit.
+    pub max_rate_per_partition: Option<f64>,
+    /// How much is fetched at a time. The defaults follow the memory limit; weir explain shows the result.
+    #[serde(default)]
+    pub fetch: Fetch,
     /// Client settings, by librdkafka's names.
     #[serde(default)]
     pub properties: BTreeMap<String, Scalar>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum OnDataLoss {
+    #[default]
+    Fail,
+    Continue,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Fetch {
+    /// A broker answers once it has this much, or after maxWait. Default: 1.
+    pub min_bytes: Option<ByteSize>,
+    /// The longest that a broker holds a fetch. Default: a quarter of a batch interval, up to 500ms (20ms in Direct mode).
+    pub max_wait: Option<Span>,
+    /// The most compressed bytes of one partition in one answer. A larger batch of records still comes.
+    pub max_partition_bytes: Option<ByteSize>,
+    /// The most compressed bytes in one broker's answer.
+    pub max_bytes: Option<ByteSize>,
+    /// The most records that are taken from the client in one run. Default: 8192.
+    #[schemars(range(min = 1))]
+    pub max_poll_records: Option<i32>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct PubsubSource {
+    /// The subscription's project.
+    pub project: String,
+    /// The subscription's id. It must exist.
+    pub subscription: String,
+    /// A regional or private endpoint. One with http://, or on this machine, is an emulator, and gets no credentials.
+    /// Default: PUBSUB_EMULATOR_HOST, or else Google's.
+    pub endpoint: Option<String>,
+}
+
+impl PubsubSource {
+    pub fn path(&self) -> String {
+        format!("projects/{}/subscriptions/{}", self.project, self.subscription)
+    }
+
+    pub fn url(&self, emulator: Option<&str>) -> String {
+        let is_local = |host: &str| ["localhost:", "127.", "[::1]"].iter().any(|start| host.starts_with(start));
+        match (self.endpoint.as_deref(), emulator.filter(|host| !host.is_empty())) {
+            (Some(url), _) | (None, Some(url)) if url.contains("://") => url.to_owned(),
+            (Some(host), emulator) if !is_local(host) && emulator != Some(host) => format!("https://{host}"),
+            (Some(host), _) | (None, Some(host)) => format!("http://{host}"),
+            (None, None) => "https://pubsub.googleapis.com".to_owned(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct ExecSource {
+    /// The program and its arguments. No shell reads them. It is started again whenever it ends.
+    #[schemars(length(min = 1))]
+    pub command: Vec<String>,
+    /// How many of it the job runs. Each finds its number, from 0, in WEIR_INSTANCE. Default: 1.
+    #[serde(default = "one")]
+    #[schemars(range(min = 1, max = 256))]
+    pub instances: i32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 pub enum KafkaMode {
     #[default]
     Receiver,
+    Direct,
 }
 
 /// The parsed form of [`KafkaSource::start_from`].
@@ -148,12 +247,6 @@ pub struct SocketSource {
 
 fn one() -> i32 {
     1
-}
-
-#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
-pub struct FileSource {
-    /// A file, a directory or a glob. On a cluster, mount it through pod.mounts.
-    pub path: String,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]

@@ -7,7 +7,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Delivery, Driver, JobStatus, PodOptions, Readers, Scalar, Sink, SinkConnector, Source, Span, Step, Table};
+use crate::{
+    DeadLetter, Delivery, Driver, JobStatus, PodOptions, Readers, Scalar, Sink, SinkConnector, Source, Span, Step,
+    Table,
+};
 
 /// What the job reads, computes and writes, and the pods that do it.
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -42,7 +45,10 @@ pub struct JobSpec {
     pub backpressure: Backpressure,
     /// Where progress is stored, so that the job resumes exactly where it stopped.
     pub checkpoint: Option<Checkpoint>,
-    /// What to do with a record that does not decode, or that a sink refuses for good: Fail (the default) stops
+    /// Gets each record that does not decode, or that a sink refuses for good, as JSON: origin, position, error, and
+    /// key and payload in base64.
+    pub dead_letter: Option<DeadLetter>,
+    /// Without deadLetter, what to do with such a record: Fail (the default) stops
     /// the job and names the record, Skip counts it and goes on.
     #[serde(default)]
     pub on_bad_record: OnBadRecord,
@@ -82,6 +88,11 @@ impl JobSpec {
 
     pub fn logs_blocks(&self) -> bool {
         self.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.write_ahead_log)
+    }
+
+    /// The sinks, and `deadLetter` as one more.
+    pub fn outlets(&self) -> Vec<Sink> {
+        self.sinks.iter().cloned().chain(self.dead_letter.as_ref().map(DeadLetter::as_sink)).collect()
     }
 
     /// Whether a step has a window or keyed state.

@@ -87,12 +87,8 @@ pub struct ExecStep {
     /// The columns of the rows that it answers with.
     pub schema: String,
     /// How long it may take over one chunk. Default: 30s.
-    #[serde(default = "default_exec_timeout")]
+    #[serde(default = "crate::sink::default_timeout")]
     pub timeout: Span,
-}
-
-pub(crate) fn default_exec_timeout() -> Span {
-    Span::seconds(30)
 }
 
 /// Static data to join with.
@@ -125,6 +121,16 @@ pub enum TableOrigin {
     File(Files),
     /// The rows themselves, as the text of a file.
     Inline(String),
+    /// Reads the rows with a query. It takes no format.
+    Postgres(PostgresQuery),
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct PostgresQuery {
+    /// As in postgres://user:${PASSWORD}@host/database?sslmode=verify-full.
+    pub url: String,
+    /// A SELECT that gives the schema's columns. It runs in a read-only transaction.
+    pub query: String,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use weir_crds::{Faults, JobSpec, Scalar, SinkConnector, SourceConnector, TableOrigin};
+use weir_crds::{AvroOptions, Faults, JobSpec, Scalar, SinkConnector, SourceConnector, TableOrigin};
 use weir_protocol::store;
 use weir_receiver::kafka::check_property;
 
 use crate::{
+    format::avro::Avro,
     plan::{self, Graph, Pipeline, Sinks},
     sink,
 };
@@ -25,17 +26,26 @@ pub fn check_streams(spec: &JobSpec) -> Faults {
             let path = format!("spec.sources[{index}].{}", source.connector.kind());
             match &source.connector {
                 SourceConnector::Kafka(kafka) => properties(&kafka.properties, &path, &mut faults),
-                SourceConnector::File(_) | SourceConnector::Socket(_) | SourceConnector::Generator(_) => {}
+                SourceConnector::File(file) => options(&file.path, &file.options, &path, &mut faults),
+                _ => {}
+            }
+            let schema =
+                source.avro.as_ref().and_then(|avro| avro.schema.clone()).filter(|schema| !schema.contains("${"));
+            if let Err(message) = Avro::new(&AvroOptions { schema, registry: None }, &[]) {
+                faults.add(format!("spec.sources[{index}].avro.schema"), message);
             }
         }
-        for (index, sink) in spec.sinks.iter().enumerate() {
-            let path = format!("spec.sinks[{index}]");
+        for (index, sink) in spec.outlets().iter().enumerate() {
+            let (path, schema) = match index < spec.sinks.len() {
+                true => (format!("spec.sinks[{index}]"), graph.stream(&sink.from).map(|stream| &stream.schema)),
+                false => ("spec.deadLetter".to_owned(), Some(&*sink::LETTER_SCHEMA)),
+            };
             match &sink.connector {
                 SinkConnector::Kafka(kafka) => properties(&kafka.properties, &format!("{path}.kafka"), &mut faults),
                 SinkConnector::File(file) => options(&file.path, &file.options, &format!("{path}.file"), &mut faults),
-                SinkConnector::Http(_) | SinkConnector::Console(_) => {}
+                _ => {}
             }
-            sink::check(sink, graph.stream(&sink.from).map(|stream| &stream.schema), &path, &mut faults);
+            sink::check(sink, schema, &path, &mut faults);
         }
         if let Some(checkpoint) = &spec.checkpoint {
             options(

@@ -5,14 +5,18 @@ use std::{
     io::{self, ErrorKind, Read},
     os::unix::fs::FileExt,
     path::{Component, Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     time::SystemTime,
 };
 
 use bytes::Bytes;
 use datafusion::parquet::file::reader::{ChunkReader, Length};
 use tokio::runtime::Handle;
-use weir_protocol::store::Cloud;
+use tokio_util::sync::CancellationToken;
+use weir_protocol::{Troubles, store::Cloud};
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];
 /// Each read of an object is a request, so a reader takes this much at a time.
@@ -30,6 +34,8 @@ struct Bucket {
     url: String,
     store: Arc<Cloud>,
     runtime: Handle,
+    /// Where to name an outage while it is waited out, under which subject, and until when.
+    patience: Option<(Troubles, String, CancellationToken)>,
 }
 
 #[derive(Clone, Debug)]
@@ -47,9 +53,21 @@ impl Folder {
         let bucket = files.path.split_once("://").map(|(scheme, rest)| {
             let url = format!("{scheme}://{}/", rest.split('/').next().unwrap_or_default());
             let store = Arc::new(Cloud::open(&url, &files.options, std::env::vars_os())?);
-            Ok::<Bucket, String>(Bucket { store, url, runtime: Handle::current() })
+            Ok::<Bucket, String>(Bucket { store, url, runtime: Handle::current(), patience: None })
         });
         Ok(Self { pattern: files.path.clone(), bucket: bucket.transpose()? })
+    }
+
+    /// Reads then wait out a store that is down, until `ended`.
+    pub fn patient(mut self, troubles: Troubles, subject: String, ended: CancellationToken) -> Self {
+        if let Some(bucket) = &mut self.bucket {
+            bucket.patience = Some((troubles, subject, ended));
+        }
+        self
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.bucket.is_none()
     }
 
     /// Sorted by path. Names that begin with `.` or `_` are left out, unless the path spells them.
@@ -73,7 +91,7 @@ impl Folder {
             Some(bucket) => Backing::Object(bucket.clone(), path.strip_prefix(&bucket.url).unwrap_or(path).to_owned()),
             None => Backing::Local(fs::File::open(path)?),
         };
-        Ok(File { backing: Arc::new(backing), size, position: 0 })
+        Ok(File { backing: Arc::new(backing), size, position: 0, reached: Arc::default() })
     }
 
     fn roots(&self) -> Result<Vec<PathBuf>, String> {
@@ -99,6 +117,18 @@ impl Folder {
 }
 
 impl Bucket {
+    async fn read(&self, name: &str, range: std::ops::Range<u64>) -> io::Result<Bytes> {
+        let read = || self.store.read_range(name, range.clone());
+        let found = match &self.patience {
+            Some((troubles, subject, ended)) => {
+                let found = ended.run_until_cancelled(troubles.about(subject).persist(read)).await;
+                found.ok_or_else(|| io::Error::other("the epoch has ended"))?
+            }
+            None => read().await.map_err(io::Error::other)?,
+        };
+        found.ok_or_else(|| ErrorKind::NotFound.into())
+    }
+
     fn list(&self, pattern: &str) -> Result<Vec<Found>, String> {
         let parts: Vec<&str> = pattern.split('/').filter(|part| !part.is_empty()).collect();
         let spelled = parts.iter().take_while(|part| !part.contains(WILDCARDS)).count();
@@ -155,6 +185,8 @@ pub struct File {
     backing: Arc<Backing>,
     size: u64,
     position: u64,
+    /// How far any reader of it has come.
+    reached: Arc<AtomicU64>,
 }
 
 impl File {
@@ -167,11 +199,12 @@ impl File {
                 let mut bytes = vec![0; (range.end - start) as usize];
                 file.read_exact_at(&mut bytes, start).map(|()| bytes.into())
             }
-            Backing::Object(bucket, name) => match bucket.runtime.block_on(bucket.store.read_range(name, range)) {
-                Ok(bytes) => bytes.ok_or_else(|| ErrorKind::NotFound.into()),
-                Err(error) => Err(io::Error::new(ErrorKind::NotConnected, error)),
-            },
+            Backing::Object(bucket, name) => bucket.runtime.block_on(bucket.read(name, range)),
         }
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.reached.load(Ordering::Relaxed)
     }
 
     pub fn reader(&self, start: u64) -> io::BufReader<Self> {
@@ -185,6 +218,7 @@ impl Read for File {
         let bytes = self.read_at(self.position, buffer.len() as u64)?;
         buffer[..bytes.len()].copy_from_slice(&bytes);
         self.position += bytes.len() as u64;
+        self.reached.store(self.position, Ordering::Relaxed);
         Ok(bytes.len())
     }
 }
@@ -206,5 +240,30 @@ impl ChunkReader for File {
     fn get_bytes(&self, start: u64, length: usize) -> datafusion::parquet::errors::Result<Bytes> {
         let bytes = self.read_at(start, length as u64)?;
         if bytes.len() < length { Err(io::Error::from(ErrorKind::UnexpectedEof).into()) } else { Ok(bytes) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hidden_names_are_left_out_unless_they_are_spelled() {
+        let folder = tempfile::tempdir().unwrap();
+        for name in ["_SUCCESS", ".partial.jsonl", "_temporary/a.jsonl", "day=1/a.jsonl"] {
+            fs::create_dir_all(folder.path().join(name).parent().unwrap()).unwrap();
+            fs::write(folder.path().join(name), "").unwrap();
+        }
+        for (pattern, expected) in
+            [("", "day=1/a.jsonl"), ("**/*.jsonl", "day=1/a.jsonl"), ("_temporary", "_temporary/a.jsonl")]
+        {
+            let files = weir_crds::Files {
+                path: folder.path().join(pattern).display().to_string(),
+                options: Default::default(),
+            };
+            let found: Vec<PathBuf> =
+                Folder::new(&files).unwrap().list().unwrap().into_iter().map(|found| found.path.into()).collect();
+            assert_eq!(found, [folder.path().join(expected)]);
+        }
     }
 }

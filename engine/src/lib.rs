@@ -8,6 +8,7 @@ mod files;
 mod format;
 pub mod local;
 mod plan;
+mod postgres;
 pub mod probes;
 mod program;
 pub mod rate;
@@ -23,5 +24,5 @@ mod window;
 
 pub use self::{
     check::{check_plans, check_streams},
-    plan::{PLANNING_STACK, explain, on_large_stack},
+    plan::{Assumed, PLANNING_STACK, explain, on_large_stack},
 };

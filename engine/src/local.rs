@@ -1,10 +1,10 @@
 //! Runs a job's driver, receivers and executors in one process. They are the same as in pods, and talk over loopback.
 
-use std::{net::Ipv4Addr, path::Path, sync::Arc};
+use std::{net::Ipv4Addr, path::Path, sync::Arc, time::Duration};
 
 use tokio::{net::TcpListener, sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
-use weir_crds::Job;
+use weir_crds::{Job, SourceConnector};
 use weir_protocol::link::Joined;
 use weir_receiver::ReaderOptions;
 
@@ -28,23 +28,30 @@ pub struct LocalOptions<'a> {
 pub async fn run(job: Arc<Job>, options: LocalOptions<'_>) -> anyhow::Result<()> {
     let LocalOptions { readers, until_idle, http, scratch, stop, report } = options;
     let rpc = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-    let mut processes = JoinSet::new();
+    let (mut processes, mut receivers, leave) = (JoinSet::new(), JoinSet::new(), CancellationToken::new());
     for index in 0..readers {
         let reader = format!("reader-{index}");
         let (driver, scratch) = (rpc.local_addr()?.to_string(), scratch.join(&reader));
-        let options =
-            ReaderOptions { reader, driver, scratch, leave: CancellationToken::new(), joined: Joined::default() };
+        let options = ReaderOptions { reader, driver, scratch, leave: leave.clone(), joined: Joined::default() };
         if job.spec.has_receivers() {
-            processes.spawn(weir_receiver::run(job.clone(), options.clone()));
+            receivers.spawn(weir_receiver::run(job.clone(), options.clone()));
         }
         processes.spawn(executor::run(job.clone(), options, TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?, None));
     }
     let (_edits, backpressure) = watch::channel(job.spec.backpressure.clone());
     let options = DriverOptions { rpc, http, stop, backpressure, report, mode: Mode::Local { readers, until_idle } };
-    // Readers are never asked to leave, so one that returns has failed.
-    tokio::select! {
+    // Readers are not asked to leave before the driver has ended, so one that returns has failed.
+    let acknowledges = job.spec.sources.iter().any(|source| matches!(source.connector, SourceConnector::Pubsub(_)));
+    let result = tokio::select! {
         biased;
         result = driver::run(job, options) => result,
         Some(result) = processes.join_next() => result?,
+        Some(result) = receivers.join_next() => result?,
+    };
+    // The receivers still have to acknowledge the last commit's messages.
+    if acknowledges {
+        leave.cancel();
+        let _ = tokio::time::timeout(Duration::from_secs(10), receivers.join_all()).await;
     }
+    result
 }

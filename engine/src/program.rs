@@ -1,13 +1,13 @@
 //! A user's long-lived program, which answers each chunk of JSON lines with lines of its own and an empty one.
 
-use std::{process::Stdio, time::Duration};
+use std::time::Duration;
 
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    process::{Child, ChildStdin, ChildStdout, Command},
+    process::{ChildStdin, ChildStdout},
     sync::Mutex,
 };
-use weir_receiver::stderr::Stderr;
+use weir_receiver::child::Child;
 
 /// The most rows that a program gets at once.
 pub const CHUNK_ROWS: usize = 1_024;
@@ -26,7 +26,6 @@ struct Running {
     child: Child,
     input: ChildStdin,
     output: BufReader<ChildStdout>,
-    stderr: Stderr,
 }
 
 impl Program {
@@ -45,32 +44,21 @@ impl Program {
                 return Ok(answer);
             }
             Ok(Err(Some(cause))) => cause,
-            Ok(Err(None)) => match tokio::time::timeout(Duration::from_secs(1), running.child.wait()).await {
-                Ok(Ok(status)) => format!("ended before it had answered ({status})"),
-                _ => "closed its input or output".to_owned(),
+            Ok(Err(None)) => match running.child.status().await {
+                Some(status) => format!("ended before it had answered ({status})"),
+                None => "closed its input or output".to_owned(),
             },
             Err(_) => format!(
                 "gave no answer within {}; it must end each answer with an empty line and flush, or have a longer `timeout`",
                 weir_crds::Span(self.timeout)
             ),
         };
-        let _ = running.child.kill().await;
-        let said = tokio::task::spawn_blocking(move || running.stderr.last_words()).await.unwrap_or_default();
-        Err(format!("{} {cause}{said}", self.command[0]))
+        Err(format!("{} {cause}{}", self.command[0], running.child.last_words().await))
     }
 
     fn start(&self) -> Result<Running, String> {
-        let failure =
-            |error: std::io::Error| format!("cannot start {}: {error}; check the image and the path", self.command[0]);
-        let (stderr, pipe) = Stderr::follow(&self.subject).map_err(failure)?;
-        let mut command = Command::new(&self.command[0]);
-        // In a group of its own, it does not get the Ctrl-C that begins a drain.
-        command.args(&self.command[1..]).process_group(0).kill_on_drop(true);
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(pipe).spawn().map_err(failure)?;
-        let (Some(input), Some(output)) = (child.stdin.take(), child.stdout.take()) else {
-            return Err(failure(std::io::ErrorKind::BrokenPipe.into()));
-        };
-        Ok(Running { child, input, output: BufReader::new(output), stderr })
+        let (child, input, output) = Child::start(&self.subject, &self.command, &[])?;
+        Ok(Running { child, input, output: BufReader::new(output) })
     }
 }
 

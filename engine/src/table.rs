@@ -62,6 +62,9 @@ pub fn read(table: &Table, mut emit: impl FnMut(RecordBatch) -> Result<(), Strin
         TableOrigin::Inline(text) => {
             return rows::read_text(std::io::Cursor::new(text.clone()), (format, &csv), &columns, emit);
         }
+        TableOrigin::Postgres(query) => {
+            return tokio::runtime::Handle::current().block_on(crate::postgres::table::read(query, &columns, emit));
+        }
         TableOrigin::File(files) => Folder::new(files)?,
     };
     let found = folder.list()?;

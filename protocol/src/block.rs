@@ -27,6 +27,8 @@ pub const TOPIC: &str = "topic";
 pub const PARTITION: &str = "partition";
 /// Int64.
 pub const OFFSET: &str = "offset";
+/// Utf8: the name that the source gave the message.
+pub const ID: &str = "id";
 /// A map from Utf8 to Binary.
 pub const HEADERS: &str = "headers";
 
@@ -42,6 +44,7 @@ pub struct BlockBuilder {
     topic: Int32Builder,
     partition: Int32Builder,
     offset: Int64Builder,
+    id: StringBuilder,
     headers: MapBuilder<StringBuilder, BinaryBuilder>,
     bytes: usize,
 }
@@ -55,6 +58,7 @@ impl Default for BlockBuilder {
             topic: Int32Builder::new(),
             partition: Int32Builder::new(),
             offset: Int64Builder::new(),
+            id: StringBuilder::new(),
             headers: MapBuilder::new(None, StringBuilder::new(), BinaryBuilder::new()),
             bytes: 0,
         }
@@ -82,6 +86,12 @@ impl BlockBuilder {
 
     pub fn offset(&mut self, offset: i64) -> &mut Self {
         self.offset.append_value(offset);
+        self
+    }
+
+    pub fn id(&mut self, id: &str) -> &mut Self {
+        self.bytes += id.len();
+        self.id.append_value(id);
         self
     }
 
@@ -113,13 +123,14 @@ impl BlockBuilder {
 
     /// Takes the records out, and leaves the builder empty.
     pub fn finish(&mut self) -> Result<RecordBatch, ArrowError> {
-        let columns: [(&str, &mut dyn ArrayBuilder); 7] = [
+        let columns: [(&str, &mut dyn ArrayBuilder); 8] = [
             (VALUE, &mut self.value),
             (KEY, &mut self.key),
             (TIME, &mut self.time),
             (TOPIC, &mut self.topic),
             (PARTITION, &mut self.partition),
             (OFFSET, &mut self.offset),
+            (ID, &mut self.id),
             (HEADERS, &mut self.headers),
         ];
         let (fields, arrays): (Vec<Field>, Vec<ArrayRef>) = columns

@@ -51,10 +51,34 @@ const ALLOWED: [&str; 36] = [
     "topic.metadata.",
 ];
 
+/// The Java client's names, and what stands for each here.
+const JAVA_NAMES: [(&str, &str); 17] = [
+    ("auto.offset.reset", "the fields startFrom and onDataLoss"),
+    ("bootstrap.servers", "the field brokers"),
+    ("buffer.memory", "queue.buffering.max.kbytes"),
+    ("fetch.max.wait.ms", "fetch.wait.max.ms, or the field fetch.maxWait"),
+    ("group.id", "the field group"),
+    ("key.", "the field format"),
+    ("max.poll.records", "the field fetch.maxPollRecords"),
+    ("max.request.size", "message.max.bytes"),
+    ("partitioner.class", "partitioner"),
+    ("receive.buffer.bytes", "socket.receive.buffer.bytes"),
+    ("sasl.jaas.config", "sasl.username and sasl.password"),
+    ("send.buffer.bytes", "socket.send.buffer.bytes"),
+    ("ssl.keystore.certificate.chain", "ssl.certificate.pem"),
+    ("ssl.keystore.key", "ssl.key.pem"),
+    ("ssl.keystore.type", "ssl.keystore.location alone, with a PKCS #12 file"),
+    ("ssl.truststore.", "ssl.ca.location or ssl.ca.pem, with a PEM certificate"),
+    ("value.", "the field format"),
+];
+
 /// Checks one of a user's `properties`. The message never holds the value.
 pub fn check_property(key: &str, value: &str) -> Result<(), String> {
+    if let Some((_, ours)) = JAVA_NAMES.iter().find(|(java, _)| key.starts_with(java)) {
+        return Err(format!("is a setting of the Java client; use {ours}"));
+    }
     if !ALLOWED.iter().any(|allowed| key.starts_with(allowed)) {
-        return Err("is not a property that a job may set; docs/connectors.md lists those that are".to_owned());
+        return Err("is not a property that a job may set; docs/connectors/kafka.md lists those that are".to_owned());
     }
     match ClientConfig::new().set(key, value).create_native_config() {
         Err(KafkaError::ClientConfig(_, reason, ..)) if reason.starts_with("No such") => {
@@ -173,7 +197,9 @@ mod tests {
         for key in ["plugin.library.paths", "ssl.engine.location", "ssl.providers", "sasl.kerberos.kinit.cmd", "acks"] {
             assert!(check_property(key, "1").unwrap_err().contains("may set"), "{key}");
         }
-        assert!(check_property("fetch.max.wait.ms", "1").unwrap_err().contains("librdkafka's name"));
+        assert!(check_property("fetch.max.wait.ms", "1").unwrap_err().contains("use fetch.wait.max.ms"));
+        assert!(check_property("ssl.truststore.location", "a").unwrap_err().contains("use ssl.ca.location"));
+        assert!(check_property("fetch.nothing", "1").unwrap_err().contains("librdkafka's name"));
         assert!(!check_property("security.protocol", "hunter2").unwrap_err().contains("hunter2"));
         assert_eq!(check_property("security.protocol", "SASL_SSL"), Ok(()));
     }

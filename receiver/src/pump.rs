@@ -18,7 +18,7 @@ use weir_protocol::{
 
 use crate::{
     gate::{Gate, Pass},
-    source::{Connector, Demand, Flow, ReadError},
+    source::{Acknowledgement, Connector, Demand, Flow, ReadError},
 };
 
 /// The most records between two looks at the gate and the clock.
@@ -38,9 +38,8 @@ pub(crate) enum Stop {
     Discard,
 }
 
-#[derive(Debug)]
 pub(crate) enum PumpEvent {
-    Sealed(Block),
+    Sealed(Block, Option<Acknowledgement>),
     Throttled(Duration),
     /// The last event: whether the source was read to its end, or why the job cannot go on.
     Finished(Result<Flow, String>),
@@ -54,6 +53,7 @@ pub(crate) struct Plumbing {
     pub log: Option<Checkpoint>,
     pub troubles: Troubles,
     pub runtime: Handle,
+    pub farewells: tokio_util::task::TaskTracker,
     pub events: mpsc::Sender<(u64, PumpEvent)>,
     pub block_interval: Duration,
     pub block_bytes: usize,
@@ -158,13 +158,12 @@ impl Pump {
         }
         let bytes = if records > 0 { self.store(open, trouble)? } else { 0 };
         self.plumbing.gate.fill(bytes);
-        self.send(PumpEvent::Sealed(Block {
-            id: Some(open.id.clone()),
-            generation: self.generation,
-            records,
-            bytes,
-            spans,
-        }));
+        let mut acknowledgement = connector.take_acknowledgement();
+        if let Some(acknowledge) = acknowledgement.take_if(|_| self.plumbing.log.is_some()) {
+            acknowledge();
+        }
+        let block = Block { id: Some(open.id.clone()), generation: self.generation, records, bytes, spans };
+        self.send(PumpEvent::Sealed(block, acknowledgement));
         open.id.sequence += 1;
         Ok(())
     }

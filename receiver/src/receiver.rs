@@ -21,8 +21,10 @@ use crate::{
     gate::Gate,
     pump::{Plumbing, Pump, PumpEvent, Stop},
     shelf::Shelf,
-    source::{self, Flow},
+    source::{self, Context as Connection, Flow},
 };
+
+const FAREWELL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
 
 /// What a reader's receiver and executor are both told.
 #[derive(Clone, Debug)]
@@ -71,6 +73,10 @@ pub async fn run(job: Arc<Job>, options: ReaderOptions) -> anyhow::Result<()> {
         let Some((pump, event)) = pump_events.recv().await else { break };
         receiver.note(pump, event, None);
     }
+    let farewells = receiver.plumbing.farewells.clone();
+    drop((receiver, pump_events));
+    farewells.close();
+    let _ = tokio::time::timeout(FAREWELL_TIMEOUT, farewells.wait()).await;
     Ok(())
 }
 
@@ -107,6 +113,7 @@ impl Receiver {
             log: if spec.logs_blocks() { Checkpoint::of(&job, troubles)? } else { None },
             troubles: troubles.clone(),
             runtime: tokio::runtime::Handle::current(),
+            farewells: Default::default(),
             events,
             block_interval: spec.block_interval(),
             block_bytes: block_bytes as usize,
@@ -178,9 +185,15 @@ impl Receiver {
             stop: Arc::default(),
             plumbing: self.plumbing.clone(),
         };
-        self.pumps.insert(pump.id, Running { source: pump.source.clone(), slot, stop: pump.stop.clone() });
-        let job = self.job.clone();
-        pump.spawn(move || source::connect(&job, &job.spec.sources[index], &assignment)).context("starting a source")
+        self.pumps
+            .insert(pump.id, Running { source: pump.source.clone(), slot: slot.clone(), stop: pump.stop.clone() });
+        let (job, plumbing) = (self.job.clone(), self.plumbing.clone());
+        let connect = move || {
+            let (source, slot, Plumbing { runtime, farewells, .. }) =
+                (&job.spec.sources[index], slot.as_deref(), &*plumbing);
+            source::connect(&Connection { job: &job, source, assignment: &assignment, slot, runtime, farewells })
+        };
+        pump.spawn(connect).context("starting a source")
     }
 
     fn stop_where(&self, chosen: impl Fn(&Running) -> bool) {
@@ -200,7 +213,7 @@ impl Receiver {
 
     fn note(&mut self, id: u64, event: PumpEvent, session: Option<&mut Session<'_>>) {
         let Some(pump) = self.pumps.get(&id) else {
-            if let PumpEvent::Sealed(block) = event {
+            if let PumpEvent::Sealed(block, _) = event {
                 let id = block.id.clone().unwrap_or_default();
                 self.shelf.add(block, true);
                 self.shelf.free(&id);
@@ -209,7 +222,10 @@ impl Receiver {
         };
         let (source, slot) = (pump.source.clone(), pump.slot.clone());
         let report = match event {
-            PumpEvent::Sealed(block) => {
+            PumpEvent::Sealed(block, acknowledgement) => {
+                if let Some((id, acknowledgement)) = block.id.clone().zip(acknowledgement) {
+                    self.shelf.acknowledge_when_freed(id, acknowledgement);
+                }
                 self.shelf.add(block.clone(), slot.is_none());
                 Some(Up::Block(block))
             }

@@ -10,19 +10,20 @@ use weir_protocol::{
     wire::{Block, BlockId},
 };
 
-use crate::gate::Gate;
+use crate::{gate::Gate, source::Acknowledgement};
 
 pub(crate) struct Shelf {
     scratch: Scratch,
     gate: Arc<Gate>,
     /// With each block, whether its source can give it again.
     blocks: BTreeMap<BlockId, (Block, bool)>,
+    acknowledgements: BTreeMap<BlockId, Acknowledgement>,
 }
 
 impl Shelf {
     /// Takes over the blocks that an earlier receiver of this pod left, where they cannot be read again.
     pub fn open(scratch: Scratch, gate: Arc<Gate>) -> Self {
-        let mut shelf = Self { scratch, gate, blocks: BTreeMap::new() };
+        let mut shelf = Self { scratch, gate, blocks: BTreeMap::new(), acknowledgements: BTreeMap::new() };
         for file in shelf.scratch.list(scratch::REPLAYABLE).into_iter().chain(shelf.scratch.list(scratch::KEPT)) {
             match shelf.recover(&file) {
                 Some(block) => {
@@ -48,7 +49,15 @@ impl Shelf {
         self.blocks.insert(block.id.clone().unwrap_or_default(), (block, replays));
     }
 
+    /// The driver frees a block that cannot be read again only once it is committed.
+    pub fn acknowledge_when_freed(&mut self, id: BlockId, acknowledgement: Acknowledgement) {
+        self.acknowledgements.insert(id, acknowledgement);
+    }
+
     pub fn free(&mut self, id: &BlockId) {
+        if let Some(acknowledge) = self.acknowledgements.remove(id) {
+            acknowledge();
+        }
         if let Some((block, replays)) = self.blocks.remove(id) {
             self.scratch.remove(&layout::block(scratch::block_folder(replays), id));
             self.gate.drain(block.bytes);

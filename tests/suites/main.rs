@@ -10,6 +10,8 @@ mod faults;
 mod files;
 mod kafka;
 mod manifests;
+mod postgres;
+mod pubsub;
 mod queries;
 mod s3;
 mod steps;

@@ -26,7 +26,7 @@ fn the_crd_files_are_what_the_types_give() {
     }
 }
 
-/// Each example's comments give its commands. Those of one that names no server are run.
+/// Each example's comments give its commands. Those of one that prints to the console are run.
 #[test]
 fn every_example_is_valid_and_runs_as_it_stands() {
     let examples =
@@ -38,9 +38,8 @@ fn every_example_is_valid_and_runs_as_it_stands() {
             "is valid",
         );
         let text = fs::read_to_string(&example).unwrap();
-        let commands =
-            text.lines().filter_map(|line| line.strip_prefix("#   weir ")).filter(|_| text.contains("console:"));
-        for command in commands.filter(|_| ["generator:", "examples/data"].iter().any(|source| text.contains(source))) {
+        let commands = text.lines().filter_map(|line| line.strip_prefix("#   weir "));
+        for command in commands.filter(|_| text.contains("console:")) {
             let arguments = command.split(' ').chain(command.starts_with("run").then_some("--listen=127.0.0.1:0"));
             runs.push((
                 command.to_owned(),
@@ -48,7 +47,7 @@ fn every_example_is_valid_and_runs_as_it_stands() {
             ));
         }
     }
-    assert!(runs.len() >= 7);
+    assert!(runs.len() >= 9);
     for (command, mut run) in runs {
         wait(&command, || !run.stdout().is_empty() || !run.is_running());
         let ended = if command.contains("--for") { run.drain() } else { run.end().expect(0) };

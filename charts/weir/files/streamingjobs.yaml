@@ -120,6 +120,171 @@ spec:
                     description: "Stores each block of a source that cannot be read again before it counts as received. Default: false."
                     type: boolean
                 type: object
+              deadLetter:
+                description: |-
+                  Gets each record that does not decode, or that a sink refuses for good, as JSON: origin, position, error, and
+                  key and payload in base64.
+                nullable: true
+                oneOf:
+                - required:
+                  - console
+                - required:
+                  - file
+                - required:
+                  - kafka
+                - required:
+                  - http
+                - required:
+                  - postgres
+                - required:
+                  - exec
+                properties:
+                  console:
+                    description: "Prints to standard output: a table of the first rows, or every row if a format is given."
+                    properties:
+                      limit:
+                        description: "The rows of each batch that the table shows. Default: 10."
+                        format: int32
+                        maximum: 100000.0
+                        minimum: 0.0
+                        type: integer
+                    type: object
+                  exec:
+                    description: Hands rows to a long-lived program, one for each executor.
+                    properties:
+                      command:
+                        description: The program and its arguments. No shell reads them.
+                        items:
+                          type: string
+                        minItems: 1
+                        type: array
+                      timeout:
+                        description: "How long it may take over one chunk, before it is started again. Default: 30s."
+                        pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                        type: string
+                    required:
+                    - command
+                    type: object
+                  file:
+                    description: Writes files to a directory or an object store.
+                    properties:
+                      options:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Settings of the object store, such as endpoint, region and access_key_id.
+                        type: object
+                      partitionBy:
+                        description: >-
+                          Columns that become folders, as in day=2026-01-31/, and are left out of the
+                          files.
+                        items:
+                          type: string
+                        type: array
+                      path:
+                        description: >-
+                          A directory, or an s3://, gs:// or az:// URL. Names in it that begin with _ or
+                          . are not output.
+                        type: string
+                      rollInterval:
+                        description: "The longest that rows wait for their file. Default: 1m."
+                        pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                        type: string
+                      rollSize:
+                        description: "The amount of waiting rows, before compression, at which files are written sooner. Default: 128Mi."
+                        nullable: true
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - path
+                    type: object
+                  http:
+                    description: POSTs rows to a URL.
+                    properties:
+                      body:
+                        description: "Lines (the default): a row a line. Array: one JSON array. Object: a request for each row."
+                        enum:
+                        - Lines
+                        - Array
+                        - Object
+                        type: string
+                      concurrency:
+                        description: "The most requests that one reader has in flight. Default: 4."
+                        format: int32
+                        maximum: 1024.0
+                        minimum: 1.0
+                        type: integer
+                      headers:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Headers of every request.
+                        type: object
+                      maxRecords:
+                        description: "The most rows in one request. Default: 500."
+                        format: int32
+                        minimum: 1.0
+                        type: integer
+                      maxRequestsPerSecond:
+                        description: "The most requests a second, for the whole job. Default: no limit."
+                        format: double
+                        minimum: 0.001
+                        nullable: true
+                        type: number
+                      timeout:
+                        description: "How long a request may take before it is tried again. Default: 30s."
+                        pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                        type: string
+                      url:
+                        description: An http:// or https:// URL.
+                        type: string
+                    required:
+                    - url
+                    type: object
+                  kafka:
+                    description: Writes a Kafka topic.
+                    properties:
+                      brokers:
+                        description: Bootstrap servers, each as host:port.
+                        items:
+                          type: string
+                        minItems: 1
+                        type: array
+                      key:
+                        description: "The column to use as the message key. Default: no key."
+                        nullable: true
+                        type: string
+                      properties:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Client settings, by librdkafka's names.
+                        type: object
+                      topic:
+                        description: The topic to write. It must exist.
+                        type: string
+                    required:
+                    - brokers
+                    - topic
+                    type: object
+                  postgres:
+                    description: Inserts or upserts rows into a PostgreSQL table.
+                    properties:
+                      table:
+                        description: >-
+                          The table, perhaps with its schema. It must exist, and have a column for each
+                          of the stream's.
+                        type: string
+                      upsertKey:
+                        description: "Columns with a unique index. A row replaces the one with the same values there. Default: rows are inserted."
+                        items:
+                          type: string
+                        type: array
+                      url:
+                        description: As in postgres://user:${PASSWORD}@host/database?sslmode=verify-full.
+                        type: string
+                    required:
+                    - table
+                    - url
+                    type: object
+                type: object
               driver:
                 description: The pod that cuts batches, sets rates and commits.
                 properties:
@@ -263,7 +428,7 @@ spec:
                 type: string
               onBadRecord:
                 description: |-
-                  What to do with a record that does not decode, or that a sink refuses for good: Fail (the default) stops
+                  Without deadLetter, what to do with such a record: Fail (the default) stops
                   the job and names the record, Skip counts it and goes on.
                 enum:
                 - Fail
@@ -473,6 +638,10 @@ spec:
                     - kafka
                   - required:
                     - http
+                  - required:
+                    - postgres
+                  - required:
+                    - exec
                   properties:
                     console:
                       description: "Prints to standard output: a table of the first rows, or every row if a format is given."
@@ -499,7 +668,7 @@ spec:
                       type: object
                     delivery:
                       description: |-
-                        AtLeastOnce or, for kafka and file, ExactlyOnce, which needs a checkpoint. Default: ExactlyOnce for a file
+                        AtLeastOnce or, for kafka, file and postgres, ExactlyOnce, which needs a checkpoint. Default: ExactlyOnce for a file
                         with a checkpoint, otherwise AtLeastOnce.
                       enum:
                       - AtLeastOnce
@@ -507,6 +676,22 @@ spec:
                       - null
                       nullable: true
                       type: string
+                    exec:
+                      description: Hands rows to a long-lived program, one for each executor.
+                      properties:
+                        command:
+                          description: The program and its arguments. No shell reads them.
+                          items:
+                            type: string
+                          minItems: 1
+                          type: array
+                        timeout:
+                          description: "How long it may take over one chunk, before it is started again. Default: 30s."
+                          pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                          type: string
+                      required:
+                      - command
+                      type: object
                     file:
                       description: Writes files to a directory or an object store.
                       properties:
@@ -624,6 +809,26 @@ spec:
                     name:
                       description: The sink's name in metrics and messages.
                       type: string
+                    postgres:
+                      description: Inserts or upserts rows into a PostgreSQL table.
+                      properties:
+                        table:
+                          description: >-
+                            The table, perhaps with its schema. It must exist, and have a column for each
+                            of the stream's.
+                          type: string
+                        upsertKey:
+                          description: "Columns with a unique index. A row replaces the one with the same values there. Default: rows are inserted."
+                          items:
+                            type: string
+                          type: array
+                        url:
+                          description: As in postgres://user:${PASSWORD}@host/database?sslmode=verify-full.
+                          type: string
+                      required:
+                      - table
+                      - url
+                      type: object
                   required:
                   - from
                   - name
@@ -637,27 +842,89 @@ spec:
                   - required:
                     - kafka
                   - required:
+                    - pubsub
+                  - required:
                     - socket
+                  - required:
+                    - exec
                   - required:
                     - file
                   - required:
                     - generator
                   properties:
-                    file:
-                      description: Reads the lines of local files, and picks up new ones.
+                    avro:
+                      description: Settings of the format Avro.
+                      nullable: true
                       properties:
+                        registry:
+                          description: >-
+                            The URL of a schema registry, for messages with Confluent's framing. It may
+                            hold user:password@.
+                          nullable: true
+                          type: string
+                        schema:
+                          description: |-
+                            An Avro schema, as JSON. Alone, it is the one that messages are written with. Beside registry, it gives
+                            defaults and aliases for the fields that their schemas lack.
+                          nullable: true
+                          type: string
+                      type: object
+                    csv:
+                      description: Settings of the format Csv.
+                      nullable: true
+                      properties:
+                        delimiter:
+                          description: "One character. Default: a comma; detected in a file that is read."
+                          nullable: true
+                          type: string
+                        header:
+                          description: "Whether each file begins with the column names. Default: true; detected in a file that is read."
+                          nullable: true
+                          type: boolean
+                      type: object
+                    exec:
+                      description: Runs a program in the receiver. Each line that it prints is a record.
+                      properties:
+                        command:
+                          description: >-
+                            The program and its arguments. No shell reads them. It is started again
+                            whenever it ends.
+                          items:
+                            type: string
+                          minItems: 1
+                          type: array
+                        instances:
+                          description: "How many of it the job runs. Each finds its number, from 0, in WEIR_INSTANCE. Default: 1."
+                          format: int32
+                          maximum: 256.0
+                          minimum: 1.0
+                          type: integer
+                      required:
+                      - command
+                      type: object
+                    file:
+                      description: Reads files, local or in an object store, and picks up new ones.
+                      properties:
+                        options:
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: Settings of the object store, as in checkpoint.options.
+                          type: object
                         path:
-                          description: A file, a directory or a glob. On a cluster, mount it through pod.mounts.
+                          description: |-
+                            A file, a directory or a glob: local, or an s3://, gs:// or az:// URL. On a cluster, mount local files
+                            through pod.mounts.
                           type: string
                       required:
                       - path
                       type: object
                     format:
-                      description: "How a message or line decodes: Json (one object), or Text (the one column value)."
+                      description: "How a record decodes: Json (one object), Text (the one column value), Csv, Avro (messages) or Parquet (files)."
                       enum:
                       - Json
                       - Text
                       - Csv
+                      - Avro
                       - Parquet
                       - null
                       nullable: true
@@ -688,14 +955,62 @@ spec:
                             type: string
                           minItems: 1
                           type: array
+                        fetch:
+                          description: >-
+                            How much is fetched at a time. The defaults follow the memory limit; weir
+                            explain shows the result.
+                          properties:
+                            maxBytes:
+                              description: The most compressed bytes in one broker's answer.
+                              nullable: true
+                              pattern: ^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$
+                              x-kubernetes-int-or-string: true
+                            maxPartitionBytes:
+                              description: >-
+                                The most compressed bytes of one partition in one answer. A larger batch of
+                                records still comes.
+                              nullable: true
+                              pattern: ^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$
+                              x-kubernetes-int-or-string: true
+                            maxPollRecords:
+                              description: "The most records that are taken from the client in one run. Default: 8192."
+                              format: int32
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            maxWait:
+                              description: "The longest that a broker holds a fetch. Default: a quarter of a batch interval, up to 500ms (20ms in Direct mode)."
+                              nullable: true
+                              pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                              type: string
+                            minBytes:
+                              description: "A broker answers once it has this much, or after maxWait. Default: 1."
+                              nullable: true
+                              pattern: ^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$
+                              x-kubernetes-int-or-string: true
+                          type: object
                         group:
                           description: "The group whose offsets show the job's progress. Default: weir.NAMESPACE.NAME."
                           nullable: true
                           type: string
+                        maxRatePerPartition:
+                          description: "In Direct mode, the most records a second from one partition. Default: no limit."
+                          format: double
+                          nullable: true
+                          type: number
                         mode:
-                          description: "Receiver (the default): a sidecar of each reader consumes under a rate limit."
+                          description: |-
+                            Receiver (the default): a sidecar of each reader consumes under a rate limit. Direct: the executors
+                            fetch the ranges that the driver chooses, and there is no sidecar.
                           enum:
                           - Receiver
+                          - Direct
+                          type: string
+                        onDataLoss:
+                          description: "When the records at the job's position are gone: Fail (the default), or Continue with what is there."
+                          enum:
+                          - Fail
+                          - Continue
                           type: string
                         properties:
                           additionalProperties:
@@ -721,9 +1036,28 @@ spec:
                     name:
                       description: The table name under which steps and sinks find the records.
                       type: string
+                    pubsub:
+                      description: Pulls a Google Pub/Sub subscription.
+                      properties:
+                        endpoint:
+                          description: |-
+                            A regional or private endpoint. One with http://, or on this machine, is an emulator, and gets no credentials.
+                            Default: PUBSUB_EMULATOR_HOST, or else Google's.
+                          nullable: true
+                          type: string
+                        project:
+                          description: The subscription's project.
+                          type: string
+                        subscription:
+                          description: The subscription's id. It must exist.
+                          type: string
+                      required:
+                      - project
+                      - subscription
+                      type: object
                     schema:
                       description: |-
-                        SQL columns, as in "id BIGINT, tags ARRAY<STRING>". With Kafka, the names _key, _timestamp, _topic,
+                        SQL columns, as in "id BIGINT, tags ARRAY<STRING>". With Kafka or Pub/Sub, the names _key, _timestamp, _topic,
                         _partition, _offset, _id and _headers get that part of the message.
                       nullable: true
                       type: string
@@ -853,6 +1187,8 @@ spec:
                     - file
                   - required:
                     - inline
+                  - required:
+                    - postgres
                   properties:
                     csv:
                       description: Settings of the format Csv. What is not set is detected.
@@ -889,6 +1225,7 @@ spec:
                       - Json
                       - Text
                       - Csv
+                      - Avro
                       - Parquet
                       - null
                       nullable: true
@@ -899,6 +1236,19 @@ spec:
                     name:
                       description: The name under which steps find the rows.
                       type: string
+                    postgres:
+                      description: Reads the rows with a query. It takes no format.
+                      properties:
+                        query:
+                          description: A SELECT that gives the schema's columns. It runs in a read-only transaction.
+                          type: string
+                        url:
+                          description: As in postgres://user:${PASSWORD}@host/database?sslmode=verify-full.
+                          type: string
+                      required:
+                      - query
+                      - url
+                      type: object
                     refresh:
                       description: "How often the table is loaded again. Default: never."
                       nullable: true

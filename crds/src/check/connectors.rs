@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use crate::{
-    CsvOptions, Delivery, Faults, HttpBody, Sink, SinkConnector, SinkFormat, Source, SourceConnector, SourceFormat,
-    Span,
+    CsvOptions, Delivery, Faults, HttpBody, KafkaMode, KafkaSource, Sink, SinkConnector, SinkFormat, Source,
+    SourceConnector, SourceFormat, Span,
     columns::{Column, Kind, MessagePart},
 };
 
@@ -28,6 +28,7 @@ pub(super) fn source(source: &Source, path: &str, faults: &mut Faults) {
             if let (Err(message), true) = (kafka.start(), kafka.start_from.as_deref().is_some_and(is_known)) {
                 faults.add(at("startFrom"), message);
             }
+            fetching(kafka, &format!("{path}.kafka"), faults);
             if kafka.group.as_deref() == Some("") {
                 faults.add(at("group"), "is empty; name a group, or remove the field");
             }
@@ -38,10 +39,20 @@ pub(super) fn source(source: &Source, path: &str, faults: &mut Faults) {
                 faults.add(at("address"), "must be host:port, as in localhost:9999");
             }
         }
-        SourceConnector::File(file) if file.path.is_empty() || file.path.contains("://") => {
-            faults.add(at("path"), "must be a local file, directory or glob");
+        SourceConnector::Pubsub(pubsub) => {
+            for (field, id) in [("project", &pubsub.project), ("subscription", &pubsub.subscription)] {
+                if is_known(id)
+                    && (id.is_empty() || !id.chars().all(|c| c.is_ascii_alphanumeric() || "-_.~+%:".contains(c)))
+                {
+                    faults.add(at(field), "must be the id alone, as in orders, without projects/ or subscriptions/");
+                }
+            }
+            if pubsub.endpoint.as_deref().is_some_and(is_known) && !is_url(&pubsub.url(None), &["http", "https"]) {
+                faults.add(at("endpoint"), "must be host:port, or an http:// or https:// URL");
+            }
         }
-        SourceConnector::File(_) => {}
+        SourceConnector::Exec(exec) => command(&exec.command, &at("command"), faults),
+        SourceConnector::File(file) => location(&file.path, &at("path"), faults),
         SourceConnector::Generator(generator) => {
             rate(generator.rate, &at("rate"), faults);
             for (field, given) in [("format", source.format.is_some()), ("schema", source.schema.is_some())] {
@@ -53,9 +64,7 @@ pub(super) fn source(source: &Source, path: &str, faults: &mut Faults) {
             return;
         }
     }
-    if !matches!(source.format, Some(SourceFormat::Json | SourceFormat::Text)) {
-        faults.add(format!("{path}.format"), "must be Json or Text");
-    }
+    format(source, path, faults);
     let problems = match source.columns() {
         Ok(columns) => columns.iter().filter_map(|column| column_problem(source, column)).collect(),
         Err(_) if source.format.is_none() && source.schema.is_none() => Vec::new(),
@@ -63,6 +72,71 @@ pub(super) fn source(source: &Source, path: &str, faults: &mut Faults) {
     };
     for message in problems {
         faults.add(format!("{path}.schema"), message);
+    }
+}
+
+fn fetching(kafka: &KafkaSource, path: &str, faults: &mut Faults) {
+    rate(kafka.max_rate_per_partition, &format!("{path}.maxRatePerPartition"), faults);
+    if kafka.max_rate_per_partition.is_some() && kafka.mode != KafkaMode::Direct {
+        faults.add(format!("{path}.maxRatePerPartition"), "needs mode: Direct; set that, or use backpressure.maxRate");
+    }
+    let fetch = &kafka.fetch;
+    for (field, size, least, most) in [
+        ("minBytes", fetch.min_bytes, 1, 64),
+        ("maxPartitionBytes", fetch.max_partition_bytes, 1 << 10, 512),
+        ("maxBytes", fetch.max_bytes, 1 << 10, 512),
+    ] {
+        if size.is_some_and(|size| !(least..=most << 20).contains(&size.0)) {
+            faults.add(format!("{path}.fetch.{field}"), format!("must be from {least} bytes to {most}Mi"));
+        }
+    }
+    if fetch.max_wait.is_some_and(|wait| !(Span::millis(1)..=Span::seconds(30)).contains(&wait)) {
+        faults.add(format!("{path}.fetch.maxWait"), "must be from 1ms to 30s");
+    }
+}
+
+fn format(source: &Source, path: &str, faults: &mut Faults) {
+    let (is_file, is_avro) =
+        (matches!(source.connector, SourceConnector::File(_)), source.format == Some(SourceFormat::Avro));
+    match source.format {
+        None => faults.add(format!("{path}.format"), "is required; use Json, Text, Csv, Avro or Parquet"),
+        Some(SourceFormat::Parquet) if !is_file => {
+            faults.add(format!("{path}.format"), "Parquet is for files; use another")
+        }
+        Some(SourceFormat::Avro) if !source.connector.has_messages() => {
+            faults.add(format!("{path}.format"), "Avro is for kafka and pubsub; use another");
+        }
+        Some(_) => {}
+    }
+    csv(source.csv.as_ref(), source.format == Some(SourceFormat::Csv), path, faults);
+    if !is_file && source.csv.as_ref().is_some_and(|csv| csv.header == Some(true)) {
+        faults.add(
+            format!("{path}.csv.header"),
+            "only files have a header; list the schema's columns in the fields' order",
+        );
+    }
+    match source.avro.as_ref().filter(|avro| avro.registry.is_some() || avro.schema.is_some()) {
+        None if is_avro => faults.add(format!("{path}.avro"), "needs registry or schema"),
+        Some(_) if !is_avro => {
+            faults.add(format!("{path}.avro"), "has no effect without format: Avro; set that, or remove this")
+        }
+        Some(avro) if avro.registry.as_deref().is_some_and(|url| !is_url(url, &["http", "https"])) => {
+            faults.add(format!("{path}.avro.registry"), "must be an http:// or https:// URL");
+        }
+        _ => {}
+    }
+}
+
+fn is_url(text: &str, schemes: &[&str]) -> bool {
+    !is_known(text) || url::Url::parse(text).is_ok_and(|url| schemes.contains(&url.scheme()))
+}
+
+pub(super) fn postgres_url(url: &str, path: &str, faults: &mut Faults) {
+    if !is_url(url, &["postgres", "postgresql"]) {
+        faults.add(
+            path,
+            "must be a URL such as postgres://user:password@host/database, without jdbc: and with %-escapes",
+        );
     }
 }
 
@@ -107,9 +181,18 @@ pub(super) fn sink(sink: &Sink, path: &str, faults: &mut Faults) {
             brokers(&kafka.brokers, &at("brokers"), faults);
             topic(&kafka.topic, &at("topic"), faults);
         }
+        SinkConnector::Postgres(postgres) => {
+            postgres_url(&postgres.url, &at("url"), faults);
+            if postgres.table.is_empty() {
+                faults.add(at("table"), "is empty; name a table");
+            }
+        }
+        SinkConnector::Exec(exec) => {
+            command(&exec.command, &at("command"), faults);
+            span(Some(exec.timeout), &at("timeout"), faults);
+        }
         SinkConnector::Http(http) => {
-            let is_http = url::Url::parse(&http.url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
-            if is_known(&http.url) && !is_http {
+            if !is_url(&http.url, &["http", "https"]) {
                 faults.add(at("url"), "must be an http:// or https:// URL");
             }
             span(Some(http.timeout), &at("timeout"), faults);
@@ -118,10 +201,12 @@ pub(super) fn sink(sink: &Sink, path: &str, faults: &mut Faults) {
             }
         }
     }
-    if matches!(sink.format, Some(SinkFormat::Csv | SinkFormat::Parquet)) && kind != "file" {
+    if matches!(kind, "postgres" | "exec") && sink.format.is_some_and(|format| format != SinkFormat::Json) {
+        faults.add(format!("{path}.format"), format!("the {kind} sink has no choice of format; remove this"));
+    } else if matches!(sink.format, Some(SinkFormat::Csv | SinkFormat::Parquet)) && kind != "file" {
         faults.add(format!("{path}.format"), format!("a {kind} sink writes Json or Text; use one of those"));
     }
-    if sink.delivery == Some(Delivery::ExactlyOnce) && !matches!(kind, "kafka" | "file") {
+    if sink.delivery == Some(Delivery::ExactlyOnce) && !matches!(kind, "kafka" | "file" | "postgres") {
         faults.add(format!("{path}.delivery"), format!("a {kind} sink cannot be ExactlyOnce; use AtLeastOnce"));
     }
     csv(sink.csv.as_ref(), sink.format == Some(SinkFormat::Csv), path, faults);

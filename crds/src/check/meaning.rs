@@ -4,8 +4,8 @@ use std::{collections::HashSet, path::Path};
 
 use super::{connectors, steps};
 use crate::{
-    ByteSize, CHECKPOINT_MOUNT, Checkpoint, Delivery, Faults, JOB_MOUNT, JobSpec, Place, Resources, SCRATCH_MOUNT,
-    STATE_TABLE, Sink, SinkConnector, SourceConnector, Span, parse_quantity, suggest,
+    ByteSize, CHECKPOINT_MOUNT, Checkpoint, DEAD_LETTER, Delivery, Faults, JOB_MOUNT, JobSpec, Place, Resources,
+    SCRATCH_MOUNT, STATE_TABLE, Sink, SinkConnector, SourceConnector, Span, parse_quantity, suggest,
 };
 
 /// Below this a container cannot hold the program and its smallest budgets.
@@ -32,6 +32,9 @@ pub(crate) fn meaning(spec: &JobSpec, place: Place) -> Faults {
         if place == Place::Cluster && sink.delivery == Some(Delivery::ExactlyOnce) && spec.checkpoint.is_none() {
             faults.add(format!("{path}.delivery"), "ExactlyOnce needs a checkpoint; set spec.checkpoint.path");
         }
+    }
+    if let Some(dead_letter) = &spec.dead_letter {
+        connectors::sink(&dead_letter.as_sink(), "spec.deadLetter", &mut faults);
     }
     shared_offsets(spec, &mut faults);
     let rates = &spec.backpressure;
@@ -71,9 +74,9 @@ fn names(spec: &JobSpec, faults: &mut Faults) {
             format!("the job has no sink; add one, such as {{name: out, from: {from}, console: {{}}}}"),
         );
     }
-    let mut sinks = HashSet::new();
+    let mut sinks = HashSet::from([DEAD_LETTER]);
     for (index, sink) in spec.sinks.iter().enumerate() {
-        check_name(&sink.name, !sinks.insert(&sink.name), &format!("spec.sinks[{index}].name"), faults);
+        check_name(&sink.name, !sinks.insert(sink.name.as_str()), &format!("spec.sinks[{index}].name"), faults);
         if !streams.contains(&sink.from.as_str()) {
             let hint = suggest(&sink.from, streams.iter().copied());
             faults.add(format!("spec.sinks[{index}].from"), format!("unknown stream `{}`; {hint}", sink.from));
@@ -116,7 +119,7 @@ fn checkpoint(checkpoint: &Checkpoint, spec: &JobSpec, place: Place, faults: &mu
                 SinkConnector::File(file) => Path::new(&file.path).starts_with(path),
                 _ => false,
             };
-            if !path.is_empty() && spec.sinks.iter().any(inside) {
+            if !path.is_empty() && spec.outlets().iter().any(inside) {
                 faults.add(PATH, "holds a sink's output; give the checkpoint a folder of its own");
             }
         }

@@ -75,10 +75,18 @@ pub(super) fn table(table: &Table, path: &str, faults: &mut Faults) {
             faults.add(format!("{path}.format"), "inline rows are text; use Json, Csv or Text");
         }
         TableOrigin::Inline(_) => {}
+        TableOrigin::Postgres(postgres) => {
+            connectors::postgres_url(&postgres.url, &format!("{path}.postgres.url"), faults)
+        }
     }
     connectors::csv(table.csv.as_ref(), table.format == Some(SourceFormat::Csv), path, faults);
-    if table.format.is_none() {
-        faults.add(format!("{path}.format"), "is required; use Json, Csv, Text or Parquet");
+    match (&table.origin, table.format) {
+        (TableOrigin::Postgres(_), None) => {}
+        (TableOrigin::Postgres(_), Some(_)) => faults.add(format!("{path}.format"), "a query needs none; remove it"),
+        (_, None | Some(SourceFormat::Avro)) => {
+            faults.add(format!("{path}.format"), "must be Json, Csv, Text or Parquet")
+        }
+        _ => {}
     }
     match table.columns() {
         Ok(columns) => {

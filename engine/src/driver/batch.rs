@@ -5,13 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::future::OptionFuture;
 use weir_protocol::commit::Progress;
 
-use super::feed::Queued;
-use crate::{
-    plan::{BatchError, BatchPlan, Memory, Output, Peer, Piece, Pipeline, Ran},
-    tracker::{Appetite, Extent, Ranges, Tracker},
-};
+use super::{feed::Queued, intake::Ranged};
+use crate::plan::{BatchError, BatchPlan, Memory, Output, Peer, Piece, Pipeline, Ran};
 
 /// A batch that has been cut, or an early part of one.
 #[derive(Clone, Debug)]
@@ -41,14 +39,6 @@ pub(super) struct Input {
     pub ranged: Option<Ranged>,
 }
 
-/// Ranges are cut when the batch starts, at the rate that the batch before it left.
-pub(super) struct Ranged {
-    pub tracker: Arc<dyn Tracker>,
-    pub from: Progress,
-    pub extent: Arc<Extent>,
-    pub appetite: Appetite,
-}
-
 #[derive(Debug)]
 pub(super) struct Finished {
     pub processing: Duration,
@@ -74,35 +64,33 @@ pub(super) async fn run(
     mut memory: Memory,
 ) -> Result<Finished, BatchError> {
     let began = Instant::now();
-    let mut ranges: Vec<Option<Ranges>> = Vec::new();
+    let (round, mut intakes) = (pipeline.round(&plan, plan.time_ms), Vec::new());
     for input in &inputs {
-        let mut cut = match &input.ranged {
-            Some(Ranged { tracker, from, extent, appetite }) => {
-                let cut = tracker.cut(from, extent, *appetite).await;
-                cut.map_err(|cause| BatchError::Failed(format!("source {}: {cause}", input.source)))?
+        let fetched = OptionFuture::from(input.ranged.as_ref().map(|ranged| ranged.fetch(&input.source, &round))).await;
+        let mut intake = match fetched.transpose() {
+            Ok(intake) => intake.flatten(),
+            Err(failure) => {
+                return Err(round.finish().await.map_or_else(BatchError::Lost, |_| BatchError::Failed(failure)));
             }
-            None => None,
         };
         let mut pieces = place_blocks(input, &plan.peers);
-        // Starting with another peer each time spreads batches of one small piece too.
-        let peers = (0..plan.peers.len()).cycle().skip(plan.batch as usize % plan.peers.len());
-        pieces.extend(peers.zip(cut.iter_mut().flat_map(|cut| std::mem::take(&mut cut.pieces))));
+        if let Some(intake) = &mut intake {
+            pieces.append(&mut intake.pieces);
+            plan.release.append(&mut intake.files);
+        }
         plan.pieces.insert(input.source.clone(), pieces);
-        ranges.push(cut);
+        intakes.push(intake);
     }
 
     let Ran { outputs, tallies } = pipeline.run(plan, &mut memory).await?;
 
-    let taken = inputs.iter().zip(ranges).map(|(input, ranges)| {
+    let taken = inputs.iter().zip(intakes).map(|(input, intake)| {
         let tally = tallies.get(&input.source);
-        // A query need not read all that it is given, so the receivers' count comes first.
+        // A query need not read all that it is given, so the count of whoever took the records comes first.
         let reported: Option<u64> = input.blocks.iter().map(|block| block.records).sum();
-        let records = match &ranges {
-            Some(ranges) => tally.map_or(ranges.records, |tally| tally.records),
-            None => reported.or(tally.map(|tally| tally.records)).unwrap_or_default(),
-        };
-        let rejected = tally.map_or(0, |tally| tally.rejected);
-        Taken { records, rejected, ranged: ranges.map(|ranges| (ranges.progress, ranges.held_back)) }
+        let records = intake.as_ref().map(|intake| intake.records).or(reported).or(tally.map(|tally| tally.records));
+        let (records, rejected) = (records.unwrap_or_default(), tally.map_or(0, |tally| tally.rejected));
+        Taken { records, rejected, ranged: intake.map(|intake| (intake.progress, intake.held_back)) }
     });
     Ok(Finished { taken: taken.collect(), outputs, memory, processing: began.elapsed() })
 }

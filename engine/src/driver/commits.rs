@@ -74,6 +74,7 @@ struct Gathered {
 
 pub(super) struct Commits {
     context: Opener,
+    outlets: Vec<weir_crds::Sink>,
     channels: Channels,
     pub ledger: Ledger,
     tasks: JoinSet<Result<Done, Stop>>,
@@ -99,6 +100,7 @@ impl Commits {
     pub fn new(context: Opener, channels: Channels, ledger: Ledger, now_ms: i64) -> Self {
         Self {
             publisher: Publisher::new(ledger.committed(), channels.clone(), context.troubles.clone()),
+            outlets: context.job.spec.outlets(),
             context,
             channels,
             ledger,
@@ -137,7 +139,7 @@ impl Commits {
                 .readers
                 .extend(receipts.iter().filter(|receipt| receipt.gathered > 0).map(|receipt| receipt.reader.clone()));
             let bytes: u64 = receipts.iter().map(|receipt| receipt.gathered).sum();
-            let settings = self.context.job.spec.sinks.iter().find(|settings| settings.name == *sink);
+            let settings = self.outlets.iter().find(|settings| settings.name == *sink);
             if let Some(policy) = settings.filter(|_| bytes > 0).and_then(sink::roll_policy) {
                 let gathered = self
                     .gathered
@@ -179,7 +181,7 @@ impl Commits {
 
     fn sweep_at_ms(&self, urgency: Urgency) -> Option<i64> {
         let spec = &self.context.job.spec;
-        let leaves_files = spec.logs_blocks() || spec.remembers() || spec.sinks.iter().any(|sink| spec.stages(sink));
+        let leaves_files = spec.logs_blocks() || spec.remembers() || self.outlets.iter().any(|sink| spec.stages(sink));
         let due = match self.swept {
             None => Some(i64::MIN),
             Some((number, _)) if number != self.ledger.committed().number && urgency == Urgency::Everything => {

@@ -31,6 +31,8 @@ pub(super) struct Feed {
     logged: bool,
     /// Blocks of any other generation are refused.
     pub generation: u64,
+    /// Whether anything may have been read from its position.
+    pub is_in_use: bool,
     /// The position after the last finished batch.
     pub processed: Progress,
     /// Each partition's offset after the last accepted block.
@@ -46,7 +48,16 @@ impl Feed {
         let next_blocks =
             progress.blocks.iter().map(|(incarnation, consumed)| (incarnation.clone(), consumed.next)).collect();
         let accepted = progress.offsets.clone();
-        Self { replays, logged, generation: 0, processed: progress, accepted, next_blocks, waiting: VecDeque::new() }
+        Self {
+            replays,
+            logged,
+            generation: 0,
+            is_in_use: false,
+            processed: progress,
+            accepted,
+            next_blocks,
+            waiting: VecDeque::new(),
+        }
     }
 
     /// A partition that appears while the job runs is read from its start.

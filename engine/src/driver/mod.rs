@@ -10,6 +10,7 @@ mod commits;
 mod epoch;
 mod feed;
 mod http;
+mod intake;
 mod metrics;
 mod open;
 mod publish;

@@ -73,8 +73,8 @@ impl Opener {
     }
 
     fn policies(&self) -> BTreeMap<String, RollPolicy> {
-        let staging = self.job.spec.sinks.iter().filter(|settings| self.job.spec.stages(settings));
-        staging.filter_map(|settings| Some((settings.name.clone(), sink::roll_policy(settings)?))).collect()
+        let staging = self.job.spec.outlets().into_iter().filter(|settings| self.job.spec.stages(settings));
+        staging.filter_map(|settings| Some((settings.name.clone(), sink::roll_policy(&settings)?))).collect()
     }
 
     /// The positions of sources that the job no longer has are kept, in case they come back.

@@ -113,7 +113,7 @@ impl Report {
             report.read(&source.name, 0, 0);
             report.throttled(&source.name, 0.0, 0);
         }
-        job.spec.sinks.iter().for_each(|sink| report.wrote(&sink.name, 0, 0));
+        job.spec.outlets().iter().for_each(|sink| report.wrote(&sink.name, 0, 0));
         Ok(report)
     }
 

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use weir_crds::Job;
+use weir_crds::{Job, SourceConnector};
 use weir_protocol::wire::{Assignment, Limit, to_reader::Message as Down};
 
 use super::{assign::assign, feed::Feed, roster::Roster};
@@ -22,6 +22,10 @@ pub(super) struct Source {
     pub name: String,
     pub replays: bool,
     pub has_receivers: bool,
+    /// Every reader has a connection of its own, named after it.
+    is_on_every_reader: bool,
+    /// Whether a partition is read by one reader at a time. A file can be shared.
+    has_partitions: bool,
     pub tracker: Arc<dyn Tracker>,
     pub extent: Option<Arc<Extent>>,
     pub rate: RateControl,
@@ -52,6 +56,8 @@ impl Source {
             name: settings.name.clone(),
             replays: settings.connector.replays(),
             has_receivers: settings.connector.needs_receiver(),
+            is_on_every_reader: matches!(settings.connector, SourceConnector::Pubsub(_)),
+            has_partitions: !matches!(settings.connector, SourceConnector::Pubsub(_) | SourceConnector::File(_)),
             tracker: tracker::open(job, settings, until_end)
                 .map_err(|cause| format!("source {}: {cause}", settings.name))?,
             extent: None,
@@ -83,12 +89,16 @@ impl Source {
 
     /// The readers that take records of this source, when `present` are in the job.
     pub fn readers(&self, present: usize) -> usize {
-        if self.has_receivers { self.owners.values().collect::<BTreeSet<_>>().len() } else { present }
+        if self.has_receivers {
+            self.owners.values().collect::<BTreeSet<_>>().len()
+        } else {
+            present.min(self.partitions().unwrap_or(present))
+        }
     }
 
     /// How many readers the source can keep busy, where there is a limit.
     pub fn partitions(&self) -> Option<usize> {
-        self.extent.as_ref().filter(|_| self.has_receivers).map(|extent| extent.partitions.len())
+        self.extent.as_ref().filter(|_| self.has_partitions).map(|extent| extent.partitions.len())
     }
 
     /// A receiver that joins with a connection keeps it, if that is still free.
@@ -108,7 +118,12 @@ impl Source {
             }
             (None, false) => return false,
         };
-        let owners = assign(&partitions, readers, &self.owners);
+        let own_slots = || {
+            readers.iter().filter(|reader| !self.ended.contains(*reader)).map(|reader| (reader.clone(), reader.clone()))
+        };
+        let owners =
+            if self.is_on_every_reader { own_slots().collect() } else { assign(&partitions, readers, &self.owners) };
+        let brokers = self.extent.as_ref().map_or(0, |extent| extent.brokers);
         if readers.is_empty() || owners == self.owners && feed.generation > 0 {
             // With nobody to take them, partitions wait without an owner, and the next reader gets them all.
             self.owners.retain(|_, owner| readers.contains(owner));
@@ -123,7 +138,7 @@ impl Source {
             let (source, generation, schedule) = (self.name.clone(), feed.generation, feed.processed.schedule);
             roster.tell_receiver(
                 reader,
-                Down::Assignment(Assignment { source, generation, partitions, schedule, until_end }),
+                Down::Assignment(Assignment { source, generation, partitions, schedule, until_end, brokers }),
             );
         }
         true
@@ -148,7 +163,7 @@ impl Source {
 
     /// The records that the next batch may take by range.
     pub fn range_quota(&mut self, readers: usize) -> u64 {
-        let Some(rate) = self.rate.limit(readers) else { return u64::MAX };
+        let Some(rate) = self.rate.limit(self.readers(readers)) else { return u64::MAX };
         let records = rate * self.interval.as_secs_f64() + self.carry;
         self.carry = records.fract();
         records as u64
@@ -157,6 +172,9 @@ impl Source {
     /// Whether nothing is left beyond `feed`'s position, and nothing more is due.
     pub fn is_read_to_end(&self, feed: &Feed) -> bool {
         self.extent.as_ref().is_some_and(|extent| match (self.replays, self.has_receivers) {
+            _ if self.is_on_every_reader => {
+                !self.ended.is_empty() && self.owners.keys().all(|slot| self.ended.contains(slot))
+            }
             (false, _) => extent.partitions.keys().all(|slot| self.ended.contains(slot)),
             (true, true) => !extent.continues && extent.backlog(&feed.accepted) == Some(0),
             (true, false) => extent.backlog(&feed.processed.offsets) == Some(0),

@@ -1,6 +1,9 @@
 //! What an executor holds for one epoch. All of it is dropped when the epoch ends.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use datafusion::{
     common::{Result, exec_datafusion_err},
@@ -10,17 +13,17 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 use weir_crds::{
-    StepWork,
+    DEAD_LETTER, StepWork,
     columns::{self, Column},
 };
 use weir_protocol::{scratch, wire::Tally};
 
-use super::{Executor, state::Stores};
+use super::{Executor, intake::Intake, state::Stores};
 use crate::{
     format::Decoder,
     plan::{Receipt, Target, WriteSpec, describe},
     program::Program,
-    sink::{self, Outlet, Sink, Turn},
+    sink::{self, DeadLetters, Mailbox, Outlet, Sink, Turn},
     state::Store,
 };
 
@@ -29,6 +32,8 @@ pub(super) struct Epoch {
     pub ended: CancellationToken,
     pub decoders: HashMap<String, Decoder>,
     pub sinks: HashMap<String, Box<dyn Sink>>,
+    pub dead_letters: Option<Arc<DeadLetters>>,
+    pub intake: Intake,
     /// By step, each with the columns that it answers with.
     pub programs: HashMap<String, (Program, Vec<Column>)>,
     pub stores: tokio::sync::Mutex<Stores>,
@@ -48,21 +53,35 @@ impl Epoch {
         let spec = &executor.job.spec;
         let folder = TempDir::new_in(executor.scratch.path(scratch::WORK))
             .map_err(|error| format!("the scratch folder: {error}"))?;
-        let decoders =
-            spec.sources.iter().map(|source| Ok((source.name.clone(), Decoder::new(source, spec.on_bad_record)?)));
-        let sinks = spec.sinks.iter().map(|settings| {
+        let decoders = spec.sources.iter().map(|source| {
+            Ok((
+                source.name.clone(),
+                Decoder::new(source, spec).map_err(|cause| format!("source {}: {cause}", source.name))?,
+            ))
+        });
+        let open = |settings: &weir_crds::Sink, dead_letters: Option<Arc<DeadLetters>>, stages: bool| {
             let outlet = Outlet {
                 name: settings.name.clone(),
                 on_bad_record: spec.on_bad_record,
+                dead_letters,
+                is_publishing: false,
                 buffer: executor.budgets.sink_buffer as usize,
                 troubles: executor.troubles.clone(),
                 folder: folder.path().to_owned(),
             };
-            let checkpoint = executor.checkpoint.clone().filter(|_| spec.stages(settings));
-            let sink =
-                sink::open(settings, outlet, checkpoint).map_err(|cause| format!("sink {}: {cause}", settings.name))?;
-            Ok((settings.name.clone(), sink))
+            let checkpoint = executor.checkpoint.clone().filter(|_| stages);
+            sink::open(settings, outlet, checkpoint).map_err(|cause| format!("sink {}: {cause}", settings.name))
+        };
+        let at_once = spec.dead_letter.as_ref().map(|settings| open(&settings.as_sink(), None, false)).transpose()?;
+        let dead_letters = at_once.map(|sink| {
+            let [of_batch, of_publishing] = [(); 2].map(|()| Mailbox::new(folder.path()));
+            Arc::new(DeadLetters { of_batch, of_publishing, at_once: sink.into() })
         });
+        let sinks = spec.outlets().into_iter().map(|settings| {
+            let dead_letters = dead_letters.clone().filter(|_| settings.name != DEAD_LETTER);
+            Ok((settings.name.clone(), open(&settings, dead_letters, spec.stages(&settings))?))
+        });
+        let sinks = sinks.collect::<Result<_, String>>()?;
         let (mut programs, mut stores) = (HashMap::new(), Stores::new());
         for step in &spec.steps {
             if let StepWork::Exec(exec) = &step.work {
@@ -81,7 +100,9 @@ impl Epoch {
             number,
             ended: CancellationToken::new(),
             decoders: decoders.collect::<Result<_, String>>()?,
-            sinks: sinks.collect::<Result<_, String>>()?,
+            sinks,
+            dead_letters,
+            intake: Intake::default(),
             batches: Mutex::default(),
             folder,
         })
@@ -110,6 +131,15 @@ impl Epoch {
         let files = finished.values().flat_map(|leavings| &leavings.files).chain(release);
         files.for_each(|file| executor.scratch.remove(&self.local(file)));
         finished.remove(&batch).unwrap_or_default().tallies
+    }
+
+    pub async fn write_dead_letters(&self, turn: Turn) -> Result<Receipt> {
+        let (letters, sink) = self
+            .dead_letters
+            .as_ref()
+            .zip(self.sinks.get(DEAD_LETTER))
+            .ok_or_else(|| exec_datafusion_err!("it is not set"))?;
+        letters.of_batch.empty_into(sink.as_ref(), turn).await
     }
 
     pub async fn write(

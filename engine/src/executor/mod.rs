@@ -1,6 +1,7 @@
 //! The executor: runs the driver's plans on the blocks of its reader, and writes to the sinks.
 
 mod epoch;
+mod intake;
 mod keep;
 mod scan;
 mod service;
@@ -25,7 +26,10 @@ use weir_protocol::{
 use weir_receiver::ReaderOptions;
 
 use self::epoch::Epoch;
-pub(crate) use self::task::Task;
+pub(crate) use self::{
+    intake::{Fetched, FileOrder, Order},
+    task::Task,
+};
 use crate::{
     channels::Channels,
     plan::{Receipt, WriteSpec},

@@ -1,10 +1,6 @@
 //! Reads and decodes the pieces of a scan.
 
-use std::{
-    fs::File,
-    io::{Read, Seek, SeekFrom},
-    sync::{Arc, LazyLock},
-};
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use datafusion::{
@@ -16,13 +12,7 @@ use datafusion::{
     common::{DataFusionError, Result, exec_datafusion_err, runtime::SpawnedTask},
 };
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use weir_crds::memory::MAX_RECORD_BYTES;
-use weir_protocol::{
-    block::{self, BlockBuilder},
-    envelope::Kind,
-    layout, scratch,
-    wire::FetchRequest,
-};
+use weir_protocol::{block, envelope::Kind, layout, scratch, wire::FetchRequest};
 
 use super::{Executor, epoch::Epoch};
 use crate::{
@@ -64,32 +54,31 @@ impl Executor {
             }
             Piece::Block { id, replays } => {
                 let file = layout::block(scratch::block_folder(*replays), id);
-                (self.load(&epoch, peer, Kind::Block, &file).await?, Origin::Receiver)
+                (self.load(&epoch, peer, Kind::Block, &file).await?, &Origin::Source)
             }
             Piece::Logged(id) => {
                 let blocks = self.checkpoint()?.read_rows(Kind::Block, &layout::block(layout::LOG, id)).await;
-                (blocks.map_err(|damage| DataFusionError::Execution(damage.0))?, Origin::Receiver)
+                (blocks.map_err(|damage| DataFusionError::Execution(damage.0))?, &Origin::Source)
             }
-            Piece::Lines { path, start, end } => {
-                let lines = read_lines(path, *start, *end, self.budgets.block);
-                let lines = lines.map_err(|error| {
-                    exec_datafusion_err!(
-                        "source {}: cannot read {path}: {error}; every reader needs the file",
-                        spec.stream
-                    )
-                })?;
-                (vec![lines], Origin::File(path))
+            Piece::Fetched { holder, file, origin } => {
+                let holder = spec.peers.get(*holder).ok_or_else(|| exec_datafusion_err!("a block has no reader"))?;
+                (self.load(&epoch, holder, Kind::Block, file).await?, origin)
             }
         };
         let decoder =
             epoch.decoders.get(&spec.stream).ok_or_else(|| exec_datafusion_err!("unknown source {}", spec.stream))?;
-        let mut decoded = Decoded::default();
+        let (mut decoded, mut trouble) = (Decoded::default(), self.troubles.about(format!("source {}", spec.stream)));
         for block in &blocks {
-            decoder.decode(block, origin, &mut decoded).map_err(DataFusionError::Execution)?;
+            let result =
+                epoch.ended.run_until_cancelled(decoder.decode(block, origin, &mut decoded, &mut trouble)).await;
+            result.ok_or_else(|| exec_datafusion_err!("the epoch has ended"))?.map_err(DataFusionError::Execution)?;
+        }
+        if let Some(letters) = &epoch.dead_letters {
+            decoded.letters.drain(..).try_for_each(|letter| letters.of_batch.post(letter))?;
         }
         if let Some(first) = &decoded.first_rejection {
             tracing::warn!(
-                "source {}: skipped {} of {} records; {first}",
+                "source {}: rejected {} of {} records; {first}",
                 spec.stream,
                 decoded.rejected,
                 decoded.records
@@ -139,24 +128,6 @@ impl Executor {
         }
         Ok(rows)
     }
-}
-
-/// Only a range's last line can reach past `piece_bytes`. Reading stops once that line is known to be too long.
-fn read_lines(path: &str, start: u64, end: u64, piece_bytes: u64) -> std::io::Result<RecordBatch> {
-    let mut file = File::open(path)?;
-    file.seek(SeekFrom::Start(start))?;
-    let mut text = vec![0; (end - start).min(piece_bytes + MAX_RECORD_BYTES as u64 + 8) as usize];
-    file.read_exact(&mut text)?;
-
-    let mut block = BlockBuilder::default();
-    let mut at = if start == 0 && text.starts_with(b"\xEF\xBB\xBF") { 3 } else { 0 };
-    while at < text.len() {
-        let length = memchr::memchr(b'\n', &text[at..]).unwrap_or(text.len() - at);
-        let line = &text[at..at + length];
-        block.value(Some(line.strip_suffix(b"\r").unwrap_or(line))).offset((start + at as u64) as i64);
-        at += length + 1;
-    }
-    block.finish().map_err(std::io::Error::other)
 }
 
 fn within_panes(batch: &RecordBatch, after_ms: i64, until_ms: i64) -> Result<RecordBatch> {

@@ -5,22 +5,33 @@ use std::sync::Arc;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use weir_crds::DEAD_LETTER;
 use weir_protocol::envelope::Kind;
 
 use super::{
-    Executor,
+    Executor, Order,
     epoch::Epoch,
     keep::{Keeper, Lifetime},
 };
 use crate::{
     format::encode,
-    plan::{KeptFile, describe},
+    plan::{KeptFile, Receipt, describe},
+    sink::Turn,
     state::{Recall, Settle},
     table,
 };
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Task {
+    Fetch {
+        source: String,
+        order: Order,
+    },
+    /// With the executor's place among the round's readers.
+    WriteDeadLetters {
+        reader: usize,
+        readers: usize,
+    },
     LoadTable(String),
     Recall(Recall),
     Settle(Settle),
@@ -37,6 +48,17 @@ impl Executor {
     /// The error is for the user.
     pub(super) async fn perform(self: &Arc<Self>, epoch: &Arc<Epoch>, batch: u64, task: Task) -> Result<Value, String> {
         let (subject, result) = match task {
+            Task::Fetch { source, order } => (
+                format!("source {source}"),
+                self.fetch(epoch, batch, source, order).await.map(|fetched| json!(fetched)),
+            ),
+            Task::WriteDeadLetters { reader, readers } => {
+                let written = epoch.write_dead_letters(Turn { epoch: epoch.number, batch, reader, readers }).await;
+                (
+                    format!("sink {DEAD_LETTER}"),
+                    written.map(|receipt| json!(Receipt { reader: self.reader.clone(), ..receipt })),
+                )
+            }
             Task::LoadTable(name) => {
                 (format!("table {name}"), self.load_table(epoch, batch, name).await.map(|files| json!(files)))
             }
@@ -52,7 +74,7 @@ impl Executor {
             Task::Collect(file) => ("a sink".to_owned(), self.collect(epoch, &file)),
         };
         result.map_err(|error| match describe(&error) {
-            cause if cause.starts_with("checkpoint: ") => cause,
+            cause if cause.starts_with("checkpoint: ") || cause.starts_with(&subject) => cause,
             cause => format!("{subject}: {cause}"),
         })
     }

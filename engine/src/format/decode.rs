@@ -1,30 +1,38 @@
 //! Decodes a source's blocks into rows.
 
-use std::{
-    fs::File,
-    io::{self, BufRead, BufReader, Read, Write},
-    sync::Arc,
-};
+use std::{io::Write, sync::Arc};
 
 use datafusion::arrow::{
-    array::{Array, ArrayRef, AsArray, BinaryArray, Int32Array, Int64Array, MapArray, RecordBatch},
+    array::{Array, ArrayRef, AsArray, RecordBatch},
     datatypes::{SchemaRef, TimestampMicrosecondType},
 };
+use serde::{Deserialize, Serialize};
 use weir_crds::{
-    OnBadRecord, Source, SourceConnector, SourceFormat,
+    JobSpec, OnBadRecord, Source, SourceConnector, SourceFormat,
     columns::{Column, MessagePart},
     memory::MAX_RECORD_BYTES,
 };
-use weir_protocol::block;
+use weir_protocol::{Trouble, block};
 
-use super::{BATCH_ROWS, column::Builder, json};
+use super::{
+    BATCH_ROWS,
+    avro::{Avro, Writers},
+    column::Builder,
+    csv::Dialect,
+    json,
+    messages::{Messages, bytes_at},
+    records,
+    rows::Reader,
+};
+use crate::sink::Letter;
 
 /// Where a block's records came from, so that a bad one can be named.
-#[derive(Clone, Copy, Debug)]
-pub enum Origin<'a> {
-    Receiver,
-    /// The block's offsets are bytes of this file.
-    File(&'a str),
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Origin {
+    #[default]
+    Source,
+    /// The block's offsets are bytes of this file's text.
+    File { path: String, dialect: Option<Dialect> },
 }
 
 #[derive(Debug, Default)]
@@ -35,6 +43,8 @@ pub struct Decoded {
     pub rejected: u64,
     /// Names the first record that was rejected.
     pub first_rejection: Option<String>,
+    /// The rejected records, where the job has `deadLetter`.
+    pub letters: Vec<Letter>,
 }
 
 #[derive(Debug)]
@@ -42,55 +52,37 @@ pub struct Decoder {
     source: Source,
     columns: Vec<Column>,
     schema: SchemaRef,
-    on_bad_record: OnBadRecord,
-}
-
-/// A block's columns. Those that it lacks read as null.
-struct Messages<'a> {
-    values: &'a BinaryArray,
-    keys: Option<&'a BinaryArray>,
-    times: Option<&'a Int64Array>,
-    topics: Option<&'a Int32Array>,
-    partitions: Option<&'a Int32Array>,
-    offsets: Option<&'a Int64Array>,
-    headers: Option<&'a MapArray>,
-}
-
-impl<'a> Messages<'a> {
-    fn of(block: &'a RecordBatch) -> Option<Self> {
-        Some(Self {
-            values: block.column_by_name(block::VALUE)?.as_binary_opt()?,
-            keys: block.column_by_name(block::KEY).and_then(AsArray::as_binary_opt),
-            times: block.column_by_name(block::TIME).and_then(AsArray::as_primitive_opt),
-            topics: block.column_by_name(block::TOPIC).and_then(AsArray::as_primitive_opt),
-            partitions: block.column_by_name(block::PARTITION).and_then(AsArray::as_primitive_opt),
-            offsets: block.column_by_name(block::OFFSET).and_then(AsArray::as_primitive_opt),
-            headers: block.column_by_name(block::HEADERS).and_then(AsArray::as_map_opt),
-        })
-    }
-
-    fn offset(&self, index: usize) -> i64 {
-        self.offsets.map_or(0, |offsets| offsets.value(index))
-    }
-
-    fn partition(&self, index: usize) -> i32 {
-        self.partitions.map_or(0, |partitions| partitions.value(index))
-    }
-}
-
-fn bytes_at(array: &BinaryArray, index: usize) -> Option<&[u8]> {
-    array.is_valid(index).then(|| array.value(index))
+    avro: Option<Avro>,
+    stops_at_bad_record: bool,
+    keeps_letters: bool,
 }
 
 impl Decoder {
-    pub fn new(source: &Source, on_bad_record: OnBadRecord) -> Result<Self, String> {
-        let columns = source.columns()?;
-        Ok(Self { source: source.clone(), schema: super::schema(&columns), columns, on_bad_record })
+    pub fn new(source: &Source, spec: &JobSpec) -> Result<Self, String> {
+        let (columns, keeps_letters) = (source.columns()?, spec.dead_letter.is_some());
+        Ok(Self {
+            source: source.clone(),
+            schema: super::schema(&columns),
+            avro: source.avro.as_ref().map(|options| Avro::new(options, &columns)).transpose()?,
+            columns,
+            stops_at_bad_record: spec.on_bad_record == OnBadRecord::Fail && !keeps_letters,
+            keeps_letters,
+        })
     }
 
-    /// Fails at the first bad record, unless the job skips those.
-    pub fn decode(&self, block: &RecordBatch, origin: Origin<'_>, decoded: &mut Decoded) -> Result<(), String> {
+    /// Fails at the first bad record, unless the job has a way for those. It waits out a schema registry that is down.
+    pub async fn decode(
+        &self,
+        block: &RecordBatch,
+        origin: &Origin,
+        decoded: &mut Decoded,
+        trouble: &mut Trouble,
+    ) -> Result<(), String> {
         let failure = |cause: &dyn std::fmt::Display| format!("source {}: {cause}", self.source.name);
+        let writers = match (&self.avro, block.column_by_name(block::VALUE).and_then(AsArray::as_binary_opt::<i32>)) {
+            (Some(avro), Some(values)) => avro.writers(values.iter().flatten(), trouble).await,
+            _ => Writers::new(),
+        };
         for start in (0..block.num_rows()).step_by(BATCH_ROWS) {
             let slice = block.slice(start, BATCH_ROWS.min(block.num_rows() - start));
             let messages = Messages::of(&slice).ok_or_else(|| failure(&"a block has no values"))?;
@@ -100,7 +92,7 @@ impl Decoder {
                     let times = times.unary::<_, TimestampMicrosecondType>(|millis| millis * 1_000);
                     vec![Arc::new(ids.clone()) as ArrayRef, Arc::new(times)]
                 }
-                _ => self.decode_messages(&messages, origin, decoded).map_err(|cause| failure(&cause))?,
+                _ => self.decode_messages(&messages, origin, &writers, decoded).map_err(|cause| failure(&cause))?,
             };
             let batch = RecordBatch::try_new(self.schema.clone(), columns);
             decoded.batches.push(batch.map_err(|error| failure(&error))?);
@@ -108,10 +100,23 @@ impl Decoder {
         Ok(())
     }
 
+    fn reader(&self, origin: &Origin, columns: usize) -> Reader {
+        match (self.source.format, origin) {
+            (_, Origin::File { dialect: Some(dialect), .. }) => Reader::csv(dialect.clone()),
+            (Some(SourceFormat::Csv), _) => {
+                let delimiter = self.source.csv.as_ref().and_then(|csv| csv.delimiter.as_ref()?.bytes().next());
+                Reader::csv(Dialect::plain(delimiter.unwrap_or(b','), columns))
+            }
+            (Some(SourceFormat::Text), _) => Reader::Text,
+            _ => Reader::Json,
+        }
+    }
+
     fn decode_messages(
         &self,
         messages: &Messages<'_>,
-        origin: Origin<'_>,
+        origin: &Origin,
+        writers: &Writers,
         decoded: &mut Decoded,
     ) -> Result<Vec<ArrayRef>, String> {
         let (mut payload, mut parts) = (Vec::new(), Vec::new());
@@ -121,45 +126,65 @@ impl Decoder {
                 None => payload.push(Builder::new(column, "")),
             }
         }
-        let is_json = self.source.format == Some(SourceFormat::Json);
-        let is_lines = !matches!(self.source.connector, SourceConnector::Kafka(_));
-        let mut rows = 0;
+        let (mut reader, is_lines) = (self.reader(origin, payload.len()), !self.source.connector.has_messages());
+        let (mut rows, mut transcoded) = (0, Vec::new());
         for index in 0..messages.values.len() {
             let value = bytes_at(messages.values, index);
-            if is_json && is_lines && value.is_some_and(|line| line.trim_ascii().is_empty()) {
+            if is_lines && value.is_some_and(|line| reader.is_blank(line)) {
                 continue;
             }
             decoded.records += 1;
-            let result = match value {
-                Some(value) if value.len() > MAX_RECORD_BYTES => Err("it is larger than 16 MiB".to_owned()),
-                Some(value) if is_json => json::read_record(value, &mut payload, rows),
+            let result = match (value, &self.avro) {
                 // A tombstone is a row of nulls, so that its key can still be read.
-                value => payload.iter_mut().try_for_each(|column| column.push_bytes(value)),
+                (None, _) => payload.iter_mut().try_for_each(Builder::push_null),
+                (Some(value), Some(avro)) if value.len() <= MAX_RECORD_BYTES => avro
+                    .transcode(value, writers, &mut transcoded)
+                    .and_then(|()| json::read_record(&transcoded, &mut payload, rows)),
+                (Some(value), _) => reader.read(value, &mut payload, rows),
             };
             let push_parts =
                 |()| parts.iter_mut().try_for_each(|(part, column)| self.push_part(*part, column, messages, index));
-            let Err(cause) = result.and_then(push_parts) else {
-                rows += 1;
-                continue;
-            };
-            payload
-                .iter_mut()
-                .chain(parts.iter_mut().map(|(_, column)| column))
-                .for_each(|column| column.truncate(rows));
-            let rejection = || format!("{} does not decode: {cause}", self.name_record(messages, index, origin));
-            if self.on_bad_record == OnBadRecord::Fail {
-                return Err(format!(
-                    "{}; correct the schema, or set onBadRecord: Skip to count such records",
-                    rejection()
-                ));
+            match result.and_then(push_parts) {
+                Ok(()) => rows += 1,
+                Err(cause) => {
+                    payload
+                        .iter_mut()
+                        .chain(parts.iter_mut().map(|(_, column)| column))
+                        .for_each(|column| column.truncate(rows));
+                    self.reject(messages, index, origin, cause, decoded)?;
+                }
             }
-            decoded.rejected += 1;
-            decoded.first_rejection.get_or_insert_with(rejection);
         }
         let mut builders: Vec<Builder> =
             payload.into_iter().chain(parts.into_iter().map(|(_, column)| column)).collect();
         builders.sort_by_key(|builder| self.columns.iter().position(|column| column.name == builder.name));
         builders.into_iter().map(|builder| builder.finish().map_err(|error| error.to_string())).collect()
+    }
+
+    fn reject(
+        &self,
+        messages: &Messages<'_>,
+        index: usize,
+        origin: &Origin,
+        cause: String,
+        decoded: &mut Decoded,
+    ) -> Result<(), String> {
+        let rejection = || format!("{} does not decode: {cause}", self.name_record(messages, index, origin));
+        if self.stops_at_bad_record {
+            return Err(format!("{}; correct the schema, or set deadLetter or onBadRecord: Skip", rejection()));
+        }
+        decoded.rejected += 1;
+        decoded.first_rejection.get_or_insert_with(rejection);
+        if self.keeps_letters {
+            let position = match (origin, &self.source.connector) {
+                (Origin::File { path, .. }, _) => Some(format!("{path}:{}", messages.offset(index))),
+                (_, connector) => connector.has_messages().then(|| self.id(messages, index)),
+            };
+            let [key, payload] =
+                [messages.keys, Some(messages.values)].map(|column| Some(bytes_at(column?, index)?.to_vec()));
+            decoded.letters.push(Letter { origin: self.source.name.clone(), position, error: cause, key, payload });
+        }
+        Ok(())
     }
 
     fn push_part(
@@ -178,10 +203,7 @@ impl Decoder {
             MessagePart::Topic => column.push_bytes(Some(self.topic(messages, index).as_bytes()))?,
             MessagePart::Partition => column.push_integer(messages.partition(index).into()),
             MessagePart::Offset => column.push_integer(messages.offset(index)),
-            MessagePart::Id => {
-                let (topic, partition) = (self.topic(messages, index), messages.partition(index));
-                column.push_with(|data| write!(data, "{topic}/{partition}/{}", messages.offset(index)));
-            }
+            MessagePart::Id => _ = column.push_with(|data| data.write_all(self.id(messages, index).as_bytes())),
             MessagePart::Headers => {
                 let Some(headers) = messages.headers else { return column.push_null() };
                 let (names, values) = (headers.keys().as_string::<i32>(), headers.values().as_binary::<i32>());
@@ -202,40 +224,37 @@ impl Decoder {
         kafka.topics.get(topics.value(index) as usize).map_or("", String::as_str)
     }
 
-    fn name_record(&self, messages: &Messages<'_>, index: usize, origin: Origin<'_>) -> String {
-        let offset = messages.offset(index);
-        match (origin, &self.source.connector) {
-            // Counting lines reads the file up to here, which only a job that stops can afford.
-            (Origin::File(path), _) => match (self.on_bad_record == OnBadRecord::Fail).then(|| line_at(path, offset)) {
-                Some(Ok(line)) => format!("line {line} of {path}"),
-                _ => format!("the line at byte {offset} of {path}"),
-            },
-            (_, SourceConnector::Socket(socket)) => {
-                let line = messages.values.value(index);
-                format!("the line {:?} from {}", String::from_utf8_lossy(&line[..line.len().min(40)]), socket.address)
-            }
-            _ => format!(
-                "topic {}, partition {}, offset {offset}",
-                self.topic(messages, index),
-                messages.partition(index)
-            ),
+    fn id(&self, messages: &Messages<'_>, index: usize) -> String {
+        match messages.ids {
+            Some(ids) => ids.value(index).to_owned(),
+            None => format!("{}/{}/{}", self.topic(messages, index), messages.partition(index), messages.offset(index)),
         }
     }
-}
 
-fn line_at(path: &str, offset: i64) -> io::Result<usize> {
-    let mut before = BufReader::new(File::open(path)?.take(offset as u64));
-    let mut line = 1;
-    loop {
-        let chunk = before.fill_buf()?;
-        let length = chunk.len();
-        if length == 0 {
-            return Ok(line);
+    fn name_record(&self, messages: &Messages<'_>, index: usize, origin: &Origin) -> String {
+        let (offset, line) = (messages.offset(index), messages.values.value(index));
+        let line = || format!("the line {:?}", String::from_utf8_lossy(&line[..line.len().min(40)]));
+        match (origin, &self.source.connector) {
+            // Counting lines reads the file up to here, which only a job that stops can afford.
+            (Origin::File { path, .. }, _) => {
+                match self.stops_at_bad_record.then(|| records::line_at(path, offset as u64)) {
+                    Some(Ok(line)) => format!("line {line} of {path}"),
+                    _ => format!("the line at byte {offset} of {path}"),
+                }
+            }
+            (_, SourceConnector::Kafka(_)) => {
+                format!(
+                    "topic {}, partition {}, offset {offset}",
+                    self.topic(messages, index),
+                    messages.partition(index)
+                )
+            }
+            (_, SourceConnector::Pubsub(_)) => format!("the message {}", self.id(messages, index)),
+            (_, SourceConnector::Socket(socket)) => format!("{} from {}", line(), socket.address),
+            _ => line(),
         }
-        line += memchr::memchr_iter(b'\n', chunk).count();
-        before.consume(length);
     }
 }
 
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;

@@ -9,12 +9,15 @@ use serde::{
     de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::value::RawValue;
-use weir_crds::columns::Kind;
+use weir_crds::{columns::Kind, memory::MAX_NESTING};
 
 use super::{column::Builder, scalar::expectation};
 
 /// Appends row number `row` to `columns`. After an error the caller must truncate them.
 pub(super) fn read_record(record: &[u8], columns: &mut [Builder], row: usize) -> Result<(), String> {
+    if is_too_deep(record) {
+        return Err(format!("it is nested more than {MAX_NESTING} deep"));
+    }
     let text = std::str::from_utf8(record).map_err(|error| format!("it is not UTF-8 ({error})"))?;
     let mut parser = serde_json::Deserializer::from_str(text.strip_prefix('\u{feff}').unwrap_or(text));
     let result = parser.deserialize_map(Record { columns, row }).and_then(|()| parser.end());
@@ -23,6 +26,24 @@ pub(super) fn read_record(record: &[u8], columns: &mut [Builder], row: usize) ->
         let cause: String =
             message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause).chars().take(300).collect();
         if error.is_data() { cause } else { format!("it is not JSON: {cause} at byte {}", error.column()) }
+    })
+}
+
+fn is_too_deep(record: &[u8]) -> bool {
+    if record.len() <= MAX_NESTING || memchr::memchr2_iter(b'[', b'{', record).nth(MAX_NESTING).is_none() {
+        return false;
+    }
+    let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
+    record.iter().any(|byte| {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = true,
+            b'"' => in_string = !in_string,
+            b'[' | b'{' if !in_string => depth += 1,
+            b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        depth > MAX_NESTING
     })
 }
 

@@ -1,11 +1,13 @@
 //! Turns records into rows, and rows into records.
 
+pub mod avro;
 mod column;
 pub mod csv;
 pub mod dates;
 mod decode;
 pub mod encode;
 mod json;
+mod messages;
 pub mod parquet;
 pub mod records;
 pub mod rows;

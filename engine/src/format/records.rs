@@ -12,6 +12,7 @@ use super::csv::Quoting;
 pub const SAMPLE_BYTES: u64 = 256 << 10;
 
 pub type Text = Box<dyn BufRead + Send>;
+type Rewound<R> = io::Chain<Cursor<Vec<u8>>, R>;
 
 /// The file as UTF-8 with newlines, unpacked and without a byte-order mark.
 pub fn text(file: impl Read + Send + 'static) -> io::Result<Text> {
@@ -34,16 +35,32 @@ pub fn text(file: impl Read + Send + 'static) -> io::Result<Text> {
 }
 
 /// The first bytes, and a reader that still has them.
-pub fn peek<R: Read>(mut reader: R, bytes: u64) -> io::Result<(Vec<u8>, io::Chain<Cursor<Vec<u8>>, R>)> {
+pub fn peek<R: Read>(mut reader: R, bytes: u64) -> io::Result<(Vec<u8>, Rewound<R>)> {
     let mut head = Vec::new();
     reader.by_ref().take(bytes).read_to_end(&mut head)?;
     Ok((head.clone(), Cursor::new(head).chain(reader)))
 }
 
 /// A sample without the line that its end may have cut.
-pub fn whole_lines(sample: &[u8]) -> &[u8] {
-    let last = memchr::memrchr(b'\n', sample).filter(|_| sample.len() as u64 >= SAMPLE_BYTES);
-    last.map_or(sample, |newline| &sample[..=newline])
+pub fn whole_lines(sample: &[u8], is_cut: bool) -> &[u8] {
+    memchr::memrchr(b'\n', sample).filter(|_| is_cut).map_or(sample, |newline| &sample[..=newline])
+}
+
+/// Whether the bytes of a file that begins so are its text, so that it can be read from any line on.
+pub fn is_plain(head: &[u8]) -> bool {
+    let signatures: [&[u8]; 5] = [b"\x1F\x8B", b"\x28\xB5\x2F\xFD", b"PK\x03\x04", b"PAR1", b"\0\0\xFE\xFF"];
+    !signatures.iter().any(|signature| head.starts_with(signature)) && utf16(head).is_none() && !has_bare_returns(head)
+}
+
+/// The number of the line at an offset of a local file: of its bytes if it is plain, or else of its text.
+pub fn line_at(path: &str, offset: u64) -> io::Result<usize> {
+    let (head, file) = peek(std::fs::File::open(path)?, SAMPLE_BYTES)?;
+    let mut before = if is_plain(&head) { Box::new(BufReader::new(file)) } else { text(file)? }.take(offset);
+    let mut line = 1;
+    while before.skip_until(b'\n')? > 0 {
+        line += 1;
+    }
+    Ok(line)
 }
 
 fn refusal(cause: &str) -> io::Error {
@@ -72,6 +89,14 @@ impl<R: Read> Read for Newlines<R> {
     }
 }
 
+pub struct Record<'a> {
+    pub offset: u64,
+    /// One that is too long is cut just past the limit, so that decoding refuses it.
+    pub bytes: &'a [u8],
+    /// False if more text could still change it: it has no newline, or a quote that is open.
+    pub is_closed: bool,
+}
+
 /// Lines; or, with a delimiter, CSV records, whose quoted fields may hold newlines.
 pub struct Records<R> {
     text: R,
@@ -92,24 +117,29 @@ impl<R: BufRead> Records<R> {
         self.position
     }
 
-    /// A record's offset and bytes. One that is too long is cut just past the limit, so that decoding refuses it.
-    pub fn next(&mut self) -> io::Result<Option<(u64, &[u8])>> {
-        let start = self.position;
+    pub fn text(&mut self) -> impl BufRead {
+        (&mut self.returned).chain(&mut self.text)
+    }
+
+    pub fn next(&mut self) -> io::Result<Option<Record<'_>>> {
+        let (offset, mut is_closed) = (self.position, true);
         self.record.clear();
         if self.append_line()? == 0 {
             return Ok(None);
         }
         if self.record.len() > MAX_RECORD_BYTES && !self.record.ends_with(b"\n") {
-            self.position += (&mut self.returned).chain(&mut self.text).skip_until(b'\n')? as u64;
+            let skipped = self.text().skip_until(b'\n')?;
+            self.position += skipped as u64;
         } else if let Some(delimiter) = self.delimiter.filter(|_| memchr::memchr(b'"', &self.record).is_some()) {
-            self.close_quotes(delimiter)?;
+            is_closed = self.close_quotes(delimiter)?;
         }
+        is_closed &= self.record.ends_with(b"\n");
         let record = self.record.strip_suffix(b"\n").unwrap_or(&self.record);
-        Ok(Some((start, record.strip_suffix(b"\r").unwrap_or(record))))
+        Ok(Some(Record { offset, bytes: record.strip_suffix(b"\r").unwrap_or(record), is_closed }))
     }
 
     /// A quote that is never closed properly spoils its own line, and no other.
-    fn close_quotes(&mut self, delimiter: u8) -> io::Result<()> {
+    fn close_quotes(&mut self, delimiter: u8) -> io::Result<bool> {
         const LONGEST_SEARCH: usize = 1 << 20;
         let (first_line, mut state) = (self.record.len(), Quoting::FieldStart.after(&self.record, delimiter));
         while state == Quoting::Quoted && self.record.len() < first_line + LONGEST_SEARCH {
@@ -125,7 +155,7 @@ impl<R: BufRead> Records<R> {
             self.returned.read_to_end(&mut returned)?;
             self.returned = Cursor::new(returned);
         }
-        Ok(())
+        Ok(state != Quoting::Quoted)
     }
 
     fn append_line(&mut self) -> io::Result<usize> {

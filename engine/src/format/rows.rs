@@ -1,6 +1,6 @@
 //! Builds rows from records that have no message around them: those of tables, programs and test cases.
 
-use std::{io::Read, sync::Arc};
+use std::io::Read;
 
 use datafusion::arrow::array::RecordBatch;
 use weir_crds::{CsvOptions, SourceFormat, columns::Column, memory::MAX_RECORD_BYTES};
@@ -10,7 +10,7 @@ use super::{
     column::Builder,
     csv::{Dialect, Fields},
     json,
-    records::{self, Records},
+    records::{self, Record, Records},
 };
 
 /// How a record's bytes turn into a row.
@@ -18,11 +18,11 @@ use super::{
 pub(super) enum Reader {
     Json,
     Text,
-    Csv(Arc<Dialect>, Box<Fields>),
+    Csv(Dialect, Box<Fields>),
 }
 
 impl Reader {
-    pub fn csv(dialect: Arc<Dialect>) -> Self {
+    pub fn csv(dialect: Dialect) -> Self {
         let fields = Box::new(Fields::new(dialect.delimiter));
         Self::Csv(dialect, fields)
     }
@@ -102,15 +102,19 @@ pub fn read_text(
     let (sample, text) = peeked.map_err(|error| error.to_string())?;
     let (reader, delimiter, start) = match format {
         SourceFormat::Csv => {
-            let (dialect, start) = Dialect::detect(records::whole_lines(&sample), options, columns)?;
+            let (dialect, start) = Dialect::detect(
+                records::whole_lines(&sample, sample.len() as u64 >= records::SAMPLE_BYTES),
+                options,
+                columns,
+            )?;
             let delimiter = Some(dialect.delimiter);
-            (Reader::csv(Arc::new(dialect)), delimiter, start)
+            (Reader::csv(dialect), delimiter, start)
         }
         SourceFormat::Text => (Reader::Text, None, 0),
         _ => (Reader::Json, None, 0),
     };
     let (mut records, mut rows, mut line) = (Records::new(text, delimiter), Rows::new(columns, reader), 1);
-    while let Some((offset, record)) = records.next().map_err(|error| error.to_string())? {
+    while let Some(Record { offset, bytes: record, .. }) = records.next().map_err(|error| error.to_string())? {
         if offset >= start && !rows.reader.is_blank(record) {
             rows.push(record).map_err(|cause| format!("line {line} does not decode: {cause}"))?;
         }

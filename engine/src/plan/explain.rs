@@ -1,6 +1,10 @@
 //! What `weir explain` prints.
 
-use weir_crds::{Faults, JobSpec, Sink, Source, Span, memory::Budgets};
+use weir_crds::{
+    Faults, JobSpec, Sink, Source, SourceConnector, Span,
+    fetch::{COMPRESSION_RATIO, FetchPlan, SMALLEST_RECORD, Spread},
+    memory::Budgets,
+};
 
 use super::{
     Graph, Pipeline, Sinks,
@@ -8,8 +12,16 @@ use super::{
 };
 use crate::format::types::sql_columns;
 
+/// What is taken to be true of the Kafka clusters, since explaining connects to nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct Assumed {
+    /// `None`: as many as a source lists.
+    pub brokers: Option<u64>,
+    pub partitions: u64,
+}
+
 /// `spec` has passed its checks.
-pub fn explain(spec: &JobSpec) -> Result<String, Faults> {
+pub fn explain(spec: &JobSpec, assumed: Assumed) -> Result<String, Faults> {
     super::on_large_stack(|| {
         let pipeline = Pipeline::compile(spec, Sinks::Written)?;
         let visible = pipeline.graph.streams.iter().filter(|stream| !stream.name.contains('/'));
@@ -24,7 +36,7 @@ pub fn explain(spec: &JobSpec) -> Result<String, Faults> {
             ("Streams", streams.collect()),
             ("Plans, in the order in which they run", plans.collect()),
             ("Guarantees after a crash", sinks.collect()),
-            ("Memory of a reader, at most", memory(spec)),
+            ("Memory of a reader, at most", memory(spec, assumed)),
         ];
         Ok(sections.map(|(title, lines)| format!("{title}\n{}\n", indent(&lines.join("\n")))).join("\n"))
     })
@@ -62,8 +74,11 @@ fn guarantee(sink: &Sink, spec: &JobSpec, graph: &Graph) -> String {
     let weakest = |weak: &dyn Fn(&Source) -> bool| {
         spec.sources.iter().find(|source| upstream.contains(&source.name) && weak(source)).map(|source| &source.name)
     };
-    if let Some(source) = weakest(&|source| !source.connector.replays() && !spec.logs_blocks()) {
+    let is_pubsub = |source: &Source| matches!(source.connector, SourceConnector::Pubsub(_));
+    if let Some(source) = weakest(&|source| !source.connector.replays() && !is_pubsub(source) && !spec.logs_blocks()) {
         format!("may lose records, since {source} cannot be read again; set checkpoint.writeAheadLog")
+    } else if let Some(source) = weakest(&is_pubsub) {
+        format!("at least once, since Pub/Sub may deliver a message of {source} again")
     } else if spec.checkpoint.is_none() {
         "at least once, since the job has no checkpoint".to_owned()
     } else if spec.stages(sink) {
@@ -73,17 +88,42 @@ fn guarantee(sink: &Sink, spec: &JobSpec, graph: &Graph) -> String {
     }
 }
 
-fn memory(spec: &JobSpec) -> Vec<String> {
+fn memory(spec: &JobSpec, assumed: Assumed) -> Vec<String> {
     let budgets = Budgets::of(spec);
-    let receivers = spec.sources.iter().filter(|source| source.connector.needs_receiver()).count() as u64;
-    let parts = [
-        ("executor: queries, which then spill", budgets.query_pool),
-        ("executor: keyed state", budgets.state),
-        ("executor: sinks' buffers", budgets.sink_buffer * spec.sinks.len() as u64),
-        ("receiver: prefetch", budgets.prefetch * receivers),
-        ("receiver: open blocks", budgets.block * receivers),
+    let mut parts = vec![
+        ("executor: queries, which then spill".to_owned(), budgets.query_pool),
+        ("executor: keyed state".to_owned(), budgets.state),
+        ("executor: sinks' buffers".to_owned(), budgets.sink_buffer * spec.outlets().len() as u64),
     ];
-    let total = ("in all, beside the program itself", parts.iter().map(|(_, bytes)| bytes).sum());
-    let parts = parts.into_iter().chain([total]).filter(|(_, bytes)| *bytes > 0);
-    parts.map(|(part, bytes)| format!("{:>6} MiB  {part}", bytes.div_ceil(1 << 20))).collect()
+    for Source { name, connector, .. } in &spec.sources {
+        let container = if connector.needs_receiver() { "receiver" } else { "executor" };
+        // While a block is sealed, its builder, its rows and its file are all in memory.
+        parts.push((format!("{container}: open blocks of {name}"), 3 * budgets.block));
+        match connector {
+            SourceConnector::Pubsub(_) => parts.push((format!("{container}: messages of {name}"), budgets.prefetch)),
+            SourceConnector::Kafka(kafka) => {
+                let spread = Spread {
+                    brokers: assumed.brokers.unwrap_or(kafka.brokers.len() as u64),
+                    partitions: assumed.partitions,
+                };
+                let plan = FetchPlan::of(spec, kafka, spread);
+                let (bytes, partition_bytes) = (plan.max_bytes >> 10, plan.max_partition_bytes >> 10);
+                let part = format!(
+                    "{container}: prefetch of {name}, with maxBytes {bytes}Ki and maxPartitionBytes {partition_bytes}Ki,\n{:12}\
+                     if one reader has all {} partitions (--partitions) on {} brokers (--brokers),\n{:12}\
+                     and records of {SMALLEST_RECORD} bytes or more are compressed {COMPRESSION_RATIO}:1 or less",
+                    "", spread.partitions, spread.brokers, "",
+                );
+                parts.push((part, plan.bound));
+            }
+            _ => {}
+        }
+    }
+    let total = parts.iter().fold(0_u64, |total, (_, bytes)| total.saturating_add(*bytes));
+    parts.push(("in all, beside the program itself".to_owned(), total));
+    parts
+        .iter()
+        .filter(|(_, bytes)| *bytes > 0)
+        .map(|(part, bytes)| format!("{:>6} MiB  {part}", bytes.div_ceil(1 << 20)))
+        .collect()
 }

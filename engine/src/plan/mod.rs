@@ -17,7 +17,7 @@ use datafusion::{common::DataFusionError, execution::SessionStateBuilder, prelud
 use datafusion_distributed::DistributedExt;
 
 pub use self::{
-    explain::explain,
+    explain::{Assumed, explain},
     graph::{Graph, Stream},
     pipeline::{BatchError, BatchPlan, Memory, Output, Pipeline, Ran, Sinks},
     query::{Compiler, Query},

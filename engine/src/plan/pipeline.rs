@@ -7,7 +7,7 @@ use std::{
 
 use datafusion::execution::SessionState;
 use futures::future::try_join_all;
-use weir_crds::{Faults, JobSpec};
+use weir_crds::{DEAD_LETTER, Faults, JobSpec};
 use weir_protocol::{
     commit::{States, StepState},
     wire::Tally,
@@ -38,6 +38,8 @@ pub struct BatchPlan {
     pub peers: Vec<Peer>,
     /// By source; each piece with the index of its peer.
     pub pieces: HashMap<String, Vec<(usize, Piece)>>,
+    /// Files on the executors that are needed only for this batch.
+    pub release: Vec<String>,
 }
 
 /// What one sink did with a round.
@@ -99,7 +101,7 @@ enum Stage {
     Table(TableStage),
     /// A stream that is read more than once, or a program's input.
     Keep {
-        query: Query,
+        query: Box<Query>,
         target: Target,
         slide_ms: Option<i64>,
     },
@@ -124,6 +126,7 @@ pub struct Pipeline {
     /// In the order in which they depend on each other.
     stages: Vec<Stage>,
     sinks: Vec<SinkStage>,
+    has_dead_letter: bool,
     pub(super) queries: Vec<Query>,
 }
 
@@ -155,7 +158,8 @@ impl Pipeline {
             })
         });
         let (sinks, queries) = (sinks.collect::<Result<_, Faults>>()?, compiler.queries);
-        Ok(Self { session, channels, graph, stages, sinks, queries })
+        let has_dead_letter = spec.dead_letter.is_some() && destination == Sinks::Written;
+        Ok(Self { session, channels, graph, stages, sinks, has_dead_letter, queries })
     }
 
     pub fn channels(&self) -> &Channels {
@@ -203,6 +207,7 @@ impl Pipeline {
         }
         let mut round = self.round(&plan, plan.time_ms);
         (round.has_input, round.is_tick) = (true, plan.is_tick && plan.time_ms > memory.ticked_ms);
+        round.release = plan.release;
         plan.pieces.into_iter().for_each(|(source, pieces)| round.provide(&source, pieces));
         let ran = self.run_round(round, memory).await?;
         outputs.extend(ran.outputs);
@@ -234,9 +239,17 @@ impl Pipeline {
         let round = &*round;
         let outputs = self.sinks.iter().filter(|stage| round.includes(stage.slide_ms)).map(|stage| async move {
             let receipts = round.write(&stage.query, stage.target.clone(), stage.gathers).await?;
-            Ok(Output { sink: stage.sink.clone(), time_ms: round.time_ms, receipts })
+            Ok::<_, String>(Output { sink: stage.sink.clone(), time_ms: round.time_ms, receipts })
         });
-        try_join_all(outputs.collect::<Vec<_>>()).await
+        let mut outputs: Vec<Output> = try_join_all(outputs.collect::<Vec<_>>()).await?;
+        if self.has_dead_letter {
+            outputs.push(Output {
+                sink: DEAD_LETTER.to_owned(),
+                time_ms: round.time_ms,
+                receipts: round.write_dead_letters().await?,
+            });
+        }
+        Ok(outputs)
     }
 }
 
@@ -267,7 +280,7 @@ fn add_stages(
     if reads == 1 && target == Target::Round {
         return compiler.splice(stream, plan);
     }
-    stages.push(Stage::Keep { query: compiler.compile(stream, plan)?, target, slide_ms: stream.slide_ms });
+    stages.push(Stage::Keep { query: Box::new(compiler.compile(stream, plan)?), target, slide_ms: stream.slide_ms });
     Ok(())
 }
 

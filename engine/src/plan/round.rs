@@ -23,7 +23,7 @@ use super::{
 use crate::{channels::Channels, executor::Task};
 
 /// These name themselves at the start of their messages.
-const SUBJECTS: [&str; 6] = ["source ", "sink ", "step ", "table ", "deadLetter: ", "checkpoint: "];
+const SUBJECTS: [&str; 5] = ["source ", "sink ", "step ", "table ", "checkpoint: "];
 
 /// A file of rows, and the executor that has it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -142,6 +142,17 @@ impl Round<'_> {
             placement::place(&session, plan).await?
         };
         Ok((plan, session))
+    }
+
+    /// Has each executor write the dead letters that the round has left with it.
+    pub(super) async fn write_dead_letters(&self) -> Result<Vec<Receipt>, String> {
+        let readers = self.peers().len();
+        let calls = self
+            .peers()
+            .iter()
+            .enumerate()
+            .map(|(reader, peer)| self.perform(peer, Task::WriteDeadLetters { reader, readers }));
+        try_join_all(calls.collect::<Vec<_>>()).await
     }
 
     pub async fn perform<T: DeserializeOwned>(&self, peer: &Peer, task: Task) -> Result<T, String> {

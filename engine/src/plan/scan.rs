@@ -25,7 +25,7 @@ use datafusion_distributed::DistributedTaskContext;
 use serde::{Deserialize, Serialize};
 use weir_protocol::wire::BlockId;
 
-use crate::executor::Executor;
+use crate::{executor::Executor, format::Origin};
 
 /// An executor that takes part in a batch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,8 +43,8 @@ pub enum Piece {
     Block { id: BlockId, replays: bool },
     /// A block that only the write-ahead log holds.
     Logged(BlockId),
-    /// Whole lines of a file that every executor can open.
-    Lines { path: String, start: u64, end: u64 },
+    /// A block that the peer `holder` has fetched from the source.
+    Fetched { holder: usize, file: String, origin: Origin },
     /// Rows in a reader's scratch folder.
     Rows { file: String },
     /// Some panes of a window's file in the checkpoint. An executor keeps a copy of those that it reads.

@@ -31,7 +31,7 @@ pub struct Emitted {
 }
 
 /// A batch whose rows are on the executors, ready to run.
-pub struct Entered(BatchPlan, Vec<Held>);
+pub struct Entered(BatchPlan);
 
 pub struct Script {
     job: Arc<Job>,
@@ -53,6 +53,8 @@ impl Script {
         let path = Some(folder.path().join("checkpoint").display().to_string());
         (job.spec.checkpoint, job.spec.sinks) =
             (Some(weir_crds::Checkpoint { path, ..Default::default() }), Vec::new());
+        job.spec.dead_letter = None;
+        job.spec.sources.iter_mut().for_each(|source| source.avro = None);
         let checkpoint = Checkpoint::of(&job, &Troubles::default())?.context("the checkpoint has no path")?;
         checkpoint.probe().await?;
         let identity = Identity { id: random_id(), namespace: job.namespace.clone(), name: job.name.clone() };
@@ -116,19 +118,19 @@ impl Script {
         let peers: Vec<Peer> = self.executors.iter().map(|(peer, _)| peer.clone()).collect();
         let (epoch, batch) = (self.ledger.committed().epoch, self.batch);
         let mut plan = BatchPlan { epoch, batch, time_ms, is_tick, peers: peers.clone(), ..BatchPlan::default() };
-        let (round, mut all) = (self.pipeline.round(&plan, time_ms), Vec::new());
+        let round = self.pipeline.round(&plan, time_ms);
         for ((source, rows), peer) in inputs.into_iter().zip(peers.iter().cycle().skip(batch as usize % peers.len())) {
             let entered = round.perform(peer, Task::Enter { source: source.clone(), rows }).await;
             let files: Vec<KeptFile> = entered.map_err(|failure| anyhow!(failure))?;
             let files: Vec<Held> = files.into_iter().map(|kept| Held { peer: peer.clone(), kept }).collect();
             plan.pieces.insert(source, round.pieces(&files).unwrap_or_default());
-            all.extend(files);
+            plan.release.extend(files.into_iter().map(|held| held.kept.file));
         }
-        Ok(Entered(plan, all))
+        Ok(Entered(plan))
     }
 
-    pub async fn run(&mut self, Entered(plan, inputs): Entered) -> anyhow::Result<Vec<Emitted>> {
-        let (mut round, batch, time_ms) = (self.pipeline.round(&plan, plan.time_ms), plan.batch, plan.time_ms);
+    pub async fn run(&mut self, Entered(plan): Entered) -> anyhow::Result<Vec<Emitted>> {
+        let (round, batch, time_ms) = (self.pipeline.round(&plan, plan.time_ms), plan.batch, plan.time_ms);
         let ran = self.pipeline.run(plan, &mut self.memory).await;
         let ran = ran.map_err(|(BatchError::Lost(failure) | BatchError::Failed(failure))| anyhow!(failure))?;
         self.ledger.record(batch, time_ms, BTreeMap::new(), Vec::new());
@@ -146,8 +148,6 @@ impl Script {
             }
             emitted.push(Emitted { sink: output.sink, time_ms: output.time_ms, rows });
         }
-        round.release.extend(inputs.into_iter().map(|held| held.kept.file));
-        round.finish().await.map_err(|failure| anyhow!(failure))?;
         Ok(emitted)
     }
 }

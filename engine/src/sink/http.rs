@@ -96,7 +96,7 @@ impl Http {
                 pending.extend([records.slice(half, records.len() - half), records.slice(0, half)]);
             } else {
                 let reason = format!("{} answered {status}", self.server());
-                self.outlet.reject(records.value(0), &reason).map_err(DataFusionError::Execution)?;
+                self.outlet.reject(None, records.value(0), &reason).map_err(DataFusionError::Execution)?;
                 rejected += 1;
             }
         }

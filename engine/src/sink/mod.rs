@@ -1,12 +1,14 @@
 //! Sinks. Each connector is one module behind [`Sink`], and runs on the executors.
 
 mod console;
+mod exec;
 mod file;
 mod http;
 mod kafka;
+mod letters;
+mod outlet;
+mod postgres;
 mod staged;
-
-use std::path::PathBuf;
 
 use async_trait::async_trait;
 use datafusion::{
@@ -15,15 +17,19 @@ use datafusion::{
         datatypes::SchemaRef,
         error::ArrowError,
     },
-    common::{DataFusionError, Result},
+    common::Result,
     execution::SendableRecordBatchStream,
 };
-use weir_crds::{Faults, OnBadRecord, SinkConnector, suggest};
-use weir_protocol::{Checkpoint, Trouble, Troubles, commit::RollPolicy, wire::PublishRequest};
+use weir_crds::{Faults, SinkConnector, suggest};
+use weir_protocol::{Checkpoint, commit::RollPolicy, wire::PublishRequest};
 
+pub use self::{
+    letters::{DeadLetters, Letter, Mailbox, SCHEMA as LETTER_SCHEMA},
+    outlet::Outlet,
+};
 use crate::{format::encode, plan::Receipt};
 
-/// The most that one Kafka transaction holds, so that it ends well within its time-out.
+/// The most that one transaction holds, so that it ends well within its time-out.
 const TRANSACTION_BYTES: u64 = 64 << 20;
 
 #[async_trait]
@@ -59,48 +65,6 @@ pub struct Turn {
     pub readers: usize,
 }
 
-/// What every sink is given.
-#[derive(Clone, Debug)]
-pub struct Outlet {
-    pub name: String,
-    pub on_bad_record: OnBadRecord,
-    /// The bytes that it may hold in memory.
-    pub buffer: usize,
-    pub troubles: Troubles,
-    /// For temporary files.
-    pub folder: PathBuf,
-}
-
-impl Outlet {
-    fn trouble(&self) -> Trouble {
-        self.troubles.about(format!("sink {}", self.name))
-    }
-
-    fn failure(&self, cause: impl std::fmt::Display) -> String {
-        format!("sink {}: {cause}", self.name)
-    }
-
-    fn error(&self, cause: impl std::fmt::Display) -> DataFusionError {
-        DataFusionError::Execution(self.failure(cause))
-    }
-
-    /// A record that the destination refuses for good stops the job, unless the job skips such records.
-    fn reject(&self, record: &[u8], reason: &str) -> Result<(), String> {
-        let shown = String::from_utf8_lossy(&record[..record.len().min(80)]);
-        let rejection =
-            self.failure(format_args!("the record {shown:?} ({} bytes) is refused: {reason}", record.len()));
-        match self.on_bad_record {
-            OnBadRecord::Fail => {
-                Err(format!("{rejection}; filter it out, or set onBadRecord: Skip to count such records"))
-            }
-            OnBadRecord::Skip => {
-                tracing::debug!("{rejection}");
-                Ok(())
-            }
-        }
-    }
-}
-
 /// Connects to nothing yet. With `staging`, output goes there until it is committed.
 pub fn open(settings: &weir_crds::Sink, outlet: Outlet, staging: Option<Checkpoint>) -> Result<Box<dyn Sink>, String> {
     let format = settings.format.unwrap_or_default();
@@ -108,6 +72,8 @@ pub fn open(settings: &weir_crds::Sink, outlet: Outlet, staging: Option<Checkpoi
         SinkConnector::Console(console) => Box::new(console::Console::new(outlet, console, settings.format)),
         SinkConnector::Http(http) => Box::new(http::Http::new(outlet, http, format)?),
         SinkConnector::Kafka(kafka) => kafka::open(outlet, kafka, format, staging)?,
+        SinkConnector::Postgres(postgres) => Box::new(postgres::Postgres::new(outlet, postgres, staging)?),
+        SinkConnector::Exec(exec) => Box::new(exec::Exec::new(outlet, exec)),
         SinkConnector::File(file) => Box::new(file::Files::new(outlet, settings, file, staging)?),
     })
 }
@@ -121,7 +87,7 @@ pub fn gathers(settings: &weir_crds::Sink) -> bool {
 pub fn roll_policy(settings: &weir_crds::Sink) -> Option<RollPolicy> {
     let connector = settings.connector.kind().to_owned();
     match &settings.connector {
-        SinkConnector::Kafka(_) => {
+        SinkConnector::Kafka(_) | SinkConnector::Postgres(_) => {
             Some(RollPolicy { connector, interval_ms: 0, size: TRANSACTION_BYTES, keeps_lanes: true })
         }
         SinkConnector::File(file) => Some(RollPolicy {
@@ -130,7 +96,7 @@ pub fn roll_policy(settings: &weir_crds::Sink) -> Option<RollPolicy> {
             size: file.roll_size.0,
             keeps_lanes: false,
         }),
-        SinkConnector::Console(_) | SinkConnector::Http(_) => None,
+        SinkConnector::Console(_) | SinkConnector::Http(_) | SinkConnector::Exec(_) => None,
     }
 }
 
@@ -153,7 +119,13 @@ pub fn check(settings: &weir_crds::Sink, schema: Option<&SchemaRef>, path: &str,
             }
             Vec::new()
         }
-        SinkConnector::Console(_) => Vec::new(),
+        SinkConnector::Postgres(postgres) => postgres
+            .upsert_key
+            .iter()
+            .enumerate()
+            .map(|(index, name)| (at(&format!("upsertKey[{index}]")), name))
+            .collect(),
+        SinkConnector::Console(_) | SinkConnector::Exec(_) => Vec::new(),
     };
     let Some(schema) = schema else { return };
     let unknown: Vec<_> = columns.into_iter().filter(|(_, name)| schema.index_of(name).is_err()).collect();
@@ -179,6 +151,9 @@ fn try_encoding(settings: &weir_crds::Sink, schema: &SchemaRef) -> Result<(), Ar
         _ if gathers(settings) => Ok(()),
         SinkConnector::File(file) => file::rehearse(settings, file, &row),
         SinkConnector::Kafka(kafka) => kafka::messages(kafka, format, &row).map(drop),
-        SinkConnector::Console(_) | SinkConnector::Http(_) => encode::records(format, &row).map(drop),
+        SinkConnector::Postgres(_) => postgres::records(&row).map(drop),
+        SinkConnector::Console(_) | SinkConnector::Http(_) | SinkConnector::Exec(_) => {
+            encode::records(format, &row).map(drop)
+        }
     }
 }

@@ -25,6 +25,6 @@ impl Tracker for GeneratorSource {
         let due = rows_due(self.count, from.schedule.as_ref(), now_ms());
         let bounds = |partition| Bounds { start: 0, end: due.map(|due| end_offset(due, partition)) };
         let partitions = (0..PARTITIONS).map(|partition| (partition.to_string(), bounds(partition))).collect();
-        Ok(Extent { partitions, continues: self.count.is_none() || due < self.count, bytes_per_record: None })
+        Ok(Extent { partitions, continues: self.count.is_none() || due < self.count, ..Extent::default() })
     }
 }

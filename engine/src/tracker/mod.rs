@@ -4,13 +4,16 @@ mod file;
 mod generator;
 mod kafka;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use async_trait::async_trait;
-use weir_crds::{Job, SocketSource, Source, SourceConnector};
+use weir_crds::{Job, Source, SourceConnector};
 use weir_protocol::commit::Progress;
 
-use crate::plan::Piece;
+use crate::executor::Order;
 
 /// An error is named in the job's status, and the call is made again, unless a method says otherwise.
 #[async_trait]
@@ -23,15 +26,23 @@ pub trait Tracker: Send + Sync {
     /// What the source holds now. `from` is a position that `begin` gave.
     async fn survey(&self, from: &Progress) -> Result<Extent, String>;
 
+    /// Where to go on from, if `extent` shows that `progress` has lost its meaning. An error stops the job.
+    fn reconcile(&self, _progress: &Progress, _extent: &Extent) -> Result<Option<Progress>, String> {
+        Ok(None)
+    }
+
     /// Tells the source that everything before `progress` is committed and published.
     async fn acknowledge(&self, _progress: &Progress) -> Result<(), String> {
         Ok(())
     }
 
-    /// For a source that executors read by range: cuts the next batch's pieces. An error stops the job.
+    /// For a source that executors read by range: says what each is to fetch. An error stops the job.
     async fn cut(&self, _from: &Progress, _extent: &Extent, _appetite: Appetite) -> Result<Option<Ranges>, String> {
         Ok(None)
     }
+
+    /// The last cut gave this many records, and moved the offsets by this much.
+    fn note_fetch(&self, _records: u64, _offsets: u64) {}
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -41,6 +52,11 @@ pub struct Extent {
     pub continues: bool,
     /// For offsets that count bytes: about how many make a record.
     pub bytes_per_record: Option<f64>,
+    /// Files that may still be written to.
+    pub unsettled: BTreeSet<String>,
+    /// For Kafka: how many brokers there are, and the topics' ids.
+    pub brokers: u32,
+    pub topic_ids: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -67,17 +83,15 @@ impl Extent {
 pub struct Appetite {
     pub records: u64,
     pub bytes: u64,
-    pub piece_bytes: u64,
     pub readers: usize,
 }
 
 #[derive(Debug)]
 pub struct Ranges {
-    pub pieces: Vec<Piece>,
-    /// The position after them.
+    /// Each with the index of the peer that is to carry it out.
+    pub orders: Vec<(usize, Order)>,
+    /// The position that their results add to.
     pub progress: Progress,
-    /// An estimate. The executors count.
-    pub records: u64,
     /// More was there than the appetite allowed.
     pub held_back: bool,
 }
@@ -87,15 +101,20 @@ pub fn open(job: &Job, source: &Source, until_end: bool) -> Result<Arc<dyn Track
     Ok(match &source.connector {
         SourceConnector::Kafka(settings) => Arc::new(kafka::Kafka::new(job, &source.name, settings)?),
         SourceConnector::Generator(settings) => Arc::new(settings.clone()),
-        SourceConnector::Socket(settings) => Arc::new(settings.clone()),
-        SourceConnector::File(settings) => Arc::new(file::Files::open(&settings.path, until_end)?),
+        SourceConnector::Socket(settings) => Arc::new(Instances(settings.instances)),
+        SourceConnector::Exec(settings) => Arc::new(Instances(settings.instances)),
+        SourceConnector::Pubsub(_) => Arc::new(Instances(0)),
+        SourceConnector::File(settings) => Arc::new(file::Files::open(settings, until_end)?),
     })
 }
 
+/// A source that is no more to the driver than a number of connections to share out.
+struct Instances(i32);
+
 #[async_trait]
-impl Tracker for SocketSource {
+impl Tracker for Instances {
     async fn survey(&self, _: &Progress) -> Result<Extent, String> {
-        let partitions = (0..self.instances).map(|slot| (slot.to_string(), Bounds::default())).collect();
+        let partitions = (0..self.0).map(|slot| (slot.to_string(), Bounds::default())).collect();
         Ok(Extent { partitions, ..Extent::default() })
     }
 }

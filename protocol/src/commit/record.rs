@@ -49,6 +49,13 @@ pub struct Progress {
     /// The next offset of each partition, or the next byte of each file.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub offsets: BTreeMap<String, i64>,
+    /// For a file that is packed, transcoded or Parquet: the next byte of its text, or its next row. Its offset is then
+    /// only an estimate, until it is the file's size.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub within: BTreeMap<String, u64>,
+    /// The id of each Kafka topic, which tells it from a later one of the same name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub topic_ids: BTreeMap<String, String>,
     /// For a source that cannot be read again: how far each incarnation's blocks are consumed.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub blocks: BTreeMap<String, Consumed>,

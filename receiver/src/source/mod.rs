@@ -1,11 +1,16 @@
 //! Source connectors. Each runs on a thread of its own, and may block.
 
+mod exec;
 pub mod generator;
-mod kafka;
+pub mod kafka;
+mod lines;
+mod pubsub;
 mod socket;
 
 use std::time::Duration;
 
+use tokio::runtime::Handle;
+use tokio_util::task::TaskTracker;
 use weir_crds::{Job, Source, SourceConnector, columns::MessagePart};
 use weir_protocol::{
     block::BlockBuilder,
@@ -23,8 +28,10 @@ pub struct Demand {
 }
 
 impl Demand {
+    const ALL: Self = Self { records: usize::MAX, block_bytes: usize::MAX, patience: Duration::ZERO };
+
     /// Whether a read that has `taken` records may take another.
-    fn allows(&self, taken: usize, block: &BlockBuilder) -> bool {
+    pub fn allows(&self, taken: usize, block: &BlockBuilder) -> bool {
         taken < self.records && block.bytes() < self.block_bytes
     }
 }
@@ -43,6 +50,12 @@ pub enum ReadError {
     Fatal(String),
 }
 
+/// Tells the source that a block's records are safe. If it is dropped instead, they were not.
+pub type Acknowledgement = Box<dyn FnOnce() + Send>;
+
+/// One connection to a source. The receiver calls it only as fast as the driver allows.
+///
+/// `docs/connectors/your-own.md` has an example.
 pub trait Connector {
     /// Appends the records that are at hand, waiting only while there is none.
     fn read(&mut self, block: &mut BlockBuilder, demand: Demand) -> Result<Flow, ReadError>;
@@ -52,19 +65,43 @@ pub trait Connector {
         Vec::new()
     }
 
+    /// For the records since the last call. It is run once their block is in the log, or else committed.
+    fn take_acknowledgement(&mut self) -> Option<Acknowledgement> {
+        None
+    }
+
     /// Before closing, appends the records that have left the source and would otherwise be lost.
     fn surrender(&mut self, _block: &mut BlockBuilder) {}
 }
 
-pub(crate) fn connect(job: &Job, source: &Source, assignment: &Assignment) -> Result<Box<dyn Connector>, String> {
-    let columns = source.columns()?;
-    let parts: Vec<MessagePart> = columns.iter().filter_map(|column| source.message_part(&column.name)).collect();
+/// What a connector is made from.
+pub(crate) struct Context<'a> {
+    pub job: &'a Job,
+    pub source: &'a Source,
+    pub assignment: &'a Assignment,
+    /// Which of the source's instances it is, where the source cannot be read again.
+    pub slot: Option<&'a str>,
+    pub runtime: &'a Handle,
+    /// Work that should end before the process does, such as sending acknowledgements.
+    pub farewells: &'a TaskTracker,
+}
+
+pub(crate) fn connect(context: &Context<'_>) -> Result<Box<dyn Connector>, String> {
+    let Context { job, source, assignment, .. } = context;
     Ok(match &source.connector {
-        SourceConnector::Kafka(settings) => Box::new(kafka::Kafka::connect(job, settings, &parts, assignment)?),
+        SourceConnector::Kafka(settings) => Box::new(kafka::Kafka::connect(job, source, settings, assignment)?),
+        SourceConnector::Pubsub(settings) => Box::new(pubsub::Pubsub::connect(context, settings)?),
         SourceConnector::Socket(settings) => Box::new(socket::Socket::new(&settings.address, assignment.until_end)),
+        SourceConnector::Exec(settings) => Box::new(exec::Exec::new(context, &settings.command)),
         SourceConnector::Generator(settings) => Box::new(generator::Generator::new(settings, assignment)),
         SourceConnector::File(_) => return Err("files are read by the executors".to_owned()),
     })
+}
+
+/// The parts of a message that blocks must hold. A dead letter has the key.
+fn wanted_parts(job: &Job, source: &Source) -> Result<Vec<MessagePart>, String> {
+    let named = source.columns()?.into_iter().filter_map(|column| source.message_part(&column.name));
+    Ok(named.chain(job.spec.dead_letter.is_some().then_some(MessagePart::Key)).collect())
 }
 
 /// One partition's position, and where it stood at the last seal.

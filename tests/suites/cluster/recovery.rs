@@ -6,8 +6,8 @@ use crate::{
     support::{assert_each_once, kafka::Kafka},
 };
 
-/// Deletes pods, rescales and edits a job from Kafka to Kafka while records flow.
-fn survive_pod_faults(release: &Release, checkpoint: Value) {
+/// Deletes pods, rescales and edits a job from Kafka, through a window, to Kafka while records flow.
+fn survive_pod_faults(release: &Release, checkpoint: Value, mode: &str) {
     let kafka = Kafka::shared();
     let judge = Judge::start(&kafka);
     let mut spec = json!({
@@ -17,6 +17,8 @@ fn survive_pod_faults(release: &Release, checkpoint: Value) {
         "envFrom": [{"secretRef": {"name": "store", "optional": true}}],
         "readers": {"replicas": 2},
     });
+    (spec["sources"][0]["kafka"]["mode"], spec["sinks"][0]["from"]) = (json!(mode), json!("held"));
+    spec["steps"] = json!([{"name": "held", "window": {"length": "2s"}, "sql": "SELECT id FROM numbers"}]);
     apply("exact", &spec);
     let settle = |readers: usize| {
         wait("the readers", || {
@@ -25,6 +27,7 @@ fn survive_pod_faults(release: &Release, checkpoint: Value) {
         judge.wait_for_flow();
     };
     settle(2);
+    assert_eq!(pods("exact", "reader")[0]["spec"]["initContainers"].is_array(), mode == "Receiver");
     let delete = |names: &[String], flags: &[&str]| {
         kubectl(&[&["delete", "pod"], flags, &names.iter().map(String::as_str).collect::<Vec<_>>()].concat());
         settle(2);
@@ -66,7 +69,7 @@ fn deleted_pods_lose_and_double_nothing_with_a_checkpoint_in_s3() {
         "--from-literal=AWS_SECRET_ACCESS_KEY=testbed-secret",
     ]);
     let path = format!("s3://weir/{:08x}", fastrand::u32(..));
-    survive_pod_faults(&release, json!({"path": path, "options": {"endpoint": setting("WEIR_TEST_S3")}}));
+    survive_pod_faults(&release, json!({"path": path, "options": {"endpoint": setting("WEIR_TEST_S3")}}), "Receiver");
 }
 
 #[test]
@@ -80,5 +83,26 @@ fn deleted_pods_lose_and_double_nothing_with_a_checkpoint_on_a_claim() {
         let claim = json!({"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}});
         try_apply(&json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "shared"}, "spec": claim})).unwrap();
     }
-    survive_pod_faults(&release, json!({"volumeClaim": "shared"}));
+    survive_pod_faults(&release, json!({"volumeClaim": "shared"}), "Direct");
+}
+
+#[test]
+#[ignore = "needs a cluster: tests/run cluster"]
+fn state_past_its_budget_fails_the_job_and_gets_no_pod_killed() {
+    let _release = Release::install(&[], false);
+    let options =
+        json!({"endpoint": setting("WEIR_TEST_S3"), "access_key_id": "testbed", "secret_access_key": "testbed-secret"});
+    let state = json!({"key": ["id"], "schema": "id BIGINT, padding STRING"});
+    let spec = json!({
+        "sources": [{"name": "rows", "generator": {}}],
+        "steps": [{"name": "hoard", "state": state, "sql": "SELECT id, repeat('x', 100) AS padding FROM rows"}],
+        "sinks": [{"name": "out", "from": "hoard", "console": {"limit": 0}}],
+        "checkpoint": {"path": format!("s3://weir/{:08x}", fastrand::u32(..)), "options": options},
+        "readers": {"resources": {"limits": {"memory": "128Mi"}}},
+    });
+    apply("hoarder", &spec);
+    assert_eq!(wait_for_condition("hoarder", "Ready", "False", "step hoard: its state of ")["phase"], "Failed");
+    let driver = pod_names("hoarder", "driver").remove(0);
+    wait("more tries", || kubectl(&["logs", &driver]).matches("outgrown the 48 MiB").count() >= 4);
+    assert_eq!(pods("hoarder", "reader")[0]["status"]["containerStatuses"][0]["restartCount"], 0);
 }

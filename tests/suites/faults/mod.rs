@@ -6,22 +6,20 @@ mod stateful;
 
 use std::{
     collections::BTreeMap,
-    net::SocketAddr,
     time::{Duration, Instant},
 };
 
 use serde_json::json;
-use tempfile::TempDir;
 
 use self::judge::Judge;
 use crate::support::{
-    assert_contains, free_address, ids,
-    kafka::Kafka,
-    lost_and_doubled,
+    assert_contains, ids, lost_and_doubled,
     pods::Pods,
-    process::{Minio, Process},
+    process::Minio,
     proxy::{Proxy, Weather},
-    rows_in, s3_options, wait,
+    rows_in, s3_options,
+    servers::Broker,
+    wait,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,28 +58,6 @@ const FAULTS: [Fault; 14] = [
     StoreStalls,
     RestartBroker,
 ];
-
-struct Broker {
-    process: Process,
-    addresses: [SocketAddr; 2],
-    folder: TempDir,
-}
-
-impl Broker {
-    fn spawn(folder: &TempDir, [address, controller]: [SocketAddr; 2]) -> Process {
-        let folder = folder.path().to_str().unwrap();
-        Process::server(&["kafka", folder, "127.0.0.1", &address.port().to_string(), &controller.port().to_string()])
-    }
-
-    fn start() -> Self {
-        let (folder, addresses) = (tempfile::tempdir().unwrap(), [free_address(), free_address()]);
-        Self { process: Self::spawn(&folder, addresses), addresses, folder }
-    }
-
-    fn client(&self) -> Kafka {
-        Kafka(self.addresses[0].to_string())
-    }
-}
 
 struct Trial {
     pods: Pods,
@@ -137,7 +113,7 @@ impl Trial {
             RestartBroker => {
                 self.broker.process.kill();
                 pods.project.wait_for_trouble("Kafka at ");
-                self.broker.process = Broker::spawn(&self.broker.folder, self.broker.addresses);
+                self.broker.restart();
                 wait("the broker", || {
                     self.broker.client().ends(self.judge.source()["kafka"]["topics"][0].as_str().unwrap()).is_some()
                 });
@@ -178,16 +154,19 @@ fn nothing_is_lost_and_nothing_is_doubled() {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
     let (count, seed) =
         (number("WEIR_TEST_FAULTS").unwrap_or(FAULTS.len() as u64), number("WEIR_TEST_SEED").unwrap_or(1));
-    let (broker, minio) = (Broker::start(), Minio::start());
+    let (broker, minio) = (Broker::start(|_| String::new()), Minio::start());
     let (judge, store) = (Judge::start(&broker.client()), Proxy::start(minio.address));
     let kafka = broker.client();
     let loose = kafka.topic("loose", 1);
+    let mut direct = judge.source();
+    (direct["name"], direct["kafka"]["mode"], direct["kafka"]["group"]) =
+        (json!("direct"), json!("Direct"), json!("direct"));
     let mut spec = json!({
-        "sources": [judge.source()],
+        "sources": [judge.source(), direct],
         "steps": stateful::steps(),
         "sinks": [
             judge.sink(),
-            {"name": "files", "from": "numbers", "file": {"path": "out", "rollInterval": "2s"}},
+            {"name": "files", "from": "direct", "file": {"path": "out", "rollInterval": "2s"}},
             {"name": "at-least-once", "from": "numbers", "kafka": {"brokers": [kafka.0], "topic": loose}},
         ],
         "checkpoint": {"path": "s3://weir/judge", "options": s3_options(store.address)},

@@ -173,7 +173,11 @@ async fn trial(seed: u64, batches: usize, frames: &[(i64, i64)], chosen: &[&str]
         for (sink, expected) in
             [("BatchKeys", &touched), ("AllKeys", &all), ("BatchKeys_expired", &expired), ("AllKeys_expired", &expired)]
         {
-            assert_eq!(of(sink).into_iter().map(rows_of).collect::<Vec<_>>(), [expected.clone()], "{context}: {sink}");
+            assert_eq!(
+                of(sink).into_iter().map(rows_of).collect::<Vec<_>>(),
+                std::slice::from_ref(expected),
+                "{context}: {sink}"
+            );
         }
         // An overdue window that held nothing may still run later, as an empty one.
         let ran_ms = emitted.iter().filter(|emitted| emitted.sink == "met").map(|emitted| emitted.time_ms).max();

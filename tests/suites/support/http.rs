@@ -25,6 +25,17 @@ pub fn get_json(address: SocketAddr, path: &str) -> Value {
     get(address, path).map_or(Value::Null, |body| serde_json::from_str(&body).unwrap())
 }
 
+/// `None` unless the server answers with success.
+pub fn send(address: SocketAddr, method: &str, path: &str, body: &Value) -> Option<Value> {
+    let request = reqwest::Client::builder()
+        .no_proxy()
+        .build()
+        .unwrap()
+        .request(method.parse().unwrap(), format!("http://{address}{path}"));
+    let answer = async { request.json(body).send().await?.error_for_status()?.json().await };
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(answer).ok()
+}
+
 #[derive(Clone, Debug)]
 pub struct Request {
     /// In lower case.
@@ -32,34 +43,46 @@ pub struct Request {
     pub body: String,
 }
 
-/// Keeps the requests that it answers with 200.
-pub struct Server(Arc<Mutex<Vec<Request>>>);
+/// Keeps the requests that it answers with 200, and counts connections. A 429 asks for a second's pause.
+pub struct Server(Arc<Mutex<(Vec<Request>, usize)>>);
 
 impl Server {
     pub fn start(address: SocketAddr, status: impl Fn(&Request) -> u16 + Send + Sync + 'static) -> Self {
-        let (listener, status) = (TcpListener::bind(address).unwrap(), Arc::new(status));
-        let accepted = Arc::new(Mutex::new(Vec::new()));
-        let kept = accepted.clone();
+        Self::answering(address, move |request| (status(request), String::new()))
+    }
+
+    pub fn answering(address: SocketAddr, answer: impl Fn(&Request) -> (u16, String) + Send + Sync + 'static) -> Self {
+        let (listener, answer, server) = (TcpListener::bind(address).unwrap(), Arc::new(answer), Self(Arc::default()));
+        let kept = server.0.clone();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                let (status, kept) = (status.clone(), kept.clone());
+                let (answer, kept) = (answer.clone(), kept.clone());
+                kept.lock().unwrap().1 += 1;
                 std::thread::spawn(move || {
                     let mut reader = BufReader::new(&stream);
                     while let Some(request) = read_request(&mut reader) {
-                        let status = status(&request);
-                        kept.lock().unwrap().extend((status == 200).then_some(request));
-                        let _ = (&stream).write_all(
-                            format!("HTTP/1.1 {status} X\r\nETag: \"1\"\r\nContent-Length: 0\r\n\r\n").as_bytes(),
+                        let (status, body) = answer(&request);
+                        kept.lock().unwrap().0.extend((status == 200).then_some(request));
+                        let headers = format!(
+                            "ETag: \"1\"\r\nRetry-After: {}\r\nContent-Length: {}",
+                            u8::from(status == 429),
+                            body.len()
                         );
+                        let _ =
+                            (&stream).write_all(format!("HTTP/1.1 {status} X\r\n{headers}\r\n\r\n{body}").as_bytes());
                     }
                 });
             }
         });
-        Self(accepted)
+        server
     }
 
     pub fn accepted(&self) -> Vec<Request> {
-        self.0.lock().unwrap().clone()
+        self.0.lock().unwrap().0.clone()
+    }
+
+    pub fn connections(&self) -> usize {
+        self.0.lock().unwrap().1
     }
 
     pub fn rows(&self) -> Vec<Value> {
@@ -73,7 +96,8 @@ fn read_request(reader: &mut impl BufRead) -> Option<Request> {
         reader.read_line(&mut head).ok().filter(|length| *length > 0)?;
     }
     let head = head.to_lowercase();
-    let mut body = vec![0; head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok())?];
+    let mut body =
+        vec![0; head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap_or(0)];
     reader.read_exact(&mut body).ok()?;
     Some(Request { head, body: String::from_utf8(body).ok()? })
 }

@@ -43,11 +43,27 @@ impl Kafka {
     }
 
     pub fn create(&self, name: &str, partitions: i32) {
-        let topic = [NewTopic::new(name, partitions, TopicReplication::Fixed(1))];
+        self.create_with(name, partitions, &[]);
+    }
+
+    pub fn create_with(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) {
+        let topic =
+            [NewTopic { config: settings.to_vec(), ..NewTopic::new(name, partitions, TopicReplication::Fixed(1)) }];
         wait("the topic", || {
             let _ = self.administer(async |admin| admin.create_topics(&topic, &AdminOptions::new()).await);
             self.ends(name).is_some_and(|ends| ends.len() == partitions as usize)
         });
+    }
+
+    pub fn delete(&self, topic: &str) {
+        self.administer(async |admin| admin.delete_topics(&[topic], &AdminOptions::new()).await).unwrap();
+        wait("the topic to go", || self.ends(topic).is_none_or(|ends| ends.is_empty()));
+    }
+
+    /// As retention would.
+    pub fn delete_before(&self, topic: &str, offset: i64) {
+        let before = self.partitions(topic, Offset::Offset(offset));
+        self.administer(async |admin| admin.delete_records(&before, &AdminOptions::new()).await).unwrap();
     }
 
     pub fn grow(&self, topic: &str, partitions: usize) {
@@ -126,7 +142,7 @@ impl Kafka {
                     messages.push((
                         message.partition(),
                         key,
-                        serde_json::from_slice(message.payload().unwrap()).unwrap(),
+                        serde_json::from_slice(message.payload().unwrap_or(b"null")).unwrap(),
                     ));
                 }
                 Err(KafkaError::PartitionEOF(ended)) => open.retain(|partition| *partition != ended),

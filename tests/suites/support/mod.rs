@@ -5,6 +5,7 @@ pub mod kafka;
 pub mod pods;
 pub mod process;
 pub mod proxy;
+pub mod servers;
 
 use std::{
     fs,
@@ -79,6 +80,10 @@ pub fn json_lines(text: &str) -> Vec<Value> {
 
 pub fn rows_in(folder: &Path) -> Vec<Value> {
     output_files(folder).iter().flat_map(|file| json_lines(&fs::read_to_string(file).unwrap())).collect()
+}
+
+pub fn numbers(ids: std::ops::Range<i64>) -> impl Iterator<Item = String> {
+    ids.map(|id| json!({"id": id}).to_string())
 }
 
 pub fn ids(rows: &[Value]) -> Vec<i64> {

@@ -188,4 +188,12 @@ impl Minio {
         wait("MinIO", || http::get(address, "/minio/health/cluster").is_some());
         Self { address, _process: process, _folder: folder }
     }
+
+    pub fn put(&self, name: &str, contents: Vec<u8>) {
+        let store =
+            weir_protocol::store::open("s3://weir", &serde_json::from_value(super::s3_options(self.address)).unwrap());
+        assert!(
+            tokio::runtime::Runtime::new().unwrap().block_on(store.unwrap().create(name, contents.into())).unwrap()
+        );
+    }
 }

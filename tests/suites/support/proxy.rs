@@ -32,7 +32,10 @@ impl Proxy {
         let state = proxy.state.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let target = state.0.lock().unwrap().0;
+                let (target, weather) = *state.0.lock().unwrap();
+                if weather == Weather::Down {
+                    continue;
+                }
                 let Ok(server) = TcpStream::connect(target) else { continue };
                 for (mut from, mut to, is_answer) in
                     [(client.try_clone().unwrap(), server.try_clone().unwrap(), false), (server, client, true)]

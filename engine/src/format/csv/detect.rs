@@ -40,6 +40,7 @@ impl Dialect {
         let (mut dialect, rows, start) = match header {
             Some((delimiter, [header, rows @ ..], places)) => {
                 check_header(header, &places, columns)?;
+                let places = places.into_iter().flatten().collect();
                 (Self { places, width: header.fields.len(), ..Self::plain(delimiter, 0) }, rows, header.end)
             }
             _ => {
@@ -68,7 +69,7 @@ impl Dialect {
     fn learn(&mut self, rows: &[Line], columns: &[Column]) {
         let values = |chosen: fn(&Kind) -> bool| {
             let places = columns.iter().zip(&self.places).filter(|(column, _)| chosen(&column.kind));
-            let places: Vec<usize> = places.filter_map(|(_, place)| *place).collect();
+            let places: Vec<usize> = places.map(|(_, place)| *place).collect();
             let values =
                 rows.iter().flat_map(|row| places.iter().filter_map(|place| Some(row.fields.get(*place)?.trim())));
             values.collect::<Vec<_>>()
@@ -96,8 +97,8 @@ fn agreed<T: PartialEq>(mut opinions: impl Iterator<Item = T>) -> Option<T> {
 fn lines(sample: &[u8], delimiter: u8, skips_first: bool) -> Vec<Line> {
     let (mut records, mut fields) = (Records::new(sample, Some(delimiter)), Fields::new(delimiter));
     let mut lines = Vec::new();
-    while let Ok(Some((_, record))) = records.next() {
-        let bytes = record.to_vec();
+    while let Ok(Some(record)) = records.next() {
+        let bytes = record.bytes.to_vec();
         fields.split(&bytes);
         let fields = fields.iter().map(|field| String::from_utf8_lossy(field).into_owned()).collect();
         lines.push(Line { end: records.position(), bytes, fields });

@@ -15,11 +15,11 @@ use super::{
 };
 
 /// How the records of one file, or of one source's messages, are written.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Dialect {
     pub delimiter: u8,
-    /// For each column, its place in a record. `None` for one that the header lacks.
-    places: Vec<Option<usize>>,
+    /// For each column, its place in a record.
+    places: Vec<usize>,
     /// The number of fields in a record.
     width: usize,
     /// `None` where nothing shows whether `1,234` is a fraction.
@@ -78,7 +78,7 @@ impl Dialect {
     /// For messages, which have no header: the fields are the columns, in order.
     pub fn plain(delimiter: u8, columns: usize) -> Self {
         let decimal_mark = (delimiter == b',').then_some('.');
-        Self { delimiter, places: (0..columns).map(Some).collect(), width: columns, decimal_mark, date_order: None }
+        Self { delimiter, places: (0..columns).collect(), width: columns, decimal_mark, date_order: None }
     }
 
     /// A spreadsheet writes an empty row as its delimiters.
@@ -100,12 +100,12 @@ impl Dialect {
         if !fields.split(record) {
             return Err("it has more than one line; send one record in each message".to_owned());
         }
-        let needed = self.places.iter().flatten().max().map_or(0, |last| last + 1);
+        let needed = self.places.iter().max().map_or(0, |last| last + 1);
         if fields.count < needed || fields.iter().skip(self.width).any(|field| !field.trim_ascii().is_empty()) {
             return Err(format!("it has {} fields, and {} are expected", fields.count, self.width));
         }
         for (column, place) in columns.iter_mut().zip(&self.places) {
-            let field = std::str::from_utf8(place.map_or(&[][..], |place| fields.get(place)));
+            let field = std::str::from_utf8(fields.get(*place));
             let field = field.map_err(|_| format!("`{}` is not UTF-8; save the data as UTF-8", column.path))?;
             match if column.kind == Kind::String { field } else { field.trim() } {
                 "" => column.push_null()?,

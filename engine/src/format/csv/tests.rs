@@ -1,6 +1,6 @@
 use weir_crds::{CsvOptions, SinkFormat, SourceFormat, columns};
 
-use crate::format::{encode, rows::read_text};
+use crate::format::{encode, records::Records, rows::read_text};
 
 const SCHEMA: &str = "name STRING, unit_price DOUBLE, sold DATE";
 const ROWS: &str = concat!(
@@ -60,5 +60,23 @@ fn what_is_ambiguous_or_broken_is_named() {
     ] {
         let error = read(file).unwrap_err();
         assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn no_damage_to_a_file_makes_the_reader_panic_or_lose_its_place() {
+    let mut random = fastrand::Rng::with_seed(5);
+    for _ in 0..std::env::var("WEIR_TEST_FUZZ").map_or(3_000, |rounds| rounds.parse().unwrap()) {
+        let mut file = CLEAN.as_bytes().to_vec();
+        for _ in 0..random.usize(1..6) {
+            file.insert(random.usize(..file.len()), *random.choice(b"\"\",;\t\n\r\0\xff1.").unwrap());
+        }
+        let (mut records, mut end) = (Records::new(&file[..], Some(b',')), 0);
+        while let Some(record) = records.next().unwrap() {
+            assert!(record.offset == end && file[end as usize..].starts_with(record.bytes));
+            end = records.position();
+        }
+        assert_eq!(end, file.len() as u64);
+        let _ = read(file);
     }
 }

@@ -6,12 +6,16 @@ use super::*;
 use crate::format::encode;
 
 fn decoder(schema: &str, on_bad_record: OnBadRecord) -> Decoder {
-    let source =
-        json!({"name": "in", "kafka": {"brokers": ["b"], "topics": ["t"]}, "format": "Json", "schema": schema});
-    Decoder::new(&serde_json::from_value(source).unwrap(), on_bad_record).unwrap()
+    decoder_of(json!({"format": "Json", "schema": schema}), on_bad_record)
 }
 
-fn decode<T: AsRef<[u8]>>(decoder: &Decoder, records: &[T]) -> Result<Vec<Value>, String> {
+pub fn decoder_of(mut source: Value, on_bad_record: OnBadRecord) -> Decoder {
+    (source["name"], source["kafka"]) = (json!("in"), json!({"brokers": ["b"], "topics": ["t"]}));
+    let spec: JobSpec = serde_json::from_value(json!({"sources": [source], "onBadRecord": on_bad_record})).unwrap();
+    Decoder::new(&spec.sources[0], &spec).unwrap()
+}
+
+pub fn decode<T: AsRef<[u8]>>(decoder: &Decoder, records: &[T]) -> Result<Vec<Value>, String> {
     let mut block = BlockBuilder::default();
     for (offset, record) in records.iter().enumerate() {
         block.value(Some(record.as_ref())).partition(0, 3).offset(offset as i64);
@@ -21,7 +25,8 @@ fn decode<T: AsRef<[u8]>>(decoder: &Decoder, records: &[T]) -> Result<Vec<Value>
 
 fn rows(decoder: &Decoder, block: &mut BlockBuilder) -> Result<Vec<Value>, String> {
     let mut decoded = Decoded::default();
-    decoder.decode(&block.finish().unwrap(), Origin::Receiver, &mut decoded)?;
+    let (block, mut trouble) = (block.finish().unwrap(), weir_protocol::Troubles::default().about("test"));
+    futures::executor::block_on(decoder.decode(&block, &Origin::Source, &mut decoded, &mut trouble))?;
     let encoded: Vec<_> =
         decoded.batches.iter().map(|batch| encode::records(SinkFormat::Json, batch).unwrap()).collect();
     Ok(encoded.iter().flat_map(|rows| rows.iter().map(|row| serde_json::from_slice(row.unwrap()).unwrap())).collect())
@@ -91,33 +96,60 @@ fn parts_of_the_message_become_columns_and_a_tombstone_is_a_row_of_nulls() {
     assert_eq!(rows(&decoder(schema, OnBadRecord::Fail), &mut block), Ok(vec![expected]));
 }
 
-#[test]
-fn a_damaged_record_never_changes_its_neighbours() {
-    let schema = "a BIGINT, s STRING, l ARRAY<STRUCT<x: DECIMAL(9,2), b: BINARY>>, m MAP<STRING, DATE>, t TIMESTAMP, _offset BIGINT";
-    let good = br#"{"a": 12, "s": "x\ty", "l": [{"x": 1.25e1, "b": "AA=="}, {}], "m": {"k": "2026-01-31"}, "t": "2026-01-31T09:00:00Z"}"#;
-    let (skipping, failing) = (decoder(schema, OnBadRecord::Skip), decoder(schema, OnBadRecord::Fail));
-    let without_offset = |mut row: Value| (row["_offset"].take(), row).1;
-    let mut random = fastrand::Rng::with_seed(3);
-    for _ in 0..300 {
-        let records: Vec<Vec<u8>> = (0..20)
-            .map(|_| {
-                let mut record = good.to_vec();
-                for _ in 0..random.usize(..3) {
-                    let at = random.usize(..record.len());
-                    record[at] = *random.choice(b"{}[]\",:\\e-.09\xff ").unwrap();
-                }
-                record
-            })
-            .collect();
+/// Mutates `good` at random. Each mutant must decode to the same among its neighbours as alone, and none may panic.
+pub fn fuzz(source: Value, good: &[u8]) {
+    let [skipping, failing] = [OnBadRecord::Skip, OnBadRecord::Fail].map(|policy| decoder_of(source.clone(), policy));
+    assert_eq!(decode(&failing, &[good]).map(|rows| rows.len()), Ok(1));
+    let rounds = std::env::var("WEIR_TEST_FUZZ").map_or(300, |rounds| rounds.parse().unwrap());
+    let (mut random, mut survivors) = (fastrand::Rng::with_seed(3), 0);
+    let mut mutant = || {
+        let mut record = good.to_vec();
+        for _ in 0..random.usize(..4) {
+            let (at, sign) =
+                (random.usize(..record.len()), *random.choice(b"{}[]\",;:\\e-./+09\n\xff\x7f\0 ").unwrap());
+            match random.u8(..6) {
+                0 => record.insert(at, sign),
+                1 => record.truncate(at + 1),
+                2 => record[at] = random.u8(..),
+                3 => drop(record.splice(at..at, [record[at]].repeat(random.usize(..40)))),
+                _ => record[at] = sign,
+            }
+        }
+        record
+    };
+    for _ in 0..rounds {
+        let records: Vec<Vec<u8>> = (0..20).map(|_| mutant()).collect();
         let alone: Vec<Value> =
             records.iter().filter_map(|record| decode(&failing, &[record]).ok()).flatten().collect();
-        let together = decode(&skipping, &records).unwrap();
-        assert!(together.into_iter().map(without_offset).eq(alone.into_iter().map(without_offset)));
+        assert_eq!(decode(&skipping, &records).unwrap(), alone);
+        survivors += alone.len();
     }
+    assert!((rounds..rounds * 19).contains(&survivors), "{survivors}");
 }
 
 #[test]
-fn deep_nesting_in_an_unused_field_costs_no_stack() {
-    let record = format!("{{\"x\": {}{}, \"a\": 1}}", "[".repeat(1 << 20), "]".repeat(1 << 20));
-    assert_eq!(decode(&decoder("a INT", OnBadRecord::Fail), &[record]), Ok(vec![json!({"a": 1})]));
+fn a_damaged_record_never_changes_its_neighbours() {
+    let schema = "a BIGINT, s STRING, l ARRAY<STRUCT<x: DECIMAL(9,2), b: BINARY>>, m MAP<STRING, DATE>, t TIMESTAMP";
+    let good = br#"{"a": 12, "s": "x\ty", "l": [{"x": 1.25e1, "b": "AA=="}, {}], "m": {"k": "2026-01-31"}, "t": "2026-01-31T09:00:00Z"}"#;
+    fuzz(json!({"format": "Json", "schema": schema}), good);
+    let schema = "a BIGINT, s STRING, x DECIMAL(9,2), f FLOAT, d DATE, t TIMESTAMP";
+    let good = "12;\"x;\"\"é\";1.234,5;-0,5;31.01.2026;1/31/2026 9:05 PM +01:00";
+    fuzz(json!({"format": "Csv", "csv": {"delimiter": ";"}, "schema": schema}), good.as_bytes());
+}
+
+#[test]
+fn records_past_the_limits_are_bad_and_those_at_them_are_not() {
+    let nested = |depth: usize| {
+        format!("{{\"s\": \"{}\", \"x\": {}{}}}", "[".repeat(200), "[".repeat(depth - 1), "]".repeat(depth - 1))
+    };
+    let sized = |bytes: usize| format!("{{\"x\": \"{}\"}}", " ".repeat(bytes - 9));
+    let decoder = decoder("a INT", OnBadRecord::Fail);
+    assert_eq!(decode(&decoder, &[nested(128), sized(16 << 20)]).map(|rows| rows.len()), Ok(2));
+    for (record, expected) in [
+        (nested(129), "nested more than 128"),
+        (nested(1 << 20), "nested"),
+        (sized((16 << 20) + 1), "larger than 16 MiB"),
+    ] {
+        assert!(decode(&decoder, &[record]).unwrap_err().contains(expected));
+    }
 }

@@ -57,7 +57,7 @@ struct Clients {
 
 impl ExactlyOnce {
     pub fn new(outlet: Outlet, settings: KafkaSink, format: SinkFormat, checkpoint: Checkpoint) -> Self {
-        Self { outlet, settings, format, checkpoint, idle: Mutex::default() }
+        Self { outlet: outlet.publishing(), settings, format, checkpoint, idle: Mutex::default() }
     }
 
     fn open_lane(&self, request: &PublishRequest) -> Result<Lane, SinkError> {
@@ -92,6 +92,7 @@ impl ExactlyOnce {
                 rejected += lane.clients.producer.send(messages, trouble).await?;
             }
         }
+        self.outlet.deliver_rejections().await?;
         let marker = self.marker(Offset::Offset(request.sequence as i64));
         let commit = lane.call(move |Clients { producer, consumer }| {
             let group = consumer.group_metadata().ok_or(rdkafka::error::KafkaError::Canceled)?;

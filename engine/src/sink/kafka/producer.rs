@@ -115,7 +115,7 @@ impl Producer {
                     }
                     Some(Code::MessageSizeTooLarge) => {
                         let reason = "it is larger than the property message.max.bytes";
-                        self.outlet.reject(value.unwrap_or_default(), reason).map_err(SinkError::Fatal)?;
+                        self.outlet.reject(key, value.unwrap_or_default(), reason).map_err(SinkError::Fatal)?;
                         rejected += 1;
                         break;
                     }

@@ -1,17 +1,20 @@
 //! The Kafka source and sink, on a real broker.
 
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+mod memory;
+mod offsets;
+mod wire;
+
 use serde_json::{Value, json};
 
 use crate::support::{
-    assert_contains, assert_each_once, free_address, http, ids,
-    kafka::{Kafka, TIMEOUT, send},
-    process::Project,
-    wait,
+    assert_contains, assert_each_once, free_address, http, ids, kafka::Kafka, numbers, process::Project, wait,
 };
 
-fn numbers(ids: std::ops::Range<i64>) -> impl Iterator<Item = String> {
-    ids.map(|id| json!({"id": id}).to_string())
+const MODES: [&str; 2] = ["Receiver", "Direct"];
+
+fn in_mode(mode: &str, mut spec: Value) -> Value {
+    spec["sources"][0]["kafka"]["mode"] = json!(mode);
+    spec
 }
 
 /// The group is named after the topic.
@@ -30,10 +33,10 @@ fn console() -> Value {
 #[ignore = "needs Kafka: tests/run kafka"]
 fn records_go_from_topic_to_topic_and_a_second_run_resumes_from_the_group() {
     let kafka = Kafka::shared();
-    for delivery in ["AtLeastOnce", "ExactlyOnce"] {
+    for (mode, delivery) in MODES.into_iter().flat_map(|mode| [(mode, "AtLeastOnce"), (mode, "ExactlyOnce")]) {
         let (input, output) = (kafka.topic("in", 5), kafka.topic("out", 3));
         let sink = json!({"kafka": {"brokers": [kafka.0], "topic": output, "key": "id"}, "delivery": delivery});
-        let project = Project::new(reading(&kafka, &input, "Earliest", sink));
+        let project = Project::new(in_mode(mode, reading(&kafka, &input, "Earliest", sink)));
         for (ids, readers) in [(0..50_000, "3"), (50_000..60_000, "7")] {
             kafka.produce(&input, numbers(ids.clone()));
             project.run_to_end(&["--readers", readers]).expect(0);
@@ -64,21 +67,24 @@ fn group_offsets_move_only_once_output_is_written() {
 
 #[test]
 #[ignore = "needs Kafka: tests/run kafka"]
-fn latest_is_fixed_at_the_first_start_and_a_new_partition_is_read_whole() {
+fn latest_is_fixed_at_the_first_start_and_new_partitions_are_read_whole() {
     let kafka = Kafka::shared();
-    let topic = kafka.topic("in", 1);
-    kafka.produce(&topic, numbers(1_000..1_100));
-    let project = Project::new(reading(&kafka, &topic, "Latest", console()));
-    let mut killed = project.start(&[]);
-    wait("the start", || project.api("status")["ready"] == true);
-    killed.kill();
-    kafka.produce(&topic, numbers(0..100));
-    let mut run = project.start(&[]);
-    wait("the first records", || project.metric(&["weir_source_records_total"]) == 100.0);
-    kafka.grow(&topic, 3);
-    kafka.produce(&topic, numbers(100..400));
-    wait("the new partitions", || project.metric(&["weir_source_records_total"]) == 400.0);
-    assert_each_once(&ids(&run.drain().rows()), 400);
+    for mode in MODES {
+        let topic = kafka.topic("in", 1);
+        kafka.produce(&topic, numbers(1_000..1_100));
+        let project = Project::new(in_mode(mode, reading(&kafka, &topic, "Latest", console())));
+        let mut killed = project.start(&["--checkpoint", "state"]);
+        wait("the start", || project.api("status")["ready"] == true);
+        killed.kill();
+        kafka.grow(&topic, 2);
+        kafka.produce(&topic, numbers(0..100));
+        let mut run = project.start(&["--checkpoint", "state", "--readers", "2"]);
+        wait("the first records", || project.metric(&["weir_source_records_total"]) == 100.0);
+        kafka.grow(&topic, 4);
+        kafka.produce(&topic, numbers(100..400));
+        wait("the new partitions", || project.metric(&["weir_source_records_total"]) == 400.0);
+        assert_each_once(&ids(&run.drain().rows()), 400);
+    }
 }
 
 #[test]
@@ -94,30 +100,6 @@ fn a_checkpoint_outranks_start_from_and_the_group() {
     project.edit(reading(&kafka, &topic, "Latest", console()));
     rows.extend(project.run_to_end(&["--checkpoint", "state"]).expect(0).rows());
     assert_each_once(&ids(&rows), 200);
-}
-
-#[test]
-#[ignore = "needs Kafka: tests/run kafka"]
-fn transaction_markers_and_aborted_records_are_passed_over() {
-    let kafka = Kafka::shared();
-    let topic = kafka.topic("in", 1);
-    let producer: BaseProducer = kafka.config().set("transactional.id", &topic).create().unwrap();
-    producer.init_transactions(TIMEOUT).unwrap();
-    for (ids, commit) in [(100..110, false), (0..10, true), (110..120, false)] {
-        producer.begin_transaction().unwrap();
-        numbers(ids).for_each(|record| send(&producer, BaseRecord::to(&topic).payload(&record).key(&"k".to_owned())));
-        producer.flush(TIMEOUT).unwrap();
-        if commit { producer.commit_transaction(TIMEOUT) } else { producer.abort_transaction(TIMEOUT) }.unwrap();
-    }
-    wait("the last marker", || kafka.ends(&topic) == Some(vec![33]));
-    let mut spec = reading(&kafka, &topic, "Earliest", console());
-    spec["sources"][0]["schema"] = json!("id BIGINT, _key STRING, _offset BIGINT, _topic STRING");
-    let rows = Project::new(spec).run_to_end(&[]).expect(0).rows();
-    assert_each_once(&ids(&rows), 10);
-    assert_eq!(
-        (&rows[0], kafka.committed(&topic, &topic)),
-        (&json!({"id": 0, "_key": "k", "_offset": 11, "_topic": topic}), 33)
-    );
 }
 
 #[test]
@@ -146,7 +128,7 @@ fn missing_topics_are_named_and_waited_for() {
 
 #[test]
 #[ignore = "needs Kafka: tests/run kafka"]
-fn a_record_too_large_for_the_sink_stops_the_job_or_is_skipped_alone() {
+fn a_record_too_large_for_the_sink_stops_the_job_or_is_a_dead_letter_alone() {
     let kafka = Kafka::shared();
     for delivery in ["AtLeastOnce", "ExactlyOnce"] {
         let topic = kafka.topic("out", 1);
@@ -160,9 +142,10 @@ fn a_record_too_large_for_the_sink_stops_the_job_or_is_skipped_alone() {
             &project.run_to_end(&["--checkpoint", "state"]).expect(1).stderr,
             "larger than the property message.max.bytes",
         );
-        spec["onBadRecord"] = json!("Skip");
+        spec["deadLetter"] = json!({"console": {}});
         project.edit(spec);
-        project.run_to_end(&["--checkpoint", "state"]).expect(0);
+        let letters = project.run_to_end(&["--checkpoint", "state"]).expect(0).rows();
+        assert!(letters.len() == 1 && letters[0]["payload"].as_str().unwrap().len() > 2_000_000);
         let (lost, doubled) = crate::support::lost_and_doubled(&ids(&kafka.rows(&topic)), 10);
         assert!(lost == 0 && (doubled == 0 || delivery == "AtLeastOnce"), "{lost} lost, {doubled} doubled");
     }

@@ -2,11 +2,10 @@
 
 use std::{
     collections::BTreeMap,
-    sync::Arc,
+    sync::atomic::{AtomicU32, Ordering},
     time::{Duration, Instant},
 };
 
-use async_trait::async_trait;
 use parking_lot::Mutex;
 use rdkafka::{
     Offset, TopicPartitionList,
@@ -17,7 +16,8 @@ use weir_crds::{Job, KafkaSource, StartFrom};
 use weir_protocol::commit::Progress;
 use weir_receiver::kafka::{self, Diagnosis};
 
-use super::{Bounds, Extent, Tracker, blocking};
+use super::topic_ids::topic_ids;
+use crate::tracker::{Bounds, Extent};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 /// How often to look for new partitions. The client's own refresh would take five minutes.
@@ -25,48 +25,28 @@ const METADATA_AGE: Duration = Duration::from_secs(5);
 
 type Offsets = BTreeMap<String, i64>;
 
-pub(super) struct Kafka(Arc<Client>);
-
-struct Client {
+pub(super) struct Client {
     consumer: BaseConsumer<Diagnosis>,
-    settings: KafkaSource,
+    pub settings: KafkaSource,
     source: String,
     group: String,
     /// Without a checkpoint the group's offsets are all that a restart has.
     relies_on_group: bool,
-    /// Every partition's first offset, and when they were asked for.
-    starts: Mutex<Option<(Offsets, Instant)>>,
+    /// The last survey, and when its partitions and their first offsets were asked for.
+    starts: Mutex<Option<(Extent, Instant)>>,
+    brokers: AtomicU32,
 }
 
-impl Kafka {
+impl Client {
     pub fn new(job: &Job, source: &str, settings: &KafkaSource) -> Result<Self, String> {
         let group = job.kafka_group(settings);
         let consumer = kafka::consumer(kafka::config(&settings.brokers, &[], &settings.properties), &group)?;
         let (settings, source, relies_on_group) = (settings.clone(), source.to_owned(), job.spec.checkpoint.is_none());
-        Ok(Self(Arc::new(Client { consumer, settings, source, group, relies_on_group, starts: Mutex::default() })))
-    }
-}
-
-#[async_trait]
-impl Tracker for Kafka {
-    async fn begin(&self, stored: Progress) -> Result<Progress, String> {
-        let client = self.0.clone();
-        blocking(move || client.begin(stored)).await
+        let (starts, brokers) = Default::default();
+        Ok(Self { consumer, settings, source, group, relies_on_group, starts, brokers })
     }
 
-    async fn survey(&self, _: &Progress) -> Result<Extent, String> {
-        let client = self.0.clone();
-        blocking(move || client.survey()).await
-    }
-
-    async fn acknowledge(&self, progress: &Progress) -> Result<(), String> {
-        let (client, offsets) = (self.0.clone(), progress.offsets.clone());
-        blocking(move || client.commit(&offsets)).await
-    }
-}
-
-impl Client {
-    fn begin(&self, mut progress: Progress) -> Result<Progress, String> {
+    pub fn begin(&self, mut progress: Progress) -> Result<Progress, String> {
         let topic_of = |name: &str| kafka::parse_partition(name).map(|(topic, _)| topic.to_owned());
         progress.offsets.retain(|name, _| topic_of(name).is_some_and(|topic| self.settings.topics.contains(&topic)));
         let known: Vec<String> = progress.offsets.keys().filter_map(|name| topic_of(name)).collect();
@@ -77,6 +57,10 @@ impl Client {
         // Otherwise a restart before the first commit would take `Latest` afresh, and skip what came in between.
         if self.relies_on_group {
             self.commit(&found)?;
+        }
+        progress.topic_ids.retain(|topic, _| known.contains(topic));
+        if progress.topic_ids.len() < self.settings.topics.len() {
+            progress.topic_ids = self.topic_ids().into_iter().chain(progress.topic_ids).collect();
         }
         progress.offsets.extend(found);
         Ok(progress)
@@ -104,25 +88,40 @@ impl Client {
         Ok(self.offsets_at(&partitions, otherwise)?.into_iter().chain(wanted).collect())
     }
 
-    fn survey(&self) -> Result<Extent, String> {
-        let fresh = self.starts.lock().take().filter(|(_, asked)| asked.elapsed() < METADATA_AGE);
-        let (starts, asked) = match fresh {
+    pub fn survey(&self) -> Result<Extent, String> {
+        let cached = self.starts.lock().take();
+        let topic_ids = if cached.is_some() { self.topic_ids() } else { BTreeMap::new() };
+        let (mut extent, asked) = match cached
+            .filter(|(extent, asked)| asked.elapsed() < METADATA_AGE && extent.topic_ids == topic_ids)
+        {
             Some(fresh) => fresh,
             None => {
                 let topics = self.settings.topics.iter().map(|topic| self.partitions(topic));
-                (self.offsets_at(&topics.collect::<Result<Vec<_>, _>>()?.concat(), Offset::Beginning)?, Instant::now())
+                let starts = self.offsets_at(&topics.collect::<Result<Vec<_>, _>>()?.concat(), Offset::Beginning)?;
+                let partitions = starts.into_iter().map(|(name, start)| (name, Bounds { start, end: None })).collect();
+                let (brokers, topic_ids) = (self.brokers.load(Ordering::Relaxed), self.topic_ids());
+                (Extent { partitions, brokers, topic_ids, ..Extent::default() }, Instant::now())
             }
         };
-        let ends = self.offsets_at(&starts.keys().cloned().collect::<Vec<_>>(), Offset::End)?;
-        let partitions =
-            starts.iter().map(|(name, start)| (name.clone(), Bounds { start: *start, end: ends.get(name).copied() }));
-        let extent = Extent { partitions: partitions.collect(), ..Extent::default() };
-        *self.starts.lock() = Some((starts, asked));
+        extent.partitions = self.with_ends(extent.partitions)?;
+        *self.starts.lock() = Some((extent.clone(), asked));
         Ok(extent)
+    }
+
+    /// The partitions with their present ends.
+    pub fn with_ends(&self, mut partitions: BTreeMap<String, Bounds>) -> Result<BTreeMap<String, Bounds>, String> {
+        let ends = self.offsets_at(&partitions.keys().cloned().collect::<Vec<_>>(), Offset::End)?;
+        partitions.iter_mut().for_each(|(name, bounds)| bounds.end = ends.get(name).copied());
+        Ok(partitions)
+    }
+
+    fn topic_ids(&self) -> BTreeMap<String, String> {
+        topic_ids(&self.consumer, &self.settings.topics, CALL_TIMEOUT)
     }
 
     fn partitions(&self, topic: &str) -> Result<Vec<String>, String> {
         let metadata = self.call(|| self.consumer.fetch_metadata(Some(topic), CALL_TIMEOUT))?;
+        self.brokers.store(metadata.brokers().len() as u32, Ordering::Relaxed);
         let found = metadata.topics().first().filter(|found| !found.partitions().is_empty());
         match (found, metadata.topics().first().and_then(|found| found.error()).map(Code::from)) {
             (Some(found), _) => {
@@ -140,7 +139,7 @@ impl Client {
         self.call(|| offsets_of(&self.consumer.offsets_for_times(list(partitions, at)?, CALL_TIMEOUT)?))
     }
 
-    fn commit(&self, offsets: &Offsets) -> Result<(), String> {
+    pub fn commit(&self, offsets: &Offsets) -> Result<(), String> {
         let mut list = TopicPartitionList::new();
         for ((topic, partition), offset) in
             offsets.iter().filter_map(|(name, offset)| Some((kafka::parse_partition(name)?, offset)))

@@ -1,5 +1,8 @@
 //! The socket source, the console and HTTP sinks, bad records, and drains.
 
+mod contract;
+mod reading;
+
 use std::{
     io::Write,
     net::TcpListener,
@@ -50,19 +53,9 @@ fn a_bad_record_stops_the_job_and_is_named_or_is_counted() {
     project.edit(spec);
     let mut run = project.start(&[]);
     project.write("in/b.jsonl", "{\"id\": 2}\nnot json\n");
-    wait("all records", || project.metric(&["weir_source_records_total"]) == 5.0);
+    wait("all records", || project.metric(&["weir_source_records_total"]) == 6.0);
     assert_eq!(project.metric(&["weir_rejected_records_total", "origin=\"rows\""]), 2.0);
     assert_each_once(&ids(&run.drain().rows()), 3);
-}
-
-#[test]
-fn a_file_that_is_absent_or_not_utf8_is_refused_even_when_records_are_skipped() {
-    let mut spec = job(json!({"file": {"path": "in"}, "format": "Text"}), json_console());
-    spec["onBadRecord"] = json!("Skip");
-    let project = Project::new(spec);
-    assert_contains(&project.run_to_end(&[]).expect(1).stderr, "source rows: in does not exist");
-    project.write("in", b"\xff\xfea\0\n\0");
-    assert_contains(&project.run_to_end(&[]).expect(1).stderr, "save it as UTF-8");
 }
 
 #[test]

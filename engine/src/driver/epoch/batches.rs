@@ -1,0 +1,129 @@
+//! Cuts, starts and finishes an epoch's batches.
+
+use std::time::Duration;
+
+use weir_protocol::now_ms;
+
+use super::{Epoch, Running};
+use crate::{
+    driver::{
+        Driver,
+        batch::{self, Batch, Finished, Input},
+        clock::Tick,
+        commits::duration_until,
+        feed::Feed,
+        intake::Ranged,
+        report::BatchSummary,
+    },
+    plan::BatchPlan,
+    rate::Measure,
+    tracker::Appetite,
+};
+
+impl Epoch {
+    pub(super) fn tick(&mut self, driver: &mut Driver, tick: Tick) {
+        for source in &mut driver.sources {
+            let seconds = source.tick();
+            driver.report.throttled(&source.name, seconds, tick.at_ms);
+        }
+        let is_open = driver.drain_began_ms.is_none() && self.failure.is_none() && !driver.roster.staying().is_empty();
+        // A first batch waits for the first look at every source, so that files which are all there meet in it.
+        let has_looked = driver.sources.iter().all(|source| source.extent.is_some()) || driver.report.has_troubles();
+        if is_open && has_looked && self.waiting.is_none() {
+            self.cut(driver, tick.batch_time_ms, Some(tick.at_ms));
+            self.open_batch += 1;
+            driver.sources.iter_mut().for_each(|source| source.highest_limit = None);
+            self.publish_limits(driver);
+        }
+    }
+
+    pub(super) fn cut(&mut self, driver: &mut Driver, time_ms: i64, tick_ms: Option<i64>) {
+        (driver.last_batch, driver.last_batch_time_ms) = (driver.last_batch + 1, time_ms);
+        let readers = driver.roster.staying().len();
+        let limits =
+            driver.sources.iter().map(|source| source.highest_limit.or(source.rate.limit(source.readers(readers))));
+        let blocks = self.feeds.iter_mut().map(Feed::cut).collect();
+        self.waiting = Some(Batch { id: driver.last_batch, time_ms, tick_ms, blocks, rate_limit: limits.sum() });
+    }
+
+    pub(super) fn start(&mut self, driver: &mut Driver, now: i64) {
+        let Some(batch) =
+            self.waiting.as_ref().filter(|_| self.running.is_none() && !self.commits.ledger.is_congested())
+        else {
+            return;
+        };
+        let nobody_stays = driver.roster.staying().is_empty();
+        let peers = driver.roster.peers(|name, reader| !reader.leaving || nobody_stays || batch.involves(name));
+        let Some(mut batch) = self.waiting.take_if(|_| !peers.is_empty()) else { return };
+
+        let spec = &driver.job.spec;
+        let takes_ranges = batch.tick_ms.is_some() && driver.drain_began_ms.is_none();
+        let inputs = driver.sources.iter_mut().zip(&self.feeds).zip(&batch.blocks).map(|((source, feed), blocks)| {
+            let ranged = source.extent.clone().filter(|_| takes_ranges && !source.has_receivers).map(|extent| {
+                let bytes = spec.readers.buffer_size.0.saturating_mul(peers.len() as u64);
+                let appetite = Appetite { records: source.range_quota(peers.len()), bytes, readers: peers.len() };
+                Ranged { tracker: source.tracker.clone(), from: feed.processed.clone(), extent, appetite }
+            });
+            Input { source: source.name.clone(), replays: source.replays, blocks: blocks.clone(), ranged }
+        });
+        let inputs: Vec<Input> = inputs.collect();
+        if !spec.has_receivers() {
+            batch.rate_limit = driver.sources.iter().map(|source| source.rate.limit(source.readers(peers.len()))).sum();
+        }
+        let plan = BatchPlan {
+            epoch: self.number,
+            batch: batch.id,
+            time_ms: batch.time_ms,
+            is_tick: batch.tick_ms.is_some(),
+            peers: peers.clone(),
+            ..BatchPlan::default()
+        };
+        self.task.spawn(batch::run(driver.pipeline.clone(), plan, inputs, std::mem::take(&mut self.memory)));
+        let delay = duration_until(now, batch.tick_ms.unwrap_or(now));
+        driver.report.started(batch.tick_ms.map(|_| delay));
+        self.running = Some(Running { batch, peers, delay });
+    }
+
+    pub(super) fn finish(&mut self, driver: &mut Driver, Finished { processing, taken, outputs, memory }: Finished) {
+        let Some(Running { batch, peers, delay }) = self.running.take() else { return };
+        let now = now_ms();
+        let records = taken.iter().map(|taken| taken.records).sum();
+        self.early.1 += processing;
+        for (index, taken) in taken.into_iter().enumerate() {
+            let (source, feed) = (&mut driver.sources[index], &mut self.feeds[index]);
+            feed.finish(&batch.blocks[index], now);
+            if let Some((progress, held_back)) = taken.ranged {
+                feed.processed = progress;
+                let span = processing.max(driver.job.spec.batch_interval.0);
+                driver.report.throttled(&source.name, if held_back { span.as_secs_f64() } else { 0.0 }, now);
+            }
+            driver.report.read(&source.name, taken.records, taken.rejected);
+            self.early.0[index] += taken.records;
+            if batch.tick_ms.is_some() {
+                let records = std::mem::take(&mut self.early.0[index]);
+                let measure = Measure { time_ms: now, records, processing: self.early.1, scheduling_delay: delay };
+                source.rate.observe(measure, source.readers(peers.len()));
+            }
+        }
+        if batch.tick_ms.is_some() {
+            self.early.1 = Duration::ZERO;
+            self.publish_limits(driver);
+        }
+        for output in &outputs {
+            output
+                .receipts
+                .iter()
+                .for_each(|receipt| driver.report.wrote(&output.sink, receipt.written, receipt.rejected));
+        }
+        driver.report.finished(BatchSummary::new(&batch, records, delay, processing), processing, now);
+        driver.note_success(now);
+
+        let sources =
+            driver.sources.iter().zip(&self.feeds).map(|(source, feed)| (source.name.clone(), feed.processed.clone()));
+        let blocks = batch.blocks.into_iter().flatten().map(|block| block.id).collect();
+        self.commits.record(batch.id, batch.time_ms, sources.collect(), &outputs, blocks, now);
+        self.commits.ledger.record_states(memory.states.clone());
+        memory.sizes.iter().for_each(|(step, (keys, bytes))| driver.report.state(step, *keys, *bytes));
+        self.memory = memory;
+    }
+}

@@ -1,0 +1,72 @@
+//! Has the executors fetch a batch's records from a source that has no receiver.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use weir_protocol::commit::Progress;
+
+use crate::{
+    executor::{Fetched, Task},
+    format::Origin,
+    plan::{Piece, Round},
+    tracker::{Appetite, Extent, Tracker},
+};
+
+const ORDERS_AT_ONCE_FOR_EACH_READER: usize = 4;
+
+/// Ranges are cut when the batch starts, at the rate that the batch before it left.
+pub(super) struct Ranged {
+    pub tracker: Arc<dyn Tracker>,
+    pub from: Progress,
+    pub extent: Arc<Extent>,
+    pub appetite: Appetite,
+}
+
+#[derive(Debug)]
+pub(super) struct Intake {
+    /// Each with the peer that is to decode it.
+    pub pieces: Vec<(usize, Piece)>,
+    pub files: Vec<String>,
+    pub progress: Progress,
+    pub records: u64,
+    /// The limit left records behind.
+    pub held_back: bool,
+}
+
+impl Ranged {
+    pub async fn fetch(&self, source: &str, round: &Round<'_>) -> Result<Option<Intake>, String> {
+        let cut = self.tracker.cut(&self.from, &self.extent, self.appetite).await;
+        let Some(ranges) = cut.map_err(|cause| format!("source {source}: {cause}"))? else { return Ok(None) };
+        let peers = round.peers();
+        let calls = ranges.orders.into_iter().map(|(peer, order)| async move {
+            Ok::<_, String>((
+                peer,
+                round.perform(&peers[peer], Task::Fetch { source: source.to_owned(), order }).await?,
+            ))
+        });
+        let answers = stream::iter(calls.collect::<Vec<_>>()).buffered(ORDERS_AT_ONCE_FOR_EACH_READER * peers.len());
+        let answers: Vec<(usize, Fetched)> = answers.try_collect().await?;
+
+        let (progress, held_back) = (ranges.progress, ranges.held_back);
+        let (mut intake, mut moved) =
+            (Intake { pieces: Vec::new(), files: Vec::new(), progress, records: 0, held_back }, 0);
+        for (holder, fetched) in answers {
+            // A partition's blocks stay with one peer, in order. A large file's are shared out.
+            let stride = usize::from(fetched.origin != Origin::Source);
+            for (index, file) in fetched.blocks.iter().enumerate() {
+                let piece = Piece::Fetched { holder, file: file.clone(), origin: fetched.origin.clone() };
+                intake.pieces.push(((holder + index * stride) % peers.len(), piece));
+            }
+            intake.pieces.extend(fetched.rows.iter().map(|file| (holder, Piece::Rows { file: file.clone() })));
+            intake.files.extend(fetched.blocks.into_iter().chain(fetched.rows));
+            for (partition, offset) in fetched.offsets {
+                moved += (offset - intake.progress.offsets.insert(partition, offset).unwrap_or(0)).max(0) as u64;
+            }
+            intake.progress.within.extend(fetched.within);
+            (intake.records, intake.held_back) =
+                (intake.records + fetched.records, intake.held_back || fetched.held_back);
+        }
+        self.tracker.note_fetch(intake.records, moved);
+        Ok(Some(intake))
+    }
+}

@@ -1,0 +1,115 @@
+//! Looks up writers' schemas in a registry with Confluent's API.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use reqwest::{Client, StatusCode, Url};
+use serde::Deserialize;
+use tokio::sync::Mutex;
+use weir_protocol::{Trouble, chain};
+
+use super::Writer;
+
+const MOST_SCHEMAS: usize = 1_000;
+const MOST_REFERENCES: usize = 100;
+const LARGEST_ANSWER: usize = 4 << 20;
+
+#[derive(Debug)]
+pub(super) struct Registry {
+    url: Url,
+    client: Client,
+    /// An id that is unknown is not kept, since it may yet be registered.
+    known: Mutex<HashMap<u32, Arc<Writer>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Registered {
+    schema: String,
+    schema_type: Option<String>,
+    #[serde(default)]
+    references: Vec<Reference>,
+}
+
+#[derive(Clone, Deserialize, PartialEq)]
+struct Reference {
+    subject: String,
+    version: i64,
+}
+
+#[derive(Deserialize)]
+struct Refusal {
+    error_code: u32,
+}
+
+impl Registry {
+    pub fn new(url: &str) -> Result<Self, String> {
+        let client = Client::builder().user_agent("weir").timeout(Duration::from_secs(10)).build();
+        let url = url.parse().map_err(|error| format!("the registry's URL is not valid: {error}"))?;
+        Ok(Self { url, client: client.map_err(|error| chain(&error))?, known: Mutex::default() })
+    }
+
+    /// The error makes a bad record of each message with this id. `parse` gets the schema and those that it refers to.
+    pub async fn writer(
+        &self,
+        id: u32,
+        trouble: &mut Trouble,
+        parse: impl Fn(&str, &[String]) -> Result<Writer, String>,
+    ) -> Result<Arc<Writer>, String> {
+        let mut known = self.known.lock().await;
+        if let Some(writer) = known.get(&id) {
+            return Ok(writer.clone());
+        }
+        let path = ["schemas".to_owned(), "ids".to_owned(), id.to_string()];
+        let found =
+            trouble.persist(|| self.get(&path)).await.ok_or_else(|| format!("the registry has no schema {id}"))?;
+        if let Some(kind) = found.schema_type.filter(|kind| kind != "AVRO") {
+            return Err(format!("its schema {id} is {kind}, not Avro"));
+        }
+        let (mut wanted, mut references) = (found.references, Vec::new());
+        while let Some(Reference { subject, version }) =
+            wanted.get(references.len()).filter(|_| references.len() < MOST_REFERENCES).cloned()
+        {
+            let path = ["subjects".to_owned(), subject, "versions".to_owned(), version.to_string()];
+            let found = trouble
+                .persist(|| self.get(&path))
+                .await
+                .ok_or_else(|| format!("the registry lacks a part of schema {id}"))?;
+            let new: Vec<Reference> =
+                found.references.into_iter().filter(|reference| !wanted.contains(reference)).collect();
+            wanted.extend(new);
+            references.push(found.schema);
+        }
+        references.reverse();
+        let writer = Arc::new(parse(&found.schema, &references)?);
+        if known.len() >= MOST_SCHEMAS {
+            known.clear();
+        }
+        known.insert(id, writer.clone());
+        Ok(writer)
+    }
+
+    /// `None` only if the registry itself says that there is no such thing. A wrong URL must not make records bad.
+    async fn get(&self, path: &[String]) -> Result<Option<Registered>, String> {
+        let failure = |cause: String| format!("the registry at {}: {cause}", self.url.origin().ascii_serialization());
+        let mut url = self.url.clone();
+        url.path_segments_mut().map_err(|()| failure("its URL has no path".to_owned()))?.pop_if_empty().extend(path);
+        let mut response = self.client.get(url).send().await.map_err(|error| failure(chain(&error.without_url())))?;
+        let mut body = Vec::new();
+        while let Some(chunk) = response
+            .chunk()
+            .await
+            .map_err(|error| failure(chain(&error.without_url())))?
+            .filter(|_| body.len() < LARGEST_ANSWER)
+        {
+            body.extend_from_slice(&chunk);
+        }
+        let code = serde_json::from_slice::<Refusal>(&body).map_or(0, |refusal| refusal.error_code);
+        match response.status() {
+            StatusCode::OK => {
+                serde_json::from_slice(&body).map(Some).map_err(|_| failure("its answer is not a schema".to_owned()))
+            }
+            StatusCode::NOT_FOUND if (40_401..=40_403).contains(&code) => Ok(None),
+            status => Err(failure(format!("it answered {status}"))),
+        }
+    }
+}

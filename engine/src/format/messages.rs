@@ -1,0 +1,44 @@
+//! A block's columns. Those that it lacks read as null.
+
+use datafusion::arrow::array::{
+    Array, AsArray, BinaryArray, Int32Array, Int64Array, MapArray, RecordBatch, StringArray,
+};
+use weir_protocol::block;
+
+pub(super) struct Messages<'a> {
+    pub values: &'a BinaryArray,
+    pub keys: Option<&'a BinaryArray>,
+    pub times: Option<&'a Int64Array>,
+    pub topics: Option<&'a Int32Array>,
+    pub partitions: Option<&'a Int32Array>,
+    pub offsets: Option<&'a Int64Array>,
+    pub ids: Option<&'a StringArray>,
+    pub headers: Option<&'a MapArray>,
+}
+
+impl<'a> Messages<'a> {
+    pub fn of(block: &'a RecordBatch) -> Option<Self> {
+        Some(Self {
+            values: block.column_by_name(block::VALUE)?.as_binary_opt()?,
+            keys: block.column_by_name(block::KEY).and_then(AsArray::as_binary_opt),
+            times: block.column_by_name(block::TIME).and_then(AsArray::as_primitive_opt),
+            topics: block.column_by_name(block::TOPIC).and_then(AsArray::as_primitive_opt),
+            partitions: block.column_by_name(block::PARTITION).and_then(AsArray::as_primitive_opt),
+            offsets: block.column_by_name(block::OFFSET).and_then(AsArray::as_primitive_opt),
+            ids: block.column_by_name(block::ID).and_then(AsArray::as_string_opt),
+            headers: block.column_by_name(block::HEADERS).and_then(AsArray::as_map_opt),
+        })
+    }
+
+    pub fn offset(&self, index: usize) -> i64 {
+        self.offsets.map_or(0, |offsets| offsets.value(index))
+    }
+
+    pub fn partition(&self, index: usize) -> i32 {
+        self.partitions.map_or(0, |partitions| partitions.value(index))
+    }
+}
+
+pub(super) fn bytes_at(array: &BinaryArray, index: usize) -> Option<&[u8]> {
+    array.is_valid(index).then(|| array.value(index))
+}

@@ -1,0 +1,102 @@
+//! Connections to PostgreSQL, for the sink and for tables.
+
+pub mod table;
+mod tls;
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio_postgres::{Client, Config, config::SslMode};
+use tokio_postgres_rustls::MakeRustlsConnect;
+use url::Url;
+use weir_protocol::chain;
+
+const MOST_CONNECTIONS: usize = 4;
+
+pub struct Pool {
+    config: Config,
+    tls: MakeRustlsConnect,
+    /// The host and the port. The rest of the URL holds the password.
+    server: String,
+    idle: Mutex<Vec<Client>>,
+    turns: Semaphore,
+}
+
+/// It is closed when dropped, unless it is given back: a call that failed or was cancelled may have left it in a transaction.
+pub struct Connection<'a> {
+    pub client: Client,
+    _turn: SemaphorePermit<'a>,
+}
+
+impl Pool {
+    /// Connects to nothing yet. `sslmode` and `sslrootcert` mean what they do to libpq.
+    pub fn new(url: &str) -> Result<Self, String> {
+        let mut url = Url::parse(url).map_err(|error| format!("the URL is not valid: {error}"))?;
+        let option = |name: &str| url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned());
+        let (mode, roots) = (option("sslmode"), option("sslrootcert"));
+        let others = url.query().into_iter().flat_map(|query| query.split('&'));
+        let others = others
+            .filter(|pair| !pair.starts_with("sslmode=") && !pair.starts_with("sslrootcert="))
+            .collect::<Vec<_>>()
+            .join("&");
+        url.set_query(Some(others.as_str()).filter(|others| !others.is_empty()));
+        let mut config: Config =
+            url.as_str().parse().map_err(|error| format!("the URL is not valid: {}", chain(&error)))?;
+        let verifies = match mode.as_deref().unwrap_or("prefer") {
+            "disable" | "allow" | "prefer" => false,
+            "require" => roots.is_some(),
+            "verify-ca" | "verify-full" => true,
+            _ => return Err("the URL's sslmode is unknown; use disable, prefer, require or verify-full".to_owned()),
+        };
+        config.ssl_mode(match mode.as_deref() {
+            Some("disable") => SslMode::Disable,
+            None | Some("allow" | "prefer") => SslMode::Prefer,
+            _ => SslMode::Require,
+        });
+        if config.get_application_name().is_none() {
+            config.application_name("weir");
+        }
+        config.keepalives_idle(Duration::from_secs(15)).keepalives_interval(Duration::from_secs(5));
+        let server = format!("{}:{}", url.host_str().unwrap_or("localhost"), url.port().unwrap_or(5432));
+        let tls = MakeRustlsConnect::new(tls::config(verifies, roots.as_deref().filter(|roots| *roots != "system"))?);
+        Ok(Self { config, tls, server, idle: Mutex::default(), turns: Semaphore::new(MOST_CONNECTIONS) })
+    }
+
+    pub async fn take(&self) -> Result<Connection<'_>, String> {
+        let turn = self.turns.acquire().await.map_err(|error| error.to_string())?;
+        if let Some(client) = std::iter::from_fn(|| self.idle.lock().pop()).find(|client| !client.is_closed()) {
+            return Ok(Connection { client, _turn: turn });
+        }
+        let connected = tokio::time::timeout(Duration::from_secs(10), self.config.connect(self.tls.clone())).await;
+        let (client, connection) =
+            connected.map_err(|_| self.blame("no answer"))?.map_err(|error| self.explain(&error))?;
+        tokio::spawn(connection);
+        Ok(Connection { client, _turn: turn })
+    }
+
+    pub fn give_back(&self, connection: Connection<'_>) {
+        self.idle.lock().push(connection.client);
+    }
+
+    pub fn blame(&self, cause: impl std::fmt::Display) -> String {
+        format!("PostgreSQL at {}: {cause}", self.server)
+    }
+
+    pub fn explain(&self, error: &tokio_postgres::Error) -> String {
+        self.blame(error.as_db_error().map_or_else(|| chain(error), |error| error.message().to_owned()))
+    }
+}
+
+pub fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// PostgreSQL folds the names that were not quoted, so a name matches in any case, though an exact match comes first.
+pub fn find_column<'a>(name: &str, among: &[&'a str]) -> Option<&'a str> {
+    among
+        .iter()
+        .find(|column| **column == name)
+        .or_else(|| among.iter().find(|column| column.eq_ignore_ascii_case(name)))
+        .copied()
+}

@@ -1,0 +1,92 @@
+//! The driver's side of a Kafka source.
+
+mod client;
+mod topic_ids;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use weir_crds::{Job, KafkaSource, OnDataLoss};
+use weir_protocol::commit::Progress;
+use weir_receiver::{kafka::parse_partition, source::kafka::Range};
+
+use self::client::Client;
+use super::{Appetite, Extent, Ranges, Tracker, blocking};
+use crate::{executor::Order, rate::LagShares};
+
+pub(super) struct Kafka {
+    client: Arc<Client>,
+    /// The most records of one partition in a batch.
+    cap: f64,
+    shares: Mutex<LagShares>,
+}
+
+impl Kafka {
+    pub fn new(job: &Job, source: &str, settings: &KafkaSource) -> Result<Self, String> {
+        let cap =
+            settings.max_rate_per_partition.map_or(f64::MAX, |rate| rate * job.spec.batch_interval.0.as_secs_f64());
+        Ok(Self { client: Arc::new(Client::new(job, source, settings)?), cap, shares: Mutex::default() })
+    }
+}
+
+#[async_trait]
+impl Tracker for Kafka {
+    async fn begin(&self, stored: Progress) -> Result<Progress, String> {
+        let client = self.client.clone();
+        blocking(move || client.begin(stored)).await
+    }
+
+    async fn survey(&self, _: &Progress) -> Result<Extent, String> {
+        let client = self.client.clone();
+        blocking(move || client.survey()).await
+    }
+
+    fn reconcile(&self, progress: &Progress, extent: &Extent) -> Result<Option<Progress>, String> {
+        let is_new =
+            |(topic, id): &(&String, &String)| progress.topic_ids.get(*topic).is_some_and(|known| known != *id);
+        let new: Vec<&String> = extent.topic_ids.iter().filter(is_new).map(|(topic, _)| topic).collect();
+        let Some(topic) = new.first() else { return Ok(None) };
+        if self.client.settings.on_data_loss == OnDataLoss::Fail {
+            return Err(format!(
+                "the topic {topic} was deleted and made anew, so the job's offsets mean nothing in it; set onDataLoss: \
+                 Continue to read it from its beginning"
+            ));
+        }
+        let (mut progress, is_of_new) = (progress.clone(), |name: &str| {
+            parse_partition(name).is_some_and(|(topic, _)| new.iter().any(|new| *new == topic))
+        });
+        progress.offsets.retain(|name, _| !is_of_new(name));
+        let starts = extent.partitions.iter().filter(|(name, _)| is_of_new(name));
+        progress.offsets.extend(starts.map(|(name, bounds)| (name.clone(), bounds.start)));
+        progress.topic_ids.extend(extent.topic_ids.clone());
+        Ok(Some(progress))
+    }
+
+    async fn acknowledge(&self, progress: &Progress) -> Result<(), String> {
+        let (client, offsets) = (self.client.clone(), progress.offsets.clone());
+        blocking(move || client.commit(&offsets)).await
+    }
+
+    /// A partition stays with one executor for as long as the readers and the partitions stay the same.
+    async fn cut(&self, from: &Progress, extent: &Extent, appetite: Appetite) -> Result<Option<Ranges>, String> {
+        // The survey may be a second old. If the brokers are away, it says so, and this batch takes nothing.
+        let (client, surveyed) = (self.client.clone(), extent.partitions.clone());
+        let Ok(partitions) = blocking(move || client.with_ends(surveyed)).await else { return Ok(None) };
+        let mut ranges: Vec<Range> = Vec::new();
+        for (name, bounds) in partitions {
+            let from = from.offsets.get(&name).copied().unwrap_or(bounds.start);
+            ranges.push(Range { partition: name, from, end: bounds.end.unwrap_or(from), records: 0 });
+        }
+        let lags: Vec<(&str, u64)> =
+            ranges.iter().map(|range| (range.partition.as_str(), (range.end - range.from).max(0) as u64)).collect();
+        let quotas = self.shares.lock().divide(appetite.records, &lags, self.cap);
+        let held_back = lags.iter().zip(&quotas).any(|((_, lag), quota)| quota < lag);
+        ranges.iter_mut().zip(quotas).for_each(|(range, quota)| range.records = quota);
+        let orders = (0..appetite.readers).map(|peer| {
+            let ranges = ranges.iter().skip(peer).step_by(appetite.readers).cloned().collect();
+            (peer, Order::Kafka { ranges, brokers: extent.brokers, bytes: appetite.bytes / appetite.readers as u64 })
+        });
+        Ok(Some(Ranges { orders: orders.collect(), progress: from.clone(), held_back }))
+    }
+}
