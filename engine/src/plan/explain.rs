@@ -90,11 +90,15 @@ fn guarantee(sink: &Sink, spec: &JobSpec, graph: &Graph) -> String {
 
 fn memory(spec: &JobSpec, assumed: Assumed) -> Vec<String> {
     let budgets = Budgets::of(spec);
+    /// Twice what an idle process has written to. Its code is shared, and can be paged out.
+    const PROGRAM_BYTES: u64 = 16 << 20;
     let mut parts = vec![
+        ("executor: the program".to_owned(), PROGRAM_BYTES),
         ("executor: queries, which then spill".to_owned(), budgets.query_pool),
         ("executor: keyed state".to_owned(), budgets.state),
         ("executor: sinks' buffers".to_owned(), budgets.sink_buffer * spec.outlets().len() as u64),
     ];
+    parts.extend(spec.has_receivers().then(|| ("receiver: the program".to_owned(), PROGRAM_BYTES)));
     for Source { name, connector, .. } in &spec.sources {
         let container = if connector.needs_receiver() { "receiver" } else { "executor" };
         // While a block is sealed, its builder, its rows and its file are all in memory.
@@ -120,7 +124,7 @@ fn memory(spec: &JobSpec, assumed: Assumed) -> Vec<String> {
         }
     }
     let total = parts.iter().fold(0_u64, |total, (_, bytes)| total.saturating_add(*bytes));
-    parts.push(("in all, beside the program itself".to_owned(), total));
+    parts.push(("in all".to_owned(), total));
     parts
         .iter()
         .filter(|(_, bytes)| *bytes > 0)

@@ -41,7 +41,16 @@ impl Dialect {
             Some((delimiter, [header, rows @ ..], places)) => {
                 check_header(header, &places, columns)?;
                 let places = places.into_iter().flatten().collect();
-                (Self { places, width: header.fields.len(), ..Self::plain(delimiter, 0) }, rows, header.end)
+                (
+                    Self {
+                        places,
+                        width: header.fields.len(),
+                        is_padded: is_padded(header),
+                        ..Self::plain(delimiter, 0)
+                    },
+                    rows,
+                    header.end,
+                )
             }
             _ => {
                 let fitting = |lines: &[Line]| lines.iter().filter(|line| line.fields.len() == columns.len()).count();
@@ -49,7 +58,8 @@ impl Dialect {
                 let Some((delimiter, rows)) = best else { return Err("there is no delimiter".to_owned()) };
                 let start =
                     if named.is_some() { memchr::memchr(b'\n', sample).map_or(0, |at| at as u64 + 1) } else { 0 };
-                (Self::plain(*delimiter, columns.len()), &rows[..], start)
+                let is_padded = !rows.is_empty() && rows.iter().all(is_padded);
+                (Self { is_padded, ..Self::plain(*delimiter, columns.len()) }, &rows[..], start)
             }
         };
         dialect.learn(rows, columns);
@@ -88,6 +98,10 @@ impl Dialect {
         let mut decodes = || self.read_record(&line.bytes, &mut Fields::new(self.delimiter), &mut builders).is_ok();
         options.header.unwrap_or_else(|| is_words && !decodes())
     }
+}
+
+fn is_padded(line: &Line) -> bool {
+    line.fields.len() > 1 && line.fields[1..].iter().all(|field| field.starts_with(' '))
 }
 
 fn agreed<T: PartialEq>(mut opinions: impl Iterator<Item = T>) -> Option<T> {

@@ -22,6 +22,8 @@ pub struct Dialect {
     places: Vec<usize>,
     /// The number of fields in a record.
     width: usize,
+    /// A space follows each delimiter, and is no part of the value.
+    is_padded: bool,
     /// `None` where nothing shows whether `1,234` is a fraction.
     decimal_mark: Option<char>,
     date_order: Option<Order>,
@@ -78,7 +80,14 @@ impl Dialect {
     /// For messages, which have no header: the fields are the columns, in order.
     pub fn plain(delimiter: u8, columns: usize) -> Self {
         let decimal_mark = (delimiter == b',').then_some('.');
-        Self { delimiter, places: (0..columns).collect(), width: columns, decimal_mark, date_order: None }
+        Self {
+            delimiter,
+            places: (0..columns).collect(),
+            width: columns,
+            is_padded: false,
+            decimal_mark,
+            date_order: None,
+        }
     }
 
     /// A spreadsheet writes an empty row as its delimiters.
@@ -97,7 +106,7 @@ impl Dialect {
         if !quotes_close(record, self.delimiter) {
             return Err("a quoted field is not closed; write a quote inside one as \"\"".to_owned());
         }
-        if !fields.split(record) {
+        if !fields.split(&self.unpadded(record)) {
             return Err("it has more than one line; send one record in each message".to_owned());
         }
         let needed = self.places.iter().max().map_or(0, |last| last + 1);
@@ -113,6 +122,15 @@ impl Dialect {
             }
         }
         Ok(())
+    }
+
+    fn unpadded<'a>(&self, record: &'a [u8]) -> Cow<'a, [u8]> {
+        let mut state = Quoting::FieldStart;
+        let is_kept = |byte: &u8| {
+            state = state.after(&[*byte], self.delimiter);
+            *byte != b' ' || state != Quoting::FieldStart
+        };
+        if self.is_padded { record.iter().copied().filter(is_kept).collect() } else { record.into() }
     }
 
     fn push(&self, column: &mut Builder, text: &str) -> Result<(), String> {
@@ -194,6 +212,7 @@ impl Quoting {
             (Self::Quoted, b'"') => Self::Quote,
             (Self::Quoted, _) | (Self::FieldStart | Self::Quote, b'"') => Self::Quoted,
             (_, byte) if byte == delimiter || byte == b'\n' || byte == b'\r' => Self::FieldStart,
+            (Self::FieldStart, b' ') => Self::FieldStart,
             (Self::Quote, _) => Self::Broken,
             _ => Self::Bare,
         })

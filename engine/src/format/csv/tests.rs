@@ -26,7 +26,7 @@ fn a_file_as_people_save_it_reads_as_a_clean_one() {
     let german =
         "Sales\n\nSold;Unit Price;NAME\n31.01.2026;1.234,5;\"Müller, \"\"big\"\"\"\n;;\n01.02.2026;;\"two\nlines\"";
     let american = "name\tunit_price\tsold\t\nMüller, \"big\"\t1,234.50\t1/31/2026\t\n\"two\nlines\"\t\t2/1/2026\t\n";
-    let files: [Vec<u8>; 9] = [
+    let files: [Vec<u8>; 10] = [
         CLEAN.into(),
         CLEAN.split_once('\n').unwrap().1.into(),
         format!("\u{feff}{}", CLEAN.replace("\n\"", "\r\n\"")).into(),
@@ -34,6 +34,7 @@ fn a_file_as_people_save_it_reads_as_a_clean_one() {
         CLEAN.replace('\n', "\r").into(),
         utf16(&format!("\u{feff}{CLEAN}")),
         zstd::encode_all(CLEAN.as_bytes(), 1).unwrap(),
+        "sold, name, unit_price\n2026-01-31, \"Müller, \"\"big\"\"\", 1234.5\n2026-02-01, \"two\nlines\", \n".into(),
         german.into(),
         american.into(),
     ];
