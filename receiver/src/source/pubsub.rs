@@ -4,6 +4,7 @@
 //! the server sends into a queue, the server's flow control bounds that, and the token bucket acts on the queue.
 
 use std::{
+    collections::VecDeque,
     sync::{Arc, mpsc},
     time::{Duration, Instant},
 };
@@ -15,7 +16,10 @@ use google_cloud_pubsub::{
     subscriber::{MessageStream, handler::Handler},
 };
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    task::{AbortHandle, JoinSet},
+};
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
     task::TaskTracker,
@@ -31,8 +35,10 @@ const LEASE: Duration = Duration::from_secs(30);
 const MESSAGE_OVERHEAD: usize = 1_000;
 /// The client hides the errors that it retries, so silence for this long is looked into.
 const QUIET: Duration = Duration::from_secs(3);
-/// A stream can hang without an error. One that has brought nothing for this long is replaced.
+/// A stream can hang without an error, so another is opened after this much silence, and then ever more seldom.
 const SILENT: Duration = Duration::from_secs(30);
+const LONGEST_SILENCE: Duration = Duration::from_secs(300);
+const MOST_STREAMS: usize = 4;
 
 /// A message's lease, and its share of the memory budget. Dropping it asks for the message to be sent again.
 type Lease = (Handler, OwnedSemaphorePermit);
@@ -64,6 +70,8 @@ struct Puller {
     /// `room` bounds it.
     queue: mpsc::Sender<(Message, Lease)>,
     health: Arc<Mutex<Health>>,
+    /// The stream that brought the last message, if any has since the last look.
+    heard: Mutex<Option<tokio::task::Id>>,
     farewells: TaskTracker,
 }
 
@@ -80,10 +88,11 @@ impl Pubsub {
             room: Arc::new(Semaphore::new(budget)),
             queue: sender,
             health: Arc::default(),
+            heard: Mutex::default(),
             farewells: context.farewells.clone(),
         };
         let (health, parts) = (puller.health.clone(), wanted_parts(context.job, context.source)?);
-        context.farewells.spawn_on(stop.clone().run_until_cancelled_owned(puller.run()), context.runtime);
+        context.farewells.spawn_on(stop.clone().run_until_cancelled_owned(Arc::new(puller).run()), context.runtime);
         let until_end = context.assignment.until_end;
         Ok(Self { queue, health, parts, until_end, leases: Vec::new(), _pulling: stop.drop_guard() })
     }
@@ -142,12 +151,12 @@ impl Drop for Stream {
 }
 
 impl Puller {
-    async fn run(self) {
+    async fn run(self: Arc<Self>) {
         let fresh = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
         let mut backoff = fresh;
         loop {
             let began = Instant::now();
-            if let Err(cause) = self.pull().await {
+            if let Err(cause) = self.listen().await {
                 *self.health.lock() = Health::Failing(format!("{} at {}: {cause}", self.subscription, self.endpoint));
             }
             backoff = if began.elapsed() > QUIET { fresh } else { backoff };
@@ -155,52 +164,72 @@ impl Puller {
         }
     }
 
-    /// Returns when the stream has to be replaced. A new client has a new connection, too.
-    async fn pull(&self) -> Result<(), String> {
+    /// Keeps streams open until one of them ends, or the server is out of reach.
+    ///
+    /// A stream that hangs looks just like an idle one, so it gets company rather than being cancelled: the emulator
+    /// goes on dealing messages to a cancelled stream.
+    async fn listen(self: &Arc<Self>) -> Result<(), String> {
         let credentials = if self.endpoint.starts_with("http://") {
             anonymous::Builder::new().build()
         } else {
             credentials::Builder::default().build().map_err(|error| chain(&error))?
         };
-        let client =
-            Subscriber::builder().with_endpoint(&self.endpoint).with_credentials(credentials.clone()).build().await;
+        // A stream that is opened during an outage waits ever longer between its tries.
+        if matches!(*self.health.lock(), Health::Failing(_)) {
+            self.check_reach(&credentials).await?;
+        }
+        let mut streams = JoinSet::new();
+        let mut open = VecDeque::from([streams.spawn(self.clone().pull(credentials.clone()))]);
+        let (mut busy_at, mut patience) = (Instant::now(), SILENT);
+        loop {
+            tokio::select! {
+                Some(Ok(result)) = streams.join_next() => return result,
+                () = tokio::time::sleep(QUIET / 2) => {}
+            }
+            let heard = self.heard.lock().take();
+            // With that much outstanding, the server may only be holding back.
+            let is_full = self.room.available_permits() < self.budget / 4 * 3;
+            if heard.is_some() || is_full {
+                (busy_at, patience) = (Instant::now(), SILENT);
+                // Each stream has an allowance of its own, and there is room for only one.
+                let spare = open.iter().filter(|stream| is_full && heard.is_some_and(|id| id != stream.id()));
+                spare.for_each(AbortHandle::abort);
+            } else if busy_at.elapsed() >= QUIET {
+                self.check_reach(&credentials).await?;
+                if self.heard.lock().is_none() {
+                    *self.health.lock() = Health::Idle;
+                }
+            }
+            open.retain(|stream| !stream.is_finished());
+            if busy_at.elapsed() > patience {
+                open.push_back(streams.spawn(self.clone().pull(credentials.clone())));
+                open.drain(..open.len().saturating_sub(MOST_STREAMS)).for_each(|oldest| oldest.abort());
+                (busy_at, patience) = (Instant::now(), (patience * 2).min(LONGEST_SILENCE));
+            }
+        }
+    }
+
+    /// Reads one stream, on a connection of its own, until it ends for good.
+    async fn pull(self: Arc<Self>, credentials: Credentials) -> Result<(), String> {
+        let client = Subscriber::builder().with_endpoint(&self.endpoint).with_credentials(credentials).build().await;
         // The server stops at either limit, so it never sends more than there is room for.
         let pull = client.map_err(|error| chain(&error))?.subscribe(&self.subscription).set_max_lease_extension(LEASE);
         let pull = pull.set_max_outstanding_bytes((self.budget / 2) as i64);
         let pull = pull.set_max_outstanding_messages((self.budget / 2 / MESSAGE_OVERHEAD) as i64);
-        let (mut stream, mut heard) = (Stream(pull.build(), self.farewells.clone()), Instant::now());
-        let mut is_after_failure = matches!(*self.health.lock(), Health::Failing(_));
-        loop {
-            let mut next = std::pin::pin!(stream.0.next());
-            let next = loop {
-                match tokio::time::timeout(QUIET, &mut next).await {
-                    Ok(next) => break next,
-                    // With that much outstanding, the server may only be holding back.
-                    Err(_) if self.room.available_permits() < self.budget / 4 * 3 => heard = Instant::now(),
-                    Err(_) if heard.elapsed() > SILENT => return Ok(()),
-                    Err(_) => {
-                        self.look_into_silence(&credentials).await?;
-                        // After an outage the client may be in a long pause, so silence counts only from a new start.
-                        if std::mem::take(&mut is_after_failure) {
-                            *self.health.lock() = Health::Flowing;
-                            return Ok(());
-                        }
-                        *self.health.lock() = Health::Idle;
-                    }
-                }
-            };
-            let Some((message, handler)) = next.transpose().map_err(|error| describe(&error))? else { return Ok(()) };
+        let mut stream = Stream(pull.build(), self.farewells.clone());
+        while let Some((message, handler)) = stream.0.next().await.transpose().map_err(|error| describe(&error))? {
             let attributes: usize = message.attributes.iter().map(|(name, value)| name.len() + value.len()).sum();
-            let weight = (message.data.len() + attributes + MESSAGE_OVERHEAD).min(self.budget).min(u32::MAX as usize);
-            (*self.health.lock(), is_after_failure) = (Health::Flowing, false);
+            let weight = (message.data.len() + attributes + MESSAGE_OVERHEAD).min(self.budget);
+            *self.heard.lock() = Some(tokio::task::id());
+            *self.health.lock() = Health::Flowing;
             let permit =
                 self.room.clone().acquire_many_owned(weight as u32).await.map_err(|error| error.to_string())?;
             let _ = self.queue.send((message, (handler, permit)));
-            heard = Instant::now();
         }
+        Ok(())
     }
 
-    async fn look_into_silence(&self, credentials: &Credentials) -> Result<(), String> {
+    async fn check_reach(&self, credentials: &Credentials) -> Result<(), String> {
         let (scheme, host) = self.endpoint.split_once("://").unwrap_or_default();
         let host = host.trim_end_matches('/');
         let has_port = host.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());

@@ -26,7 +26,7 @@ fn pulling(endpoint: impl serde::Serialize, name: &str) -> Value {
 
 #[test]
 #[ignore = "needs the emulator: tests/run pubsub"]
-fn readers_share_a_subscription_and_a_second_run_finds_it_acknowledged() {
+fn readers_share_a_subscription_and_a_second_run_gets_only_what_is_new() {
     let emulator = Emulator::start();
     let project = Project::new(pulling(Value::Null, "shared"));
     let start = || {
@@ -48,7 +48,13 @@ fn readers_share_a_subscription_and_a_second_run_finds_it_acknowledged() {
     emulator.create("shared");
     emulator.publish("shared", numbers(0..10_000).map(Emulator::message));
     assert_each_once(&ids(&start().end().expect(0).rows()), 10_000);
-    assert_eq!(start().end().expect(0).stdout, "");
+    emulator.refuse_streams("shared", true);
+    let mut run = start();
+    project.wait_for_trouble("source rows: ");
+    emulator.refuse_streams("shared", false);
+    emulator.publish("shared", numbers(10_000..11_000).map(Emulator::message));
+    wait("the new messages", || run.stdout().lines().count() >= 1_000 || !run.is_running());
+    assert_each_once(&ids(&run.drain().rows()).iter().map(|id| id - 10_000).collect::<Vec<_>>(), 1_000);
 }
 
 #[test]
@@ -142,7 +148,7 @@ fn a_service_that_is_out_of_reach_is_named_and_is_not_taken_for_an_empty_one() {
 }
 
 #[test]
-fn a_stream_that_goes_silent_is_replaced() {
+fn a_stream_that_goes_silent_gets_another_beside_it() {
     let fake = Fake::start(0..100, Mischief::FirstStreamHangs);
     let project = Project::new(pulling(fake.address, "fake"));
     let mut run = project.start(&[]);
