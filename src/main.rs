@@ -42,7 +42,11 @@ fn main() -> ExitCode {
 
 fn execute(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Validate { job } => print(&format!("{} is valid\n", load::validate(&job)?.name)),
+        Command::Validate { job } => {
+            let job = load::validate(&job)?;
+            warn(&job.warnings);
+            print(&format!("{} is valid\n", job.name))
+        }
         Command::Explain { job, brokers, partitions } => {
             let assumed = weir_engine::Assumed { brokers: brokers.map(u64::from), partitions: partitions.into() };
             print(&weir_engine::explain(&load::to_inspect(&job)?.spec, assumed)?)
@@ -54,6 +58,12 @@ fn execute(command: Command) -> anyhow::Result<()> {
         Command::Driver(arguments) => block_on(|| pods::driver(arguments)),
         Command::Executor(arguments) => block_on(|| pods::executor(arguments)),
         Command::Receiver(arguments) => block_on(|| pods::receiver(arguments)),
+    }
+}
+
+fn warn(warnings: &Faults) {
+    for warning in &warnings.0 {
+        let _ = writeln!(std::io::stderr(), "warning: {warning}");
     }
 }
 

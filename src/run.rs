@@ -4,7 +4,7 @@ use std::{io::IsTerminal, net::Ipv4Addr, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use tokio::net::TcpListener;
-use weir_crds::{DRIVER_HTTP_PORT, DriverStatus, Faults, Job, Place};
+use weir_crds::{Bottleneck, DRIVER_HTTP_PORT, DriverStatus, Faults, Job, Place};
 use weir_engine::{
     driver::Report,
     local::{self, LocalOptions},
@@ -17,6 +17,7 @@ const LIVE_INTERVAL: Duration = Duration::from_millis(250);
 
 pub async fn run(arguments: cli::Run) -> anyhow::Result<()> {
     let mut job = load::to_run(&arguments.job, Place::ThisMachine, weir_engine::check_plans)?;
+    crate::warn(&job.warnings);
     let scratch = tempfile::Builder::new().prefix("weir-").tempdir().context("cannot make a temporary folder")?;
     place_checkpoint(&mut job, arguments.checkpoint, scratch.path())?;
     let http = listen(arguments.listen.as_deref()).await?;
@@ -90,7 +91,7 @@ fn live_line(status: &DriverStatus) -> String {
     let state = match status.troubles.first() {
         Some(trouble) => format!("  {}", trouble.replace(char::is_control, " ")),
         None if status.throttled.is_empty() => String::new(),
-        None => "  backpressured".to_owned(),
+        None => format!("  limited by {}", status.bottleneck.as_ref().map_or("its start", Bottleneck::name)),
     };
     format!(
         "rate {}/s  limit {limit}  delay {} ms  backlog {backlog}{state}",

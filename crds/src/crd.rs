@@ -24,6 +24,7 @@ static CRD: LazyLock<Value> = LazyLock::new(|| {
         ("Limit", "integer", ".status.rateLimit"),
         ("Delay", "string", ".status.schedulingDelay"),
         ("Backlog", "integer", ".status.backlog"),
+        ("Limited-By", "string", ".status.limitedBy"),
         ("Age", "date", ".metadata.creationTimestamp"),
     ]
     .map(|(name, kind, path)| json!({"name": name, "type": kind, "jsonPath": path}))

@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::{
-    CHECKPOINT_MOUNT, Faults, JobSpec, KafkaSource, check,
+    CHECKPOINT_MOUNT, Fault, Faults, JobSpec, KafkaSource, check,
     expand::{Environment, expand_spec},
+    spark_conf,
 };
 
 /// Checks what needs the query engine: SQL, types and client settings. It connects to nothing.
@@ -34,6 +35,8 @@ pub struct Job {
     pub spec: JobSpec,
     /// Equal for specs whose pods can work together. Rates and reader counts are no part of it.
     pub fingerprint: String,
+    /// Settings that are accepted, but have no effect.
+    pub warnings: Faults,
 }
 
 impl Job {
@@ -44,6 +47,7 @@ impl Job {
 
         let mut raw = object.get("spec").filter(|spec| !spec.is_null()).cloned().unwrap_or(json!({}));
         let readable = check::shape(&mut raw, &mut faults);
+        let mapped = if readable { spark_conf::apply(&mut raw, &mut faults) } else { spark_conf::Mapped::default() };
         let fingerprint = fingerprint(raw.clone());
         expand_spec(&mut raw, setting.environment, &mut faults);
         let spec: JobSpec = match serde_path_to_error::deserialize(&raw) {
@@ -56,6 +60,7 @@ impl Job {
 
         // A field that was dropped for its shape would be reported again as missing.
         let later = check::meaning(&spec, setting.place).0.into_iter().chain((setting.streams)(&spec).0);
+        let later = later.map(|fault| Fault { path: mapped.origin(fault.path), ..fault });
         let later: Vec<_> = later.filter(|fault| faults.0.iter().all(|known| known.path != fault.path)).collect();
         faults.0.extend(later);
         if !faults.is_empty() {
@@ -67,6 +72,7 @@ impl Job {
             name: metadata["name"].as_str().unwrap_or_default().to_owned(),
             spec,
             fingerprint,
+            warnings: mapped.warnings,
         })
     }
 

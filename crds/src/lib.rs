@@ -15,6 +15,7 @@ pub mod memory;
 mod pods;
 mod sink;
 mod source;
+mod spark_conf;
 mod spec;
 mod status;
 mod step;

@@ -69,6 +69,10 @@ pub struct JobSpec {
     /// Secrets and ConfigMaps to take environment variables from, as on a container.
     #[serde(default)]
     pub env_from: Vec<EnvFromSource>,
+    /// Spark's spark.streaming.* keys for backpressure, rates, blocks and the write-ahead log, which set the fields
+    /// that they stand for. A key with no effect here is explained in the condition Valid.
+    #[serde(default)]
+    pub spark_conf: BTreeMap<String, Scalar>,
 }
 
 fn default_batch_interval() -> Span {

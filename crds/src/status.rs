@@ -1,8 +1,12 @@
 //! What the operator says of a job, and what a driver tells the operator.
 
+use std::fmt;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::Span;
 
 /// The job as the operator last saw it.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -34,6 +38,10 @@ pub struct JobStatus {
     /// Records that wait to be processed. Absent where the sources cannot tell.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backlog: Option<i64>,
+    /// What keeps the job from going faster: Source (it keeps up, or fetching is slow), CPU, Sink, MaxRate, FixedCost,
+    /// Partitions or MaxReaders. The conditions Backpressured and ScalingLimited say more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limited_by: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -63,4 +71,47 @@ pub struct DriverStatus {
     pub backlog: Option<u64>,
     /// The sources whose limit holds records back.
     pub throttled: Vec<String>,
+    /// What would limit the job, or does if it is throttled.
+    pub bottleneck: Option<Bottleneck>,
+}
+
+/// What a job's batches spend their time on, or the setting that keeps them small.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Bottleneck {
+    Source(String),
+    Cpu,
+    Sink(String),
+    /// Committed output waits for its sinks.
+    Publishing,
+    MaxRate,
+    FixedCost(Span),
+}
+
+impl Bottleneck {
+    /// Its value in `status.limitedBy`.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Source(_) => "Source",
+            Self::Cpu => "CPU",
+            Self::Sink(_) | Self::Publishing => "Sink",
+            Self::MaxRate => "MaxRate",
+            Self::FixedCost(_) => "FixedCost",
+        }
+    }
+}
+
+impl fmt::Display for Bottleneck {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Source(name) => write!(f, "most of the time goes to fetching from source {name}"),
+            Self::Cpu => write!(f, "most of the time goes to computing; add readers or CPU"),
+            Self::Sink(name) => write!(f, "most of the time goes to waiting for sink {name}"),
+            Self::Publishing => write!(f, "batches wait for committed output to reach its sinks"),
+            Self::MaxRate => write!(f, "the limit is at backpressure.maxRate"),
+            Self::FixedCost(cost) => {
+                write!(f, "a batch takes about {cost} however small it is; lengthen batchInterval")
+            }
+        }
+    }
 }

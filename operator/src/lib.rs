@@ -6,6 +6,7 @@
 pub mod autoscale;
 mod children;
 mod drivers;
+mod events;
 mod reconcile;
 mod resources;
 mod server;

@@ -9,7 +9,7 @@ use std::{
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::{
-    Api, Client, ResourceExt,
+    Api, Client, Resource, ResourceExt,
     api::{ApiResource, DynamicObject, Patch, PatchParams},
     runtime::{controller::Action, reflector::Store},
 };
@@ -25,6 +25,7 @@ use crate::{
     autoscale::{Autoscaler, Limit},
     children::{Applied, ApplyError, Children, FIELD_MANAGER},
     drivers::Drivers,
+    events,
     resources::{Blueprint, Outdated, Role},
     status::{self, Observation},
 };
@@ -130,6 +131,7 @@ impl Pass<'_> {
         seen.desired_readers = self.memory.readers.unwrap_or(stored.desired_readers);
         match checked {
             Ok(job) => {
+                seen.warnings = job.warnings.to_string();
                 seen.autoscales = job.spec.readers.autoscale.is_some();
                 (seen.desired_readers, seen.scaling_limit) = self.choose_readers(&job, &seen, address).await;
                 self.memory.readers = Some(seen.desired_readers);
@@ -231,7 +233,8 @@ impl Pass<'_> {
         let decision =
             autoscaler.decide(policy, job.spec.batch_interval.0, current, reading, self.context.began.elapsed());
         if let Some(why) = &decision.why {
-            tracing::info!("{}/{}: {current} to {} readers: {why}", self.namespace, self.name, decision.readers);
+            let job = self.object.object_ref(&self.context.kind);
+            events::scaled(self.context.client.clone(), job, current, decision.readers, why).await;
         }
         (decision.readers, decision.limit)
     }

@@ -5,7 +5,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{Condition, Time},
 };
 use kube::ResourceExt;
-use weir_crds::{DriverStatus, JobStatus, Phase, Span};
+use weir_crds::{Bottleneck, DriverStatus, JobStatus, Phase, Span};
 
 use crate::autoscale::Limit;
 
@@ -17,6 +17,7 @@ pub(crate) struct Observation {
     pub generation: Option<i64>,
     /// Why the spec is not in effect.
     pub invalid: Option<String>,
+    pub warnings: String,
     /// Whether the job has Deployments, perhaps of an earlier spec.
     pub deployed: bool,
     /// An edit is being rolled out.
@@ -46,10 +47,14 @@ pub(crate) fn status(seen: &Observation, previous: &JobStatus, now: &Time) -> Jo
     };
     let valid = match &seen.invalid {
         Some(faults) => (false, "InvalidSpec", faults.clone()),
-        None => (true, "Accepted", String::new()),
+        None => (true, "Accepted", seen.warnings.clone()),
     };
     let backpressured = match driver.map(|driver| driver.throttled.join(", ")).filter(|sources| !sources.is_empty()) {
-        Some(sources) => (true, "Throttled", format!("the rate limit leaves records waiting in: {sources}")),
+        Some(sources) => {
+            let cause = driver.and_then(|driver| driver.bottleneck.as_ref()).map(|cause| format!("; {cause}"));
+            let message = format!("the rate limit leaves records waiting in: {sources}{}", cause.unwrap_or_default());
+            (true, "Throttled", message)
+        }
         None => (false, "NotThrottled", String::new()),
     };
     let limited = match &seen.scaling_limit {
@@ -81,7 +86,18 @@ pub(crate) fn status(seen: &Observation, previous: &JobStatus, now: &Time) -> Jo
         rate_limit: driver.and_then(|driver| driver.rate_limit).map(|limit| limit.round() as i64),
         scheduling_delay: driver.map(|driver| Span::millis(driver.scheduling_delay_ms).to_string()),
         backlog: driver.and_then(|driver| driver.backlog).map(|backlog| backlog.min(i64::MAX as u64) as i64),
+        limited_by: limited_by(seen).map(str::to_owned),
     }
+}
+
+fn limited_by(seen: &Observation) -> Option<&'static str> {
+    let driver = seen.driver.as_ref()?;
+    Some(match (driver.bottleneck.as_ref()?, seen.scaling_limit.as_ref().map(|limit| limit.reason)) {
+        (cause @ Bottleneck::FixedCost(_), _) => cause.name(),
+        _ if driver.throttled.is_empty() => "Source",
+        (Bottleneck::Cpu, Some(reason @ ("MaxReaders" | "Partitions"))) => reason,
+        (cause, _) => cause.name(),
+    })
 }
 
 fn ready(seen: &Observation) -> Verdict {
@@ -108,6 +124,7 @@ pub(crate) fn differs_beyond_figures(one: &JobStatus, other: &JobStatus) -> bool
         rate_limit: None,
         scheduling_delay: None,
         backlog: None,
+        limited_by: None,
         ..status.clone()
     };
     without_figures(one) != without_figures(other)
@@ -175,6 +192,23 @@ mod tests {
         let [valid, ready, ..] = &troubled.conditions[..] else { panic!() };
         assert_eq!((&valid.last_transition_time, &ready.last_transition_time), (&at(1), &at(3)));
         assert_eq!((troubled.phase, ready.message.as_str()), (Phase::Running, "sink out: down"));
+    }
+
+    #[test]
+    fn it_names_what_limits_the_job() {
+        for (throttled, bottleneck, reason, expected) in [
+            (false, Bottleneck::Cpu, None, "Source"),
+            (false, Bottleneck::FixedCost(Span::seconds(2)), None, "FixedCost"),
+            (true, Bottleneck::Cpu, Some("NoGain"), "CPU"),
+            (true, Bottleneck::Cpu, Some("Partitions"), "Partitions"),
+            (true, Bottleneck::Cpu, Some("MaxReaders"), "MaxReaders"),
+            (true, Bottleneck::Sink("out".into()), Some("MaxReaders"), "Sink"),
+        ] {
+            let throttled = throttled.then(|| "in".to_owned()).into_iter().collect();
+            let driver = DriverStatus { throttled, bottleneck: Some(bottleneck), ..DriverStatus::default() };
+            let scaling_limit = reason.map(|reason| Limit { reason, message: String::new() });
+            assert_eq!(limited_by(&Observation { scaling_limit, ..running(driver) }), Some(expected));
+        }
     }
 
     #[test]

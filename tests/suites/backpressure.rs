@@ -134,3 +134,47 @@ fn an_edited_rate_reaches_a_running_driver() {
     pods.project.edit(flood(json!({"console": {"limit": 0}}), json!({"maxRate": 50})));
     wait("the new limit", || pods.project.metric(&["weir_source_rate_limit"]) == 50.0);
 }
+
+#[test]
+fn a_fixed_cost_above_the_interval_is_named_and_the_batches_grow() {
+    let address = free_address();
+    http::Server::start(address, |_| {
+        std::thread::sleep(Duration::from_millis(150));
+        200
+    });
+    let mut spec = flood(json!({"http": {"url": format!("http://{address}")}}), json!({}));
+    spec["steps"] = json!([{"name": "total", "sql": "SELECT count(*) AS records FROM rows"}]);
+    spec["sinks"][0]["from"] = json!("total");
+    let project = Project::new(spec);
+    let run = project.start(&[]);
+    run.wait_for_log("however small it is; lengthen batchInterval");
+    wait("the status to say so", || project.api("status")["bottleneck"]["fixedCost"].is_string());
+    wait("large batches", || batches(&project, 1).iter().any(|batch| batch["records"].as_u64() > Some(10_000)));
+}
+
+#[test]
+fn the_status_names_the_sink_or_the_setting_that_limits_a_job() {
+    let address = free_address();
+    http::Server::start(address, |request| {
+        std::thread::sleep(Duration::from_millis(request.body.lines().count() as u64));
+        200
+    });
+    let sink = json!({"http": {"url": format!("http://{address}")}});
+    for (backpressure, expected) in [(json!({}), json!({"sink": "out"})), (json!({"maxRate": 50}), json!("maxRate"))] {
+        let project = Project::new(flood(sink.clone(), backpressure));
+        let _run = project.start(&[]);
+        batches(&project, 20);
+        wait("the bottleneck", || project.api("status")["bottleneck"] == expected);
+    }
+}
+
+#[test]
+fn sparks_names_set_the_limit_and_a_needless_one_is_explained() {
+    let mut spec = flood(json!({"console": {"limit": 0}}), json!({}));
+    spec["sparkConf"] = json!({"spark.streaming.receiver.maxRate": 70, "spark.streaming.driver.writeAheadLog.closeFileAfterWrite": true});
+    let project = Project::new(spec);
+    assert_contains(&project.weir(&["validate", "job.yaml"]).expect(0).stderr, "closeFileAfterWrite: has no effect: ");
+    let run = project.start(&[]);
+    run.wait_for_log("warning: spec.sparkConf.");
+    wait("the limit", || project.metric(&["weir_source_rate_limit"]) == 70.0);
+}

@@ -4,6 +4,7 @@
 mod backpressure;
 mod benchmark;
 mod checkpoint;
+mod closed_loop;
 mod cluster;
 mod connectors;
 mod faults;

@@ -37,6 +37,9 @@ spec:
     - jsonPath: .status.backlog
       name: Backlog
       type: integer
+    - jsonPath: .status.limitedBy
+      name: Limited-By
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -1080,6 +1083,13 @@ spec:
                   - name
                   type: object
                 type: array
+              sparkConf:
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                description: |-
+                  Spark's spark.streaming.* keys for backpressure, rates, blocks and the write-ahead log, which set the fields
+                  that they stand for. A key with no effect here is explained in the condition Valid.
+                type: object
               steps:
                 description: >-
                   Queries over the sources, tables and earlier steps, run once for each batch or
@@ -1332,6 +1342,12 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              limitedBy:
+                description: |-
+                  What keeps the job from going faster: Source (it keeps up, or fetching is slow), CPU, Sink, MaxRate, FixedCost,
+                  Partitions or MaxReaders. The conditions Backpressured and ScalingLimited say more.
+                nullable: true
+                type: string
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64

@@ -52,6 +52,8 @@ pub(super) struct Finished {
 pub(super) struct Taken {
     pub records: u64,
     pub rejected: u64,
+    /// How long its ranges took to fetch.
+    pub fetching: Duration,
     /// For a source that is read by range: its new position, and whether the limit left records behind.
     pub ranged: Option<(Progress, bool)>,
 }
@@ -66,6 +68,7 @@ pub(super) async fn run(
     let began = Instant::now();
     let (round, mut intakes) = (pipeline.round(&plan, plan.time_ms), Vec::new());
     for input in &inputs {
+        let asked = Instant::now();
         let fetched = OptionFuture::from(input.ranged.as_ref().map(|ranged| ranged.fetch(&input.source, &round))).await;
         let mut intake = match fetched.transpose() {
             Ok(intake) => intake.flatten(),
@@ -79,18 +82,18 @@ pub(super) async fn run(
             plan.release.append(&mut intake.files);
         }
         plan.pieces.insert(input.source.clone(), pieces);
-        intakes.push(intake);
+        intakes.push((intake, asked.elapsed()));
     }
 
     let Ran { outputs, tallies } = pipeline.run(plan, &mut memory).await?;
 
-    let taken = inputs.iter().zip(intakes).map(|(input, intake)| {
+    let taken = inputs.iter().zip(intakes).map(|(input, (intake, fetching))| {
         let tally = tallies.get(&input.source);
         // A query need not read all that it is given, so the count of whoever took the records comes first.
         let reported: Option<u64> = input.blocks.iter().map(|block| block.records).sum();
         let records = intake.as_ref().map(|intake| intake.records).or(reported).or(tally.map(|tally| tally.records));
         let (records, rejected) = (records.unwrap_or_default(), tally.map_or(0, |tally| tally.rejected));
-        Taken { records, rejected, ranged: intake.map(|intake| (intake.progress, intake.held_back)) }
+        Taken { records, rejected, fetching, ranged: intake.map(|intake| (intake.progress, intake.held_back)) }
     });
     Ok(Finished { taken: taken.collect(), outputs, memory, processing: began.elapsed() })
 }

@@ -13,6 +13,7 @@ mod http;
 mod intake;
 mod metrics;
 mod open;
+mod pacing;
 mod publish;
 mod report;
 mod roster;
@@ -41,6 +42,7 @@ pub use self::report::Report;
 use self::{
     epoch::Epoch,
     open::Opener,
+    pacing::Pacing,
     roster::{News, Roster},
     service::{SessionEvent, Sessions},
     source::Source,
@@ -109,6 +111,7 @@ struct Driver {
     opener: Opener,
     roster: Roster,
     sources: Vec<Source>,
+    pacing: Pacing,
     report: Report,
     sessions: mpsc::Receiver<SessionEvent>,
     surveys: mpsc::Receiver<(usize, Extent)>,
@@ -185,6 +188,7 @@ impl Driver {
         let (sessions, surveys, backpressure) = inboxes;
         Ok(Self {
             roster: Roster::new(job.spec.has_receivers()),
+            pacing: Pacing::new(job.spec.batch_interval.0),
             pipeline,
             slots_open_ms: if mode == Mode::Pod { now_ms() + RETURN_MS } else { 0 },
             job,

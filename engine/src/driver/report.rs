@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 use serde::Serialize;
-use weir_crds::{DriverStatus, Job};
+use weir_crds::{Bottleneck, DriverStatus, Job};
 use weir_protocol::{Backoff, Troubles, now_ms};
 
 use super::{
@@ -62,6 +62,7 @@ struct State {
     has_begun: bool,
     readers: usize,
     last_delay: Duration,
+    bottleneck: Option<Bottleneck>,
     /// The tick of a batch that waits, or the moment since which none can be cut.
     waiting_since_ms: Option<i64>,
     /// Up to when the running batch has been counted as busy time.
@@ -92,6 +93,7 @@ impl Report {
             has_begun: false,
             readers: 0,
             last_delay: Duration::ZERO,
+            bottleneck: None,
             waiting_since_ms: None,
             busy_since_ms: None,
             failure: None,
@@ -139,6 +141,7 @@ impl Report {
             rate_limit: state.sources.values().map(|figures| figures.limit).sum(),
             scheduling_delay_ms: delay.as_millis() as u64,
             backlog: state.sources.values().map(|figures| figures.backlog).sum(),
+            bottleneck: state.bottleneck.clone(),
             throttled: state
                 .sources
                 .iter()
@@ -231,6 +234,10 @@ impl Report {
         if let Some(figures) = self.0.state.lock().sources.get_mut(source) {
             (figures.limit, figures.backlog) = (limit, backlog);
         }
+    }
+
+    pub(super) fn bottleneck(&self, bottleneck: Option<Bottleneck>) {
+        self.0.state.lock().bottleneck = bottleneck;
     }
 
     /// `delay` is `None` for an early part, which has no tick.

@@ -11,12 +11,9 @@ use weir_protocol::wire::{Assignment, Limit, to_reader::Message as Down};
 
 use super::{assign::assign, feed::Feed, roster::Roster};
 use crate::{
-    rate::{RateControl, share},
+    rate::{RateControl, demand, share},
     tracker::{self, Extent, Tracker},
 };
-
-/// A reader that is not throttled is offered this much more than it took, so that it can grow.
-const HEADROOM: f64 = 1.25;
 
 pub(super) struct Source {
     pub name: String,
@@ -29,6 +26,8 @@ pub(super) struct Source {
     pub tracker: Arc<dyn Tracker>,
     pub extent: Option<Arc<Extent>>,
     pub rate: RateControl,
+    /// Its limit left records behind in the last interval.
+    pub is_throttled: bool,
     /// Slots that have been read to their end.
     pub ended: BTreeSet<String>,
     /// The highest limit under which the open batch has admitted records.
@@ -62,6 +61,7 @@ impl Source {
                 .map_err(|cause| format!("source {}: {cause}", settings.name))?,
             extent: None,
             rate: RateControl::new(&job.spec.backpressure, job.spec.batch_interval.0),
+            is_throttled: false,
             ended: BTreeSet::new(),
             highest_limit: None,
             interval: job.spec.batch_interval.0,
@@ -79,12 +79,12 @@ impl Source {
     /// Closes an interval's account, and returns the longest that any reader was throttled in it.
     pub fn tick(&mut self) -> f64 {
         let usage = std::mem::take(&mut self.usage);
-        let demand = |usage: &Usage| match usage.throttled_seconds {
-            0.0 => usage.records as f64 / self.interval.as_secs_f64() * HEADROOM,
-            _ => f64::INFINITY,
-        };
+        let demand =
+            |usage: &Usage| demand(usage.records as f64 / self.interval.as_secs_f64(), usage.throttled_seconds > 0.0);
         self.demands = usage.iter().map(|(reader, usage)| (reader.clone(), demand(usage))).collect();
-        usage.values().map(|usage| usage.throttled_seconds).fold(0.0, f64::max)
+        let longest = usage.values().map(|usage| usage.throttled_seconds).fold(0.0, f64::max);
+        self.is_throttled = if self.has_receivers { longest > 0.0 } else { self.is_throttled };
+        longest
     }
 
     /// The readers that take records of this source, when `present` are in the job.

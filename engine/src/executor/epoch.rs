@@ -18,7 +18,7 @@ use weir_crds::{
 };
 use weir_protocol::{scratch, wire::Tally};
 
-use super::{Executor, intake::Intake, state::Stores};
+use super::{Executor, intake::Intake, state::Stores, waiting};
 use crate::{
     format::Decoder,
     plan::{Receipt, Target, WriteSpec, describe},
@@ -152,8 +152,9 @@ impl Epoch {
             Target::Sink(name) => {
                 let sink = self.sinks.get(name).ok_or_else(|| exec_datafusion_err!("unknown sink {name}"))?;
                 let reader = spec.readers.iter().position(|reader| *reader == executor.reader).unwrap_or_default();
-                sink.write(rows, Turn { epoch: spec.epoch, batch: spec.batch, reader, readers: spec.readers.len() })
-                    .await
+                let turn = Turn { epoch: spec.epoch, batch: spec.batch, reader, readers: spec.readers.len() };
+                let (receipt, waited) = waiting::timed(rows, |rows| sink.write(rows, turn)).await;
+                Ok(Receipt { waited, ..receipt? })
             }
             _ => Ok(Receipt { files: self.keep(executor, spec, rows).await?, ..Receipt::default() }),
         }

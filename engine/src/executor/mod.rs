@@ -7,6 +7,7 @@ mod scan;
 mod service;
 mod state;
 mod task;
+mod waiting;
 
 use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
 

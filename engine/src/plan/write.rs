@@ -1,6 +1,6 @@
 //! The root of every plan: hands rows to a sink on the executor that made them, and answers with a receipt.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use datafusion::{
     arrow::{
@@ -60,6 +60,8 @@ pub struct Receipt {
     pub rejected: u64,
     /// Bytes that wait on the executor for a flush.
     pub gathered: u64,
+    /// How long the sink waited for its destination.
+    pub waited: Duration,
     pub staged: Vec<Part>,
     pub files: Vec<KeptFile>,
 }

@@ -14,12 +14,14 @@ pub struct RateControl {
     estimator: PidEstimator,
     /// The readers that the estimator's rate was measured on.
     measured_on: usize,
+    /// Stands in for the estimate until the next batch is observed.
+    probe: Option<f64>,
 }
 
 impl RateControl {
     pub fn new(settings: &Backpressure, interval: Duration) -> Self {
         let estimator = PidEstimator::new(interval, settings.pid, settings.min_rate);
-        Self { settings: settings.clone(), interval, estimator, measured_on: 1 }
+        Self { settings: settings.clone(), interval, estimator, measured_on: 1, probe: None }
     }
 
     pub fn settings(&self) -> &Backpressure {
@@ -40,24 +42,41 @@ impl RateControl {
         }
         // Fewer readers get less at once; more readers must first show what they can do.
         let learned = self.estimator.rate().map(|rate| rate * (count / self.measured_on as f64).min(1.0));
-        let rate = learned.unwrap_or(self.settings.initial_rate.unwrap_or(self.settings.min_rate) * count);
+        let rate =
+            self.probe.or(learned).unwrap_or(self.settings.initial_rate.unwrap_or(self.settings.min_rate) * count);
         Some(rate.max(self.settings.min_rate * count).min(ceiling.unwrap_or(f64::MAX)))
     }
 
-    pub fn observe(&mut self, measure: Measure, readers: usize) {
+    pub fn is_at_ceiling(&self, readers: usize) -> bool {
+        self.settings.max_rate.is_some_and(|rate| self.limit(readers) >= Some(rate * readers as f64))
+    }
+
+    pub(super) fn probe(&mut self, rate: f64) {
+        self.probe = Some(rate);
+    }
+
+    /// Replaces the estimate, unless `to` makes it lower.
+    pub(super) fn raise(&mut self, to: impl FnOnce(f64) -> f64) {
+        if let Some(rate) = self.estimator.rate() {
+            self.estimator.overrule(to(rate).max(rate));
+        }
+    }
+
+    pub(super) fn observe(&mut self, measure: Measure, readers: usize) {
+        let before = self.limit(readers).filter(|_| self.settings.enabled);
+        self.probe = None;
         if measure.records == 0 {
             return;
         }
-        let before = self.limit(readers).filter(|_| self.settings.enabled);
         self.measured_on = readers.max(1);
         self.estimator.min_rate = self.settings.min_rate * self.measured_on as f64;
         // No more than one batch ever waits, so a longer delay is not a longer queue.
         self.estimator.update(Measure { scheduling_delay: measure.scheduling_delay.min(self.interval), ..measure });
         // A small batch looks slow, since its fixed cost weighs more. One that was in time is no reason to slow down.
         if measure.scheduling_delay + measure.processing <= self.interval
-            && let Some((before, now)) = before.zip(self.estimator.rate())
+            && let Some(before) = before
         {
-            self.estimator.overrule(now.max(before));
+            self.raise(|_| before);
         }
     }
 }

@@ -1,13 +1,18 @@
 //! Rate control: what a source may take in, and each reader's share of it. Nothing here reads a clock.
 
+mod bottleneck;
 mod control;
+mod fixed_cost;
+mod governor;
 mod lag;
 mod pid;
 mod share;
 
 pub use self::{
+    bottleneck::TimeSpent,
     control::RateControl,
+    governor::{Governor, Part},
     lag::LagShares,
     pid::{Measure, PidEstimator},
-    share::share,
+    share::{demand, share},
 };

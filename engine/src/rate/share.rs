@@ -1,8 +1,16 @@
 //! Divides a source's rate among its readers.
 
+/// Whoever is not throttled is offered this much more than it took, so that it can grow.
+pub(super) const HEADROOM: f64 = 1.25;
+
+/// What a reader that took records at `rate` would like.
+pub fn demand(rate: f64, throttled: bool) -> f64 {
+    if throttled { f64::INFINITY } else { rate * HEADROOM }
+}
+
 /// Gives each reader its demand, as far as `total` goes, and within `floor` and `ceiling`. The ceiling outranks the floor.
 ///
-/// A reader that is throttled has an infinite demand. What nobody asks for is spread evenly, ready for a burst.
+/// What nobody asks for is spread evenly, ready for a burst.
 pub fn share(total: f64, demands: &[f64], floor: f64, ceiling: f64) -> Vec<f64> {
     let floor = floor.min(ceiling);
     let mut shares = vec![floor; demands.len()];

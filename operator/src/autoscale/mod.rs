@@ -147,23 +147,23 @@ impl Autoscaler {
                 overdue.then(|| ("ReadersPending", "the new readers have not joined; look at their pods".to_owned())),
             );
         }
+        let follows_a_step = self.trial.is_some();
         if let Some(trial) = self.trial {
             let Some(window) = rule.last(JUDGE_AFTER) else { return hold(None) };
             self.trial = None;
-            let Some(message) = judge(trial, &window) else {
-                self.failed_trials = 0;
-                return hold(None);
-            };
-            self.cooldown = Some((now + COOLDOWNS[self.failed_trials.min(COOLDOWNS.len() - 1)], message.clone()));
-            self.failed_trials += 1;
-            let limit = Some(Limit { reason: "NoGain", message: message.clone() });
-            return Decision { readers: trial.from.clamp(policy.min, policy.max), limit, why: Some(message) };
+            if let Some(message) = judge(trial, &window) {
+                self.cooldown = Some((now + COOLDOWNS[self.failed_trials.min(COOLDOWNS.len() - 1)], message.clone()));
+                self.failed_trials += 1;
+                let limit = Some(Limit { reason: "NoGain", message: message.clone() });
+                return Decision { readers: trial.from.clamp(policy.min, policy.max), limit, why: Some(message) };
+            }
+            self.failed_trials = 0;
         }
         if let Some((_, message)) = &self.cooldown {
             return hold(Some(("NoGain", message.clone())));
         }
 
-        let Some((wanted, capacity, why)) = rule.scale_up() else { return hold(None) };
+        let Some((wanted, capacity, why)) = rule.scale_up(follows_a_step) else { return hold(None) };
         let readers = wanted.min(policy.max).min(sample.partitions.unwrap_or(i32::MAX));
         if readers > current {
             self.trial = Some(Trial { from: current, to: readers, capacity, began: now });
@@ -241,7 +241,7 @@ impl Rule<'_> {
     }
 
     /// The readers wanted, the present capacity, and the figures behind them.
-    fn scale_up(&self) -> Option<(i32, f64, String)> {
+    fn scale_up(&self, follows_a_step: bool) -> Option<(i32, f64, String)> {
         let window = self.last(self.policy.scale_up_after.0.as_secs_f64())?;
         let (capacity, catch_up) = (window.capacity()?, self.policy.catch_up.0.as_secs_f64());
         // While the limit still climbs, the job has not shown what it can do.
@@ -250,7 +250,9 @@ impl Rule<'_> {
         }
         let target_delay = self.policy.target_scheduling_delay.map_or(self.interval, |delay| delay.0.as_secs_f64());
         let busy = window.rate(|sample| sample.busy);
-        let falls_short = window.backlog().is_none_or(|(growth, backlog)| backlog > -growth * catch_up);
+        // A step is capped, and may be sized from a window in which the load was still rising.
+        let falls_short = window.backlog().is_none_or(|(growth, backlog)| backlog > -growth * catch_up)
+            || follows_a_step && window.need(catch_up) > f64::from(window.last.readers);
         if window.least_delay <= target_delay && !(window.throttled() >= MOSTLY && busy >= SATURATED && falls_short) {
             return None;
         }
@@ -272,6 +274,11 @@ impl Rule<'_> {
         let (start, whole) = self.ending_at(end, length)?;
         // Without a finished batch the job is stuck, which is not the same as idle.
         if whole.throttled() > HARDLY || whole.rate(|sample| sample.processing) <= 0.0 {
+            return None;
+        }
+        // A rise in the last seconds hardly shows in the whole, and would have its own step up undone.
+        if self.last(self.policy.scale_up_after.0.as_secs_f64())?.throttled() > MOSTLY || self.scale_up(false).is_some()
+        {
             return None;
         }
         let minutes =

@@ -52,7 +52,7 @@ impl Sample {
         )
     }
 
-    pub(crate) fn from_exposition(text: &str) -> Result<Self, String> {
+    pub fn from_exposition(text: &str) -> Result<Self, String> {
         Self::from_series(
             text.lines().filter_map(|line| Some((line.split(['{', ' ']).next()?, line.rsplit(' ').next()?))),
         )

@@ -100,7 +100,7 @@ fn a_delay_above_its_target_adds_readers_without_any_throttling() {
 fn an_unknown_backlog_doubles_and_a_known_one_at_most_quadruples() {
     let mut blind = Model::new(7_000.0, 0.0);
     blind.knows_backlog = false;
-    assert_eq!(blind.run(80).counts(), [2, 4, 8]);
+    assert_eq!(blind.run(70).counts(), [2, 4, 8]);
     assert_eq!(Model::new(7_000.0, 0.0).run(20).counts(), [4]);
 }
 

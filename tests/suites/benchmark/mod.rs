@@ -1,10 +1,28 @@
 //! Measures, and asserts nothing about speed: `tests/run benchmark`.
 
+mod memory;
+mod plot;
+mod rates;
+mod scaling;
 mod steps;
 
 use serde_json::json;
 
-use crate::support::{kafka::Kafka, process::Project, wait};
+use crate::{
+    closed_loop::batches::Batch,
+    support::{kafka::Kafka, process::Project, wait},
+};
+
+/// A job's batches, timed from `origin_ms`.
+fn batches_of(project: &Project, origin_ms: i64) -> Vec<Batch> {
+    let batches = project.api("batches");
+    let batches = batches.as_array().unwrap().iter().map(|batch| {
+        let [time, records, delay, processing] =
+            ["timeMs", "records", "schedulingDelayMs", "processingMs"].map(|field| batch[field].as_f64().unwrap());
+        Batch { time: (time - origin_ms as f64) / 1e3, records, delay: delay / 1e3, processing: processing / 1e3 }
+    });
+    batches.collect()
+}
 
 #[test]
 #[ignore = "a benchmark: tests/run benchmark"]

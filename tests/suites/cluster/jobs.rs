@@ -110,7 +110,7 @@ fn pods_get_their_settings_and_drift_is_mended() {
     assert_eq!(pod_names("set", "driver"), [driver["metadata"]["name"].as_str().unwrap()]);
     assert_contains(
         &kubectl(&["get", "sj"]).split_whitespace().collect::<Vec<_>>().join(" "),
-        "PHASE READY READERS DESIRED RATE LIMIT DELAY BACKLOG",
+        "PHASE READY READERS DESIRED RATE LIMIT DELAY BACKLOG LIMITED-BY",
     );
 
     kubectl(&["scale", "deployment/set-reader", "--replicas", "0"]);

@@ -98,9 +98,13 @@ fn a_job_with_a_backlog_scales_up_clears_it_and_scales_down() {
     assert_eq!(get(&["sj", "totals"])["spec"]["readers"]["replicas"], 1);
 
     wait("the backlog to clear", || status("totals")["backlog"] == 0);
-    let decisions = run("kubectl", &["logs", "--namespace", OPERATOR, "deployment/weir-operator"], "").unwrap();
+    let decisions = kubectl(&["events", "--for", "sj/totals"]);
+    ["ScaledUp", "1 to 3 readers: ", "records a second while busy"]
+        .iter()
+        .for_each(|text| assert_contains(&decisions, text));
     assert!(!decisions.contains("is the limit"), "the step up was taken back:\n{decisions}");
     wait("readers to be removed", || status("totals")["desiredReaders"] == 1 && pods("totals", "reader").len() == 1);
+    assert_contains(&kubectl(&["events", "--for", "sj/totals"]), "ScaledDown");
     assert_eq!(prometheus(r#"weir_job_phase{streaming_job="totals", phase="Running"}"#), Some(1.0));
     // A block that is open at a tick is sealed into the next batch, so limits are compared over the whole run.
     let total = |field: &str| {
@@ -141,17 +145,58 @@ fn a_job_with_a_backlog_scales_up_clears_it_and_scales_down() {
 
 #[test]
 #[ignore = "needs a cluster: tests/run cluster"]
-fn without_prometheus_it_scales_from_the_drivers_own_metrics() {
+fn it_scales_from_the_drivers_own_metrics_and_holds_when_prometheus_is_down() {
     let _release = Release::install(&[], false);
+    let spec = json!({
+        "sources": [{"name": "rows", "generator": {"rate": 500_000}}],
+        "steps": [{"name": "total", "sql": format!("SELECT count(*) AS records FROM rows WHERE {SLOW_FILTER}")}],
+        "sinks": [{"name": "out", "from": "total", "console": {}}],
+        "readers": {"autoscale": {"max": 2, "scaleUpAfter": "6s"}, "resources": {"limits": {"cpu": "100m"}}},
+        "sparkConf": {"spark.streaming.backpressure.enabled": true, "spark.executor.cores": 4},
+    });
+    apply("flood", &spec);
+    wait_for_condition("flood", "Valid", "True", "spark.executor.cores: has no effect");
+    wait("a second reader", || status("flood")["readers"] == 2);
+    assert_eq!(get(&["sj", "flood"])["spec"]["readers"]["replicas"], 1);
+    assert_contains(&kubectl(&["describe", "sj", "flood"]), "1 to 2 readers: ");
+    wait("the status to name the limit", || status("flood")["limitedBy"] == "MaxReaders");
+
+    // The upgrade also restarts the operator.
+    let generation = || get(&["deployment", "flood-reader"])["metadata"]["generation"].take();
+    let before = generation();
+    apply("flood", &spec);
+    let upgrade = ["upgrade", "weir", "charts/weir", "--namespace", OPERATOR, "--wait", "--reuse-values", "--set"];
+    run("helm", &[&upgrade[..], &["prometheus.url=http://127.0.0.1:1"]].concat(), "").unwrap();
+    assert_eq!(wait_for_condition("flood", "ScalingLimited", "True", "is held")["desiredReaders"], 2);
+    assert_eq!(generation(), before);
+}
+
+#[test]
+#[ignore = "needs a cluster: tests/run cluster"]
+fn a_flood_without_backpressure_gets_no_container_killed_under_256_mib() {
+    let (kafka, _release) = (Kafka::shared(), Release::install(&[], false));
+    let (small, large) = (kafka.topic("small", 6), kafka.topic("large", 6));
+    kafka.produce(&small, (0..4_000_000).map(|_| "x".repeat(100)));
+    kafka.produce(&large, (0..800).map(|_| "x".repeat(990_000)));
+    let limits = json!({"limits": {"memory": "256Mi"}});
+    let source = json!({"brokers": [kafka.0], "topics": [small, large], "startFrom": "Earliest"});
     apply(
         "flood",
         &json!({
-            "sources": [{"name": "rows", "generator": {"rate": 500_000}}],
-            "steps": [{"name": "total", "sql": format!("SELECT count(*) AS records FROM rows WHERE {SLOW_FILTER}")}],
+            "sources": [{"name": "rows", "kafka": source, "format": "Text"}],
+            "steps": [{"name": "total", "sql": "SELECT sum(length(md5(value))) AS total FROM rows"}],
             "sinks": [{"name": "out", "from": "total", "console": {}}],
-            "readers": {"autoscale": {"max": 2, "scaleUpAfter": "6s"}, "resources": {"limits": {"cpu": "100m"}}},
+            "backpressure": {"enabled": false},
+            "readers": {"resources": limits, "receiverResources": limits},
+            "driver": {"resources": limits},
         }),
     );
-    wait("a second reader", || status("flood")["readers"] == 2);
-    assert_eq!(get(&["sj", "flood"])["spec"]["readers"]["replicas"], 1);
+    let restarts = "jsonpath={..restartCount}";
+    wait("the backlog to clear", || {
+        let counts = kubectl(&["get", "pods", "--output", restarts]);
+        assert!(counts.split_whitespace().all(|count| count == "0"), "restarts: {counts}");
+        batches("flood").iter().map(|batch| batch["records"].as_u64().unwrap()).sum::<u64>() == 4_000_800
+    });
+    assert_eq!(kubectl(&["get", "pods", "--output", restarts]), "0 0 0");
+    wait("the status to name the source", || status("flood")["limitedBy"] == "Source");
 }

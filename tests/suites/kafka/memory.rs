@@ -1,6 +1,6 @@
 //! Holds a reader's memory against the bound that `weir explain` prints.
 
-use std::{collections::HashSet, fs, time::Duration};
+use std::{collections::HashSet, time::Duration};
 
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use serde_json::{Value, json};
@@ -16,16 +16,6 @@ use crate::support::{
 
 const PARTITIONS: i32 = 90;
 const EACH: i64 = 20_000;
-
-/// The memory that a process has written to, in MiB. The program's own pages are shared, and can be dropped.
-fn private_mebibytes(process: u32) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    status
-        .lines()
-        .find_map(|line| line.strip_prefix("RssAnon:")?.trim_end_matches("kB").trim().parse::<u64>().ok())
-        .unwrap()
-        >> 10
-}
 
 #[test]
 #[ignore = "needs Kafka: tests/run kafka"]
@@ -72,11 +62,11 @@ fn the_printed_bound_holds_on_90_compressed_partitions_behind_a_slow_sink_and_no
         let bound: u64 = parts.map(|line| line.split_whitespace().next().unwrap().parse::<u64>().unwrap()).sum();
 
         let reader = &pods.readers["reader-1"];
-        let process = if mode == "Direct" { reader.executor.id() } else { reader.receiver.id() };
+        let process = if mode == "Direct" { &reader.executor } else { &reader.receiver };
         let (mut peak, read) = (0, || pods.project.metric(&["weir_source_records_total"]) as i64);
         wait("a quarter of the records", || {
             for _ in 0..20 {
-                peak = peak.max(private_mebibytes(process));
+                peak = peak.max(process.private_mebibytes());
                 std::thread::sleep(Duration::from_millis(5));
             }
             read() > i64::from(PARTITIONS) * EACH / 4

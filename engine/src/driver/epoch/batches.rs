@@ -1,7 +1,5 @@
 //! Cuts, starts and finishes an epoch's batches.
 
-use std::time::Duration;
-
 use weir_protocol::now_ms;
 
 use super::{Epoch, Running};
@@ -47,11 +45,11 @@ impl Epoch {
     }
 
     pub(super) fn start(&mut self, driver: &mut Driver, now: i64) {
-        let Some(batch) =
-            self.waiting.as_ref().filter(|_| self.running.is_none() && !self.commits.ledger.is_congested())
-        else {
+        let Some(batch) = self.waiting.as_ref().filter(|_| self.running.is_none()) else { return };
+        if self.commits.ledger.is_congested() {
+            driver.pacing.hold(now);
             return;
-        };
+        }
         let nobody_stays = driver.roster.staying().is_empty();
         let peers = driver.roster.peers(|name, reader| !reader.leaving || nobody_stays || batch.involves(name));
         let Some(mut batch) = self.waiting.take_if(|_| !peers.is_empty()) else { return };
@@ -89,24 +87,24 @@ impl Epoch {
         let now = now_ms();
         let records = taken.iter().map(|taken| taken.records).sum();
         self.early.1 += processing;
+        driver.pacing.account(&driver.sources, processing, &taken, &outputs, now);
         for (index, taken) in taken.into_iter().enumerate() {
             let (source, feed) = (&mut driver.sources[index], &mut self.feeds[index]);
             feed.finish(&batch.blocks[index], now);
             if let Some((progress, held_back)) = taken.ranged {
-                feed.processed = progress;
+                (feed.processed, source.is_throttled) = (progress, held_back);
                 let span = processing.max(driver.job.spec.batch_interval.0);
                 driver.report.throttled(&source.name, if held_back { span.as_secs_f64() } else { 0.0 }, now);
             }
             driver.report.read(&source.name, taken.records, taken.rejected);
             self.early.0[index] += taken.records;
-            if batch.tick_ms.is_some() {
-                let records = std::mem::take(&mut self.early.0[index]);
-                let measure = Measure { time_ms: now, records, processing: self.early.1, scheduling_delay: delay };
-                source.rate.observe(measure, source.readers(peers.len()));
-            }
         }
         if batch.tick_ms.is_some() {
-            self.early.1 = Duration::ZERO;
+            let (records, processing) = (self.early.0.iter().sum(), std::mem::take(&mut self.early.1));
+            let measure = Measure { time_ms: now, records, processing, scheduling_delay: delay };
+            driver.pacing.observe(&mut driver.sources, measure, &self.early.0, peers.len());
+            driver.report.bottleneck(driver.pacing.bottleneck(&driver.sources, peers.len()));
+            self.early.0.fill(0);
             self.publish_limits(driver);
         }
         for output in &outputs {
