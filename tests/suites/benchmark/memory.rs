@@ -4,7 +4,7 @@ use std::{thread::sleep, time::Duration};
 
 use serde_json::json;
 
-use crate::support::{kafka::Kafka, pods::Pods, wait};
+use crate::support::{kafka::Kafka, padded, pods::Pods, wait};
 
 #[test]
 #[ignore = "a benchmark: tests/run benchmark"]
@@ -14,7 +14,7 @@ fn memory_on_a_backlog_and_on_ten_times_that() {
         [100, 990_000].into_iter().flat_map(|record| [(record, 100_000_000), (record, 1_000_000_000)])
     {
         let (topic, records) = (kafka.topic("in", 6), bytes / record);
-        kafka.produce(&topic, (0..records).map(|id| format!("{id:10}") + &"x".repeat(record - 10)));
+        kafka.produce(&topic, padded(records, record));
         for enabled in [true, false] {
             let source = json!({"brokers": [kafka.0], "topics": [topic], "startFrom": "Earliest", "group": format!("{topic}-{enabled}")});
             let limits = json!({"limits": {"memory": "256Mi"}});

@@ -2,14 +2,15 @@
 //! metrics as the operator does. A sink that sleeps lets each reader do 1,000 records a second.
 
 use std::{
+    f64::consts::TAU,
     sync::Mutex,
     thread::{self, sleep},
     time::{Duration, Instant},
 };
 
-use rdkafka::producer::BaseRecord;
+use rdkafka::producer::{BaseRecord, Producer};
 use serde_json::{Value, json};
-use weir_crds::Autoscale;
+use weir_crds::{Autoscale, Span};
 use weir_operator::autoscale::{Autoscaler, Sample};
 
 use super::batches_of;
@@ -23,17 +24,33 @@ use crate::support::{
 
 const PARTITIONS: i32 = 24;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 struct Scenario {
     name: &'static str,
     backlog: i64,
-    /// Records a second before `rises_at`, and after it.
-    arrivals: [f64; 2],
-    rises_at: f64,
+    /// Records a second at a time, and the partitions that they go to.
+    arrivals: fn(f64) -> f64,
+    partitions: i32,
     hides_backlog: bool,
     /// The sink does one request at a time, whatever the readers.
     is_sink_bound: bool,
+    scale_down_after: Option<Span>,
     seconds: f64,
+}
+
+const PLAIN: Scenario = Scenario {
+    name: "",
+    backlog: 0,
+    arrivals: |_| 2_000.0,
+    partitions: PARTITIONS,
+    hides_backlog: false,
+    is_sink_bound: false,
+    scale_down_after: None,
+    seconds: 380.0,
+};
+
+fn run_together<const N: usize>(scenarios: [Scenario; N]) {
+    scenarios.map(|scenario| thread::spawn(move || run(scenario))).into_iter().for_each(|run| run.join().unwrap());
 }
 
 fn run(scenario: Scenario) {
@@ -52,43 +69,50 @@ fn run(scenario: Scenario) {
         }),
         1,
     );
+    let mut policy = Autoscale::default();
+    policy.scale_down_after = scenario.scale_down_after.unwrap_or(policy.scale_down_after);
     let began = Instant::now();
     let now = || began.elapsed().as_secs_f64();
     thread::scope(|scope| {
         scope.spawn(|| {
-            let (producer, mut sent, record) = (kafka.producer(), 0, "x".to_owned());
-            while now() < scenario.seconds {
-                let risen = (now() - scenario.rises_at).max(0.0);
-                while f64::from(sent) < (now() - risen) * scenario.arrivals[0] + risen * scenario.arrivals[1] {
-                    send(&producer, BaseRecord::to(&topic).partition(sent % PARTITIONS).payload(&record));
+            let (producer, record, mut sent, mut due, mut last) = (kafka.producer(), "x".to_owned(), 0, 0.0, 0.0);
+            while last < scenario.seconds {
+                sleep(Duration::from_millis(200));
+                let time = now();
+                (due, last) = (due + (time - last) * (scenario.arrivals)(time), time);
+                while f64::from(sent) < due {
+                    send(&producer, BaseRecord::to(&topic).partition(sent % scenario.partitions).payload(&record));
                     sent += 1;
                 }
-                producer.poll(Duration::ZERO);
-                sleep(Duration::from_millis(200));
+                while producer.in_flight_count() > 0 {
+                    producer.poll(Duration::from_millis(10));
+                }
             }
         });
         let (mut autoscaler, mut changes, mut behind_until, mut limit) = (Autoscaler::default(), Vec::new(), 0.0, None);
+        let (mut used, mut ideal) = (0.0, 0.0);
         while now() < scenario.seconds {
             sleep(Duration::from_secs(3));
             let mut sample = Sample::from_exposition(&http::get(pods.project.address, "/metrics").unwrap()).unwrap();
+            let (current, arrivals) = (pods.readers.len() as i32, (scenario.arrivals)(now()));
+            (used, ideal) = (used + f64::from(current), ideal + (arrivals / 1e3).ceil());
             // A record waits for its batch, for that to run, and for its commit.
-            if sample.backlog > Some(3.0 * scenario.arrivals[1]) {
+            if sample.backlog > Some(3.0 * arrivals) {
                 behind_until = now();
             }
             sample.backlog.take_if(|_| scenario.hides_backlog);
-            let current = pods.readers.len() as i32;
-            let decision =
-                autoscaler.decide(&Autoscale::default(), Duration::from_secs(1), current, Ok(sample), began.elapsed());
+            let decision = autoscaler.decide(&policy, Duration::from_secs(1), current, Ok(sample), began.elapsed());
             changes.extend((decision.readers != current).then(|| (now() as u64, decision.readers)));
             limit = decision.limit.map(|limit| limit.reason).or(limit);
             (current..decision.readers).for_each(|_| pods.add_reader());
             (decision.readers..current).for_each(|_| pods.drain_reader(&pods.names()[0]));
         }
         println!(
-            "measured: {}: (second, readers) {changes:?}; behind for {:.0} s of {:.0}; limit {limit:?}; {}",
+            "measured: {}: (second, readers) {changes:?}; last behind at {behind_until:.0} s of {}; {:.2} of the ideal \
+             reader-seconds; limit {limit:?}; {}",
             scenario.name,
-            behind_until - scenario.rises_at,
-            scenario.seconds - scenario.rises_at,
+            scenario.seconds,
+            used / ideal,
             pods.project.api("status")["bottleneck"],
         );
     });
@@ -97,26 +121,40 @@ fn run(scenario: Scenario) {
 
 #[test]
 #[ignore = "a benchmark: tests/run benchmark"]
-fn the_autoscaler_behind_a_slow_sink() {
-    let plain = Scenario { seconds: 380.0, ..Scenario::default() };
-    let rise = Scenario { name: "fourfold", arrivals: [700.0, 2_800.0], rises_at: 30.0, seconds: 210.0, ..plain };
-    let scenarios = [
+fn the_autoscaler_on_a_rise_and_on_a_backlog() {
+    let arrivals = |time| if time < 30.0 { 700.0 } else { 2_800.0 };
+    let rise = Scenario { name: "fourfold at 30 s", arrivals, seconds: 210.0, ..PLAIN };
+    run_together([
         rise,
-        Scenario { name: "fourfold, backlog unknown", hides_backlog: true, ..rise },
-        Scenario { name: "large backlog", backlog: 600_000, arrivals: [500.0; 2], ..plain },
-        Scenario { name: "sink-bound", arrivals: [2_000.0; 2], is_sink_bound: true, ..plain },
-    ];
-    scenarios.map(|scenario| thread::spawn(move || run(scenario))).into_iter().for_each(|run| run.join().unwrap());
+        Scenario { name: "fourfold at 30 s, backlog unknown", hides_backlog: true, ..rise },
+        Scenario { name: "large backlog", backlog: 600_000, arrivals: |_| 500.0, ..PLAIN },
+    ]);
+}
+
+/// Twenty minutes stand in for the hour and for the day.
+#[test]
+#[ignore = "a benchmark: tests/run benchmark"]
+fn the_autoscaler_over_twenty_minutes() {
+    let long = Scenario { seconds: 1_200.0, ..PLAIN };
+    let wave = |time: f64| 3_000.0 - 2_400.0 * (TAU * time / 1_200.0).cos();
+    run_together([
+        Scenario { name: "sink-bound", is_sink_bound: true, ..long },
+        Scenario { name: "hot partition", partitions: 1, ..long },
+        Scenario { name: "sine wave", arrivals: wave, scale_down_after: Some(Span::seconds(30)), ..long },
+    ]);
 }
 
 #[test]
 #[ignore = "a benchmark: tests/run benchmark"]
 fn rescaling_a_job_with_state() {
-    let sql = "SELECT k, sum(v) AS v FROM (SELECT id % 100000 AS k, 1 AS v FROM rows UNION ALL SELECT k, v FROM state) GROUP BY k";
+    let sql = "SELECT k, sum(v) AS v FROM (SELECT k, v FROM keyed UNION ALL SELECT k, v FROM state) GROUP BY k";
     let mut pods = Pods::start(
         json!({
             "sources": [{"name": "rows", "generator": {"rate": 10_000}}],
-            "steps": [{"name": "totals", "state": {"key": ["k"], "schema": "k BIGINT, v BIGINT"}, "sql": sql}],
+            "steps": [
+                {"name": "keyed", "sql": "SELECT id % 100000 AS k, 1 AS v FROM rows"},
+                {"name": "totals", "state": {"key": ["k"], "schema": "k BIGINT, v BIGINT"}, "sql": sql},
+            ],
             "sinks": [{"name": "out", "from": "totals", "console": {"limit": 0}}],
             "checkpoint": {"path": "checkpoint"},
         }),

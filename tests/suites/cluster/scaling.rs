@@ -3,7 +3,7 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::support::{assert_contains, http, kafka::Kafka};
+use crate::support::{assert_contains, http, kafka::Kafka, padded};
 
 /// Costly enough that a fifth of a core is far too little for the backlog.
 const SLOW_FILTER: &str = "md5(md5(md5(md5(md5(md5(md5(md5(CAST(id AS STRING))))))))) <> ''";
@@ -176,8 +176,8 @@ fn it_scales_from_the_drivers_own_metrics_and_holds_when_prometheus_is_down() {
 fn a_flood_without_backpressure_gets_no_container_killed_under_256_mib() {
     let (kafka, _release) = (Kafka::shared(), Release::install(&[], false));
     let (small, large) = (kafka.topic("small", 6), kafka.topic("large", 6));
-    kafka.produce(&small, (0..4_000_000).map(|_| "x".repeat(100)));
-    kafka.produce(&large, (0..800).map(|_| "x".repeat(990_000)));
+    kafka.produce(&small, padded(4_000_000, 100));
+    kafka.produce(&large, padded(800, 990_000));
     let limits = json!({"limits": {"memory": "256Mi"}});
     let source = json!({"brokers": [kafka.0], "topics": [small, large], "startFrom": "Earliest"});
     apply(

@@ -86,6 +86,14 @@ pub fn numbers(ids: std::ops::Range<i64>) -> impl Iterator<Item = String> {
     ids.map(|id| json!({"id": id}).to_string())
 }
 
+/// Texts of `bytes` each, that compress about 10 to 1 at most.
+pub fn padded(count: usize, bytes: usize) -> impl Iterator<Item = String> {
+    let mut random = fastrand::Rng::with_seed(1);
+    (0..count).map(move |_| {
+        (0..bytes / 10).map(|_| random.alphanumeric()).collect::<String>() + &"x".repeat(bytes - bytes / 10)
+    })
+}
+
 pub fn ids(rows: &[Value]) -> Vec<i64> {
     rows.iter().map(|row| row["id"].as_i64().unwrap()).collect()
 }
