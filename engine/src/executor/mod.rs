@@ -29,6 +29,7 @@ use weir_receiver::ReaderOptions;
 use self::epoch::Epoch;
 pub(crate) use self::{
     intake::{Fetched, FileOrder, Order},
+    scan::MOST_DECODERS,
     task::Task,
 };
 use crate::{

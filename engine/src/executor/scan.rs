@@ -21,9 +21,10 @@ use crate::{
     window::PANE,
 };
 
+pub(crate) const MOST_DECODERS: usize = 8;
 /// How many pieces are decoded at once. Their rows still come out in order.
 static DECODERS: LazyLock<usize> =
-    LazyLock::new(|| std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8)));
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_DECODERS)));
 
 impl Executor {
     pub(crate) fn scan(

@@ -10,7 +10,7 @@ use super::{
     Graph, Pipeline, Sinks,
     graph::{Node, Stream},
 };
-use crate::format::types::sql_columns;
+use crate::{executor::MOST_DECODERS, format::types::sql_columns};
 
 /// What is taken to be true of the Kafka clusters, since explaining connects to nothing.
 #[derive(Clone, Copy, Debug)]
@@ -94,6 +94,11 @@ fn memory(spec: &JobSpec, assumed: Assumed) -> Vec<String> {
     const PROGRAM_BYTES: u64 = 16 << 20;
     let mut parts = vec![
         ("executor: the program".to_owned(), PROGRAM_BYTES),
+        // Outside the queries' pool, each as its file, its records and its columns.
+        (
+            format!("executor: blocks being decoded, on {MOST_DECODERS} cores or more"),
+            3 * budgets.block * MOST_DECODERS as u64,
+        ),
         ("executor: queries, which then spill".to_owned(), budgets.query_pool),
         ("executor: keyed state".to_owned(), budgets.state),
         ("executor: sinks' buffers".to_owned(), budgets.sink_buffer * spec.outlets().len() as u64),
