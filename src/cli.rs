@@ -5,7 +5,7 @@ use std::{
     path::PathBuf,
 };
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use weir_crds::{DRIVER_HTTP_PORT, DRIVER_RPC_PORT, EXECUTOR_HTTP_PORT, EXECUTOR_RPC_PORT, RECEIVER_HTTP_PORT, Span};
 
 const fn everywhere(port: u16) -> SocketAddr {
@@ -18,6 +18,15 @@ const fn everywhere(port: u16) -> SocketAddr {
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// How logs are written to standard error
+    #[arg(long, global = true, value_name = "FORMAT", env = "WEIR_LOG_FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Subcommand)]
@@ -43,7 +52,22 @@ pub enum Command {
     /// Run a job's steps on scripted batches, under a virtual clock
     Test(Test),
     /// Print the StreamingJob CRD
-    Crds,
+    Crds {
+        /// Print a reference of its fields instead, as Markdown
+        #[arg(long)]
+        reference: bool,
+    },
+    /// Wait until a job's batches are completing
+    Wait {
+        /// Its driver, as host:port
+        address: String,
+        /// Fail after this long
+        #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = Span::parse)]
+        timeout: Span,
+    },
+    /// Answer the operator's question about a job
+    #[command(hide = true)]
+    Check,
     /// Run the operator (a pod's entry point)
     Operator(Operator),
     /// Run a job's driver (a pod's entry point)
@@ -70,7 +94,7 @@ pub struct Run {
     /// Drain and exit after this long, as in 60s
     #[arg(long = "for", value_name = "DURATION", value_parser = Span::parse)]
     pub duration: Option<Span>,
-    /// Where to serve /metrics and /api/batches [default: 127.0.0.1:4040, or a free port if that is taken]
+    /// Where to serve the status page and metrics [default: 127.0.0.1:4040, or a free port if that is taken]
     #[arg(long, value_name = "ADDRESS")]
     pub listen: Option<String>,
 }
@@ -97,6 +121,15 @@ pub struct Operator {
     /// Scale from this Prometheus [default: read each driver's /metrics]
     #[arg(long, value_name = "URL", env = "WEIR_PROMETHEUS_URL", hide_env_values = true)]
     pub prometheus_url: Option<String>,
+    /// Watch this namespace alone [default: all]
+    #[arg(long, value_name = "NAME")]
+    pub namespace: Option<String>,
+    /// The Lease, in the operator's own namespace, by which its replicas elect a leader
+    #[arg(long, value_name = "NAME", default_value = "weir-operator")]
+    pub lease: String,
+    /// This replica's name in the election [default: a random one]
+    #[arg(long, value_name = "NAME", env = "WEIR_POD_NAME")]
+    pub identity: Option<String>,
     /// Where to serve probes and metrics
     #[arg(long, value_name = "ADDRESS", default_value_t = everywhere(8080))]
     pub listen: SocketAddr,
@@ -106,7 +139,10 @@ pub struct Operator {
 pub struct Driver {
     /// The manifest. Edits of its rates apply while the driver runs
     pub job: PathBuf,
-    /// Where to serve probes, metrics and the API
+    /// A folder with the tls.crt and tls.key that all of the job's processes share
+    #[arg(long, value_name = "DIR")]
+    pub key: PathBuf,
+    /// Where to serve the status page, probes and metrics
     #[arg(long, value_name = "ADDRESS", default_value_t = everywhere(DRIVER_HTTP_PORT))]
     pub listen: SocketAddr,
     /// Where to serve the readers
@@ -118,6 +154,9 @@ pub struct Driver {
 pub struct Reader {
     /// The manifest
     pub job: PathBuf,
+    /// A folder with the tls.crt and tls.key that all of the job's processes share
+    #[arg(long, value_name = "DIR")]
+    pub key: PathBuf,
     /// The driver, as host:port
     #[arg(long, value_name = "ADDRESS")]
     pub driver: String,

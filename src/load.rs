@@ -36,7 +36,9 @@ pub fn validate(path: &Path) -> Result<Job, Faults> {
 /// The job for a process that runs it.
 pub fn to_run(path: &Path, place: Place, streams: StreamCheck) -> Result<Job, Faults> {
     let object = read(path)?;
-    Job::parse(&object, Setting { place, environment: Some(&|name| variable(&object, name)), streams })
+    let job = Job::parse(&object, Setting { place, environment: Some(&|name| variable(&object, name)), streams })?;
+    crate::log::hide(&job.secrets);
+    Ok(job)
 }
 
 /// The job for a command that opens no source or sink, so a `${NAME}` that is not set stays as it is.
@@ -47,6 +49,7 @@ pub fn to_inspect(path: &Path) -> Result<Job, Faults> {
         &object,
         Setting { place: Place::ThisMachine, environment: Some(&environment), streams: weir_engine::check_plans },
     )
+    .inspect(|job| crate::log::hide(&job.secrets))
 }
 
 /// Where the environment lacks a variable, a plain value in `spec.env` stands in.

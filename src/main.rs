@@ -2,19 +2,17 @@
 
 mod cli;
 mod load;
+mod log;
 mod pods;
 mod run;
 mod test;
+mod wait;
 
-use std::{
-    io::{IsTerminal, Write},
-    process::ExitCode,
-};
+use std::{io::Write, process::ExitCode};
 
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
 use weir_crds::Faults;
 use weir_engine::terminal;
 
@@ -24,19 +22,16 @@ use self::cli::{Cli, Command};
 const INVALID: u8 = 2;
 
 fn main() -> ExitCode {
-    let command = Cli::parse().command;
-    let filter = EnvFilter::try_from_env("WEIR_LOG").unwrap_or_else(|_| EnvFilter::new("error,weir=info"));
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
-    log.with_ansi(std::io::stderr().is_terminal()).with_writer(|| LogWriter).init();
-
+    let Cli { command, log_format } = Cli::parse();
+    log::start(log_format);
     let result = execute(command);
     terminal::show("");
     let Err(error) = result else { return ExitCode::SUCCESS };
-    let (message, status) = match error.downcast_ref::<Faults>() {
-        Some(faults) => (faults.0.iter().map(|fault| format!("error: {fault}\n")).collect(), INVALID),
-        None => (format!("error: {error:#}\n"), 1),
+    let (messages, status) = match error.downcast_ref::<Faults>() {
+        Some(faults) => (faults.0.iter().map(ToString::to_string).collect(), INVALID),
+        None => (vec![format!("{error:#}")], 1),
     };
-    let _ = std::io::stderr().write_all(message.as_bytes());
+    messages.iter().for_each(|message| log::fatal(log_format, message));
     ExitCode::from(status)
 }
 
@@ -52,7 +47,13 @@ fn execute(command: Command) -> anyhow::Result<()> {
             print(&weir_engine::explain(&load::to_inspect(&job)?.spec, assumed)?)
         }
         Command::Test(arguments) => block_on(|| test::test(arguments)),
-        Command::Crds => print(&weir_crds::crd_yaml()?),
+        Command::Crds { reference: false } => print(&weir_crds::crd_yaml()?),
+        Command::Crds { reference: true } => print(&weir_crds::reference()),
+        Command::Wait { address, timeout } => block_on(|| wait::wait(&address, timeout)),
+        Command::Check => {
+            let question: weir_operator::check::Question = serde_json::from_reader(std::io::stdin().lock())?;
+            print(&serde_json::to_string(&question.answer(weir_engine::check_streams, weir_engine::check_edit))?)
+        }
         Command::Run(arguments) => block_on(|| run::run(arguments)),
         Command::Operator(arguments) => block_on(|| pods::operator(arguments)),
         Command::Driver(arguments) => block_on(|| pods::driver(arguments)),
@@ -101,16 +102,4 @@ fn stop_on_signal() -> std::io::Result<CancellationToken> {
         std::process::exit(1);
     });
     Ok(stop)
-}
-
-struct LogWriter;
-
-impl Write for LogWriter {
-    fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
-        terminal::above(|| std::io::stderr().write_all(line)).map(|()| line.len())
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
 }

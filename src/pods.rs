@@ -9,22 +9,27 @@ use std::{
 
 use anyhow::Context;
 use tokio::{net::TcpListener, sync::watch};
-use weir_crds::{Backpressure, Faults, Job, Place};
-use weir_engine::driver::{DriverOptions, Mode, Report};
-use weir_protocol::link::Joined;
+use tokio_util::sync::CancellationToken;
+use weir_crds::{Faults, Job, Place};
+use weir_engine::driver::{DriverOptions, Mode, Rates, Report};
+use weir_protocol::{JobKey, link::Joined};
 use weir_receiver::ReaderOptions;
 
 use crate::{cli, load, stop_on_signal};
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
+const KEY_INTERVAL: Duration = Duration::from_secs(5);
 
 pub async fn operator(arguments: cli::Operator) -> anyhow::Result<()> {
-    let cli::Operator { image, image_pull_policy, prometheus_url, listen } = arguments;
+    let cli::Operator { image, image_pull_policy, prometheus_url, namespace, lease, identity, listen } = arguments;
     let prometheus = prometheus_url.filter(|url| !url.is_empty()).map(|url| weir_operator::Prometheus::new(&url));
     let options = weir_operator::Options {
         image: weir_operator::Image { name: image, pull_policy: image_pull_policy },
         prometheus: prometheus.transpose().map_err(|message| Faults::one("--prometheus-url", message))?,
-        streams: weir_engine::check_streams,
+        checker: weir_operator::check::Checker::new(std::env::current_exe()?),
+        namespace: namespace.filter(|namespace| !namespace.is_empty()),
+        lease,
+        identity: identity.unwrap_or_else(weir_protocol::random_id),
     };
     weir_operator::run(options, bind(listen).await?, stop_on_signal()?).await
 }
@@ -32,10 +37,10 @@ pub async fn operator(arguments: cli::Operator) -> anyhow::Result<()> {
 pub async fn driver(arguments: cli::Driver) -> anyhow::Result<()> {
     let stop = stop_on_signal()?;
     let job = Arc::new(load::to_run(&arguments.job, Place::Cluster, weir_engine::check_streams)?);
-    let (edits, backpressure) = watch::channel(job.spec.backpressure.clone());
+    let (key, (edits, rates)) = (follow_key(arguments.key, &stop)?, watch::channel(Rates::of(&job.spec)));
     tokio::spawn(follow_rates(arguments.job, job.fingerprint.clone(), edits));
     let (rpc, http) = (bind(arguments.rpc).await?, bind(arguments.listen).await?);
-    let options = DriverOptions { rpc, http, stop, backpressure, report: Report::new(&job)?, mode: Mode::Pod };
+    let options = DriverOptions { rpc, key, http, stop, rates, report: Report::new(&job)?, mode: Mode::Pod };
     weir_engine::driver::run(job, options).await
 }
 
@@ -50,8 +55,10 @@ pub async fn receiver(arguments: cli::Receiver) -> anyhow::Result<()> {
 }
 
 async fn reader(arguments: cli::Reader, probes: SocketAddr) -> anyhow::Result<(Arc<Job>, ReaderOptions)> {
-    let cli::Reader { job, driver, reader, scratch } = arguments;
-    let options = ReaderOptions { reader, driver, scratch, leave: stop_on_signal()?, joined: Joined::default() };
+    let cli::Reader { job, key, driver, reader, scratch } = arguments;
+    let leave = stop_on_signal()?;
+    let options =
+        ReaderOptions { reader, driver, key: follow_key(key, &leave)?, scratch, leave, joined: Joined::default() };
     let job = without_sql(&job)?;
     tokio::spawn(weir_engine::probes::serve(bind(probes).await?, options.joined.clone()));
     Ok((Arc::new(job), options))
@@ -63,15 +70,29 @@ fn without_sql(path: &Path) -> Result<Job, Faults> {
 }
 
 /// The kubelet replaces the mounted manifest when the job's rates are edited.
-async fn follow_rates(path: PathBuf, fingerprint: String, edits: watch::Sender<Backpressure>) {
+async fn follow_rates(path: PathBuf, fingerprint: String, edits: watch::Sender<Rates>) {
     loop {
         tokio::time::sleep(RELOAD_INTERVAL).await;
         let edited = without_sql(&path).ok().filter(|job| job.fingerprint == fingerprint);
-        if let Some(job) = edited.filter(|job| job.spec.backpressure != *edits.borrow()) {
-            tracing::info!("the backpressure settings have been edited");
-            edits.send_replace(job.spec.backpressure);
+        if let Some(rates) = edited.map(|job| Rates::of(&job.spec)).filter(|rates| *rates != *edits.borrow()) {
+            tracing::info!("the rates have been edited");
+            edits.send_replace(rates);
         }
     }
+}
+
+/// Once the job has a new key, the process drains and exits, and the kubelet starts it again.
+fn follow_key(folder: PathBuf, stop: &CancellationToken) -> Result<JobKey, Faults> {
+    let key = JobKey::read(&folder).map_err(|message| Faults::one("--key", message))?;
+    let (first, stop) = (key.clone(), stop.clone());
+    tokio::spawn(async move {
+        while !JobKey::read(&folder).is_ok_and(|key| key != first) {
+            tokio::time::sleep(KEY_INTERVAL).await;
+        }
+        tracing::info!("the job has a new key; restarting");
+        stop.cancel();
+    });
+    Ok(key)
 }
 
 /// `0.0.0.0` stands for every address, so that pods of either IP family are reached.

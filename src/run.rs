@@ -21,7 +21,7 @@ pub async fn run(arguments: cli::Run) -> anyhow::Result<()> {
     let scratch = tempfile::Builder::new().prefix("weir-").tempdir().context("cannot make a temporary folder")?;
     place_checkpoint(&mut job, arguments.checkpoint, scratch.path())?;
     let http = listen(arguments.listen.as_deref()).await?;
-    tracing::info!("{} is running; its metrics are at http://{}/metrics", job.name, http.local_addr()?);
+    tracing::info!("{} is running; its status page is at http://{}/", job.name, http.local_addr()?);
 
     let (stop, report) = (stop_on_signal()?, Report::new(&job)?);
     if let Some(duration) = arguments.duration {

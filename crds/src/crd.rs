@@ -5,9 +5,10 @@ use std::sync::LazyLock;
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::StreamingJob;
+use crate::{StreamingJob, admission};
 
-static CRD: LazyLock<Value> = LazyLock::new(|| {
+/// Without the rules of admission, whose faults the checks word better.
+static PLAIN: LazyLock<Value> = LazyLock::new(|| {
     let mut crd = json!(StreamingJob::crd());
     let version = &mut crd["spec"]["versions"][0];
     version["subresources"]["scale"] = json!({
@@ -51,17 +52,19 @@ fn remove_defaults(schema: &mut Value) {
     }
 }
 
-pub fn crd() -> &'static Value {
-    &CRD
+pub fn crd() -> Value {
+    let mut crd = PLAIN.clone();
+    admission::tighten(&mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]);
+    crd
 }
 
 /// The CRD as `weir crds` prints it.
 pub fn crd_yaml() -> Result<String, serde_saphyr::SerializeError> {
-    serde_saphyr::to_string(crd())
+    serde_saphyr::to_string(&crd())
 }
 
 pub(crate) fn spec_schema() -> &'static Value {
-    &crd()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+    &PLAIN["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
 }
 
 #[cfg(test)]

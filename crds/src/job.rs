@@ -1,9 +1,11 @@
 //! A job that has passed its checks.
 
+use std::cell::RefCell;
+
 use serde_json::{Value, json};
 
 use crate::{
-    CHECKPOINT_MOUNT, Fault, Faults, JobSpec, KafkaSource, check,
+    CHECKPOINT_MOUNT, Fault, Faults, JobSpec, KafkaSource, Secrets, check,
     expand::{Environment, expand_spec},
     spark_conf,
 };
@@ -33,10 +35,13 @@ pub struct Job {
     pub namespace: String,
     pub name: String,
     pub spec: JobSpec,
-    /// Equal for specs whose pods can work together. Rates and reader counts are no part of it.
+    /// Equal for specs whose pods can work together. Rates, reader counts and `suspend` are no part of it.
     pub fingerprint: String,
+    /// Equal for specs that name one checkpoint in the same words.
+    pub checkpoint_fingerprint: String,
     /// Settings that are accepted, but have no effect.
     pub warnings: Faults,
+    pub secrets: Secrets,
 }
 
 impl Job {
@@ -48,8 +53,11 @@ impl Job {
         let mut raw = object.get("spec").filter(|spec| !spec.is_null()).cloned().unwrap_or(json!({}));
         let readable = check::shape(&mut raw, &mut faults);
         let mapped = if readable { spark_conf::apply(&mut raw, &mut faults) } else { spark_conf::Mapped::default() };
+        let checkpoint_fingerprint = hash(&json!([raw["checkpoint"]["path"], raw["checkpoint"]["volumeClaim"]]));
         let fingerprint = fingerprint(raw.clone());
-        expand_spec(&mut raw, setting.environment, &mut faults);
+        let namespace = object["metadata"]["namespace"].as_str().unwrap_or("default");
+        let name = object["metadata"]["name"].as_str().unwrap_or_default();
+        let secrets = expand(&mut raw, (namespace, name), setting.environment, &mut faults);
         let spec: JobSpec = match serde_path_to_error::deserialize(&raw) {
             Ok(spec) if readable => spec,
             Err(error) if faults.is_empty() => {
@@ -60,20 +68,17 @@ impl Job {
 
         // A field that was dropped for its shape would be reported again as missing.
         let later = check::meaning(&spec, setting.place).0.into_iter().chain((setting.streams)(&spec).0);
-        let later = later.map(|fault| Fault { path: mapped.origin(fault.path), ..fault });
+        let later = later.map(|fault| Fault {
+            path: mapped.origin(fault.path),
+            message: secrets.redact(&fault.message).into_owned(),
+        });
         let later: Vec<_> = later.filter(|fault| faults.0.iter().all(|known| known.path != fault.path)).collect();
         faults.0.extend(later);
         if !faults.is_empty() {
             return Err(faults);
         }
-        let metadata = &object["metadata"];
-        Ok(Self {
-            namespace: metadata["namespace"].as_str().unwrap_or("default").to_owned(),
-            name: metadata["name"].as_str().unwrap_or_default().to_owned(),
-            spec,
-            fingerprint,
-            warnings: mapped.warnings,
-        })
+        let (namespace, name) = (namespace.to_owned(), name.to_owned());
+        Ok(Self { namespace, name, spec, fingerprint, checkpoint_fingerprint, warnings: mapped.warnings, secrets })
     }
 
     pub fn kafka_group(&self, kafka: &KafkaSource) -> String {
@@ -88,16 +93,48 @@ impl Job {
     }
 }
 
+/// Any variable may come from a Secret, unless the spec itself gives its value.
+fn expand(
+    spec: &mut Value,
+    (namespace, job): (&str, &str),
+    environment: Option<Environment<'_>>,
+    faults: &mut Faults,
+) -> Secrets {
+    let (declared, secrets) = (spec["env"].as_array().cloned().unwrap_or_default(), RefCell::new(Secrets::default()));
+    let look_up = |name: &str| match name {
+        "WEIR_NAMESPACE" => Some(namespace.to_owned()),
+        "WEIR_JOB" => Some(job.to_owned()),
+        _ => environment?(name).inspect(|value| {
+            if !declared.iter().any(|variable| variable["name"] == name && variable["value"] == *value) {
+                secrets.borrow_mut().add(value, &format!("${{{name}}}"));
+            }
+        }),
+    };
+    expand_spec(spec, environment.and(Some(&look_up)), faults);
+    let mut secrets = secrets.into_inner();
+    secrets.find_in(spec);
+    secrets
+}
+
+/// A change to this would restart every job when the operator is upgraded.
 fn fingerprint(mut spec: Value) -> String {
     if let Some(spec) = spec.as_object_mut() {
         spec.remove("backpressure");
+        spec.remove("suspend");
+        for source in spec.get_mut("sources").and_then(Value::as_array_mut).into_iter().flatten() {
+            source.get_mut("kafka").and_then(Value::as_object_mut).map(|kafka| kafka.remove("maxRatePerPartition"));
+        }
         if let Value::Object(readers) = spec.entry("readers").or_insert(json!({})) {
             readers.remove("replicas");
             readers.remove("autoscale");
         }
     }
     spec.sort_all_objects();
-    // FNV-1a: unlike the standard hasher, it is the same in every build.
+    hash(&spec)
+}
+
+/// FNV-1a: unlike the standard hasher, it is the same in every build.
+fn hash(value: &Value) -> String {
     let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
-    format!("{:016x}", spec.to_string().bytes().fold(0xcbf2_9ce4_8422_2325, step))
+    format!("{:016x}", value.to_string().bytes().fold(0xcbf2_9ce4_8422_2325, step))
 }

@@ -3,6 +3,7 @@
 //! A job stays JSON until [`Job::parse`] accepts it, so one malformed object cannot break a watch
 //! on all of them, and every fault in it can be named at once.
 
+mod admission;
 mod check;
 pub mod columns;
 mod crd;
@@ -10,9 +11,12 @@ mod expand;
 mod fault;
 pub mod fetch;
 mod job;
+pub mod limits;
 pub mod manifest;
 pub mod memory;
 mod pods;
+mod reference;
+mod secrets;
 mod sink;
 mod source;
 mod spark_conf;
@@ -25,6 +29,8 @@ pub use crd::{crd, crd_yaml};
 pub use fault::{Fault, Faults, suggest};
 pub use job::{Job, Place, Setting, StreamCheck};
 pub use pods::*;
+pub use reference::reference;
+pub use secrets::Secrets;
 pub use sink::*;
 pub use source::*;
 pub use spec::*;

@@ -26,8 +26,8 @@ pub struct Budgets {
 
 impl Budgets {
     pub fn of(spec: &JobSpec) -> Self {
-        let receiver = limit(&spec.readers.receiver_resources).unwrap_or(256 * MIB);
-        let executor = limit(&spec.readers.resources).unwrap_or(2048 * MIB);
+        let receiver = spec.readers.receiver_resources.memory_limit().unwrap_or(256 * MIB);
+        let executor = spec.readers.resources.memory_limit().unwrap_or(2048 * MIB);
         let for_source = receiver / spec.sources.len().max(1) as u64;
         let block = (for_source / 32).min(executor / 64).min(spec.readers.buffer_size.0 / 8);
         let clients = |in_receiver: bool| {
@@ -47,6 +47,8 @@ impl Budgets {
     }
 }
 
-fn limit(resources: &Resources) -> Option<u64> {
-    parse_quantity(&resources.limits.get("memory")?.0).map(|bytes| bytes as u64)
+impl Resources {
+    pub fn memory_limit(&self) -> Option<u64> {
+        parse_quantity(&self.limits.get("memory")?.0).map(|bytes| bytes as u64)
+    }
 }

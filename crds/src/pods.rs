@@ -10,6 +10,8 @@ use crate::{ByteSize, Scalar, Span};
 
 /// Where pods mount the job's own manifest.
 pub const JOB_MOUNT: &str = "/etc/weir";
+/// Where pods mount the key by which they know each other.
+pub const TLS_MOUNT: &str = "/etc/weir-tls";
 /// Where pods mount their scratch volume.
 pub const SCRATCH_MOUNT: &str = "/var/lib/weir";
 

@@ -215,7 +215,7 @@ pub enum KafkaMode {
     Direct,
 }
 
-/// The parsed form of [`KafkaSource::start_from`].
+/// The parsed form of a `startFrom`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StartFrom {
     Latest,
@@ -223,15 +223,21 @@ pub enum StartFrom {
     UnixMillis(i64),
 }
 
-impl KafkaSource {
-    pub fn start(&self) -> Result<StartFrom, String> {
-        match self.start_from.as_deref() {
-            None | Some("Latest") => Ok(StartFrom::Latest),
-            Some("Earliest") => Ok(StartFrom::Earliest),
-            Some(text) => chrono::DateTime::parse_from_rfc3339(text)
-                .map(|time| StartFrom::UnixMillis(time.timestamp_millis().max(0)))
+impl StartFrom {
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        match text {
+            "Latest" => Ok(Self::Latest),
+            "Earliest" => Ok(Self::Earliest),
+            _ => chrono::DateTime::parse_from_rfc3339(text)
+                .map(|time| Self::UnixMillis(time.timestamp_millis().max(0)))
                 .map_err(|_| format!("`{text}` is not Latest, Earliest or a time such as 2026-01-31T09:00:00Z")),
         }
+    }
+}
+
+impl KafkaSource {
+    pub fn start(&self) -> Result<StartFrom, String> {
+        self.start_from.as_deref().map_or(Ok(StartFrom::Latest), StartFrom::parse)
     }
 }
 

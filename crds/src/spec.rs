@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DeadLetter, Delivery, Driver, JobStatus, PodOptions, Readers, Scalar, Sink, SinkConnector, Source, Span, Step,
-    Table,
+    DeadLetter, Delivery, Driver, JobStatus, PodOptions, Readers, Scalar, Sink, SinkConnector, Source, Span, StartFrom,
+    Step, Table,
 };
 
 /// What the job reads, computes and writes, and the pods that do it.
@@ -52,13 +52,18 @@ pub struct JobSpec {
     /// the job and names the record, Skip counts it and goes on.
     #[serde(default)]
     pub on_bad_record: OnBadRecord,
+    /// With true, the job drains, commits and removes its pods. With false it resumes. Default: false.
+    #[serde(default)]
+    pub suspend: bool,
+    /// Rewinds the job or drops its state, once for each id.
+    pub reset: Option<Reset>,
     /// The pods that read and process.
     #[serde(default)]
     pub readers: Readers,
     /// The pod that cuts batches, sets rates and commits.
     #[serde(default)]
     pub driver: Driver,
-    /// The image of the job's pods. Default: the operator's.
+    /// The image of the job's pods. Default: the operator's, as of the job's last restart.
     pub image: Option<String>,
     /// Settings for all of the job's pods.
     #[serde(default)]
@@ -121,6 +126,33 @@ pub enum OnBadRecord {
     #[default]
     Fail,
     Skip,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Reset {
+    /// Any text that the job has not seen here before. The reset can then stay in the manifest.
+    pub id: String,
+    /// Where Kafka, file and generator sources go on from: Earliest, Latest or, for Kafka, a time such as
+    /// 2026-01-31T09:00:00Z. Default: where they are.
+    pub start_from: Option<String>,
+    /// What becomes of windows and keyed state. Default: Keep.
+    #[serde(default)]
+    pub state: ResetState,
+}
+
+impl Reset {
+    /// `None` leaves the sources where they are.
+    pub fn start(&self) -> Result<Option<StartFrom>, String> {
+        self.start_from.as_deref().map(StartFrom::parse).transpose()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum ResetState {
+    #[default]
+    Keep,
+    Drop,
 }
 
 /// Rates are records a second, for each reader and source.

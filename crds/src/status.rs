@@ -12,7 +12,7 @@ use crate::Span;
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct JobStatus {
-    /// Pending, Running or Failed. A failed job tries again with backoff, and on any edit.
+    /// Pending, Running, Suspended or Failed. A failed job tries again with backoff, and on any edit.
     pub phase: Phase,
     /// The generation of the spec that this status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -42,6 +42,12 @@ pub struct JobStatus {
     /// Partitions or MaxReaders. The conditions Backpressured and ScalingLimited say more.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limited_by: Option<String>,
+    /// The image of the job's pods. An upgrade of the operator leaves it alone until the job next restarts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// The pull policy that goes with it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_pull_policy: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -49,6 +55,7 @@ pub enum Phase {
     #[default]
     Pending,
     Running,
+    Suspended,
     Failed,
 }
 
@@ -58,6 +65,8 @@ pub enum Phase {
 pub struct DriverStatus {
     /// Names the version of the spec that the driver runs.
     pub fingerprint: String,
+    /// What its checkpoint holds, against which an edit is checked. Only the engine reads it.
+    pub stored: Option<serde_json::Value>,
     /// Batches are completing, and nothing is being retried.
     pub ready: bool,
     /// Why the job has stopped, until a retry gets past it.

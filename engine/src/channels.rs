@@ -7,41 +7,51 @@ use std::{
 };
 
 use async_trait::async_trait;
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
 use datafusion_distributed::{
     ChannelResolver, WorkerChannel,
     grpc::{BoxCloneSyncChannel, create_worker_client},
 };
 use parking_lot::Mutex;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Channel;
 use url::Url;
-use weir_protocol::wire::executor_client::ExecutorClient;
+use weir_protocol::{JobKey, wire::executor_client::ExecutorClient};
 
 /// Readers come and go, so a channel that is not used for this long is closed.
 const IDLE: Duration = Duration::from_secs(300);
 
+/// The default is for planning alone, and connects to nothing.
 #[derive(Clone, Debug, Default)]
-pub struct Channels(Arc<Mutex<HashMap<String, (Channel, Instant)>>>);
+pub struct Channels {
+    key: Option<JobKey>,
+    open: Arc<Mutex<HashMap<String, (Channel, Instant)>>>,
+}
 
 impl Channels {
+    pub fn new(key: JobKey) -> Self {
+        Self { key: Some(key), open: Arc::default() }
+    }
+
     pub fn executor(&self, url: &str) -> Result<ExecutorClient<Channel>> {
         Ok(ExecutorClient::new(self.channel(url)?).max_decoding_message_size(usize::MAX))
     }
 
     /// A new process may have taken over an old address.
     pub fn forget_all(&self) {
-        self.0.lock().clear();
+        self.open.lock().clear();
     }
 
     fn channel(&self, url: &str) -> Result<Channel> {
-        let mut channels = self.0.lock();
+        let mut channels = self.open.lock();
         if let Some((channel, used)) = channels.get_mut(url) {
             *used = Instant::now();
             return Ok(channel.clone());
         }
         channels.retain(|_, (_, used)| used.elapsed() < IDLE);
+        let key = self.key.as_ref().ok_or_else(|| internal_datafusion_err!("a rehearsal has no executors"))?;
         // These pings are slow, since a busy executor answers late. Its session with the driver tells if it is frozen.
-        let channel = Endpoint::from_shared(url.to_string())
+        let channel = key
+            .endpoint(url)
             .map_err(|error| DataFusionError::External(error.into()))?
             .connect_timeout(Duration::from_secs(5))
             .http2_keep_alive_interval(Duration::from_secs(10))

@@ -7,6 +7,7 @@ use weir_protocol::store;
 use weir_receiver::kafka::check_property;
 
 use crate::{
+    channels::Channels,
     format::avro::Avro,
     plan::{self, Graph, Pipeline, Sinks},
     sink,
@@ -69,7 +70,8 @@ pub fn check_plans(spec: &JobSpec) -> Faults {
     if !faults.is_empty() || !plan::on_large_stack(is_whole) {
         return faults;
     }
-    let rehearse = || Pipeline::compile(spec, Sinks::Written).and_then(|pipeline| pipeline.rehearse());
+    let rehearse =
+        || Pipeline::compile(spec, Sinks::Written, Channels::default()).and_then(|pipeline| pipeline.rehearse());
     plan::on_large_stack(rehearse).err().unwrap_or_default()
 }
 

@@ -3,6 +3,7 @@
 mod channels;
 mod check;
 pub mod driver;
+mod edit;
 pub mod executor;
 mod files;
 mod format;
@@ -24,5 +25,6 @@ mod window;
 
 pub use self::{
     check::{check_plans, check_streams},
+    edit::check_edit,
     plan::{Assumed, PLANNING_STACK, explain, on_large_stack},
 };

@@ -5,11 +5,11 @@ use std::{net::Ipv4Addr, path::Path, sync::Arc, time::Duration};
 use tokio::{net::TcpListener, sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 use weir_crds::{Job, SourceConnector};
-use weir_protocol::link::Joined;
+use weir_protocol::{JobKey, link::Joined};
 use weir_receiver::ReaderOptions;
 
 use crate::{
-    driver::{self, DriverOptions, Mode, Report},
+    driver::{self, DriverOptions, Mode, Rates, Report},
     executor,
 };
 
@@ -27,19 +27,28 @@ pub struct LocalOptions<'a> {
 
 pub async fn run(job: Arc<Job>, options: LocalOptions<'_>) -> anyhow::Result<()> {
     let LocalOptions { readers, until_idle, http, scratch, stop, report } = options;
+    // Other users of the machine can reach loopback too.
+    let key = JobKey::generate()?;
     let rpc = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let (mut processes, mut receivers, leave) = (JoinSet::new(), JoinSet::new(), CancellationToken::new());
     for index in 0..readers {
         let reader = format!("reader-{index}");
         let (driver, scratch) = (rpc.local_addr()?.to_string(), scratch.join(&reader));
-        let options = ReaderOptions { reader, driver, scratch, leave: leave.clone(), joined: Joined::default() };
+        let options = ReaderOptions {
+            reader,
+            driver,
+            key: key.clone(),
+            scratch,
+            leave: leave.clone(),
+            joined: Joined::default(),
+        };
         if job.spec.has_receivers() {
             receivers.spawn(weir_receiver::run(job.clone(), options.clone()));
         }
         processes.spawn(executor::run(job.clone(), options, TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?, None));
     }
-    let (_edits, backpressure) = watch::channel(job.spec.backpressure.clone());
-    let options = DriverOptions { rpc, http, stop, backpressure, report, mode: Mode::Local { readers, until_idle } };
+    let (_edits, rates) = watch::channel(Rates::of(&job.spec));
+    let options = DriverOptions { rpc, key, http, stop, rates, report, mode: Mode::Local { readers, until_idle } };
     // Readers are not asked to leave before the driver has ended, so one that returns has failed.
     let acknowledges = job.spec.sources.iter().any(|source| matches!(source.connector, SourceConnector::Pubsub(_)));
     let result = tokio::select! {

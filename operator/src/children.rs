@@ -1,15 +1,23 @@
 //! The objects that jobs own: watched, compared, and written by server-side apply.
 
-use std::{collections::HashMap, fmt::Debug, sync::Arc};
+use std::{
+    collections::HashMap,
+    fmt::Debug,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
+};
 
 use futures::{Stream, StreamExt, stream::BoxStream};
-use k8s_openapi::api::{
-    apps::v1::Deployment,
-    core::v1::{ConfigMap, Pod, Service},
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::{
+        apps::v1::Deployment,
+        core::v1::{ConfigMap, Pod, Secret, Service},
+    },
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{ApiResource, DynamicObject, ObjectMeta, Patch, PatchParams},
+    api::{ApiResource, DynamicObject, ObjectMeta, Patch, PatchParams, PostParams},
     runtime::{
         WatchStreamExt,
         reflector::{self, ObjectRef, Store},
@@ -17,28 +25,34 @@ use kube::{
     },
 };
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 use weir_crds::manifest::KIND;
 
-use crate::resources::{JOB_LABEL, Outdated, REVISION, ROLE_LABEL, Role};
+use crate::{
+    metrics::Metrics,
+    resources::{JOB_LABEL, Outdated, REVISION, ROLE_LABEL, Role},
+};
 
 pub(crate) const FIELD_MANAGER: &str = "weir-operator";
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ApplyError {
-    /// Only an edit of the job, or of what is in its way, can help.
+    /// Only an edit of the job can help.
     #[error("{0}")]
     Refused(String),
+    #[error("metadata.name: {0} exists and is not this job's; rename the job")]
+    Taken(String),
     #[error("cannot apply {object}: {source}")]
     Api { object: String, source: Box<kube::Error> },
 }
 
-/// What was last applied of one job's objects, with the version that each then had.
+/// Hashes of what was last applied of one job's objects, with the version that each then had.
 #[derive(Debug, Default)]
-pub(crate) struct Applied(HashMap<String, (Value, String)>);
+pub(crate) struct Applied(HashMap<String, (u64, String)>);
 
 pub(crate) struct Children {
     client: Client,
+    metrics: Arc<Metrics>,
     deployments: Store<Deployment>,
     services: Store<Service>,
     config_maps: Store<ConfigMap>,
@@ -51,14 +65,16 @@ impl Children {
     /// The stream names a job whenever one of its objects changes. Polling it keeps the caches filled.
     pub fn watch(
         client: Client,
+        namespace: Option<&str>,
         job_kind: &ApiResource,
+        metrics: Arc<Metrics>,
     ) -> (Self, impl Stream<Item = ObjectRef<DynamicObject>> + use<>) {
-        let (deployments, first) = cache(&client, job_kind);
-        let (services, second) = cache(&client, job_kind);
-        let (config_maps, third) = cache(&client, job_kind);
-        let (pods, fourth) = cache(&client, job_kind);
+        let (deployments, first) = cache(&client, namespace, job_kind);
+        let (services, second) = cache(&client, namespace, job_kind);
+        let (config_maps, third) = cache(&client, namespace, job_kind);
+        let (pods, fourth) = cache(&client, namespace, job_kind);
         (
-            Self { client, deployments, services, config_maps, pods },
+            Self { client, metrics, deployments, services, config_maps, pods },
             futures::stream::select_all([first, second, third, fourth]),
         )
     }
@@ -86,6 +102,12 @@ impl Children {
         self.deployments.get(&ObjectRef::new(&role.name(job)).within(namespace))
     }
 
+    /// That of the driver's Deployment, or else the readers'.
+    pub fn revision(&self, namespace: &str, job: &str) -> Option<String> {
+        let of = |role| self.deployment(namespace, job, role)?.annotations().get(REVISION).cloned();
+        of(Role::Driver).or_else(|| of(Role::Reader))
+    }
+
     pub fn outdated(&self, namespace: &str, job: &str, revision: &str) -> Outdated {
         let is_old = |metadata: &ObjectMeta| {
             metadata.annotations.as_ref().and_then(|all| all.get(REVISION)).is_none_or(|found| found != revision)
@@ -97,22 +119,50 @@ impl Children {
                 .is_some_and(|driver| is_old(&driver.metadata)),
             driver_pods: has_old_pods(Role::Driver),
             reader_pods: has_old_pods(Role::Reader),
+            has_readers: !self.pods(namespace, job, Role::Reader).is_empty(),
         }
     }
 
-    /// Writes the object, unless neither it nor what is wanted of it has changed since it was last written.
-    pub async fn apply(&self, object: &Value, applied: &mut Applied) -> Result<(), ApplyError> {
+    /// Writes the object, unless neither it nor what is wanted of it has changed since it was last written. Returns
+    /// whether that has changed an object which was there.
+    pub async fn apply(&self, object: &Value, applied: &mut Applied) -> Result<bool, ApplyError> {
         let (key, _, cached) = self.locate(object);
-        if applied
-            .0
-            .get(&key)
-            .is_some_and(|(last, seen)| last == object && cached.as_ref().map(version).as_ref() == Some(seen))
-        {
-            return Ok(());
+        let (wanted, before) =
+            (BuildHasherDefault::<DefaultHasher>::new().hash_one(object), cached.as_ref().map(version));
+        if applied.0.get(&key).is_some_and(|(last, seen)| *last == wanted && before.as_ref() == Some(seen)) {
+            return Ok(false);
         }
-        let written = self.write(object, PatchParams::apply(FIELD_MANAGER).force()).await?;
-        applied.0.insert(key, (object.clone(), version(&written)));
-        Ok(())
+        let after = version(&self.write(object, PatchParams::apply(FIELD_MANAGER).force()).await?);
+        let has_changed = before.is_some_and(|before| before != after);
+        applied.0.insert(key, (wanted, after));
+        Ok(has_changed)
+    }
+
+    /// Leaves one that exists as it is.
+    pub async fn create_secret(&self, secret: Value) -> Result<(), ApplyError> {
+        let object = format!("the Secret {}", text(&secret["metadata"]["name"]));
+        let secrets: Api<Secret> = Api::namespaced(self.client.clone(), text(&secret["metadata"]["namespace"]));
+        self.metrics.wrote("Secret");
+        let created = async {
+            secrets
+                .create(&PostParams::default(), &serde_json::from_value(secret).map_err(kube::Error::SerdeError)?)
+                .await
+        };
+        match created.await {
+            Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
+            result => result.map(drop).map_err(|error| ApplyError::Api { object, source: Box::new(error) }),
+        }
+    }
+
+    /// A kubelet refreshes a pod's mounts when the pod changes, and otherwise only about once a minute.
+    pub async fn refresh_mounts(&self, pod: &Pod, generation: Option<i64>) {
+        let pods: Api<Pod> = Api::namespaced(self.client.clone(), &pod.namespace().unwrap_or_default());
+        let patch =
+            json!({"metadata": {"annotations": {"weir.dev/generation": generation.map(|number| number.to_string())}}});
+        self.metrics.wrote("Pod");
+        if let Err(error) = pods.patch(&pod.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await {
+            tracing::warn!("cannot annotate the pod {}, so its rates follow within a minute: {error}", pod.name_any());
+        }
     }
 
     /// Asks whether the API server would take the object.
@@ -139,10 +189,9 @@ impl Children {
             owned || found.labels.as_ref().and_then(|labels| labels.get(JOB_LABEL)).is_some_and(|label| label == job)
         };
         if existing.is_some_and(|found| !is_ours(&found)) {
-            return Err(ApplyError::Refused(format!(
-                "metadata.name: {key} exists and is not this job's; rename the job"
-            )));
+            return Err(ApplyError::Taken(key));
         }
+        self.metrics.wrote(text(&object["kind"]));
         Ok(api.patch(name, &parameters, &Patch::Apply(object)).await.map_err(failed)?.metadata)
     }
 
@@ -183,12 +232,19 @@ fn version(metadata: &ObjectMeta) -> String {
     }
 }
 
-fn cache<K>(client: &Client, job_kind: &ApiResource) -> (Store<K>, JobRefs)
+fn cache<K>(client: &Client, namespace: Option<&str>, job_kind: &ApiResource) -> (Store<K>, JobRefs)
 where
-    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+        + Clone
+        + Debug
+        + DeserializeOwned
+        + Send
+        + Sync
+        + 'static,
 {
     let (store, writer) = reflector::store();
-    let events = watcher(Api::<K>::all(client.clone()), watcher::Config::default().labels(JOB_LABEL)).default_backoff();
+    let api = namespace.map_or(Api::<K>::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace));
+    let events = watcher(api, watcher::Config::default().labels(JOB_LABEL)).default_backoff();
     let job_kind = job_kind.clone();
     let objects = events.modify(|object| object.managed_fields_mut().clear()).reflect(writer).touched_objects();
     let jobs = objects.filter_map(move |object| {

@@ -1,28 +1,32 @@
 //! Boils what was observed of a job down to its status.
 
-use k8s_openapi::{
-    api::core::v1::Pod,
-    apimachinery::pkg::apis::meta::v1::{Condition, Time},
-};
-use kube::ResourceExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use weir_crds::{Bottleneck, DriverStatus, JobStatus, Phase, Span};
 
-use crate::autoscale::Limit;
+use crate::{Image, autoscale::Limit, check::Refusal, events::News};
 
 /// Keeps a status small, whatever a job's SQL or its driver says.
 const LONGEST_MESSAGE: usize = 2_000;
+const INCOMPATIBLE_EDIT: &str = "IncompatibleEdit";
 
 #[derive(Debug, Default)]
 pub(crate) struct Observation {
     pub generation: Option<i64>,
     /// Why the spec is not in effect.
-    pub invalid: Option<String>,
+    pub refusal: Option<Refusal>,
     pub warnings: String,
     /// Whether the job has Deployments, perhaps of an earlier spec.
     pub deployed: bool,
     /// An edit is being rolled out.
     pub updating: bool,
+    /// The job is on its way to being suspended.
+    pub suspending: bool,
+    /// It has no pod, and is to have none.
+    pub suspended: bool,
+    pub image: Option<Image>,
     pub driver: Option<DriverStatus>,
+    /// Why a driver that its kubelet calls ready gives the operator no answer.
+    pub silence: Option<String>,
     /// What keeps a pod from being made or from running.
     pub pod_problem: Option<String>,
     pub ready_readers: i32,
@@ -40,13 +44,15 @@ pub(crate) fn status(seen: &Observation, previous: &JobStatus, now: &Time) -> Jo
     let driver = seen.driver.as_ref();
     let phase = match (ready.1, previous.phase) {
         ("Failed" | "InvalidSpec", _) => Phase::Failed,
+        ("Suspended", _) => Phase::Suspended,
         _ if ready.0 => Phase::Running,
         // A job that has run, and whose driver is up, is retrying something and not starting.
-        ("Retrying" | "Stalled", Phase::Running) => Phase::Running,
+        ("Retrying" | "Stalled" | "Suspending", Phase::Running) => Phase::Running,
         _ => Phase::Pending,
     };
-    let valid = match &seen.invalid {
-        Some(faults) => (false, "InvalidSpec", faults.clone()),
+    let valid = match &seen.refusal {
+        Some(Refusal::InvalidSpec(faults)) => (false, "InvalidSpec", faults.clone()),
+        Some(Refusal::IncompatibleEdit(faults)) => (false, INCOMPATIBLE_EDIT, faults.clone()),
         None => (true, "Accepted", seen.warnings.clone()),
     };
     let backpressured = match driver.map(|driver| driver.throttled.join(", ")).filter(|sources| !sources.is_empty()) {
@@ -68,7 +74,7 @@ pub(crate) fn status(seen: &Observation, previous: &JobStatus, now: &Time) -> Jo
             type_: kind.to_owned(),
             status: status.to_owned(),
             reason: reason.to_owned(),
-            message: message.chars().take(LONGEST_MESSAGE).collect(),
+            message: shortened(&message),
             observed_generation: seen.generation,
             last_transition_time: unchanged.map_or(now, |known| &known.last_transition_time).clone(),
         }
@@ -87,7 +93,39 @@ pub(crate) fn status(seen: &Observation, previous: &JobStatus, now: &Time) -> Jo
         scheduling_delay: driver.map(|driver| Span::millis(driver.scheduling_delay_ms).to_string()),
         backlog: driver.and_then(|driver| driver.backlog).map(|backlog| backlog.min(i64::MAX as u64) as i64),
         limited_by: limited_by(seen).map(str::to_owned),
+        image: seen.image.as_ref().map(|image| image.name.clone()),
+        image_pull_policy: seen.image.as_ref().map(|image| image.pull_policy.clone()),
     }
+}
+
+pub(crate) fn shortened(message: &str) -> String {
+    message.chars().take(LONGEST_MESSAGE).collect()
+}
+
+/// What an earlier operator found wrong with the edit that made this generation.
+pub(crate) fn refused_edit(status: &JobStatus, generation: Option<i64>) -> Option<Refusal> {
+    let mut conditions = status.conditions.iter().filter(|condition| condition.observed_generation == generation);
+    conditions
+        .find(|found| found.reason == INCOMPATIBLE_EDIT)
+        .map(|found| Refusal::IncompatibleEdit(found.message.clone()))
+}
+
+/// Conditions show only the present, so their changes are told as events.
+pub(crate) fn news(previous: &JobStatus, next: &JobStatus) -> Vec<News> {
+    let news = next.conditions.iter().filter_map(|condition| {
+        let known = previous.conditions.iter().find(|known| known.type_ == condition.type_);
+        let is_refusal = condition.type_ == "Valid" && condition.status == "False";
+        let is_warning = match condition.reason.as_str() {
+            "Failed" | "Retrying" | "Stalled" | "PodsNotRunning" | "DriverUnreachable" => true,
+            "Updating" | "Suspended" | "BatchesCompleting" => false,
+            _ => is_refusal.then_some(true)?,
+        };
+        let is_known =
+            |known: &Condition| known.reason == condition.reason && (!is_refusal || known.message == condition.message);
+        let note = if condition.message.is_empty() { "the job is ready" } else { &condition.message }.to_owned();
+        (!known.is_some_and(is_known)).then(|| News { is_warning, reason: condition.reason.clone(), note })
+    });
+    news.collect()
 }
 
 fn limited_by(seen: &Observation) -> Option<&'static str> {
@@ -103,12 +141,21 @@ fn limited_by(seen: &Observation) -> Option<&'static str> {
 fn ready(seen: &Observation) -> Verdict {
     let not = |reason, message: &str| (false, reason, message.to_owned());
     match &seen.driver {
-        _ if seen.invalid.is_some() && !seen.deployed => not("InvalidSpec", "see the condition Valid"),
+        _ if seen.refusal.is_some() && !seen.deployed => not("InvalidSpec", "see the condition Valid"),
+        _ if seen.suspended => not("Suspended", "the job has no pods; set suspend to false to resume it"),
+        _ if seen.suspending => not("Suspending", "the readers drain, and then the driver stops"),
         _ if seen.updating => not("Updating", "the readers drain, and then the driver is replaced"),
         Some(DriverStatus { failure: Some(failure), .. }) => not("Failed", failure),
-        Some(driver) if driver.ready && seen.ready_readers > 0 => (true, "BatchesCompleting", String::new()),
-        Some(driver) if !driver.troubles.is_empty() => not("Retrying", &driver.troubles.join("; ")),
+        Some(driver) if driver.ready && seen.ready_readers > 0 => {
+            (true, "BatchesCompleting", seen.pod_problem.clone().unwrap_or_default())
+        }
+        Some(driver) if !driver.troubles.is_empty() => {
+            not("Retrying", &seen.pod_problem.iter().chain(&driver.troubles).cloned().collect::<Vec<_>>().join("; "))
+        }
         _ if let Some(problem) = &seen.pod_problem => not("PodsNotRunning", problem),
+        None if let Some(cause) = &seen.silence => {
+            not("DriverUnreachable", &format!("the operator cannot reach the driver's port 4040: {cause}"))
+        }
         None => not("Starting", "waiting for the driver"),
         Some(_) if seen.desired_readers == 0 => not("NoReaders", "readers.replicas is 0"),
         Some(driver) if driver.readers == 0 || seen.ready_readers == 0 => not("Starting", "waiting for a reader"),
@@ -117,7 +164,7 @@ fn ready(seen: &Observation) -> Verdict {
     }
 }
 
-/// Whether two statuses differ in more than the figures that change with every batch.
+/// Whether two statuses differ in more than the figures that change with every batch, which messages quote too.
 pub(crate) fn differs_beyond_figures(one: &JobStatus, other: &JobStatus) -> bool {
     let without_figures = |status: &JobStatus| JobStatus {
         input_rate: None,
@@ -125,37 +172,14 @@ pub(crate) fn differs_beyond_figures(one: &JobStatus, other: &JobStatus) -> bool
         scheduling_delay: None,
         backlog: None,
         limited_by: None,
+        conditions: status
+            .conditions
+            .iter()
+            .map(|known| Condition { message: String::new(), ..known.clone() })
+            .collect(),
         ..status.clone()
     };
     without_figures(one) != without_figures(other)
-}
-
-pub(crate) fn is_ready(pod: &Pod) -> bool {
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    pod.metadata.deletion_timestamp.is_none()
-        && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
-}
-
-/// What keeps the pod from running, unless it is only starting.
-pub(crate) fn pod_problem(pod: &Pod) -> Option<String> {
-    let status = pod.status.as_ref().filter(|_| pod.metadata.deletion_timestamp.is_none())?;
-    let mut conditions = status.conditions.iter().flatten();
-    let unscheduled = conditions.find(|condition| condition.type_ == "PodScheduled" && condition.status == "False");
-    let mut containers = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
-    let stuck = containers.find_map(|container| {
-        let waiting = container.state.as_ref()?.waiting.as_ref()?;
-        let reason =
-            waiting.reason.as_deref().filter(|reason| !matches!(*reason, "ContainerCreating" | "PodInitializing"))?;
-        let ended = container.last_state.as_ref().and_then(|state| state.terminated.as_ref());
-        let last_words = ended
-            .and_then(|ended| ended.message.as_deref().and_then(|log| log.lines().last()).or(ended.reason.as_deref()));
-        Some(format!(
-            "{} is in {reason}: {}",
-            container.name,
-            last_words.or(waiting.message.as_deref()).unwrap_or_default()
-        ))
-    });
-    Some(format!("pod {}: {}", pod.name_any(), unscheduled.and_then(|condition| condition.message.clone()).or(stuck)?))
 }
 
 #[cfg(test)]
@@ -195,6 +219,16 @@ mod tests {
     }
 
     #[test]
+    fn a_change_of_reason_is_told_once() {
+        let failed = |failure: &str| running(DriverStatus { failure: Some(failure.into()), ..DriverStatus::default() });
+        let first = status(&failed("offset 1"), &JobStatus::default(), &at(1));
+        let told = News { is_warning: true, reason: "Failed".into(), note: "offset 1".into() };
+        assert_eq!(news(&JobStatus::default(), &first), [told]);
+        let second = status(&failed("offset 2"), &first, &at(2));
+        assert!(news(&first, &second).is_empty() && !differs_beyond_figures(&first, &second));
+    }
+
+    #[test]
     fn it_names_what_limits_the_job() {
         for (throttled, bottleneck, reason, expected) in [
             (false, Bottleneck::Cpu, None, "Source"),
@@ -213,10 +247,10 @@ mod tests {
 
     #[test]
     fn an_invalid_spec_fails_a_new_job_but_not_one_that_runs() {
-        let invalid = Some("spec.sinks: none".to_owned());
-        let new = Observation { invalid: invalid.clone(), ..Observation::default() };
+        let refusal = Some(Refusal::InvalidSpec("spec.sinks: none".to_owned()));
+        let new = Observation { refusal: refusal.clone(), ..Observation::default() };
         assert_eq!(status(&new, &JobStatus::default(), &at(1)).phase, Phase::Failed);
-        let edited = Observation { invalid, ..running(DriverStatus { ready: true, ..DriverStatus::default() }) };
+        let edited = Observation { refusal, ..running(DriverStatus { ready: true, ..DriverStatus::default() }) };
         let edited = status(&edited, &JobStatus::default(), &at(1));
         assert_eq!((edited.phase, edited.conditions[0].status.as_str()), (Phase::Running, "False"));
     }

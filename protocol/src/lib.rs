@@ -6,16 +6,27 @@ pub mod commit;
 pub mod envelope;
 pub mod layout;
 pub mod link;
+pub mod process;
 pub mod scratch;
 pub mod store;
+mod tls;
 mod trouble;
 
 pub use checkpoint::{Checkpoint, Damage, Loaded};
+pub use tls::JobKey;
 pub use trouble::{Backoff, Trouble, Troubles, chain};
 
 /// The messages of `proto/weir.proto`.
 pub mod wire {
     tonic::include_proto!("weir");
+
+    impl Tally {
+        pub fn add(&mut self, more: Self) {
+            self.records += more.records;
+            self.rejected += more.rejected;
+            self.first_rejection = self.first_rejection.take().or(more.first_rejection);
+        }
+    }
 }
 
 /// Unix time in milliseconds.

@@ -8,15 +8,18 @@ use std::{
     time::Duration,
 };
 
-use tokio::{sync::mpsc, time::Instant};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, Interval, MissedTickBehavior},
+};
 use tonic::{
     Code, Status, Streaming,
     codegen::tokio_stream::wrappers::ReceiverStream,
-    transport::{Endpoint, Server},
+    transport::{Endpoint, Error, Server},
 };
 
 use crate::{
-    Trouble, Troubles, chain,
+    JobKey, Trouble, Troubles, chain, process,
     wire::{self, Epoch, Hello, ToDriver, ToReader, driver_client::DriverClient, to_driver, to_reader},
 };
 
@@ -25,12 +28,13 @@ const PING_INTERVAL: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const RECONNECT_DELAY: Duration = Duration::from_millis(100);
+const MEMORY_INTERVAL: Duration = Duration::from_secs(5);
 /// Pods start in any order, so a driver that is absent for less than this is no news.
 const QUIET_WAIT: Duration = Duration::from_secs(10);
 
 /// The driver's side of the sessions.
-pub fn server() -> Server {
-    Server::builder().http2_keepalive_interval(Some(PING_INTERVAL)).http2_keepalive_timeout(Some(PING_TIMEOUT))
+pub fn server(key: &JobKey) -> Result<Server, Error> {
+    Ok(key.server()?.http2_keepalive_interval(Some(PING_INTERVAL)).http2_keepalive_timeout(Some(PING_TIMEOUT)))
 }
 
 /// Whether a process is in an epoch of its driver, for its readiness probe.
@@ -59,8 +63,9 @@ pub struct Link {
 
 impl Link {
     /// `driver` is `host:port`. The driver is told of everything in `troubles`.
-    pub fn new(driver: &str, troubles: Troubles, joined: Joined) -> Result<Self, tonic::transport::Error> {
-        let endpoint = Endpoint::from_shared(format!("http://{driver}"))?
+    pub fn new(driver: &str, key: &JobKey, troubles: Troubles, joined: Joined) -> Result<Self, Error> {
+        let endpoint = key
+            .endpoint(&format!("https://{driver}"))?
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT)
@@ -83,7 +88,9 @@ impl Link {
                     self.trouble.clear();
                     let mut changes = self.troubles.changes();
                     changes.mark_changed();
-                    return Session { link: self, outgoing, incoming, changes, epoch: 0, overflowed: false };
+                    let mut weighings = tokio::time::interval(MEMORY_INTERVAL);
+                    weighings.set_missed_tick_behavior(MissedTickBehavior::Delay);
+                    return Session { link: self, outgoing, incoming, changes, weighings, epoch: 0, overflowed: false };
                 }
                 Err(status) if status.code() == Code::FailedPrecondition => self.trouble.raise(status.message()),
                 Err(status) if began.elapsed() > QUIET_WAIT => self.trouble.raise(status.message()),
@@ -93,7 +100,10 @@ impl Link {
     }
 
     async fn connect(&self, hello: Hello) -> Result<(mpsc::Sender<ToDriver>, Streaming<ToReader>), Status> {
-        let channel = self.endpoint.connect().await.map_err(|error| Status::unavailable(chain(&error)))?;
+        // A frozen driver accepts connections, and never ends the handshake.
+        let channel = tokio::time::timeout(PING_INTERVAL + PING_TIMEOUT, self.endpoint.connect()).await;
+        let channel = channel.map_err(|_| Status::unavailable("it does not answer"))?;
+        let channel = channel.map_err(|error| Status::unavailable(chain(&error)))?;
         // A new epoch reports all kept blocks at once.
         let (outgoing, queue) = mpsc::channel(1 << 16);
         let _ = outgoing.try_send(ToDriver { epoch: 0, message: Some(to_driver::Message::Hello(hello)) });
@@ -107,6 +117,7 @@ pub struct Session<'a> {
     outgoing: mpsc::Sender<ToDriver>,
     incoming: Streaming<ToReader>,
     changes: tokio::sync::watch::Receiver<std::collections::BTreeMap<u64, String>>,
+    weighings: Interval,
     epoch: u64,
     overflowed: bool,
 }
@@ -129,6 +140,9 @@ impl Session<'_> {
                 Ok(()) = self.changes.changed() => {
                     let messages = self.link.troubles.messages();
                     self.send(to_driver::Message::Troubles(wire::Troubles { messages }));
+                }
+                _ = self.weighings.tick() => {
+                    process::own_bytes().into_iter().for_each(|bytes| self.send(to_driver::Message::MemoryBytes(bytes)));
                 }
                 incoming = self.incoming.message() => {
                     let message = incoming.ok()??.message?;

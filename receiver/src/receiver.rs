@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use weir_crds::{Job, memory::Budgets};
 use weir_protocol::{
-    Checkpoint, Troubles,
+    Checkpoint, JobKey, Troubles,
     link::{Joined, Link, Session},
     scratch::Scratch,
     wire::{Assignment, Empty, Hello, Slot, Usage, to_driver::Message as Up, to_reader::Message as Down},
@@ -33,6 +33,7 @@ pub struct ReaderOptions {
     pub reader: String,
     /// `host:port`.
     pub driver: String,
+    pub key: JobKey,
     pub scratch: PathBuf,
     /// Asks for a drain.
     pub leave: CancellationToken,
@@ -44,7 +45,8 @@ pub async fn run(job: Arc<Job>, options: ReaderOptions) -> anyhow::Result<()> {
     let troubles = Troubles::default();
     let (events, mut pump_events) = mpsc::channel(64);
     let mut receiver = Receiver::new(job, &options, events, &troubles)?;
-    let mut link = Link::new(&options.driver, troubles, options.joined.clone()).context("the driver's address")?;
+    let mut link =
+        Link::new(&options.driver, &options.key, troubles, options.joined.clone()).context("the driver's address")?;
     while !options.leave.is_cancelled() {
         let mut session = tokio::select! {
             session = link.join(receiver.hello(&options.reader)) => session,

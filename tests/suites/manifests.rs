@@ -26,6 +26,13 @@ fn the_crd_files_are_what_the_types_give() {
     }
 }
 
+#[test]
+fn the_reference_is_what_the_types_give() {
+    let printed = Project::new(json!({})).weir(&["crds", "--reference"]).expect(0).stdout;
+    let written = fs::read_to_string(repository("docs/reference.md")).unwrap();
+    assert!(written == printed, "run: cargo run -- crds --reference > docs/reference.md");
+}
+
 /// Each example's comments give its commands. Those of one that prints to the console are run.
 #[test]
 fn every_example_is_valid_and_runs_as_it_stands() {
@@ -58,7 +65,12 @@ fn every_example_is_valid_and_runs_as_it_stands() {
 #[test]
 fn bad_sql_is_refused_with_its_path_and_a_suggestion() {
     let long_sum = format!("SELECT ids{} FROM rows", "+1".repeat(20_000));
+    let (too_long, too_deep) = (long_sum.repeat(2), format!("SELECT {}1{}", "(".repeat(51), ")".repeat(51)));
     for (sql, expected) in [
+        (too_long.as_str(), "is longer than 64 KiB"),
+        (&too_deep, "is nested more than 50 levels deep"),
+        ("CREATE EXTERNAL TABLE t STORED AS CSV LOCATION 'job.yaml'", "is not a SELECT"),
+        ("SELECT * FROM read_csv('job.yaml')", "unknown stream"),
         ("SELECT * FROM row", "unknown stream `row`; did you mean `rows`?"),
         ("SELECT ID FROM rows", "unknown column `ID`; did you mean `id`?"),
         ("SELECT * FROM step1", "reads `step1`, which comes later"),

@@ -64,15 +64,24 @@ spec:
                     format: double
                     nullable: true
                     type: number
+                    x-kubernetes-validations:
+                    - message: must be from 0.001 to 1e12 records a second; remove it for no limit
+                      rule: self >= 0.001 && self <= 1e12
                   maxRate:
                     description: "The highest limit, in records a second for each reader and source. It outranks minRate. Default: none."
                     format: double
                     nullable: true
                     type: number
+                    x-kubernetes-validations:
+                    - message: must be from 0.001 to 1e12 records a second; remove it for no limit
+                      rule: self >= 0.001 && self <= 1e12
                   minRate:
                     description: "The lowest limit, in records a second for each reader and source. Default: 100."
                     format: double
                     type: number
+                    x-kubernetes-validations:
+                    - message: must be from 0.001 to 1e12 records a second; remove it for no limit
+                      rule: self >= 0.001 && self <= 1e12
                   pid:
                     description: The gains of the rate estimator.
                     properties:
@@ -95,8 +104,14 @@ spec:
                 type: object
               batchInterval:
                 description: "The length of a batch, from 50ms to 1h. Batch times are multiples of it. Default: 1s."
+                maxLength: 63
                 pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                 type: string
+                x-kubernetes-validations:
+                - message: must be from 50ms to 1h
+                  rule: >-
+                    self.contains('d') || duration(self) >= duration('50ms') && duration(self) <=
+                    duration('1h')
               checkpoint:
                 description: Where progress is stored, so that the job resumes exactly where it stopped.
                 nullable: true
@@ -123,6 +138,9 @@ spec:
                     description: "Stores each block of a source that cannot be read again before it counts as received. Default: false."
                     type: boolean
                 type: object
+                x-kubernetes-validations:
+                - message: set either path or volumeClaim
+                  rule: has(self.path) != has(self.volumeClaim)
               deadLetter:
                 description: |-
                   Gets each record that does not decode, or that a sink refuses for good, as JSON: origin, position, error, and
@@ -426,7 +444,7 @@ spec:
                   type: object
                 type: array
               image:
-                description: "The image of the job's pods. Default: the operator's."
+                description: "The image of the job's pods. Default: the operator's, as of the job's last restart."
                 nullable: true
                 type: string
               onBadRecord:
@@ -582,6 +600,9 @@ spec:
                         pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                         type: string
                     type: object
+                    x-kubernetes-validations:
+                    - message: min is above max, which is 8 by default; lower min or raise max
+                      rule: "(has(self.min) ? self.min : 1) <= (has(self.max) ? self.max : 8)"
                   blockInterval:
                     description: "How often a receiver seals a block. Default: 200ms, and at most half a batch interval."
                     nullable: true
@@ -628,6 +649,35 @@ spec:
                         type: object
                     type: object
                 type: object
+              reset:
+                description: Rewinds the job or drops its state, once for each id.
+                nullable: true
+                properties:
+                  id:
+                    description: >-
+                      Any text that the job has not seen here before. The reset can then stay in the
+                      manifest.
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                  startFrom:
+                    description: |-
+                      Where Kafka, file and generator sources go on from: Earliest, Latest or, for Kafka, a time such as
+                      2026-01-31T09:00:00Z. Default: where they are.
+                    nullable: true
+                    type: string
+                  state:
+                    description: "What becomes of windows and keyed state. Default: Keep."
+                    enum:
+                    - Keep
+                    - Drop
+                    type: string
+                required:
+                - id
+                type: object
+                x-kubernetes-validations:
+                - message: "would change nothing; set startFrom, or state: Drop"
+                  rule: has(self.startFrom) || has(self.state) && self.state == 'Drop'
               sinks:
                 description: Where results go. A job needs at least one.
                 items:
@@ -741,6 +791,7 @@ spec:
                       type: string
                     from:
                       description: The source or step to write.
+                      maxLength: 71
                       type: string
                     http:
                       description: POSTs rows to a URL.
@@ -811,6 +862,8 @@ spec:
                       type: object
                     name:
                       description: The sink's name in metrics and messages.
+                      maxLength: 63
+                      pattern: ^[A-Za-z_][A-Za-z0-9_-]*$
                       type: string
                     postgres:
                       description: Inserts or upserts rows into a PostgreSQL table.
@@ -836,7 +889,15 @@ spec:
                   - from
                   - name
                   type: object
+                  x-kubernetes-validations:
+                  - message: only kafka, file and postgres can be ExactlyOnce; use AtLeastOnce
+                    rule: "!has(self.delivery) || self.delivery != 'ExactlyOnce' || has(self.kafka) || has(self.file) || has(self.postgres)"
+                maxItems: 32
+                minItems: 1
                 type: array
+                x-kubernetes-validations:
+                - message: a name is used twice; choose another
+                  rule: self.all(a, self.exists_one(b, a.name == b.name))
               sources:
                 description: Where records come from. Each source is a table in SQL.
                 items:
@@ -948,6 +1009,9 @@ spec:
                           format: double
                           nullable: true
                           type: number
+                          x-kubernetes-validations:
+                          - message: must be from 0.001 to 1e12 records a second; remove it for no limit
+                            rule: self >= 0.001 && self <= 1e12
                       type: object
                     kafka:
                       description: Reads Kafka topics.
@@ -1001,6 +1065,9 @@ spec:
                           format: double
                           nullable: true
                           type: number
+                          x-kubernetes-validations:
+                          - message: must be from 0.001 to 1e12 records a second; remove it for no limit
+                            rule: self >= 0.001 && self <= 1e12
                         mode:
                           description: |-
                             Receiver (the default): a sidecar of each reader consumes under a rate limit. Direct: the executors
@@ -1036,8 +1103,13 @@ spec:
                       - brokers
                       - topics
                       type: object
+                      x-kubernetes-validations:
+                      - message: "maxRatePerPartition needs mode: Direct; set that, or use backpressure.maxRate"
+                        rule: "!has(self.maxRatePerPartition) || has(self.mode) && self.mode == 'Direct'"
                     name:
                       description: The table name under which steps and sinks find the records.
+                      maxLength: 63
+                      pattern: ^[A-Za-z_][A-Za-z0-9_-]*$
                       type: string
                     pubsub:
                       description: Pulls a Google Pub/Sub subscription.
@@ -1082,7 +1154,17 @@ spec:
                   required:
                   - name
                   type: object
+                  x-kubernetes-validations:
+                  - message: "a generator takes no format, and any other source needs one: Json, Text, Csv, Avro or Parquet"
+                    rule: has(self.generator) != has(self.format)
+                  - message: Parquet is for files; use another format
+                    rule: "!has(self.format) || self.format != 'Parquet' || has(self.file)"
+                maxItems: 32
+                minItems: 1
                 type: array
+                x-kubernetes-validations:
+                - message: a name is used twice; choose another
+                  rule: self.all(a, self.exists_one(b, a.name == b.name))
               sparkConf:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
@@ -1130,9 +1212,12 @@ spec:
                       description: >-
                         The table name under which later steps and sinks find the result. Stored state
                         follows it.
+                      maxLength: 63
+                      pattern: ^[A-Za-z_][A-Za-z0-9_-]*$
                       type: string
                     sql:
                       description: One SELECT, in DataFusion's dialect, over sources, tables and earlier steps.
+                      maxLength: 65536
                       type: string
                     state:
                       description: "The query then also reads the table state: its own earlier result."
@@ -1187,7 +1272,19 @@ spec:
                   required:
                   - name
                   type: object
+                  x-kubernetes-validations:
+                  - message: has window and state; put the window in one step, and the state in the next
+                    rule: "!has(self.window) || !has(self.state)"
+                  - message: a window or state needs sql, not exec
+                    rule: "!has(self.exec) || !has(self.window) && !has(self.state)"
+                maxItems: 100
                 type: array
+                x-kubernetes-validations:
+                - message: a name is used twice; choose another
+                  rule: self.all(a, self.exists_one(b, a.name == b.name))
+              suspend:
+                description: "With true, the job drains, commits and removes its pods. With false it resumes. Default: false."
+                type: boolean
               tables:
                 description: Static data to join with. Each is a table in SQL.
                 items:
@@ -1245,6 +1342,8 @@ spec:
                       type: string
                     name:
                       description: The name under which steps find the rows.
+                      maxLength: 63
+                      pattern: ^[A-Za-z_][A-Za-z0-9_-]*$
                       type: string
                     postgres:
                       description: Reads the rows with a query. It takes no format.
@@ -1271,8 +1370,32 @@ spec:
                   required:
                   - name
                   type: object
+                maxItems: 32
                 type: array
+                x-kubernetes-validations:
+                - message: a name is used twice; choose another
+                  rule: self.all(a, self.exists_one(b, a.name == b.name))
+            required:
+            - sources
+            - sinks
             type: object
+            x-kubernetes-validations:
+            - message: a sink's `from` names no source or step; correct it
+              rule: >-
+                self.sinks.all(k, self.sources.exists(s, s.name == k.from) ||
+                k.from.endsWith('_expired') || has(self.steps) && self.steps.exists(s, s.name == k.from))
+            - message: a step has the name of a source or a table; choose another
+              rule: "!has(self.steps) || self.steps.all(p, self.sources.all(s, s.name != p.name) && (!has(self.tables) || self.tables.all(t, t.name != p.name)))"
+            - message: ExactlyOnce needs a checkpoint; set spec.checkpoint.path
+              rule: >-
+                has(self.checkpoint) || self.sinks.all(k, !has(k.delivery) || k.delivery !=
+                'ExactlyOnce')
+            - message: >-
+                a window or state needs a checkpoint to survive a restart; set
+                spec.checkpoint.path
+              rule: >-
+                has(self.checkpoint) || !has(self.steps) || self.steps.all(s, !has(s.window) &&
+                !has(s.state))
           status:
             description: The job as the operator last saw it.
             nullable: true
@@ -1337,6 +1460,16 @@ spec:
                 description: The readers that the spec or the autoscaler asks for.
                 format: int32
                 type: integer
+              image:
+                description: >-
+                  The image of the job's pods. An upgrade of the operator leaves it alone until
+                  the job next restarts.
+                nullable: true
+                type: string
+              imagePullPolicy:
+                description: The pull policy that goes with it.
+                nullable: true
+                type: string
               inputRate:
                 description: Records processed each second, over the last few batches.
                 format: int64
@@ -1355,11 +1488,12 @@ spec:
                 type: integer
               phase:
                 description: >-
-                  Pending, Running or Failed. A failed job tries again with backoff, and on any
-                  edit.
+                  Pending, Running, Suspended or Failed. A failed job tries again with backoff,
+                  and on any edit.
                 enum:
                 - Pending
                 - Running
+                - Suspended
                 - Failed
                 type: string
               rateLimit:
@@ -1383,6 +1517,11 @@ spec:
         - spec
         title: StreamingJob
         type: object
+        x-kubernetes-validations:
+        - message: "metadata.name: use up to 56 lower-case letters, digits and inner dashes, and begin with a letter"
+          rule: >-
+            self.metadata.name.size() <= 56 &&
+            self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
     served: true
     storage: true
     subresources:

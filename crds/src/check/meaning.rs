@@ -4,8 +4,9 @@ use std::{collections::HashSet, path::Path};
 
 use super::{connectors, steps};
 use crate::{
-    ByteSize, CHECKPOINT_MOUNT, Checkpoint, DEAD_LETTER, Delivery, Faults, JOB_MOUNT, JobSpec, Place, Resources,
-    SCRATCH_MOUNT, STATE_TABLE, Sink, SinkConnector, SourceConnector, Span, parse_quantity, suggest,
+    ByteSize, CHECKPOINT_MOUNT, Checkpoint, DEAD_LETTER, Delivery, Faults, JOB_MOUNT, JobSpec, Place, Reset,
+    ResetState, Resources, SCRATCH_MOUNT, STATE_TABLE, Sink, SinkConnector, SourceConnector, Span, StartFrom,
+    TLS_MOUNT, limits, parse_quantity, suggest,
 };
 
 /// Below this a container cannot hold the program and its smallest budgets.
@@ -15,6 +16,10 @@ pub(crate) fn meaning(spec: &JobSpec, place: Place) -> Faults {
     let mut faults = Faults::default();
     if !(Span::millis(50)..=Span::seconds(3600)).contains(&spec.batch_interval) {
         faults.add("spec.batchInterval", "must be from 50ms to 1h");
+    }
+    let lengths = [spec.sources.len(), spec.tables.len(), spec.steps.len(), spec.sinks.len()];
+    for ((list, most), length) in limits::LISTS.into_iter().zip(lengths).filter(|((_, most), length)| length > most) {
+        faults.add(format!("spec.{list}"), format!("has {length} entries, and a job may have {most}; split the job"));
     }
     names(spec, &mut faults);
     for (index, source) in spec.sources.iter().enumerate() {
@@ -45,6 +50,9 @@ pub(crate) fn meaning(spec: &JobSpec, place: Place) -> Faults {
     }
     if let Some(settings) = &spec.checkpoint {
         checkpoint(settings, spec, place, &mut faults);
+    }
+    if let Some(settings) = &spec.reset {
+        reset(settings, spec, &mut faults);
     }
     readers(spec, &mut faults);
     pod(spec, &mut faults);
@@ -100,7 +108,9 @@ fn shared_offsets(spec: &JobSpec, faults: &mut Faults) {
 /// Names end up in SQL, in file names and in metric labels.
 fn check_name(name: &str, taken: bool, path: &str, faults: &mut Faults) {
     let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
-    if !name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_') || !name.chars().all(allowed) || name.len() > 63
+    if !name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+        || !name.chars().all(allowed)
+        || name.len() > limits::NAME
     {
         faults.add(path, "use up to 63 letters, digits, `_` and `-`, and begin with a letter");
     } else if taken {
@@ -124,6 +134,34 @@ fn checkpoint(checkpoint: &Checkpoint, spec: &JobSpec, place: Place, faults: &mu
             }
         }
         _ => {}
+    }
+}
+
+fn reset(reset: &Reset, spec: &JobSpec, faults: &mut Faults) {
+    const START: &str = "spec.reset.startFrom";
+    if !(1..=limits::NAME).contains(&reset.id.chars().count()) {
+        faults.add("spec.reset.id", format!("must have 1 to {} characters, as in replay-1", limits::NAME));
+    }
+    let mut movable = spec.sources.iter().filter(|source| source.connector.replays()).peekable();
+    match reset.start() {
+        Err(message) => faults.add(START, message),
+        Ok(None) if reset.state == ResetState::Keep => {
+            faults.add("spec.reset", "would change nothing; set startFrom, or state: Drop");
+        }
+        Ok(Some(_)) if movable.peek().is_none() => {
+            faults.add(START, "only Kafka, file and generator sources can be moved, and the job has none; remove this");
+        }
+        Ok(Some(start)) if start != StartFrom::Earliest => {
+            for source in movable.filter(|source| !matches!(source.connector, SourceConnector::Kafka(_))) {
+                if start != StartFrom::Latest {
+                    faults.add(START, format!("the source {} has no times; use Earliest or Latest", source.name));
+                } else if spec.checkpoint.is_none() {
+                    faults
+                        .add(START, format!("the source {} keeps no position; set spec.checkpoint.path", source.name));
+                }
+            }
+        }
+        Ok(_) => {}
     }
 }
 
@@ -179,7 +217,10 @@ fn pod(spec: &JobSpec, faults: &mut Faults) {
             faults.add(format!("spec.pod.{section}.{key}"), "the prefix weir.dev/ is the operator's; use another");
         }
     }
-    let mut taken = vec![JOB_MOUNT, SCRATCH_MOUNT, CHECKPOINT_MOUNT];
+    for key in spec.pod.annotations.keys().filter(|key| key.contains(".security.") && key.contains(".kubernetes.io/")) {
+        faults.add(format!("spec.pod.annotations.{key}"), "would loosen the pods' confinement; remove it");
+    }
+    let mut taken = vec![JOB_MOUNT, TLS_MOUNT, SCRATCH_MOUNT, CHECKPOINT_MOUNT];
     for (index, mount) in spec.pod.mounts.iter().enumerate() {
         let (path, at) = (format!("spec.pod.mounts[{index}].mountPath"), Path::new(&mount.mount_path));
         if !at.is_absolute() {

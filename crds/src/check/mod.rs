@@ -12,12 +12,10 @@ use serde_json::Value;
 pub(crate) use self::{meaning::meaning, shape::shape};
 use crate::{
     Faults,
+    limits::JOB_NAME,
     manifest::{API_VERSION, KIND},
     suggest,
 };
-
-/// A Service's name and a label's value end at 63 characters, and the operator appends `-driver`.
-const MAX_NAME: usize = 63 - "-driver".len();
 
 /// Checks all of an object but its spec.
 pub(crate) fn object(object: &Value, faults: &mut Faults) {
@@ -34,9 +32,9 @@ pub(crate) fn object(object: &Value, faults: &mut Faults) {
     }
     match object["metadata"]["name"].as_str() {
         None => faults.add("metadata.name", "is required; give the job a name such as word-count"),
-        Some(name) if name.len() > MAX_NAME => faults.add(
+        Some(name) if name.len() > JOB_NAME => faults.add(
             "metadata.name",
-            format!("has {} characters, too long for the job's pods; shorten it to {MAX_NAME} or fewer", name.len()),
+            format!("has {} characters, too long for the job's pods; shorten it to {JOB_NAME} or fewer", name.len()),
         ),
         Some(name) if !is_dns_label(name) || !name.starts_with(char::is_alphabetic) => faults.add(
             "metadata.name",

@@ -1,12 +1,13 @@
 //! Runs one batch on the executors.
 
 use std::{
+    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use futures::future::OptionFuture;
-use weir_protocol::commit::Progress;
+use weir_protocol::{commit::Progress, wire::Tally};
 
 use super::{feed::Queued, intake::Ranged};
 use crate::plan::{BatchError, BatchPlan, Memory, Output, Peer, Piece, Pipeline, Ran};
@@ -44,6 +45,7 @@ pub(super) struct Finished {
     pub processing: Duration,
     /// By source, in the job's order.
     pub taken: Vec<Taken>,
+    pub tallies: BTreeMap<String, Tally>,
     pub outputs: Vec<Output>,
     pub memory: Memory,
 }
@@ -95,7 +97,7 @@ pub(super) async fn run(
         let (records, rejected) = (records.unwrap_or_default(), tally.map_or(0, |tally| tally.rejected));
         Taken { records, rejected, fetching, ranged: intake.map(|intake| (intake.progress, intake.held_back)) }
     });
-    Ok(Finished { taken: taken.collect(), outputs, memory, processing: began.elapsed() })
+    Ok(Finished { taken: taken.collect(), tallies, outputs, memory, processing: began.elapsed() })
 }
 
 fn place_blocks(input: &Input, peers: &[Peer]) -> Vec<(usize, Piece)> {

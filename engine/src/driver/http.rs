@@ -1,10 +1,23 @@
 //! What a driver serves over HTTP. All of it is read-only.
 
-use axum::{Json, extract::State, http::header::CONTENT_TYPE, routing::get};
+use axum::{
+    Json,
+    extract::State,
+    http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS},
+    routing::get,
+};
 use tokio::net::TcpListener;
 
 use super::Report;
 use crate::probes;
+
+/// The page's files, by their routes. It links to them relatively, so that it works behind a proxy.
+const PAGE: [(&str, &str, &str); 3] = [
+    ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
+    ("/page.css", "text/css; charset=utf-8", include_str!("page/page.css")),
+    ("/page.js", "text/javascript; charset=utf-8", include_str!("page/page.js")),
+];
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:";
 
 pub(super) async fn serve(listener: TcpListener, report: Report) {
     let probed = report.clone();
@@ -13,7 +26,12 @@ pub(super) async fn serve(listener: TcpListener, report: Report) {
     let routes = probes::routes(move || probed.is_serving())
         .route("/metrics", get(metrics))
         .route("/api/batches", get(async |State(report): State<Report>| Json(report.batches())))
+        .route("/api/overview", get(async |State(report): State<Report>| Json(report.overview())))
         .route("/api/status", get(async |State(report): State<Report>| Json(report.status())));
+    let routes = PAGE.into_iter().fold(routes, |routes, (path, kind, contents)| {
+        let headers = [(CONTENT_TYPE, kind), (CONTENT_SECURITY_POLICY, POLICY), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
+        routes.route(path, get(move || std::future::ready((headers.clone(), contents))))
+    });
     if let Err(error) = axum::serve(listener, routes.with_state(report)).await {
         tracing::error!("cannot serve HTTP: {error}");
     }

@@ -11,7 +11,6 @@ mod epoch;
 mod feed;
 mod http;
 mod intake;
-mod metrics;
 mod open;
 mod pacing;
 mod publish;
@@ -30,15 +29,14 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use tonic::transport::server::TcpIncoming;
-use weir_crds::{Backpressure, Job};
+use weir_crds::Job;
 use weir_protocol::{
-    Backoff, Checkpoint, Damage, Troubles,
+    Backoff, Checkpoint, Damage, JobKey, Troubles,
     commit::{Commit, Ledger},
     link, now_ms, random_id,
     wire::driver_server::DriverServer,
 };
 
-pub use self::report::Report;
 use self::{
     epoch::Epoch,
     open::Opener,
@@ -47,7 +45,9 @@ use self::{
     service::{SessionEvent, Sessions},
     source::Source,
 };
+pub use self::{report::Report, source::Rates};
 use crate::{
+    channels::Channels,
     plan::{self, Pipeline, Sinks},
     tracker::Extent,
 };
@@ -62,12 +62,12 @@ const AFTER_FAILURE: Backoff = Backoff::new(Duration::from_secs(1), Duration::fr
 pub struct DriverOptions {
     /// For readers.
     pub rpc: TcpListener,
-    /// For probes, metrics and the API.
+    pub key: JobKey,
+    /// For the status page, probes, metrics and the API.
     pub http: TcpListener,
     /// Asks for a drain.
     pub stop: CancellationToken,
-    /// Rates that are edited while the job runs.
-    pub backpressure: watch::Receiver<Backpressure>,
+    pub rates: watch::Receiver<Rates>,
     pub report: Report,
     pub mode: Mode,
 }
@@ -115,7 +115,7 @@ struct Driver {
     report: Report,
     sessions: mpsc::Receiver<SessionEvent>,
     surveys: mpsc::Receiver<(usize, Extent)>,
-    backpressure: watch::Receiver<Backpressure>,
+    rates: watch::Receiver<Rates>,
     stop: CancellationToken,
     until_idle: bool,
     /// When the drain began, and when it was asked for if it was.
@@ -131,17 +131,18 @@ struct Driver {
 
 /// Returns once the job has drained, or with what ended it.
 pub async fn run(job: Arc<Job>, options: DriverOptions) -> anyhow::Result<()> {
-    let DriverOptions { rpc, http, stop, backpressure, report, mode } = options;
+    let DriverOptions { rpc, key, http, stop, rates, report, mode } = options;
     let mut tasks = JoinSet::new();
     let (events, sessions) = mpsc::channel(1_024);
     let service = DriverServer::new(Sessions { fingerprint: job.fingerprint.clone(), events, opened: 0.into() });
     let readers =
-        link::server().add_service(service).serve_with_incoming(TcpIncoming::from(rpc).with_nodelay(Some(true)));
+        link::server(&key)?.add_service(service).serve_with_incoming(TcpIncoming::from(rpc).with_nodelay(Some(true)));
     tasks.spawn(async { readers.await.unwrap_or_else(|error| tracing::error!("cannot serve readers: {error}")) });
     tasks.spawn(http::serve(http, report.clone()));
+    tasks.spawn(report.clone().note_troubles());
 
     let (surveyed, surveys) = mpsc::channel(16);
-    let mut driver = match Driver::new(job, mode, report.clone(), (sessions, surveys, backpressure), stop.clone()) {
+    let mut driver = match Driver::new(job, key, mode, report.clone(), (sessions, surveys, rates), stop.clone()) {
         Ok(driver) => driver,
         // Only an edit can mend this. Staying up lets the job's status say what it is.
         Err(failure) if mode == Mode::Pod => {
@@ -161,19 +162,21 @@ pub async fn run(job: Arc<Job>, options: DriverOptions) -> anyhow::Result<()> {
     }
 }
 
-type Inboxes = (mpsc::Receiver<SessionEvent>, mpsc::Receiver<(usize, Extent)>, watch::Receiver<Backpressure>);
+type Inboxes = (mpsc::Receiver<SessionEvent>, mpsc::Receiver<(usize, Extent)>, watch::Receiver<Rates>);
 
 impl Driver {
     fn new(
         job: Arc<Job>,
+        key: JobKey,
         mode: Mode,
         report: Report,
         inboxes: Inboxes,
         stop: CancellationToken,
     ) -> Result<Self, String> {
         let until_idle = matches!(mode, Mode::Local { until_idle: true, .. });
-        let pipeline = plan::on_large_stack(|| Pipeline::compile(&job.spec, Sinks::Written));
+        let pipeline = plan::on_large_stack(|| Pipeline::compile(&job.spec, Sinks::Written, Channels::new(key)));
         let pipeline = Arc::new(pipeline.map_err(|faults| faults.to_string())?);
+        report.draw(&job.spec, &pipeline.graph);
         let sources = job.spec.sources.iter().map(|source| Source::new(&job, source, until_idle));
         let sources = sources.collect::<Result<Vec<_>, _>>()?;
         let troubles: Troubles = report.troubles().clone();
@@ -185,7 +188,7 @@ impl Driver {
             troubles,
             writer: random_id(),
         };
-        let (sessions, surveys, backpressure) = inboxes;
+        let (sessions, surveys, rates) = inboxes;
         Ok(Self {
             roster: Roster::new(job.spec.has_receivers()),
             pacing: Pacing::new(job.spec.batch_interval.0),
@@ -197,7 +200,7 @@ impl Driver {
             report,
             sessions,
             surveys,
-            backpressure,
+            rates,
             stop,
             until_idle,
             drain_began_ms: None,
@@ -313,9 +316,9 @@ impl Driver {
                     self.sources[index].extent = Some(Arc::new(extent));
                     News::None
                 }
-                Ok(()) = self.backpressure.changed() => {
-                    let settings = self.backpressure.borrow_and_update();
-                    self.sources.iter_mut().for_each(|source| source.rate.reconfigure(&settings));
+                Ok(()) = self.rates.changed() => {
+                    let rates = self.rates.borrow_and_update();
+                    self.sources.iter_mut().for_each(|source| source.reconfigure(&rates));
                     News::None
                 }
                 () = self.stop.cancelled(), if self.stop_asked_ms.is_none() => {
@@ -327,7 +330,7 @@ impl Driver {
             },
             deaf => deaf,
         };
-        self.report.reader_troubles(self.roster.troubles());
+        self.report.readers(self.roster.figures());
         Ok(news)
     }
 

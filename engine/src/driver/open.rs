@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use weir_crds::Job;
+use weir_crds::{Job, Reset, ResetState};
 use weir_protocol::{
     Checkpoint, Troubles,
     commit::{Commit, Identity, Ledger, Progress, RollPolicy, Sources, Verdict},
@@ -10,7 +10,12 @@ use weir_protocol::{
 };
 
 use super::Stop;
-use crate::{plan::Pipeline, sink, tracker::Tracker};
+use crate::{
+    edit,
+    plan::Pipeline,
+    sink,
+    tracker::{Rewind, Tracker},
+};
 
 #[derive(Clone)]
 pub(super) struct Opener {
@@ -31,16 +36,21 @@ impl Opener {
         let Some(checkpoint) = &self.checkpoint else {
             // Readers tell epochs apart by their numbers, and an earlier driver's are not known.
             let number = uuid::Uuid::new_v4().as_u64_pair().1 >> 16;
-            let sources = self.positions(&origin).await?;
+            let sources = self.positions(&origin, self.job.spec.reset.as_ref()).await?;
             return self.begin(Commit { number, ..origin }, sources).await;
         };
         checkpoint.probe().await?;
         loop {
             let loaded = checkpoint.load(&self.job.namespace, &self.job.name).await?;
             let mut last = loaded.commit.unwrap_or_else(|| origin.clone());
+            let reset = edit::pending_reset(&self.job.spec, &last.resets);
+            last.resets.extend(reset.map(|reset| reset.id.clone()));
+            if reset.is_some_and(|reset| reset.state == ResetState::Drop) {
+                last.states.clear();
+            }
             last.states = self.pipeline.graph.adopt(&last.states).map_err(Stop::Failed)?;
             self.check_nothing_is_orphaned(checkpoint, &last).await?;
-            let (number, sources) = (last.number, self.positions(&last).await?);
+            let (number, sources) = (last.number, self.positions(&last, reset).await?);
             let ledger = match self.begin(last, sources).await {
                 Err(Stop::Superseded) => continue,
                 result => result?,
@@ -50,6 +60,9 @@ impl Opener {
             }
             if number > 0 {
                 tracing::info!("resuming from {}", checkpoint.locate(&layout::commit(number)));
+            }
+            if let Some(reset) = reset {
+                tracing::info!("the reset {} is carried out", reset.id);
             }
             return Ok(ledger);
         }
@@ -78,19 +91,16 @@ impl Opener {
     }
 
     /// The positions of sources that the job no longer has are kept, in case they come back.
-    async fn positions(&self, last: &Commit) -> Result<Sources, Stop> {
+    async fn positions(&self, last: &Commit, reset: Option<&Reset>) -> Result<Sources, Stop> {
+        let rewind = reset.and_then(|reset| Some(Rewind { id: &reset.id, to: reset.start().ok()?? }));
         let mut sources = last.sources.clone();
         for (source, tracker) in self.job.spec.sources.iter().zip(&self.trackers) {
             let (name, kind) = (&source.name, source.connector.kind());
             let stored = sources.remove(name).unwrap_or(Progress { connector: kind.to_owned(), ..Progress::default() });
-            if stored.connector != kind {
-                return Err(Stop::Failed(format!(
-                    "source {name}: the checkpoint holds the position of a {} source of this name; rename the source",
-                    stored.connector
-                )));
-            }
+            edit::check_kind(source, &stored.connector)
+                .map_err(|cause| Stop::Failed(format!("source {name}: {cause}")))?;
             let progress =
-                self.troubles.about(format!("source {name}")).persist(|| tracker.begin(stored.clone())).await;
+                self.troubles.about(format!("source {name}")).persist(|| tracker.begin(stored.clone(), rewind)).await;
             sources.insert(name.clone(), progress);
         }
         Ok(sources)

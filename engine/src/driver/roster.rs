@@ -6,13 +6,17 @@ use weir_protocol::wire::{
     Empty, Epoch, Hello, Slot, ToDriver, ToReader, to_driver::Message as Up, to_reader::Message as Down,
 };
 
-use super::service::{Orders, SessionEvent};
+use super::{
+    report::ReaderFigures,
+    service::{Orders, SessionEvent},
+};
 use crate::plan::Peer;
 
 struct Session {
     id: u64,
     orders: Orders,
     troubles: Vec<String>,
+    memory_bytes: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,7 +62,7 @@ impl Roster {
     pub fn apply(&mut self, event: SessionEvent) -> News {
         match event {
             SessionEvent::Opened { session, hello, orders } => {
-                self.open(Session { id: session, orders, troubles: Vec::new() }, hello)
+                self.open(Session { id: session, orders, troubles: Vec::new(), memory_bytes: None }, hello)
             }
             SessionEvent::Closed { session } => {
                 self.owner_of(session).map_or(News::None, |name| self.close(&name, session))
@@ -98,13 +102,11 @@ impl Roster {
     fn hear(&mut self, name: String, session: u64, ToDriver { epoch, message }: ToDriver) -> News {
         let current = self.epoch.as_ref().is_some_and(|current| current.epoch == epoch);
         let (Some(reader), Some(message)) = (self.readers.get_mut(&name), message) else { return News::None };
+        let mut sessions = reader.executor.iter_mut().map(|(executor, _)| executor).chain(&mut reader.receiver);
+        let Some(sender) = sessions.find(|known| known.id == session) else { return News::None };
         match message {
-            Up::Troubles(troubles) => {
-                let sessions = reader.executor.iter_mut().map(|(executor, _)| executor).chain(&mut reader.receiver);
-                sessions
-                    .filter(|known| known.id == session)
-                    .for_each(|known| known.troubles = troubles.messages.clone());
-            }
+            Up::Troubles(troubles) => sender.troubles = troubles.messages,
+            Up::MemoryBytes(bytes) => sender.memory_bytes = Some(bytes),
             Up::Leaving(_) => reader.leaving = true,
             Up::Stopped(_) if current => reader.intake = Intake::Stopped,
             report if current && reader.admitted => return News::Report(name, report),
@@ -193,8 +195,19 @@ impl Roster {
         deaf.next().map(|(name, _)| name.clone()).map_or(News::None, |name| self.lose(&name))
     }
 
-    pub fn troubles(&self) -> impl Iterator<Item = &String> {
-        self.readers.values().flat_map(Reader::sessions).flat_map(|session| &session.troubles)
+    pub fn figures(&self) -> Vec<ReaderFigures> {
+        let figures = |(name, reader): (&String, &Reader)| ReaderFigures {
+            name: name.clone(),
+            state: match (reader.admitted, reader.leaving || reader.intake != Intake::Running) {
+                (_, true) => "draining",
+                (true, _) => "working",
+                _ => "joining",
+            },
+            executor_bytes: reader.executor.as_ref().and_then(|(session, _)| session.memory_bytes),
+            receiver_bytes: reader.receiver.as_ref().and_then(|session| session.memory_bytes),
+            troubles: reader.sessions().flat_map(|session| session.troubles.clone()).collect(),
+        };
+        self.readers.iter().map(figures).collect()
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use weir_crds::{Job, SourceConnector};
+use weir_crds::{Backpressure, Job, JobSpec, SourceConnector};
 use weir_protocol::wire::{Assignment, Limit, to_reader::Message as Down};
 
 use super::{assign::assign, feed::Feed, roster::Roster};
@@ -14,6 +14,24 @@ use crate::{
     rate::{RateControl, demand, share},
     tracker::{self, Extent, Tracker},
 };
+
+/// The settings that are edited while a job runs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rates {
+    backpressure: Backpressure,
+    /// By source.
+    per_partition: BTreeMap<String, f64>,
+}
+
+impl Rates {
+    pub fn of(spec: &JobSpec) -> Self {
+        let per_partition = spec.sources.iter().filter_map(|source| match &source.connector {
+            SourceConnector::Kafka(kafka) => Some((source.name.clone(), kafka.max_rate_per_partition?)),
+            _ => None,
+        });
+        Self { backpressure: spec.backpressure.clone(), per_partition: per_partition.collect() }
+    }
+}
 
 pub(super) struct Source {
     pub name: String,
@@ -26,6 +44,7 @@ pub(super) struct Source {
     pub tracker: Arc<dyn Tracker>,
     pub extent: Option<Arc<Extent>>,
     pub rate: RateControl,
+    partition_rate: Option<f64>,
     /// Its limit left records behind in the last interval.
     pub is_throttled: bool,
     /// Slots that have been read to their end.
@@ -61,6 +80,7 @@ impl Source {
                 .map_err(|cause| format!("source {}: {cause}", settings.name))?,
             extent: None,
             rate: RateControl::new(&job.spec.backpressure, job.spec.batch_interval.0),
+            partition_rate: Rates::of(&job.spec).per_partition.get(&settings.name).copied(),
             is_throttled: false,
             ended: BTreeSet::new(),
             highest_limit: None,
@@ -70,6 +90,16 @@ impl Source {
             demands: BTreeMap::new(),
             carry: 0.0,
         })
+    }
+
+    pub fn reconfigure(&mut self, rates: &Rates) {
+        self.rate.reconfigure(&rates.backpressure);
+        self.partition_rate = rates.per_partition.get(&self.name).copied();
+    }
+
+    /// The most records of one partition in a batch.
+    pub fn partition_quota(&self) -> f64 {
+        self.partition_rate.map_or(f64::MAX, |rate| rate * self.interval.as_secs_f64())
     }
 
     pub fn usage(&mut self, reader: &str) -> &mut Usage {

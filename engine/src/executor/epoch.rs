@@ -108,11 +108,8 @@ impl Epoch {
         })
     }
 
-    pub fn count(&self, batch: u64, source: &str, records: u64, rejected: u64) {
-        let mut batches = self.batches.lock();
-        let tally = batches.entry(batch).or_default().tallies.entry(source.to_owned()).or_default();
-        tally.records += records;
-        tally.rejected += rejected;
+    pub fn count(&self, batch: u64, stream: &str, tally: Tally) {
+        self.batches.lock().entry(batch).or_default().tallies.entry(stream.to_owned()).or_default().add(tally);
     }
 
     /// Where a file of rows lies in the scratch folder. Peers choose `file`, so only its last part counts.

@@ -19,10 +19,10 @@ use datafusion::{
 use tokio::{net::TcpListener, sync::watch};
 use weir_crds::{Job, memory::Budgets};
 use weir_protocol::{
-    Checkpoint, Troubles,
+    Checkpoint, JobKey, Troubles,
     link::Link,
     scratch::{self, Scratch},
-    wire::{Empty, Hello, to_driver::Message as Up, to_reader::Message as Down},
+    wire::{Empty, Hello, Tally, to_driver::Message as Up, to_reader::Message as Down},
 };
 use weir_receiver::ReaderOptions;
 
@@ -63,17 +63,17 @@ pub async fn run(
     listener: TcpListener,
     advertise: Option<std::net::IpAddr>,
 ) -> anyhow::Result<()> {
-    let executor = Executor::new(job, &options.reader, &options.scratch)?;
+    let executor = Executor::new(job, &options.key, &options.reader, &options.scratch)?;
     let bound = listener.local_addr()?;
     let address = SocketAddr::new(advertise.unwrap_or(bound.ip()), bound.port());
-    let _server = service::Server::start(executor.clone(), listener.into_std()?)?;
+    let _server = service::Server::start(executor.clone(), &options.key, listener.into_std()?)?;
     let hello = Hello {
         reader: options.reader.clone(),
         fingerprint: executor.job.fingerprint.clone(),
-        executor_url: Some(format!("http://{address}/")),
+        executor_url: Some(format!("https://{address}/")),
         slots: Vec::new(),
     };
-    let link = Link::new(&options.driver, executor.troubles.clone(), options.joined.clone())
+    let link = Link::new(&options.driver, &options.key, executor.troubles.clone(), options.joined.clone())
         .context("the driver's address")?;
     let timeout = async {
         options.leave.cancelled().await;
@@ -96,15 +96,16 @@ pub(crate) struct Standalone {
 impl Standalone {
     pub fn start(
         job: Arc<Job>,
+        key: &JobKey,
         reader: &str,
         scratch: &Path,
         listener: std::net::TcpListener,
         epoch: u64,
     ) -> anyhow::Result<Self> {
-        let executor = Executor::new(job, reader, scratch)?;
+        let executor = Executor::new(job, key, reader, scratch)?;
         executor.set_epoch(Some(Arc::new(Epoch::begin(&executor, epoch).map_err(anyhow::Error::msg)?)));
         listener.set_nonblocking(true)?;
-        Ok(Self { _server: service::Server::start(executor.clone(), listener)?, executor })
+        Ok(Self { _server: service::Server::start(executor.clone(), key, listener)?, executor })
     }
 }
 
@@ -115,7 +116,7 @@ impl Drop for Standalone {
 }
 
 impl Executor {
-    fn new(job: Arc<Job>, reader: &str, scratch: &Path) -> anyhow::Result<Arc<Self>> {
+    fn new(job: Arc<Job>, key: &JobKey, reader: &str, scratch: &Path) -> anyhow::Result<Arc<Self>> {
         let _ = std::fs::remove_dir_all(scratch.join(scratch::WORK));
         let troubles = Troubles::default();
         Ok(Arc::new(Self {
@@ -124,7 +125,7 @@ impl Executor {
             budgets: Budgets::of(&job.spec),
             checkpoint: Checkpoint::of(&job, &troubles)?,
             troubles,
-            channels: Channels::default(),
+            channels: Channels::new(key.clone()),
             epoch: watch::Sender::default(),
             job,
         }))
@@ -192,6 +193,13 @@ impl Executor {
         let found = epochs.wait_for(|epoch| epoch.as_ref().is_some_and(|epoch| epoch.number == number));
         let epoch = tokio::time::timeout(EPOCH_WAIT, found).await.ok().and_then(|found| found.ok()?.clone());
         epoch.ok_or_else(|| exec_datafusion_err!("the reader {} is not in epoch {number}", self.reader))
+    }
+
+    /// Notes rows that have passed through a step.
+    pub(crate) fn count(&self, epoch: u64, batch: u64, step: &str, rows: usize) {
+        if let Some(epoch) = self.epoch.borrow().as_ref().filter(|known| known.number == epoch) {
+            epoch.count(batch, step, Tally { records: rows as u64, ..Tally::default() });
+        }
     }
 
     pub(crate) async fn write(&self, spec: &WriteSpec, rows: SendableRecordBatchStream) -> Result<Receipt> {

@@ -12,7 +12,12 @@ use datafusion::{
     common::{DataFusionError, Result, exec_datafusion_err, runtime::SpawnedTask},
 };
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use weir_protocol::{block, envelope::Kind, layout, scratch, wire::FetchRequest};
+use weir_protocol::{
+    block,
+    envelope::Kind,
+    layout, scratch,
+    wire::{FetchRequest, Tally},
+};
 
 use super::{Executor, epoch::Epoch};
 use crate::{
@@ -85,8 +90,9 @@ impl Executor {
                 decoded.records
             );
         }
-        epoch.count(spec.batch, &spec.stream, decoded.records, decoded.rejected);
-        Ok(decoded.batches)
+        let Decoded { records, rejected, first_rejection, batches, .. } = decoded;
+        epoch.count(spec.batch, &spec.stream, Tally { records, rejected, first_rejection });
+        Ok(batches)
     }
 
     pub(super) async fn rows_of(&self, epoch: &Epoch, peer: &Peer, file: &str) -> Result<Vec<RecordBatch>> {

@@ -7,7 +7,7 @@ use datafusion_distributed::{Worker, WorkerQueryContext};
 use tokio::runtime::Runtime;
 use tonic::{Request, Response, Status, transport::server::TcpIncoming};
 use weir_protocol::{
-    scratch,
+    JobKey, scratch,
     wire::{
         Answer, BatchKey, Errand, FetchRequest, FileContents, FlushRequest, Outcome, PublishRequest, Tallies,
         executor_server::{self, ExecutorServer},
@@ -24,7 +24,7 @@ pub(super) struct Server {
 }
 
 impl Server {
-    pub fn start(executor: Arc<Executor>, listener: TcpListener) -> anyhow::Result<Self> {
+    pub fn start(executor: Arc<Executor>, key: &JobKey, listener: TcpListener) -> anyhow::Result<Self> {
         let memory = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::new(FairSpillPool::new(executor.budgets.query_pool as usize)))
             .with_temp_file_path(executor.scratch.path(scratch::WORK))
@@ -35,7 +35,8 @@ impl Server {
             query.builder.config().get_or_insert_default().set_extension(shared.clone());
             std::future::ready(Ok(query.builder.build()))
         });
-        let router = tonic::transport::Server::builder()
+        let router = key
+            .server()?
             .add_service(worker.with_runtime_env(memory).into_worker_server())
             .add_service(ExecutorServer::new(Calls(executor)).max_decoding_message_size(usize::MAX));
 
@@ -88,7 +89,7 @@ async fn outcome(
 impl executor_server::Executor for Calls {
     async fn finish_batch(&self, request: Request<BatchKey>) -> Result<Response<Tallies>, Status> {
         let BatchKey { epoch, batch, release } = request.into_inner();
-        Ok(Response::new(Tallies { sources: self.epoch(epoch).await?.finish(&self.0, batch, &release) }))
+        Ok(Response::new(Tallies { streams: self.epoch(epoch).await?.finish(&self.0, batch, &release) }))
     }
 
     async fn fetch(&self, request: Request<FetchRequest>) -> Result<Response<FileContents>, Status> {

@@ -14,16 +14,18 @@ use datafusion_proto::{
 };
 use prost::Message;
 
-use super::{scan::ScanExec, write::WriteExec};
+use super::{count::CountExec, scan::ScanExec, write::WriteExec};
 
 #[derive(Message)]
 struct Node {
-    /// A `ScanSpec` or a `WriteSpec`, as JSON.
+    /// A `ScanSpec`, `CountSpec` or `WriteSpec`, as JSON.
     #[prost(bytes, tag = 1)]
     spec: Vec<u8>,
     /// Only a scan has one.
     #[prost(message, optional, tag = 2)]
     schema: Option<protobuf::Schema>,
+    #[prost(bool, tag = 3)]
+    counts: bool,
 }
 
 #[derive(Debug)]
@@ -47,11 +49,15 @@ impl PhysicalExtensionCodec for Codec {
                 let spec = serde_json::from_slice(&node.spec).map_err(external)?;
                 Ok(Arc::new(ScanExec::new(Arc::new(Schema::try_from(schema)?), spec)))
             }
+            (None, [input]) if node.counts => Ok(Arc::new(CountExec {
+                spec: serde_json::from_slice(&node.spec).map_err(external)?,
+                input: input.clone(),
+            })),
             (None, [input]) => Ok(Arc::new(WriteExec::new(
                 input.clone(),
                 Arc::new(serde_json::from_slice(&node.spec).map_err(external)?),
             ))),
-            _ => internal_err!("a plan node is neither a scan nor a write"),
+            _ => internal_err!("a plan node is no scan, count or write"),
         }
     }
 
@@ -63,11 +69,13 @@ impl PhysicalExtensionCodec for Codec {
     ) -> Result<()> {
         let (spec, schema) = if let Some(scan) = plan.downcast_ref::<ScanExec>() {
             (serde_json::to_vec(scan.spec.as_ref()), Some(protobuf::Schema::try_from(plan.schema().as_ref())?))
+        } else if let Some(count) = plan.downcast_ref::<CountExec>() {
+            (serde_json::to_vec(&count.spec), None)
         } else if let Some(write) = plan.downcast_ref::<WriteExec>() {
             (serde_json::to_vec(write.spec.as_ref()), None)
         } else {
             return internal_err!("{} cannot be sent to an executor", plan.name());
         };
-        Node { spec: spec.map_err(external)?, schema }.encode(encoded).map_err(external)
+        Node { spec: spec.map_err(external)?, schema, counts: plan.is::<CountExec>() }.encode(encoded).map_err(external)
     }
 }

@@ -10,7 +10,7 @@ use super::{
     Graph, Pipeline, Sinks,
     graph::{Node, Stream},
 };
-use crate::{executor::MOST_DECODERS, format::types::sql_columns};
+use crate::{channels::Channels, executor::MOST_DECODERS, format::types::sql_columns};
 
 /// What is taken to be true of the Kafka clusters, since explaining connects to nothing.
 #[derive(Clone, Copy, Debug)]
@@ -23,7 +23,7 @@ pub struct Assumed {
 /// `spec` has passed its checks.
 pub fn explain(spec: &JobSpec, assumed: Assumed) -> Result<String, Faults> {
     super::on_large_stack(|| {
-        let pipeline = Pipeline::compile(spec, Sinks::Written)?;
+        let pipeline = Pipeline::compile(spec, Sinks::Written, Channels::default())?;
         let visible = pipeline.graph.streams.iter().filter(|stream| !stream.name.contains('/'));
         let streams = visible
             .map(|stream| format!("{}: {}\n  {}", stream.name, origin(stream, spec), sql_columns(&stream.schema)));

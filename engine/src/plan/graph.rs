@@ -8,7 +8,7 @@ use datafusion::{
     logical_expr::LogicalPlan,
 };
 use weir_crds::{Faults, JobSpec, STATE_TABLE, Span, Step, StepWork, columns};
-use weir_protocol::commit::States;
+use weir_protocol::commit::{States, StepState};
 
 use super::{
     StreamTable, describe,
@@ -29,6 +29,22 @@ pub struct Stream {
     /// Set below a window: the stream then runs at multiples of this, and never in an early part of a batch.
     pub slide_ms: Option<i64>,
     pub node: Node,
+}
+
+impl Stream {
+    pub fn adopt(&self, stored: &StepState) -> Result<StepState, String> {
+        let kept = match &self.node {
+            Node::Keyed(plan) => plan.adopt(stored),
+            Node::Window { plan, .. } => plan.adopt(stored),
+            _ => Err("it has lost its `window` or `state`".to_owned()),
+        };
+        kept.map_err(|cause| {
+            format!(
+                "its stored state cannot be read after this edit, since {cause}; undo the edit, or rename the step to \
+                 start it with no state, or drop all state with reset: {{id: NEW, state: Drop}}"
+            )
+        })
+    }
 }
 
 #[derive(Debug)]
@@ -103,22 +119,13 @@ impl Graph {
     pub fn adopt(&self, stored: &States) -> Result<States, String> {
         let mut adopted = States::new();
         for (step, stored) in stored {
-            let kept = match self.stream(step).map(|stream| &stream.node) {
-                Some(Node::Keyed(plan)) => plan.adopt(stored),
-                Some(Node::Window { plan, .. }) => plan.adopt(stored),
-                Some(_) => Err("it has lost its `window` or `state`".to_owned()),
-                None => {
-                    tracing::warn!("the job has no step `{step}` any more, so its state is dropped");
-                    continue;
+            match self.stream(step) {
+                Some(stream) => {
+                    adopted
+                        .insert(step.clone(), stream.adopt(stored).map_err(|cause| format!("step {step}: {cause}"))?);
                 }
-            };
-            let refusal = |cause| {
-                format!(
-                    "step {step}: its stored state cannot be read after this edit, since {cause}; undo the edit, or \
-                     rename the step to start it with no state"
-                )
-            };
-            adopted.insert(step.clone(), kept.map_err(refusal)?);
+                None => tracing::warn!("the job has no step `{step}` any more, so its state is dropped"),
+            }
         }
         Ok(adopted)
     }

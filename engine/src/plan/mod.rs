@@ -1,6 +1,7 @@
 //! From a job's SQL to the plans that executors run for one batch.
 
 mod codec;
+mod count;
 mod explain;
 mod graph;
 mod pipeline;
@@ -18,7 +19,7 @@ use datafusion_distributed::DistributedExt;
 
 pub use self::{
     explain::{Assumed, explain},
-    graph::{Graph, Stream},
+    graph::{Graph, Node, Stream},
     pipeline::{BatchError, BatchPlan, Memory, Output, Pipeline, Ran, Sinks},
     query::{Compiler, Query},
     round::{Held, Round},

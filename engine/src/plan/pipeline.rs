@@ -50,10 +50,10 @@ pub struct Output {
     pub receipts: Vec<Receipt>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Ran {
     pub outputs: Vec<Output>,
-    /// By source.
+    /// By source, table or step.
     pub tallies: BTreeMap<String, Tally>,
 }
 
@@ -132,13 +132,12 @@ pub struct Pipeline {
 
 impl Pipeline {
     /// `spec` has passed its checks. Call it on a large stack.
-    pub fn compile(spec: &JobSpec, destination: Sinks) -> Result<Self, Faults> {
+    pub fn compile(spec: &JobSpec, destination: Sinks, channels: Channels) -> Result<Self, Faults> {
         let mut faults = Faults::default();
         let graph = Graph::of(spec, &mut faults);
         if !faults.is_empty() {
             return Err(faults);
         }
-        let channels = Channels::default();
         let session = placement::session(&channels).map_err(|error| Faults::one("spec", describe(&error)))?;
         let (mut compiler, mut stages, reads) = (Compiler::new(&session), Vec::new(), count_reads(spec, &graph));
         for stream in &graph.streams {
@@ -196,31 +195,34 @@ impl Pipeline {
         let BatchPlan { epoch, batch, peers, .. } = plan;
         let inputs = Arc::new(Inputs { epoch: *epoch, batch: *batch, peers: peers.clone(), pieces: HashMap::new() });
         let (session, channels) = (&self.session, &self.channels);
-        Round { session, channels, inputs, time_ms, has_input: false, is_tick: true, release: Vec::new() }
+        let (release, kept_rows) = Default::default();
+        Round { session, channels, inputs, time_ms, has_input: false, is_tick: true, release, kept_rows }
     }
 
     /// Runs one batch to its end.
     pub async fn run(&self, plan: BatchPlan, memory: &mut Memory) -> Result<Ran, BatchError> {
-        let mut outputs = Vec::new();
+        let mut ran = Ran::default();
         while let Some(overdue_ms) = self.next_window_ms(memory).filter(|due_ms| *due_ms < plan.time_ms) {
-            outputs.extend(self.run_round(self.round(&plan, overdue_ms), memory).await?.outputs);
+            self.run_round(self.round(&plan, overdue_ms), memory, &mut ran).await?;
         }
         let mut round = self.round(&plan, plan.time_ms);
         (round.has_input, round.is_tick) = (true, plan.is_tick && plan.time_ms > memory.ticked_ms);
         round.release = plan.release;
         plan.pieces.into_iter().for_each(|(source, pieces)| round.provide(&source, pieces));
-        let ran = self.run_round(round, memory).await?;
-        outputs.extend(ran.outputs);
-        Ok(Ran { outputs, ..ran })
+        self.run_round(round, memory, &mut ran).await?;
+        Ok(ran)
     }
 
-    async fn run_round(&self, mut round: Round<'_>, memory: &mut Memory) -> Result<Ran, BatchError> {
+    async fn run_round(&self, mut round: Round<'_>, memory: &mut Memory, ran: &mut Ran) -> Result<(), BatchError> {
         let outputs = self.run_stages(&mut round, memory).await;
         if round.is_tick {
             memory.ticked_ms = round.time_ms;
         }
-        let tallies = round.finish().await.map_err(BatchError::Lost)?;
-        Ok(Ran { outputs: outputs.map_err(BatchError::Failed)?, tallies })
+        for (stream, tally) in round.finish().await.map_err(BatchError::Lost)? {
+            ran.tallies.entry(stream).or_default().add(tally);
+        }
+        ran.outputs.extend(outputs.map_err(BatchError::Failed)?);
+        Ok(())
     }
 
     async fn run_stages(&self, round: &mut Round<'_>, memory: &mut Memory) -> Result<Vec<Output>, String> {

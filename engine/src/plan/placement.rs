@@ -19,6 +19,7 @@ use datafusion_distributed::{
 use url::Url;
 
 use super::{
+    count::CountPlanner,
     scan::{Inputs, ScanExec},
     write::{WriteExec, WriteSpec},
 };
@@ -91,7 +92,8 @@ impl QueryPlanner for WritePlanner {
     async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
         let destination = session.config().get_extension::<Destination>();
         let destination = destination.ok_or_else(|| internal_datafusion_err!("a query has no destination"))?;
-        let mut rows = DefaultPhysicalPlanner::default().create_physical_plan(plan, session).await?;
+        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(CountPlanner)]);
+        let mut rows = planner.create_physical_plan(plan, session).await?;
         if destination.gathers && rows.output_partitioning().partition_count() > 1 {
             rows = Arc::new(CoalescePartitionsExec::new(rows));
         }

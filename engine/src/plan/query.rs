@@ -12,7 +12,7 @@ use datafusion::{
 };
 use weir_crds::Faults;
 
-use super::{StreamTable, describe, graph::Stream};
+use super::{StreamTable, count::counted, describe, graph::Stream};
 
 #[derive(Clone, Debug)]
 pub struct Query {
@@ -42,7 +42,7 @@ impl<'a> Compiler<'a> {
     /// Whoever reads the stream from now on runs `plan` as part of its own query.
     pub(super) fn splice(&mut self, stream: &Stream, plan: &LogicalPlan) -> Result<(), Faults> {
         let (plan, mut parts) = self.expand(plan).map_err(|error| Faults::one(&stream.path, describe(&error)))?;
-        parts.push((stream.name.clone(), plan));
+        parts.push((stream.name.clone(), counted(&stream.name, plan)));
         self.spliced.insert(stream.name.clone(), parts);
         Ok(())
     }

@@ -43,6 +43,8 @@ pub struct Round<'a> {
     pub is_tick: bool,
     /// Files that outlasted earlier rounds, and that the executors may delete after this one.
     pub release: Vec<String>,
+    /// The rows of the streams that were left in files.
+    pub(super) kept_rows: BTreeMap<String, u64>,
 }
 
 impl Round<'_> {
@@ -73,6 +75,7 @@ impl Round<'_> {
 
     /// As [`Self::provide`], for files that this round has made.
     pub fn provide_files(&mut self, stream: &str, files: &[Held]) {
+        self.kept_rows.insert(stream.to_owned(), files.iter().map(|held| held.kept.rows).sum());
         self.provide(stream, self.pieces(files).unwrap_or_default());
     }
 
@@ -175,10 +178,12 @@ impl Round<'_> {
         });
         let answers = try_join_all(calls.collect::<Vec<_>>()).await?;
         let mut totals: BTreeMap<String, Tally> = BTreeMap::new();
-        for (source, tally) in answers.into_iter().flat_map(|answer| answer.into_inner().sources) {
-            let total = totals.entry(source).or_default();
-            total.records += tally.records;
-            total.rejected += tally.rejected;
+        for (stream, tally) in answers.into_iter().flat_map(|answer| answer.into_inner().streams) {
+            totals.entry(stream).or_default().add(tally);
+        }
+        // A source that was kept has been counted as it was decoded.
+        for (stream, records) in self.kept_rows {
+            totals.entry(stream).or_insert(Tally { records, ..Tally::default() });
         }
         Ok(totals)
     }

@@ -9,17 +9,18 @@ use datafusion::{
     logical_expr::LogicalPlan,
     prelude::{SQLOptions, SessionContext},
     sql::{
-        parser::{DFParser, Statement},
-        sqlparser::ast,
+        parser::{DFParserBuilder, Statement},
+        sqlparser::{ast, parser::ParserError},
     },
 };
-use weir_crds::{JobSpec, STATE_TABLE, suggest};
+use weir_crds::{
+    JobSpec, STATE_TABLE,
+    limits::{SQL_BYTES, SQL_NESTING},
+    suggest,
+};
 
 use super::{StreamTable, describe};
 use crate::{channels::Channels, spark, window};
-
-/// Bounds the depth to which planning can recurse.
-const MAX_SQL_BYTES: usize = 64 << 10;
 
 /// `None` where the step only suffers from a fault that is reported elsewhere.
 pub(super) type Complaint = Option<String>;
@@ -69,10 +70,17 @@ pub(super) fn stream_schema(plan: &LogicalPlan) -> SchemaRef {
 
 fn parse(sql: &str) -> Result<Statement, String> {
     const ONE_SELECT: &str = "a step is one SELECT, and its result goes to a sink";
-    if sql.len() > MAX_SQL_BYTES {
-        return Err("is longer than 64 KiB; split it into several steps".to_owned());
+    if sql.len() > SQL_BYTES {
+        return Err(format!("is longer than {} KiB; split it into several steps", SQL_BYTES >> 10));
     }
-    let mut statements = DFParser::parse_sql(sql).map_err(|error| format!("{}; {ONE_SELECT}", describe(&error)))?;
+    let parser = DFParserBuilder::new(sql).with_recursion_limit(SQL_NESTING).build();
+    let mut statements =
+        parser.and_then(|mut parser| parser.parse_statements()).map_err(|error| match error.find_root() {
+            DataFusionError::SQL(cause, _) if **cause == ParserError::RecursionLimitExceeded => {
+                format!("is nested more than {SQL_NESTING} levels deep; split it into several steps")
+            }
+            _ => format!("{}; {ONE_SELECT}", describe(&error)),
+        })?;
     match (statements.pop_front(), statements.len()) {
         (Some(Statement::Statement(mut query)), 0) if matches!(*query, ast::Statement::Query(_)) => {
             spark::translate(&mut query)?;

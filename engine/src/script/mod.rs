@@ -10,13 +10,14 @@ use serde_json::Value;
 use tempfile::TempDir;
 use weir_crds::Job;
 use weir_protocol::{
-    Checkpoint, Troubles,
+    Checkpoint, JobKey, Troubles,
     commit::{Commit, Identity, Ledger},
     random_id,
 };
 
 pub use self::case::{Case, Outcome};
 use crate::{
+    channels::Channels,
     executor::{Standalone, Task},
     plan::{self, BatchError, BatchPlan, Held, KeptFile, Memory, Peer, Pipeline, Sinks},
 };
@@ -35,6 +36,7 @@ pub struct Entered(BatchPlan);
 
 pub struct Script {
     job: Arc<Job>,
+    key: JobKey,
     pipeline: Pipeline,
     checkpoint: Checkpoint,
     ledger: Ledger,
@@ -49,7 +51,9 @@ impl Script {
     /// No source or sink is opened, and a temporary checkpoint stands in for the job's.
     pub async fn start(mut job: Job, readers: usize) -> anyhow::Result<Self> {
         let folder = tempfile::Builder::new().prefix("weir-").tempdir().context("cannot make a temporary folder")?;
-        let pipeline = plan::on_large_stack(|| Pipeline::compile(&job.spec, Sinks::Captured))?;
+        let key = JobKey::generate()?;
+        let pipeline =
+            plan::on_large_stack(|| Pipeline::compile(&job.spec, Sinks::Captured, Channels::new(key.clone())))?;
         let path = Some(folder.path().join("checkpoint").display().to_string());
         (job.spec.checkpoint, job.spec.sinks) =
             (Some(weir_crds::Checkpoint { path, ..Default::default() }), Vec::new());
@@ -60,8 +64,18 @@ impl Script {
         let identity = Identity { id: random_id(), namespace: job.namespace.clone(), name: job.name.clone() };
         let ledger = begin_epoch(&checkpoint, Commit::origin(identity)).await;
         let (job, memory) = (Arc::new(job), Memory::default());
-        let mut script =
-            Self { job, pipeline, checkpoint, ledger, memory, executors: Vec::new(), started: 0, batch: 0, folder };
+        let mut script = Self {
+            job,
+            key,
+            pipeline,
+            checkpoint,
+            ledger,
+            memory,
+            executors: Vec::new(),
+            started: 0,
+            batch: 0,
+            folder,
+        };
         script.rescale(0, readers)?;
         Ok(script)
     }
@@ -77,10 +91,12 @@ impl Script {
             self.started += 1;
             let (reader, listener) =
                 (format!("reader-{}", self.started), std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
-            let peer = Peer { reader, url: format!("http://{}/", listener.local_addr()?), session: self.started };
+            let peer = Peer { reader, url: format!("https://{}/", listener.local_addr()?), session: self.started };
             let (scratch, epoch) = (self.folder.path().join(&peer.reader), self.ledger.committed().epoch);
-            self.executors
-                .push((peer.clone(), Standalone::start(self.job.clone(), &peer.reader, &scratch, listener, epoch)?));
+            self.executors.push((
+                peer.clone(),
+                Standalone::start(self.job.clone(), &self.key, &peer.reader, &scratch, listener, epoch)?,
+            ));
         }
         self.pipeline.channels().forget_all();
         Ok(())

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
+use weir_crds::StartFrom;
 use weir_protocol::commit::Progress;
 
-use super::{Appetite, Bounds, Extent, Ranges, Tracker, blocking};
+use super::{Appetite, Bounds, Extent, Ranges, Rewind, Tracker, blocking};
 use crate::{
     executor::{FileOrder, Order},
     files::{Folder, Found},
@@ -37,6 +38,15 @@ impl Files {
 
 #[async_trait]
 impl Tracker for Files {
+    async fn begin(&self, stored: Progress, rewind: Option<Rewind<'_>>) -> Result<Progress, String> {
+        let Some(rewind) = rewind else { return Ok(stored) };
+        let folder = self.folder.clone();
+        let passed =
+            if rewind.to == StartFrom::Earliest { Vec::new() } else { blocking(move || folder.list()).await? };
+        let offsets = passed.into_iter().map(|found| (found.path, found.size as i64)).collect();
+        Ok(Progress { connector: stored.connector, offsets, ..Progress::default() })
+    }
+
     async fn survey(&self, _: &Progress) -> Result<Extent, String> {
         let (folder, mut extent) = (self.folder.clone(), Extent::default());
         for Found { path, size, modified } in blocking(move || folder.list()).await? {
@@ -66,7 +76,7 @@ fn cut(mut progress: Progress, extent: &Extent, appetite: Appetite, bytes_per_re
         progress.offsets.retain(|path, _| extent.partitions.contains_key(path));
         progress.within.retain(|path, _| extent.partitions.contains_key(path));
     }
-    let (Appetite { mut records, mut bytes, readers }, mut orders, mut held_back) = (appetite, Vec::new(), false);
+    let (Appetite { mut records, mut bytes, readers, .. }, mut orders, mut held_back) = (appetite, Vec::new(), false);
     for (path, bounds) in &extent.partitions {
         let (offset, size) = (progress.offsets.get(path).copied().unwrap_or(0) as u64, bounds.end.unwrap_or(0) as u64);
         if offset > size {
@@ -107,7 +117,7 @@ mod tests {
             offsets: [("done".into(), done), ("next".into(), 100), ("gone".into(), 5)].into(),
             ..Progress::default()
         };
-        let appetite = Appetite { records: 50, bytes: 1 << 20, readers: 2 };
+        let appetite = Appetite { records: 50, bytes: 1 << 20, readers: 2, per_partition: f64::MAX };
         let ranges = cut(at(50), &extent, appetite, 10.0).unwrap();
         let orders = ranges.orders.iter().map(|(_, order)| match order {
             Order::File(order) => (order.path.as_str(), order.offset, order.records),

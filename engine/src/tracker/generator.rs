@@ -1,15 +1,24 @@
 //! The generator's schedule: which rows have fallen due.
 
 use async_trait::async_trait;
-use weir_crds::GeneratorSource;
+use weir_crds::{GeneratorSource, StartFrom};
 use weir_protocol::{commit::Progress, now_ms, wire::Schedule};
 use weir_receiver::source::generator::{PARTITIONS, end_offset, rows_due};
 
-use super::{Bounds, Extent, Tracker};
+use super::{Bounds, Extent, Rewind, Tracker};
 
 #[async_trait]
 impl Tracker for GeneratorSource {
-    async fn begin(&self, mut progress: Progress) -> Result<Progress, String> {
+    async fn begin(&self, mut progress: Progress, rewind: Option<Rewind<'_>>) -> Result<Progress, String> {
+        match rewind.map(|rewind| rewind.to) {
+            Some(StartFrom::Earliest) => (progress.offsets, progress.schedule) = Default::default(),
+            // Before a first start, no row has fallen due.
+            Some(_) if !progress.offsets.is_empty() => {
+                let ends = self.survey(&progress).await?.partitions.into_iter();
+                progress.offsets.extend(ends.filter_map(|(partition, bounds)| Some((partition, bounds.end?))));
+            }
+            _ => {}
+        }
         // A new rate applies from the rows already made, or an edit would make a backlog or a silence of its own.
         if progress.schedule.map(|schedule| schedule.rate) != self.rate {
             let id = progress.offsets.values().sum();

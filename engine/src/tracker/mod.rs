@@ -10,7 +10,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use weir_crds::{Job, Source, SourceConnector};
+use weir_crds::{Job, Source, SourceConnector, StartFrom};
 use weir_protocol::commit::Progress;
 
 use crate::executor::Order;
@@ -19,7 +19,7 @@ use crate::executor::Order;
 #[async_trait]
 pub trait Tracker: Send + Sync {
     /// The position to start from, given what the checkpoint has, if anything.
-    async fn begin(&self, stored: Progress) -> Result<Progress, String> {
+    async fn begin(&self, stored: Progress, _rewind: Option<Rewind<'_>>) -> Result<Progress, String> {
         Ok(stored)
     }
 
@@ -43,6 +43,13 @@ pub trait Tracker: Send + Sync {
 
     /// The last cut gave this many records, and moved the offsets by this much.
     fn note_fetch(&self, _records: u64, _offsets: u64) {}
+}
+
+/// A reset that outranks the stored position. Without a checkpoint it is offered at every start.
+#[derive(Clone, Copy, Debug)]
+pub struct Rewind<'a> {
+    pub id: &'a str,
+    pub to: StartFrom,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -84,6 +91,8 @@ pub struct Appetite {
     pub records: u64,
     pub bytes: u64,
     pub readers: usize,
+    /// The most records of one partition.
+    pub per_partition: f64,
 }
 
 #[derive(Debug)]

@@ -75,6 +75,12 @@ impl WindowPlan {
         Ok(Self { frame, stores, result })
     }
 
+    /// What it stores, without any rows.
+    pub fn blank(&self) -> WindowFiles {
+        let slides = |store: &StorePlan| (store.name.clone(), Slides { shape: store.shape.clone(), runs: Vec::new() });
+        WindowFiles { fired_ms: 0, stores: self.stores.iter().map(slides).collect() }
+    }
+
     /// The error says what the edit has changed.
     pub fn adopt(&self, stored: &StepState) -> Result<StepState, String> {
         let StepState::Window(files) = stored else { return Err("it had `state`, and has a window now".to_owned()) };

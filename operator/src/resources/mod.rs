@@ -9,6 +9,7 @@ use weir_crds::{
     DRIVER_HTTP_PORT, DRIVER_RPC_PORT, Job,
     manifest::{API_VERSION, KIND},
 };
+use weir_protocol::JobKey;
 
 pub(crate) const JOB_LABEL: &str = "weir.dev/job";
 pub(crate) const ROLE_LABEL: &str = "weir.dev/role";
@@ -16,7 +17,7 @@ pub(crate) const ROLE_LABEL: &str = "weir.dev/role";
 pub(crate) const REVISION: &str = "weir.dev/revision";
 const JOB_FILE: &str = "job.json";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Image {
     pub name: String,
     pub pull_policy: String,
@@ -52,7 +53,8 @@ pub(crate) struct Blueprint<'a> {
     pub uid: &'a str,
     /// The spec as the user wrote it, with its `${NAME}`s.
     pub spec: &'a Value,
-    pub default_image: &'a Image,
+    pub image: Image,
+    pub suspend: bool,
 }
 
 /// What stands in the way of running the present revision.
@@ -61,33 +63,45 @@ pub(crate) struct Outdated {
     pub driver_deployment: bool,
     pub driver_pods: bool,
     pub reader_pods: bool,
+    /// Of any revision. It matters only to a job that is being suspended.
+    pub has_readers: bool,
 }
 
 impl Blueprint<'_> {
-    fn image(&self) -> &str {
-        self.job.spec.image.as_deref().unwrap_or(&self.default_image.name)
-    }
-
-    /// Pods of different revisions never work together.
+    /// Pods of different revisions never work together. A job that is made anew has a new key, and so a new revision.
     pub fn revision(&self) -> String {
-        format!("{}-{:08x}", self.job.fingerprint, crc32fast::hash(self.image().as_bytes()))
+        let rest = format!("{} {} {}", self.uid, self.image.name, self.image.pull_policy);
+        format!("{}-{:08x}", self.job.fingerprint, crc32fast::hash(rest.as_bytes()))
     }
 
     /// The objects to apply now, in order.
     ///
     /// An edit drains the readers to zero while their driver is still there to commit, then replaces the driver, and
-    /// then starts readers.
+    /// then starts readers. Suspending removes the driver last too.
     pub fn objects(&self, readers: i32, outdated: Outdated) -> Vec<Value> {
         if outdated.driver_deployment && outdated.reader_pods {
             return vec![self.deployment(Role::Reader, 0)];
         }
-        let readers = if outdated.driver_deployment || outdated.driver_pods { 0 } else { readers };
+        let readers = if self.suspend || outdated.driver_deployment || outdated.driver_pods { 0 } else { readers };
         vec![
             self.config_map(),
             self.service(),
-            self.deployment(Role::Driver, 1),
+            self.deployment(Role::Driver, (!self.suspend || outdated.has_readers).into()),
             self.deployment(Role::Reader, readers),
         ]
+    }
+
+    /// The operator cannot read Secrets, so the name must be one that no earlier job or stranger has taken.
+    fn key_name(&self) -> String {
+        format!("{}-key-{:08x}", self.job.name, crc32fast::hash(self.uid.as_bytes()))
+    }
+
+    pub fn secret(&self, key: &JobKey) -> Value {
+        let mut metadata = self.metadata(Role::Driver);
+        metadata["name"] = json!(self.key_name());
+        let data: serde_json::Map<String, Value> =
+            key.files().map(|(name, pem)| (name.to_owned(), json!(pem))).collect();
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": "kubernetes.io/tls", "stringData": data})
     }
 
     fn labels(&self, role: Role) -> Value {

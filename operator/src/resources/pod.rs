@@ -1,9 +1,11 @@
 //! Pod templates. They pass the `restricted` security level, and a job can change only the fields that it is offered.
+//!
+//! A change to what these give for an existing job would restart its pods when the operator is upgraded.
 
 use serde_json::{Value, json};
 use weir_crds::{
     CHECKPOINT_MOUNT, DRIVER_HTTP_PORT, DRIVER_RPC_PORT, EXECUTOR_HTTP_PORT, EXECUTOR_RPC_PORT, JOB_MOUNT,
-    MountedVolume, RECEIVER_HTTP_PORT, Resources, SCRATCH_MOUNT,
+    MountedVolume, RECEIVER_HTTP_PORT, Resources, SCRATCH_MOUNT, TLS_MOUNT,
 };
 
 use super::{Blueprint, JOB_FILE, JOB_LABEL, REVISION, ROLE_LABEL, Role};
@@ -89,9 +91,9 @@ impl Blueprint<'_> {
         let probe = |path: &str, period: i64, failures: i64| json!({"httpGet": {"path": path, "port": ports[0].1}, "periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures});
         json!({
             "name": name,
-            "image": self.image(),
-            "imagePullPolicy": self.default_image.pull_policy,
-            "command": ["weir", name, format!("{JOB_MOUNT}/{JOB_FILE}")],
+            "image": self.image.name,
+            "imagePullPolicy": self.image.pull_policy,
+            "command": ["weir", name, format!("{JOB_MOUNT}/{JOB_FILE}"), format!("--key={TLS_MOUNT}")],
             "args": arguments,
             "env": env.collect::<Vec<_>>(),
             "envFrom": spec.env_from,
@@ -112,6 +114,12 @@ impl Blueprint<'_> {
         // A scratch volume in memory would count against the receiver's limit, and outlive its restart.
         let mut volumes = vec![
             ("job".to_owned(), ("configMap", json!({"name": Role::Driver.name(&self.job.name)})), JOB_MOUNT, true),
+            (
+                "key".to_owned(),
+                ("secret", json!({"secretName": self.key_name(), "defaultMode": 0o440})),
+                TLS_MOUNT,
+                true,
+            ),
             ("scratch".to_owned(), ("emptyDir", json!({})), SCRATCH_MOUNT, false),
         ];
         if let Some(name) = spec.checkpoint.as_ref().and_then(|checkpoint| checkpoint.volume_claim.as_ref()) {

@@ -10,7 +10,7 @@ fn objects(extra: Value, readers: i32, outdated: Outdated) -> Vec<Value> {
     let job = Job::parse(&object, Setting { place: Place::Cluster, environment: None, streams: |_| Faults::default() })
         .unwrap();
     let image = Image { name: "weir:1".into(), pull_policy: "Never".into() };
-    Blueprint { job: &job, uid: "uid", spec: &spec, default_image: &image }.objects(readers, outdated)
+    Blueprint { job: &job, uid: "uid", spec: &spec, image, suspend: job.spec.suspend }.objects(readers, outdated)
 }
 
 fn reader_pod(extra: Value) -> Value {
@@ -20,13 +20,34 @@ fn reader_pod(extra: Value) -> Value {
 #[test]
 fn an_edit_drains_the_readers_then_replaces_the_driver_then_starts_readers() {
     let step = |driver_deployment, driver_pods, reader_pods| {
-        let objects = objects(json!({}), 3, Outdated { driver_deployment, driver_pods, reader_pods });
+        let objects =
+            objects(json!({}), 3, Outdated { driver_deployment, driver_pods, reader_pods, has_readers: reader_pods });
         (objects.len(), objects[objects.len() - 1]["spec"]["replicas"].as_i64().unwrap())
     };
     assert_eq!(
         [step(true, true, true), step(true, true, false), step(false, true, false), step(false, false, false)],
         [(1, 0), (4, 0), (4, 0), (4, 3)]
     );
+}
+
+#[test]
+fn suspending_removes_the_driver_last() {
+    let replicas = |has_readers| {
+        let objects = objects(json!({"suspend": true}), 3, Outdated { has_readers, ..Outdated::default() });
+        [2, 3].map(|index| objects[index]["spec"]["replicas"].as_i64().unwrap())
+    };
+    assert_eq!([replicas(true), replicas(false)], [[1, 0], [0, 0]]);
+    assert_eq!(reader_pod(json!({})), reader_pod(json!({"suspend": true})));
+}
+
+/// If this fails, upgrading the operator would restart jobs. Make the change only for jobs that ask for it.
+#[test]
+fn the_templates_are_those_of_the_last_release() {
+    let extra = json!({"checkpoint": {"volumeClaim": "data"}, "env": [{"name": "A", "value": "b"}]});
+    let mut templates: Value =
+        objects(extra, 1, Outdated::default())[2..].iter().map(|object| object["spec"]["template"].clone()).collect();
+    templates.sort_all_objects();
+    assert_eq!(crc32fast::hash(templates.to_string().as_bytes()), 2_854_342_897);
 }
 
 #[test]
@@ -56,9 +77,9 @@ fn a_claim_that_is_mounted_twice_is_one_volume() {
     let pod = reader_pod(
         json!({"checkpoint": {"volumeClaim": "data"}, "pod": {"mounts": [{"mountPath": "/data", "claim": "data"}]}}),
     );
-    assert_eq!(pod["spec"]["volumes"].as_array().unwrap().len(), 3);
+    assert_eq!(pod["spec"]["volumes"].as_array().unwrap().len(), 4);
     assert_eq!(
-        pod["spec"]["containers"][0]["volumeMounts"][3],
+        pod["spec"]["containers"][0]["volumeMounts"][4],
         json!({"name": "checkpoint", "mountPath": "/data", "readOnly": false})
     );
 }

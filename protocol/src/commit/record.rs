@@ -31,6 +31,9 @@ pub struct Commit {
     pub outputs: BTreeMap<String, Outbox>,
     /// The highest sequence that any delivery has had.
     pub last_delivery: u64,
+    /// The id of every reset that has been carried out, so that going back to an old manifest repeats none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resets: Vec<String>,
 }
 
 /// Fixed by the first commit.
@@ -124,6 +127,7 @@ impl Commit {
             states: States::new(),
             outputs: BTreeMap::new(),
             last_delivery: 0,
+            resets: Vec::new(),
         }
     }
 

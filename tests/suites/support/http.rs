@@ -20,6 +20,12 @@ pub fn get(address: SocketAddr, path: &str) -> Option<String> {
     (head.split(' ').nth(1) == Some("200")).then(|| body.to_owned())
 }
 
+/// Of metrics in Prometheus's format, those whose name and labels hold all of `parts`.
+pub fn sum_of_series(metrics: &str, parts: &[&str]) -> f64 {
+    let series = metrics.lines().filter(|line| !line.starts_with('#') && parts.iter().all(|part| line.contains(part)));
+    series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+}
+
 /// Null while the server does not answer.
 pub fn get_json(address: SocketAddr, path: &str) -> Value {
     get(address, path).map_or(Value::Null, |body| serde_json::from_str(&body).unwrap())

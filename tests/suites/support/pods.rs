@@ -28,6 +28,7 @@ pub struct Pods {
 impl Pods {
     pub fn start(spec: Value, readers: usize) -> Self {
         let (mut project, service) = (Project::new(spec), Proxy::start(free_address()));
+        project.write_key(&weir_protocol::JobKey::generate().unwrap());
         let mut pods =
             Self { driver: start_driver(&mut project, &service), readers: BTreeMap::new(), service, made: 0, project };
         (0..readers).for_each(|_| pods.add_reader());
@@ -53,7 +54,7 @@ impl Pods {
         let driver = self.service.address.to_string();
         let mut command =
             self.project.command(&[role, "job.yaml", "--driver", &driver, "--reader", reader, "--scratch", reader]);
-        command.args(["--listen", "127.0.0.1:0"]).args(if role == "executor" {
+        command.args(["--key", "key", "--listen", "127.0.0.1:0"]).args(if role == "executor" {
             &["--rpc", "127.0.0.1:0"][..]
         } else {
             &[]
@@ -91,6 +92,7 @@ fn start_driver(project: &mut Project, service: &Proxy) -> Process {
     Process::spawn(&mut project.command(&[
         "driver",
         "job.yaml",
+        "--key=key",
         "--listen",
         &project.address.to_string(),
         "--rpc",

@@ -9,6 +9,7 @@ use std::{
 
 use serde_json::Value;
 use tempfile::TempDir;
+use weir_protocol::JobKey;
 
 use super::{free_address, http, json_lines, manifest, repository, until, wait};
 
@@ -60,11 +61,8 @@ impl Process {
         self.child.id()
     }
 
-    /// The memory that it has written to. The program's own pages are shared, and can be dropped.
     pub fn private_mebibytes(&self) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
-        line.trim_end_matches("kB").trim().parse::<u64>().unwrap() >> 10
+        weir_protocol::process::private_bytes(self.id()).unwrap() >> 20
     }
 
     pub fn is_running(&mut self) -> bool {
@@ -146,6 +144,11 @@ impl Project {
         fs::rename(self.path(".new"), self.path(name)).unwrap();
     }
 
+    /// In the folder `key`, for the job's separate processes.
+    pub fn write_key(&self, key: &JobKey) {
+        key.files().for_each(|(name, pem)| self.write(&format!("key/{name}"), pem));
+    }
+
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(WEIR);
         command.current_dir(self.folder.path()).env("TMPDIR", self.folder.path()).env("NO_PROXY", "*").args(arguments);
@@ -166,9 +169,7 @@ impl Project {
 
     /// The sum of the series whose name and labels hold all of `parts`; 0 while there is none.
     pub fn metric(&self, parts: &[&str]) -> f64 {
-        let text = http::get(self.address, "/metrics").unwrap_or_default();
-        let series = text.lines().filter(|line| !line.starts_with('#') && parts.iter().all(|part| line.contains(part)));
-        series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+        http::sum_of_series(&http::get(self.address, "/metrics").unwrap_or_default(), parts)
     }
 
     pub fn api(&self, name: &str) -> Value {

@@ -59,7 +59,8 @@ impl Epoch {
         let inputs = driver.sources.iter_mut().zip(&self.feeds).zip(&batch.blocks).map(|((source, feed), blocks)| {
             let ranged = source.extent.clone().filter(|_| takes_ranges && !source.has_receivers).map(|extent| {
                 let bytes = spec.readers.buffer_size.0.saturating_mul(peers.len() as u64);
-                let appetite = Appetite { records: source.range_quota(peers.len()), bytes, readers: peers.len() };
+                let (records, per_partition) = (source.range_quota(peers.len()), source.partition_quota());
+                let appetite = Appetite { records, bytes, readers: peers.len(), per_partition };
                 Ranged { tracker: source.tracker.clone(), from: feed.processed.clone(), extent, appetite }
             });
             Input { source: source.name.clone(), replays: source.replays, blocks: blocks.clone(), ranged }
@@ -82,7 +83,8 @@ impl Epoch {
         self.running = Some(Running { batch, peers, delay });
     }
 
-    pub(super) fn finish(&mut self, driver: &mut Driver, Finished { processing, taken, outputs, memory }: Finished) {
+    pub(super) fn finish(&mut self, driver: &mut Driver, finished: Finished) {
+        let Finished { processing, taken, tallies, outputs, memory } = finished;
         let Some(Running { batch, peers, delay }) = self.running.take() else { return };
         let now = now_ms();
         let records = taken.iter().map(|taken| taken.records).sum();
@@ -107,12 +109,14 @@ impl Epoch {
             self.early.0.fill(0);
             self.publish_limits(driver);
         }
+        driver.report.counted(&tallies);
         for output in &outputs {
             output
                 .receipts
                 .iter()
                 .for_each(|receipt| driver.report.wrote(&output.sink, receipt.written, receipt.rejected));
         }
+        self.publish_figures(driver, now);
         driver.report.finished(BatchSummary::new(&batch, records, delay, processing), processing, now);
         driver.note_success(now);
 

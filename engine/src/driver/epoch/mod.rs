@@ -21,7 +21,10 @@ use super::{
     feed::Feed,
     roster::{Intake, News},
 };
-use crate::plan::{BatchError, Memory, Peer};
+use crate::{
+    edit::Stored,
+    plan::{BatchError, Memory, Peer},
+};
 
 /// How long a job that has failed goes on committing and publishing the batches that finished before.
 const SETTLE_MS: i64 = 5_000;
@@ -73,6 +76,9 @@ impl Epoch {
         driver.last_batch_time_ms = driver.last_batch_time_ms.max(commit.batch_time_ms);
         driver.pipeline.channels().forget_all();
         driver.report.committed(now);
+        driver
+            .report
+            .stores(spec.checkpoint.is_some().then(|| Stored::of(&driver.job, commit, &driver.pipeline.graph)));
         Self {
             number: commit.epoch,
             clock: BatchClock::new(spec.batch_interval.as_millis(), driver.last_batch_time_ms, now),

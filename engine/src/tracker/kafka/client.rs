@@ -16,7 +16,7 @@ use weir_crds::{Job, KafkaSource, StartFrom};
 use weir_protocol::commit::Progress;
 use weir_receiver::kafka::{self, Diagnosis};
 
-use super::topic_ids::topic_ids;
+use super::{resets::Resets, topic_ids::topic_ids};
 use crate::tracker::{Bounds, Extent};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
@@ -32,6 +32,7 @@ pub(super) struct Client {
     group: String,
     /// Without a checkpoint the group's offsets are all that a restart has.
     relies_on_group: bool,
+    resets: Mutex<Resets>,
     /// The last survey, and when its partitions and their first offsets were asked for.
     starts: Mutex<Option<(Extent, Instant)>>,
     brokers: AtomicU32,
@@ -42,17 +43,26 @@ impl Client {
         let group = job.kafka_group(settings);
         let consumer = kafka::consumer(kafka::config(&settings.brokers, &[], &settings.properties), &group)?;
         let (settings, source, relies_on_group) = (settings.clone(), source.to_owned(), job.spec.checkpoint.is_none());
-        let (starts, brokers) = Default::default();
-        Ok(Self { consumer, settings, source, group, relies_on_group, starts, brokers })
+        let (resets, starts, brokers) = Default::default();
+        Ok(Self { consumer, settings, source, group, relies_on_group, resets, starts, brokers })
     }
 
-    pub fn begin(&self, mut progress: Progress) -> Result<Progress, String> {
+    pub fn begin(&self, mut progress: Progress, rewind: Option<(String, StartFrom)>) -> Result<Progress, String> {
+        let mut resets = if self.relies_on_group { self.noted_resets()? } else { Resets::default() };
+        let rewind = rewind.filter(|(id, _)| !self.relies_on_group || resets.insert(id)).map(|(_, to)| to);
+        *self.resets.lock() = resets;
+        if rewind.is_some() {
+            progress.offsets.clear();
+        }
         let topic_of = |name: &str| kafka::parse_partition(name).map(|(topic, _)| topic.to_owned());
         progress.offsets.retain(|name, _| topic_of(name).is_some_and(|topic| self.settings.topics.contains(&topic)));
         let known: Vec<String> = progress.offsets.keys().filter_map(|name| topic_of(name)).collect();
         let mut found = Offsets::new();
         for topic in self.settings.topics.iter().filter(|topic| !known.contains(topic)) {
-            found.extend(self.starting_offsets(topic)?);
+            found.extend(match rewind {
+                Some(to) => self.offsets_from(&self.partitions(topic)?, to)?,
+                None => self.starting_offsets(topic)?,
+            });
         }
         // Otherwise a restart before the first commit would take `Latest` afresh, and skip what came in between.
         if self.relies_on_group {
@@ -66,26 +76,36 @@ impl Client {
         Ok(progress)
     }
 
+    fn noted_resets(&self) -> Result<Resets, String> {
+        let committed = self.committed(&self.all_partitions()?)?;
+        Ok(committed.elements().iter().find_map(|element| Resets::parse(element.metadata())).unwrap_or_default())
+    }
+
+    fn committed(&self, partitions: &[String]) -> Result<TopicPartitionList, String> {
+        self.call(|| self.consumer.committed_offsets(list(partitions, Offset::Invalid)?, CALL_TIMEOUT))
+    }
+
     fn starting_offsets(&self, topic: &str) -> Result<Offsets, String> {
         let partitions = self.partitions(topic)?;
-        let committed = self.call(|| {
-            offsets_of(&self.consumer.committed_offsets(list(&partitions, Offset::Invalid)?, CALL_TIMEOUT)?)
-        })?;
-        let (wanted, otherwise) = match self.settings.start()? {
-            // A partition that the group has never seen was added since, so all of it is new.
-            _ if !committed.is_empty() => {
-                tracing::info!("source {}: {topic} resumes at the offsets of the group {}", self.source, self.group);
-                (committed, Offset::Beginning)
-            }
-            StartFrom::Earliest => (Offsets::new(), Offset::Beginning),
-            StartFrom::Latest => (Offsets::new(), Offset::End),
+        let committed = self.committed(&partitions).and_then(|committed| self.call(|| offsets_of(&committed)))?;
+        if committed.is_empty() {
+            return self.offsets_from(&partitions, self.settings.start()?);
+        }
+        tracing::info!("source {}: {topic} resumes at the offsets of the group {}", self.source, self.group);
+        // A partition that the group has never seen was added since, so all of it is new.
+        Ok(self.offsets_at(&partitions, Offset::Beginning)?.into_iter().chain(committed).collect())
+    }
+
+    fn offsets_from(&self, partitions: &[String], start: StartFrom) -> Result<Offsets, String> {
+        match start {
+            StartFrom::Earliest => self.offsets_at(partitions, Offset::Beginning),
+            StartFrom::Latest => self.offsets_at(partitions, Offset::End),
             StartFrom::UnixMillis(time) => {
                 // The ends come first, so that a record that arrives between the two calls is not passed over.
-                let ends = self.offsets_at(&partitions, Offset::End)?;
-                return Ok(ends.into_iter().chain(self.offsets_at(&partitions, Offset::Offset(time))?).collect());
+                let ends = self.offsets_at(partitions, Offset::End)?;
+                Ok(ends.into_iter().chain(self.offsets_at(partitions, Offset::Offset(time))?).collect())
             }
-        };
-        Ok(self.offsets_at(&partitions, otherwise)?.into_iter().chain(wanted).collect())
+        }
     }
 
     pub fn survey(&self) -> Result<Extent, String> {
@@ -96,8 +116,7 @@ impl Client {
         {
             Some(fresh) => fresh,
             None => {
-                let topics = self.settings.topics.iter().map(|topic| self.partitions(topic));
-                let starts = self.offsets_at(&topics.collect::<Result<Vec<_>, _>>()?.concat(), Offset::Beginning)?;
+                let starts = self.offsets_at(&self.all_partitions()?, Offset::Beginning)?;
                 let partitions = starts.into_iter().map(|(name, start)| (name, Bounds { start, end: None })).collect();
                 let (brokers, topic_ids) = (self.brokers.load(Ordering::Relaxed), self.topic_ids());
                 (Extent { partitions, brokers, topic_ids, ..Extent::default() }, Instant::now())
@@ -117,6 +136,10 @@ impl Client {
 
     fn topic_ids(&self) -> BTreeMap<String, String> {
         topic_ids(&self.consumer, &self.settings.topics, CALL_TIMEOUT)
+    }
+
+    fn all_partitions(&self) -> Result<Vec<String>, String> {
+        Ok(self.settings.topics.iter().map(|topic| self.partitions(topic)).collect::<Result<Vec<_>, _>>()?.concat())
     }
 
     fn partitions(&self, topic: &str) -> Result<Vec<String>, String> {
@@ -140,11 +163,13 @@ impl Client {
     }
 
     pub fn commit(&self, offsets: &Offsets) -> Result<(), String> {
-        let mut list = TopicPartitionList::new();
+        let (mut list, metadata) = (TopicPartitionList::new(), self.resets.lock().metadata());
         for ((topic, partition), offset) in
             offsets.iter().filter_map(|(name, offset)| Some((kafka::parse_partition(name)?, offset)))
         {
-            self.call(|| list.add_partition_offset(topic, partition, Offset::Offset(*offset)))?;
+            let mut element = list.add_partition(topic, partition);
+            element.set_metadata(&metadata);
+            self.call(|| element.set_offset(Offset::Offset(*offset)))?;
         }
         match if list.count() == 0 { Ok(()) } else { self.consumer.commit(&list, CommitMode::Sync) } {
             Err(KafkaError::ConsumerCommit(

@@ -1,6 +1,7 @@
 //! The driver's side of a Kafka source.
 
 mod client;
+mod resets;
 mod topic_ids;
 
 use std::sync::Arc;
@@ -12,29 +13,25 @@ use weir_protocol::commit::Progress;
 use weir_receiver::{kafka::parse_partition, source::kafka::Range};
 
 use self::client::Client;
-use super::{Appetite, Extent, Ranges, Tracker, blocking};
+use super::{Appetite, Extent, Ranges, Rewind, Tracker, blocking};
 use crate::{executor::Order, rate::LagShares};
 
 pub(super) struct Kafka {
     client: Arc<Client>,
-    /// The most records of one partition in a batch.
-    cap: f64,
     shares: Mutex<LagShares>,
 }
 
 impl Kafka {
     pub fn new(job: &Job, source: &str, settings: &KafkaSource) -> Result<Self, String> {
-        let cap =
-            settings.max_rate_per_partition.map_or(f64::MAX, |rate| rate * job.spec.batch_interval.0.as_secs_f64());
-        Ok(Self { client: Arc::new(Client::new(job, source, settings)?), cap, shares: Mutex::default() })
+        Ok(Self { client: Arc::new(Client::new(job, source, settings)?), shares: Mutex::default() })
     }
 }
 
 #[async_trait]
 impl Tracker for Kafka {
-    async fn begin(&self, stored: Progress) -> Result<Progress, String> {
-        let client = self.client.clone();
-        blocking(move || client.begin(stored)).await
+    async fn begin(&self, stored: Progress, rewind: Option<Rewind<'_>>) -> Result<Progress, String> {
+        let (client, rewind) = (self.client.clone(), rewind.map(|rewind| (rewind.id.to_owned(), rewind.to)));
+        blocking(move || client.begin(stored, rewind)).await
     }
 
     async fn survey(&self, _: &Progress) -> Result<Extent, String> {
@@ -80,7 +77,7 @@ impl Tracker for Kafka {
         }
         let lags: Vec<(&str, u64)> =
             ranges.iter().map(|range| (range.partition.as_str(), (range.end - range.from).max(0) as u64)).collect();
-        let quotas = self.shares.lock().divide(appetite.records, &lags, self.cap);
+        let quotas = self.shares.lock().divide(appetite.records, &lags, appetite.per_partition);
         let held_back = lags.iter().zip(&quotas).any(|((_, lag), quota)| quota < lag);
         ranges.iter_mut().zip(quotas).for_each(|(range, quota)| range.records = quota);
         let orders = (0..appetite.readers).map(|peer| {

@@ -1,5 +1,8 @@
 //! What the driver shows of itself: metrics, recent batches, and its status.
 
+mod metrics;
+mod overview;
+
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
@@ -9,12 +12,14 @@ use std::{
 use parking_lot::Mutex;
 use serde::Serialize;
 use weir_crds::{Bottleneck, DriverStatus, Job};
-use weir_protocol::{Backoff, Troubles, now_ms};
+use weir_protocol::{Backoff, Troubles, now_ms, process, wire::Tally};
 
-use super::{
-    batch::Batch,
+use self::{
     metrics::{Metrics, set_or_remove},
+    overview::{Errors, Node},
 };
+use super::batch::Batch;
+use crate::edit::Stored;
 
 const KEPT_BATCHES: usize = 1_000;
 /// The input rate and the throttling in the status are those of about this long.
@@ -33,6 +38,7 @@ pub(super) struct BatchSummary {
     scheduling_delay_ms: u64,
     processing_ms: u64,
     rate_limit: Option<f64>,
+    backlog: Option<u64>,
 }
 
 impl BatchSummary {
@@ -45,8 +51,20 @@ impl BatchSummary {
             scheduling_delay_ms,
             processing_ms,
             rate_limit: batch.rate_limit,
+            backlog: None,
         }
     }
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct ReaderFigures {
+    pub name: String,
+    pub state: &'static str,
+    pub executor_bytes: Option<u64>,
+    pub receiver_bytes: Option<u64>,
+    #[serde(skip)]
+    pub troubles: Vec<String>,
 }
 
 #[derive(Default)]
@@ -68,14 +86,17 @@ struct State {
     /// Up to when the running batch has been counted as busy time.
     busy_since_ms: Option<i64>,
     failure: Option<String>,
-    reader_troubles: BTreeSet<String>,
+    roster: Vec<ReaderFigures>,
+    graph: Vec<Node>,
+    errors: Errors,
+    stored: Option<serde_json::Value>,
     /// Why the job last rolled back, and how often it has since a batch finished.
     losses: (String, usize),
     after_loss: Backoff,
 }
 
 struct Shared {
-    fingerprint: String,
+    job: Job,
     interval_ms: i64,
     metrics: Metrics,
     troubles: Troubles,
@@ -97,14 +118,16 @@ impl Report {
             waiting_since_ms: None,
             busy_since_ms: None,
             failure: None,
-            reader_troubles: BTreeSet::new(),
+            roster: Vec::new(),
+            graph: Vec::new(),
+            errors: Errors::default(),
+            stored: None,
             losses: (String::new(), 0),
             after_loss: AFTER_LOSS,
         };
-        let (fingerprint, interval_ms) = (job.fingerprint.clone(), job.spec.batch_interval.as_millis());
         let shared = Shared {
-            fingerprint,
-            interval_ms,
+            job: job.clone(),
+            interval_ms: job.spec.batch_interval.as_millis(),
             metrics: Metrics::new(job)?,
             troubles: Troubles::default(),
             state: Mutex::new(state),
@@ -123,24 +146,25 @@ impl Report {
         let (now, interval_ms) = (now_ms(), self.0.interval_ms);
         let state = self.0.state.lock();
         let mut troubles: BTreeSet<String> =
-            self.0.troubles.messages().into_iter().chain(state.reader_troubles.clone()).collect();
+            self.0.troubles.messages().into_iter().chain(state.reader_troubles().cloned()).collect();
         troubles.extend((state.losses.1 > 2).then(|| state.losses.0.clone()));
         let recent_ms = RECENT_MS.max(2 * interval_ms);
         let is_throttled = |figures: &SourceFigures| figures.throttled_ms.is_some_and(|at_ms| now - at_ms <= recent_ms);
         let delay = state.scheduling_delay(now);
         // With a long interval, a job is not kept waiting for its first batch to be called ready.
-        let completing = (!state.batches.is_empty() || interval_ms > 10_000)
+        let completing = (!state.batches.is_empty() && state.losses.1 == 0 || interval_ms > 10_000)
             && (delay.as_millis() as i64) < 30_000.max(10 * interval_ms);
         DriverStatus {
-            fingerprint: self.0.fingerprint.clone(),
+            fingerprint: self.0.job.fingerprint.clone(),
+            stored: state.stored.clone(),
             ready: completing && state.readers > 0 && troubles.is_empty() && state.failure.is_none(),
-            failure: state.failure.clone(),
-            troubles: troubles.into_iter().collect(),
+            failure: state.failure.as_deref().map(|failure| self.redact(failure)),
+            troubles: troubles.iter().map(|trouble| self.redact(trouble)).collect(),
             readers: state.readers,
             input_rate: state.input_rate(interval_ms, now),
             rate_limit: state.sources.values().map(|figures| figures.limit).sum(),
             scheduling_delay_ms: delay.as_millis() as u64,
-            backlog: state.sources.values().map(|figures| figures.backlog).sum(),
+            backlog: state.backlog(),
             bottleneck: state.bottleneck.clone(),
             throttled: state
                 .sources
@@ -153,7 +177,17 @@ impl Report {
 
     /// Makes the status say that the job has failed, or that it no longer has.
     pub fn failed(&self, failure: Option<String>) {
-        self.0.state.lock().failure = failure;
+        let mut state = self.0.state.lock();
+        failure.iter().for_each(|failure| state.errors.note(failure, now_ms()));
+        state.failure = failure;
+    }
+
+    fn redact(&self, message: &str) -> String {
+        self.0.job.secrets.redact(message).into_owned()
+    }
+
+    pub(super) fn stores(&self, stored: Option<Stored>) {
+        self.0.state.lock().stored = stored.and_then(|stored| serde_json::to_value(stored).ok());
     }
 
     pub(super) fn is_serving(&self) -> bool {
@@ -170,6 +204,14 @@ impl Report {
         let mut state = self.0.state.lock();
         metrics.scheduling_delay.set(state.scheduling_delay(now).as_secs_f64());
         metrics.time.set(now as f64 / 1e3);
+        let largest = |of: fn(&ReaderFigures) -> Option<u64>| state.roster.iter().filter_map(of).max();
+        for (container, bytes) in [
+            ("driver", process::own_bytes()),
+            ("executor", largest(|reader| reader.executor_bytes)),
+            ("receiver", largest(|reader| reader.receiver_bytes)),
+        ] {
+            set_or_remove(&metrics.memory, container, bytes.map(|bytes| bytes as f64));
+        }
         let busy = state.busy_since_ms.is_some();
         self.count_busy(&mut state, busy, now);
         metrics.render()
@@ -185,17 +227,35 @@ impl Report {
     }
 
     pub(super) fn has_troubles(&self) -> bool {
-        !self.0.troubles.messages().is_empty() || !self.0.state.lock().reader_troubles.is_empty()
+        !self.0.troubles.messages().is_empty() || self.0.state.lock().reader_troubles().next().is_some()
     }
 
-    pub(super) fn reader_troubles<'a>(&self, troubles: impl Iterator<Item = &'a String>) {
-        self.0.state.lock().reader_troubles = troubles.cloned().collect();
+    pub(super) fn readers(&self, roster: Vec<ReaderFigures>) {
+        let mut state = self.0.state.lock();
+        let old = std::mem::replace(&mut state.roster, roster);
+        let is_new = |trouble: &&String| old.iter().all(|reader| !reader.troubles.contains(trouble));
+        let new: Vec<String> = state.reader_troubles().filter(is_new).cloned().collect();
+        new.iter().for_each(|trouble| state.errors.note(trouble, now_ms()));
+    }
+
+    /// Adds the driver's own troubles to the last errors, for as long as it is polled.
+    pub(super) async fn note_troubles(self) {
+        let (mut changes, mut old) = (self.0.troubles.changes(), Vec::new());
+        loop {
+            let present = self.0.troubles.messages();
+            for trouble in present.iter().filter(|trouble| !old.contains(*trouble)) {
+                self.0.state.lock().errors.note(trouble, now_ms());
+            }
+            old = present;
+            let Ok(()) = changes.changed().await else { return };
+        }
     }
 
     /// Notes a rollback, and returns how long to pause before the next epoch.
     pub(super) fn lost(&self, cause: &str) -> Duration {
         let mut state = self.0.state.lock();
         state.losses = (cause.to_owned(), state.losses.1 + 1);
+        state.errors.note(cause, now_ms());
         state.after_loss.delay()
     }
 
@@ -207,6 +267,16 @@ impl Report {
     pub(super) fn read(&self, source: &str, records: u64, rejected: u64) {
         self.0.metrics.source_records.with_label_values(&[source]).inc_by(records);
         self.0.metrics.rejected.with_label_values(&[source, REJECTED_BY_SOURCE]).inc_by(rejected);
+    }
+
+    pub(super) fn counted(&self, tallies: &BTreeMap<String, Tally>) {
+        let State { graph, errors, .. } = &mut *self.0.state.lock();
+        for (node, tally) in graph.iter_mut().filter_map(|node| tallies.get(&node.id).map(|tally| (node, tally))) {
+            node.count(tally.records, &self.0.metrics);
+            if let Some(cause) = &tally.first_rejection {
+                errors.note(&format!("source {}: rejected a record; {cause}", node.id), now_ms());
+            }
+        }
     }
 
     pub(super) fn wrote(&self, sink: &str, rows: u64, rejected: u64) {
@@ -251,6 +321,7 @@ impl Report {
         self.0.metrics.last_batch.set(now as f64 / 1e3);
         let mut state = self.0.state.lock();
         (state.losses.1, state.after_loss) = (0, AFTER_LOSS);
+        summary.backlog = state.backlog();
         // A batch's early parts make one entry with it.
         if let Some(part) = state.batches.pop_back_if(|last| last.time_ms == summary.time_ms) {
             summary.records += part.records;
@@ -278,6 +349,14 @@ impl Report {
 }
 
 impl State {
+    fn reader_troubles(&self) -> impl Iterator<Item = &String> {
+        self.roster.iter().flat_map(|reader| &reader.troubles)
+    }
+
+    fn backlog(&self) -> Option<u64> {
+        self.sources.values().map(|figures| figures.backlog).sum()
+    }
+
     fn scheduling_delay(&self, now: i64) -> Duration {
         let waited = self.waiting_since_ms.map_or(0, |since_ms| (now - since_ms).max(0));
         self.last_delay.max(Duration::from_millis(waited as u64))

@@ -23,10 +23,12 @@ pub(super) struct Metrics {
     pub source_limit: GaugeVec,
     pub source_backlog: GaugeVec,
     pub source_partitions: GaugeVec,
+    pub step_records: IntCounterVec,
     pub sink_records: IntCounterVec,
     pub rejected: IntCounterVec,
     pub state_keys: GaugeVec,
     pub state_bytes: GaugeVec,
+    pub memory: GaugeVec,
 }
 
 impl Metrics {
@@ -43,7 +45,19 @@ impl Metrics {
             HistogramOpts::from(options("batch_processing_seconds", "Time from a batch's start to its end."));
         let throttled = options("source_throttled_seconds_total", "Time in which the rate limit held records back.");
         let busy = options("busy_seconds_total", "Time in which a batch was running.");
+        gauge("batch_interval_seconds", "The length of a batch.")?.set(job.spec.batch_interval.0.as_secs_f64());
+        let container_gauge = |name, help| registered(&registry, GaugeVec::new(options(name, help), &["process"])?);
+        let (limits, readers) =
+            (container_gauge("memory_limit_bytes", "A container's memory limit.")?, &job.spec.readers);
+        for (container, resources) in [
+            ("driver", &job.spec.driver.resources),
+            ("executor", &readers.resources),
+            ("receiver", &readers.receiver_resources),
+        ] {
+            set_or_remove(&limits, container, resources.memory_limit().map(|bytes| bytes as f64));
+        }
         Ok(Self {
+            memory: container_gauge("memory_bytes", "Memory that the largest such process has written to.")?,
             scheduling_delay: gauge("scheduling_delay_seconds", "Time from a batch's tick to its start.")?,
             processing: registered(
                 &registry,
@@ -63,6 +77,7 @@ impl Metrics {
             )?,
             source_backlog: source_gauge("source_backlog_records", "Records that wait to be processed.")?,
             source_partitions: source_gauge("source_partitions", "The most readers that the source can feed.")?,
+            step_records: counter("step_records_total", "Rows that a step has given.", &["step"])?,
             sink_records: counter("sink_records_total", "Rows written.", &["sink"])?,
             rejected: counter("rejected_records_total", "Records that were skipped.", &["origin", "reason"])?,
             state_keys: step_gauge("state_keys", "Keys in a step's state, or rows that its window has stored.")?,
@@ -84,9 +99,9 @@ fn registered<T: Collector + Clone + 'static>(registry: &Registry, metric: T) ->
 }
 
 /// A figure that is not known has no series, since 0 would mean something else.
-pub(super) fn set_or_remove(gauge: &GaugeVec, source: &str, value: Option<f64>) {
+pub(super) fn set_or_remove(gauge: &GaugeVec, label: &str, value: Option<f64>) {
     match value {
-        Some(value) => gauge.with_label_values(&[source]).set(value),
-        None => drop(gauge.remove_label_values(&[source])),
+        Some(value) => gauge.with_label_values(&[label]).set(value),
+        None => drop(gauge.remove_label_values(&[label])),
     }
 }

@@ -1,0 +1,266 @@
+//! One pass over one job: observe it, check it, choose its readers, apply its objects, and write its status.
+
+mod admit;
+mod deploy;
+mod observe;
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{ApiResource, DynamicObject, Patch, PatchParams},
+    runtime::{controller::Action, reflector::Store},
+};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use weir_crds::{
+    DriverStatus, Job, JobStatus,
+    manifest::{API_VERSION, KIND},
+};
+
+use self::admit::Accepted;
+use crate::{
+    Options,
+    autoscale::{Autoscaler, Limit},
+    check::Refusal,
+    children::{Applied, ApplyError, Children, FIELD_MANAGER},
+    drivers::Drivers,
+    events::{self, News},
+    metrics::Metrics,
+    status::{self, Observation},
+};
+
+/// Figures change with every batch, and each write wakes every watcher of the job.
+const FIGURES_INTERVAL: Duration = Duration::from_secs(10);
+const POLL_WHILE_READY: Duration = Duration::from_secs(3);
+const POLL_WHILE_STARTING: Duration = Duration::from_secs(1);
+const POLL_WITHOUT_PODS: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("cannot run the check: {0}")]
+    Check(#[source] std::io::Error),
+    #[error(transparent)]
+    Apply(ApplyError),
+    #[error("cannot write the status: {0}")]
+    WriteStatus(#[source] kube::Error),
+}
+
+pub(crate) struct Context {
+    options: Options,
+    client: Client,
+    kind: ApiResource,
+    children: Children,
+    drivers: Drivers,
+    jobs: Store<DynamicObject>,
+    metrics: Arc<Metrics>,
+    /// By uid. The controller never runs two passes of one job at once, so a pass takes its entry and puts it back.
+    memories: Mutex<HashMap<String, Memory>>,
+    began: Instant,
+}
+
+/// What is kept of a job between passes. A restarted operator does without it, and holds the readers for a while.
+#[derive(Default)]
+struct Memory {
+    /// The generation that was last checked, and the result.
+    checked: Option<(Option<i64>, Result<Accepted, Refusal>)>,
+    /// Since when an edit has waited for the driver to say what its checkpoint holds, and what it last said.
+    asking_since: Option<Instant>,
+    stored: Option<Value>,
+    /// The last revision that the API server has judged, and its objection.
+    rehearsed: Option<(String, Option<String>)>,
+    /// The job goes on by this while a later edit is refused.
+    in_effect: Option<Accepted>,
+    /// The uids of the pending pods for which the job's key is known to exist.
+    keyed: BTreeSet<String>,
+    last_crash: Option<Timestamp>,
+    /// The uid of a pod that is slow to start, its last warning, and when that was looked up.
+    warning: Option<(String, Option<String>, Instant)>,
+    applied: Applied,
+    autoscaler: Autoscaler,
+    /// The autoscaler's choice, which the cached status may not show yet.
+    readers: Option<i32>,
+    written: Option<(JobStatus, Instant)>,
+}
+
+impl Context {
+    pub fn new(
+        options: Options,
+        client: Client,
+        kind: ApiResource,
+        children: Children,
+        jobs: Store<DynamicObject>,
+        metrics: Arc<Metrics>,
+    ) -> anyhow::Result<Self> {
+        let drivers = Drivers::new(options.prometheus.clone())?;
+        Ok(Self {
+            options,
+            client,
+            kind,
+            children,
+            drivers,
+            jobs,
+            metrics,
+            memories: Mutex::default(),
+            began: Instant::now(),
+        })
+    }
+
+    pub fn forget_deleted(&self) {
+        let mut memories = self.memories.lock();
+        if memories.len() > self.jobs.len() {
+            let uids: HashSet<String> = self.jobs.state().iter().filter_map(|job| job.uid()).collect();
+            memories.retain(|uid, _| uids.contains(uid));
+        }
+    }
+}
+
+pub(crate) async fn reconcile(object: Arc<DynamicObject>, context: Arc<Context>) -> Result<Action, Error> {
+    // Applying now would bring back what Kubernetes is deleting.
+    if object.metadata.deletion_timestamp.is_some() {
+        return Ok(Action::await_change());
+    }
+    context.children.wait_until_filled().await;
+    let uid = object.uid().unwrap_or_default();
+    let memory = context.memories.lock().remove(&uid).unwrap_or_default();
+    let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
+    let status = JobStatus::deserialize(&object.data["status"]).unwrap_or_default();
+    let mut pass = Pass { context: &context, object: &object, uid: &uid, namespace, name, status, memory };
+    let (_timer, result) = (context.metrics.reconcile_seconds.start_timer(), pass.run().await);
+    let outcome = if result.is_ok() { "ok" } else { "error" };
+    context.metrics.reconciles.with_label_values(&[outcome]).inc();
+    context.memories.lock().insert(uid.clone(), pass.memory);
+    result
+}
+
+pub(crate) fn retry(object: Arc<DynamicObject>, error: &Error, _: Arc<Context>) -> Action {
+    tracing::warn!(namespace = object.namespace(), job = object.name_any(), "{error}");
+    Action::requeue(POLL_WHILE_READY)
+}
+
+struct Pass<'a> {
+    context: &'a Context,
+    object: &'a DynamicObject,
+    uid: &'a str,
+    namespace: String,
+    name: String,
+    /// As the cache has it.
+    status: JobStatus,
+    memory: Memory,
+}
+
+impl Pass<'_> {
+    async fn run(&mut self) -> Result<Action, Error> {
+        let address = self.driver_address();
+        let mut seen = self.observe(address).await;
+        if self.waits_for_driver(&seen) {
+            return Ok(Action::requeue(POLL_WHILE_STARTING));
+        }
+        let admitted = self.admit(&mut seen).await?;
+        let deployed = match self.memory.in_effect.clone() {
+            Some(accepted) => self.keep_running(&accepted, &mut seen, address).await,
+            None => Ok(()),
+        };
+        let result = match admitted.and(deployed) {
+            Err(error @ ApplyError::Api { .. }) => {
+                seen.pod_problem = Some(error.to_string());
+                Err(Error::Apply(error))
+            }
+            Err(error) => {
+                seen.refusal = Some(Refusal::InvalidSpec(error.to_string()));
+                Ok(())
+            }
+            Ok(()) => Ok(()),
+        };
+        self.write_status(&seen).await?;
+        result?;
+        Ok(Action::requeue(match &seen.driver {
+            _ if seen.suspended || seen.refusal.is_some() && !seen.deployed => POLL_WITHOUT_PODS,
+            Some(DriverStatus { ready: true, .. }) => POLL_WHILE_READY,
+            // A change to a pod wakes the job anyway.
+            None if address.is_none() => POLL_WHILE_READY,
+            _ => POLL_WHILE_STARTING,
+        }))
+    }
+
+    async fn keep_running(
+        &mut self,
+        accepted: &Accepted,
+        seen: &mut Observation,
+        driver: Option<IpAddr>,
+    ) -> Result<(), ApplyError> {
+        let (job, blueprint) = (&accepted.job, self.blueprint(accepted, seen));
+        seen.warnings = job.warnings.to_string();
+        seen.autoscales = job.spec.readers.autoscale.is_some();
+        (seen.suspending, seen.suspended) = (blueprint.suspend, blueprint.suspend && seen.suspended);
+        (seen.desired_readers, seen.scaling_limit) =
+            if blueprint.suspend { (0, None) } else { self.choose_readers(job, seen, driver).await };
+        (self.memory.readers, seen.image) = (Some(seen.desired_readers), Some(blueprint.image.clone()));
+        let is_rolling_out = self.deploy(&blueprint, seen).await?;
+        seen.updating =
+            is_rolling_out || seen.driver.as_ref().is_some_and(|driver| driver.fingerprint != job.fingerprint);
+        Ok(())
+    }
+
+    async fn tell(&self, news: News) {
+        self.context.metrics.wrote("Event");
+        events::publish(self.context.client.clone(), self.object.object_ref(&self.context.kind), news).await;
+    }
+
+    /// The choice goes to the status, never to the spec, which belongs to the user's GitOps tool.
+    async fn choose_readers(&mut self, job: &Job, seen: &Observation, driver: Option<IpAddr>) -> (i32, Option<Limit>) {
+        let autoscaler = &mut self.memory.autoscaler;
+        let Some(policy) = &job.spec.readers.autoscale else {
+            *autoscaler = Autoscaler::default();
+            return (job.spec.readers.replicas, None);
+        };
+        let current = if seen.desired_readers > 0 { seen.desired_readers } else { job.spec.readers.replicas };
+        // More readers would not bring back a sink that is down.
+        let is_well =
+            |status: &DriverStatus| status.failure.is_none() && status.troubles.is_empty() && status.readers > 0;
+        let Some(driver) = driver.filter(|_| seen.driver.as_ref().is_some_and(is_well)) else {
+            autoscaler.pause();
+            return (current.clamp(policy.min, policy.max), None);
+        };
+        let reading = self.context.drivers.sample(&self.namespace, &self.name, driver).await;
+        let decision =
+            autoscaler.decide(policy, job.spec.batch_interval.0, current, reading, self.context.began.elapsed());
+        if let Some(why) = &decision.why {
+            self.tell(News::scaled(current, decision.readers, why)).await;
+        }
+        (decision.readers, decision.limit)
+    }
+
+    async fn write_status(&mut self, seen: &Observation) -> Result<(), Error> {
+        // The cache may not show a write that was only just made.
+        let recent =
+            self.memory.written.as_ref().filter(|(_, at)| at.elapsed() < FIGURES_INTERVAL).map(|(written, _)| written);
+        let previous = recent.unwrap_or(&self.status);
+        let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
+        let next = status::status(seen, previous, &Time(now));
+        if next == *previous || recent.is_some() && !status::differs_beyond_figures(&next, previous) {
+            return Ok(());
+        }
+        let jobs: Api<DynamicObject> =
+            Api::namespaced_with(self.context.client.clone(), &self.namespace, &self.context.kind);
+        let patch = json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": {"uid": self.uid}, "status": next});
+        let news = status::news(previous, &next);
+        self.context.metrics.wrote("Status");
+        match jobs.patch_status(&self.name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(patch)).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => return Ok(()),
+            result => drop(result.map_err(Error::WriteStatus)?),
+        }
+        self.memory.written = Some((next, Instant::now()));
+        for news in news {
+            self.tell(news).await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! Looks at a job's pods, Deployments and driver.
+
+use std::{
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+use kube::ResourceExt;
+
+use super::Pass;
+use crate::{
+    Image, causes,
+    events::{self, News},
+    resources::Role,
+    status::Observation,
+};
+
+const WARNING_AGE: Duration = Duration::from_secs(15);
+
+impl Pass<'_> {
+    pub(super) fn pods(&self, role: Role) -> Vec<Arc<Pod>> {
+        self.context.children.pods(&self.namespace, &self.name, role)
+    }
+
+    /// The address comes from the kubelet, never from the job.
+    pub(super) fn driver_address(&self) -> Option<IpAddr> {
+        let pod = self.pods(Role::Driver).into_iter().find(|pod| pod.metadata.deletion_timestamp.is_none())?;
+        pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()
+    }
+
+    pub(super) async fn observe(&mut self, driver: Option<IpAddr>) -> Observation {
+        let roles = [Role::Driver, Role::Reader];
+        let [drivers, readers] = roles.map(|role| self.pods(role));
+        let deployments = roles.map(|role| self.context.children.deployment(&self.namespace, &self.name, role));
+        let statuses = deployments.iter().flatten().flat_map(|deployment| &deployment.status);
+        let refused = statuses
+            .flat_map(|status| status.conditions.iter().flatten())
+            .find(|condition| condition.type_ == "ReplicaFailure")
+            .and_then(|condition| condition.message.clone());
+        let answer = match driver {
+            Some(address) => Some(self.context.drivers.status(address).await),
+            None => None,
+        };
+        let silence = answer.as_ref().and_then(|answer| answer.as_ref().err().cloned());
+        let mut driver = answer.and_then(Result::ok);
+        self.memory.stored = driver.as_mut().and_then(|driver| driver.stored.take()).or(self.memory.stored.take());
+        let pods = [drivers.as_slice(), &readers].concat();
+        self.tell_of_crash(&pods).await;
+        let wanted_drivers = deployments[0].as_ref().and_then(|driver| driver.spec.as_ref()?.replicas);
+        let image = self.status.image.clone().zip(self.status.image_pull_policy.clone());
+        Observation {
+            generation: self.object.metadata.generation,
+            deployed: deployments[0].is_some(),
+            suspended: wanted_drivers == Some(0) && pods.is_empty(),
+            image: image.map(|(name, pull_policy)| Image { name, pull_policy }),
+            driver,
+            silence: silence.filter(|_| drivers.iter().any(|pod| causes::is_ready(pod))),
+            pod_problem: self.pod_problem(&pods).await.or(refused),
+            ready_readers: readers.iter().filter(|pod| causes::is_ready(pod)).count() as i32,
+            desired_readers: self.memory.readers.unwrap_or(self.status.desired_readers),
+            selector: Role::Reader.selector(&self.name),
+            ..Observation::default()
+        }
+    }
+
+    async fn pod_problem(&mut self, pods: &[Arc<Pod>]) -> Option<String> {
+        let now = Timestamp::now();
+        if let Some(problem) = pods.iter().find_map(|pod| causes::problem(pod, now)) {
+            return Some(problem);
+        }
+        let pod = pods.iter().find(|pod| causes::is_slow_to_start(pod, now))?;
+        let uid = pod.uid()?;
+        if self.memory.warning.as_ref().is_none_or(|(known, _, at)| *known != uid || at.elapsed() > WARNING_AGE) {
+            self.memory.warning =
+                Some((uid, events::last_warning(self.context.client.clone(), pod).await, Instant::now()));
+        }
+        Some(causes::of_pod(pod, self.memory.warning.as_ref()?.1.as_ref()?))
+    }
+
+    /// The job may be ready again before anyone looks.
+    async fn tell_of_crash(&mut self, pods: &[Arc<Pod>]) {
+        let told = *self.memory.last_crash.get_or_insert_with(Timestamp::now);
+        if let Some((at, note)) =
+            pods.iter().filter_map(|pod| causes::last_crash(pod)).max().filter(|(at, _)| *at > told)
+        {
+            self.memory.last_crash = Some(at);
+            self.tell(News { is_warning: true, reason: "ContainerCrashed".to_owned(), note }).await;
+        }
+    }
+}
