@@ -1,4 +1,5 @@
 # The operator's image, and that of jobs which name none. Build it from the Dockerfile.
+# A running job keeps its image until it is next edited or resumed.
 image:
   repository: weir
   # Default: the chart's appVersion.
@@ -8,8 +9,11 @@ image:
 # For the operator's pod. A job names its own in spec.pod.imagePullSecrets.
 imagePullSecrets: []
 
+# The one namespace whose jobs this release runs, and in which it has rights. Empty: all of them.
+watchNamespace: ""
+
 crds:
-  # With false, install the CRD yourself: kubectl apply -f crds/
+  # Upgrades the CRD with the chart, and keeps it on uninstall. With false: kubectl apply -f crds/
   install: true
 
 prometheus:
@@ -17,10 +21,47 @@ prometheus:
   # Unset, the operator reads each driver's /metrics itself.
   url: ""
 
-# These apply to the operator's pod.
+# These two need the Prometheus Operator's CRDs. Its Prometheus usually selects them by a label.
+podMonitor:
+  # Scrapes the operator and every driver.
+  enabled: false
+  labels: {}
+  interval: 15s
+prometheusRule:
+  # The alerts of files/alerts.yaml.
+  enabled: false
+  labels: {}
+
+dashboards:
+  # A ConfigMap for each of files/dashboards, for Grafana's sidecar to find.
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+  # Default: the release's.
+  namespace: ""
+
+networkPolicy:
+  # Lets only weir's own pods reach the operator and the jobs. It does not limit where they connect to.
+  enabled: false
+  # The namespaces in which jobs run. Default: watchNamespace, or else the release's.
+  jobNamespaces: []
+  # Who else may read metrics and status pages, as NetworkPolicy peers.
+  metricsFrom:
+    - namespaceSelector:
+        matchLabels:
+          kubernetes.io/metadata.name: monitoring
+
+# The rest applies to the operator's pods. One of them leads, and the others stand by.
+replicas: 1
+# json or text.
+logFormat: json
+# Checking costly SQL takes up to 224Mi beside the operator's own memory, so set no limit below 384Mi.
 resources:
   requests:
     cpu: 20m
     memory: 64Mi
 nodeSelector: {}
 tolerations: []
+affinity: {}
+priorityClassName: ""

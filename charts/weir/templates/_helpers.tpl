@@ -21,3 +21,30 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end -}}
+
+{{/* The metadata of an object that is named after the operator. */}}
+{{- define "weir.metadata" -}}
+name: {{ include "weir.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels: {{- include "weir.labels" . | nindent 2 }}
+{{- end -}}
+
+{{/* A namespace whose jobs this release runs. */}}
+{{- define "weir.jobNamespace" -}}
+{{- .Values.watchNamespace | default .Release.Namespace -}}
+{{- end -}}
+
+{{- define "weir.podSecurity" -}}
+runAsNonRoot: true
+runAsUser: 65532
+runAsGroup: 65532
+seccompProfile:
+  type: RuntimeDefault
+{{- end -}}
+
+{{- define "weir.containerSecurity" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities:
+  drop: [ALL]
+{{- end -}}

@@ -1,14 +1,8 @@
 apiVersion: apps/v1
 kind: Deployment
-metadata:
-  name: {{ include "weir.name" . }}
-  namespace: {{ .Release.Namespace }}
-  labels: {{- include "weir.labels" . | nindent 4 }}
+metadata: {{- include "weir.metadata" . | nindent 2 }}
 spec:
-  # Two operators would each scale the readers.
-  replicas: 1
-  strategy:
-    type: Recreate
+  replicas: {{ .Values.replicas }}
   selector:
     matchLabels: {{- include "weir.selector" . | nindent 6 }}
   template:
@@ -23,12 +17,9 @@ spec:
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile:
-          type: RuntimeDefault
+      affinity: {{ toJson .Values.affinity }}
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      securityContext: {{- include "weir.podSecurity" . | nindent 8 }}
       containers:
         - name: operator
           image: {{ include "weir.image" . | quote }}
@@ -37,7 +28,12 @@ spec:
           args:
             - {{ printf "--image=%s" (include "weir.image" .) | quote }}
             - --image-pull-policy={{ .Values.image.pullPolicy }}
+            - --namespace={{ .Values.watchNamespace }}
+            - --lease={{ include "weir.name" . }}
+            - --log-format={{ .Values.logFormat }}
           env:
+            - name: WEIR_POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: WEIR_PROMETHEUS_URL
               value: {{ .Values.prometheus.url | default "" | quote }}
           ports:
@@ -53,8 +49,4 @@ spec:
             failureThreshold: 6
           resources: {{ toJson .Values.resources }}
           terminationMessagePolicy: FallbackToLogsOnError
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
+          securityContext: {{- include "weir.containerSecurity" . | nindent 12 }}

@@ -1,16 +1,17 @@
+{{- $role := ternary "ClusterRole" "Role" (empty .Values.watchNamespace) -}}
 apiVersion: v1
 kind: ServiceAccount
-metadata:
-  name: {{ include "weir.name" . }}
-  namespace: {{ .Release.Namespace }}
-  labels: {{- include "weir.labels" . | nindent 4 }}
+metadata: {{- include "weir.metadata" . | nindent 2 }}
 ---
 # The operator reads no Secret and deletes nothing: the kubelet resolves a job's references, and Kubernetes
 # removes what a job owns.
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
+kind: {{ $role }}
 metadata:
-  name: {{ include "weir.clusterName" . }}
+  name: {{ include "weir.clusterName" . }}-jobs
+  {{- with .Values.watchNamespace }}
+  namespace: {{ quote . }}
+  {{- end }}
   labels: {{- include "weir.labels" . | nindent 4 }}
 rules:
   - apiGroups: [weir.dev]
@@ -25,23 +26,59 @@ rules:
   - apiGroups: [""]
     resources: [services, configmaps]
     verbs: [get, list, watch, create, patch]
+  # For each job's key.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  # An annotation on a driver's pod brings it edited rates at once.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch]
+    verbs: [list, watch, patch]
+  # Only a pod's events say why a volume is not mounted.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
+kind: {{ $role }}Binding
 metadata:
-  name: {{ include "weir.clusterName" . }}
+  name: {{ include "weir.clusterName" . }}-jobs
+  {{- with .Values.watchNamespace }}
+  namespace: {{ quote . }}
+  {{- end }}
   labels: {{- include "weir.labels" . | nindent 4 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: {{ include "weir.clusterName" . }}
+  kind: {{ $role }}
+  name: {{ include "weir.clusterName" . }}-jobs
 subjects:
   - kind: ServiceAccount
     name: {{ include "weir.name" . }}
-    namespace: {{ .Release.Namespace }}
+    namespace: {{ .Release.Namespace | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "weir.metadata" . | nindent 2 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ include "weir.name" . }}]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "weir.metadata" . | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ include "weir.name" . }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "weir.name" . }}
+    namespace: {{ .Release.Namespace | quote }}

@@ -1,16 +1,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::support::{assert_contains, kafka::Kafka};
-
-fn ticking() -> Value {
-    json!({"sources": [{"name": "rows", "generator": {"rate": 10}}], "sinks": [{"name": "out", "from": "rows", "console": {}}]})
-}
-
-fn with(mut spec: Value, field: &str, value: Value) -> Value {
-    spec[field] = value;
-    spec
-}
+use crate::support::{all_files, process::Project};
 
 #[test]
 #[ignore = "needs a cluster: tests/run cluster"]
@@ -21,29 +12,15 @@ fn bad_jobs_are_refused_and_disturb_no_other() {
     wait_for_condition("good", "Ready", "True", "");
     let good_pods = (pod_names("good", "driver"), pod_names("good", "reader"));
 
-    assert_contains(
-        &try_apply(&manifest("typo", with(ticking(), "sink", json!([])))).unwrap_err(),
-        "unknown field \"spec.sink\"",
-    );
-    assert_contains(
-        &try_apply(&manifest("unit", with(ticking(), "batchInterval", json!("1 sec")))).unwrap_err(),
-        "spec.batchInterval",
-    );
     kubectl(&["create", "service", "clusterip", "taken-driver", "--tcp", "80"]);
     let step = |sql: &str| with(ticking(), "steps", json!([{"name": "step", "sql": sql}]));
     let bad = [
-        ("sinkless".to_owned(), with(ticking(), "sinks", json!([])), "spec.sinks: the job has no sink"),
-        (
-            "column".to_owned(),
-            step("SELECT ids FROM rows"),
-            "spec.steps[0].sql: unknown column `ids`; did you mean `id`?",
-        ),
-        ("drop".to_owned(), step("DROP TABLE rows"), "spec.steps[0].sql: is not a SELECT"),
-        ("deep".to_owned(), step(&format!("SELECT {}1 FROM rows", "(".repeat(20_000))), "spec.steps[0].sql"),
-        ("huge".to_owned(), with(ticking(), "batchInterval", json!("99999999999999999999h")), "spec.batchInterval"),
-        ("label".to_owned(), with(ticking(), "pod", json!({"labels": {"a b": "c"}})), "Kubernetes refuses"),
-        ("taken".to_owned(), ticking(), "the Service taken-driver exists"),
-        ("x".repeat(70), ticking(), "metadata.name: has 70 characters"),
+        ("column", step("SELECT ids FROM rows"), "spec.steps[0].sql: unknown column `ids`; did you mean `id`?"),
+        ("drop", step("DROP TABLE rows"), "spec.steps[0].sql: is not a SELECT"),
+        ("deep", step(&format!("SELECT {}1 FROM rows", "(".repeat(20_000))), "spec.steps[0].sql"),
+        ("huge", with(ticking(), "batchInterval", json!("99999999999999999999d")), "spec.batchInterval"),
+        ("label", with(ticking(), "pod", json!({"labels": {"a b": "c"}})), "Kubernetes refuses"),
+        ("taken", ticking(), "the Service taken-driver exists"),
     ];
     bad.iter().for_each(|(name, spec, _)| apply(name, spec));
     for (name, _, message) in &bad {
@@ -51,28 +28,89 @@ fn bad_jobs_are_refused_and_disturb_no_other() {
     }
     assert_eq!(get(&["deployments"])["items"].as_array().unwrap().len(), 2);
 
+    // Each of these reads the one before it twice.
+    let doubling: String =
+        (1..40).map(|n| format!(", t{n} AS (SELECT * FROM t{0} UNION ALL SELECT * FROM t{0})", n - 1)).collect();
+    let cube: Vec<String> = (0..31).map(|n| format!("id + {n}")).collect();
+    let costly = [
+        ("doubling", format!("WITH t0 AS (SELECT id FROM rows){doubling} SELECT * FROM t39")),
+        ("cube", format!("SELECT count(*) AS n FROM rows GROUP BY CUBE ({})", cube.join(", "))),
+        ("chain", format!("SELECT id{} AS n FROM rows", "+id".repeat(21_000))),
+    ];
+    costly.iter().for_each(|(name, sql)| apply(name, &step(sql)));
     apply("good", &step("SELECT ids FROM rows"));
     wait_for_condition("good", "Valid", "False", "unknown column");
+    assert!(status("doubling").is_null() || status("chain").is_null(), "the costly jobs held up an ordinary one");
+    for (name, _) in costly {
+        wait_for_condition(name, "Valid", "False", "spec.steps");
+    }
     assert_eq!(wait_for_condition("good", "Ready", "True", "")["phase"], "Running");
     assert_eq!((pod_names("good", "driver"), pod_names("good", "reader")), good_pods);
+    assert_eq!(kubectl(&["get", "pods", "--namespace", OPERATOR, "--output", "jsonpath={..restartCount}"]), "0");
+}
 
-    let kafka = Kafka::shared();
-    let reading = |broker: &str, topic: &str| {
-        let kafka = json!({"brokers": [broker], "topics": [topic], "startFrom": "Earliest"});
-        with(ticking(), "sources", json!([{"name": "rows", "kafka": kafka, "format": "Json", "schema": "id INT"}]))
-    };
-    let topic = kafka.topic("poison", 1);
-    kafka.produce(&topic, [r#"{"id": 1}"#.to_owned(), "oops".to_owned()].into_iter());
-    apply("lost", &reading("127.0.0.1:1", "events"));
-    apply("poisoned", &reading(&kafka.0, &topic));
-    wait_for_condition("lost", "Ready", "False", "source rows: Kafka at 127.0.0.1:1");
-    assert_eq!(
-        wait_for_condition("poisoned", "Ready", "False", "partition 0, offset 1 does not decode")["phase"],
-        "Failed"
-    );
-    apply("poisoned", &with(reading(&kafka.0, &topic), "onBadRecord", json!("Skip")));
-    wait_for_condition("poisoned", "Ready", "True", "");
-    wait("the bad record to be passed", || kafka.committed(&format!("weir.{JOBS}.poisoned"), &topic) == 2);
+#[test]
+#[ignore = "needs a cluster: tests/run cluster"]
+fn the_schema_refuses_what_it_can_and_nothing_that_is_valid() {
+    let _release = Release::install(&["--set", "replicas=0"], false);
+    kubectl(&["wait", CRD, "--for", "condition=Established"]);
+    let examples =
+        all_files(&repository("examples")).into_iter().filter(|file| file.extension().is_some_and(|end| end == "yaml"));
+    examples.for_each(|file| drop(kubectl(&["apply", "--dry-run=server", "--filename", file.to_str().unwrap()])));
+    let steps =
+        |count: usize| (0..count).map(|n| json!({"name": format!("s{n:062}"), "sql": "SELECT 1"})).collect::<Value>();
+    try_apply(&manifest("largest", with(ticking(), "steps", steps(100)))).unwrap();
+
+    let kafka =
+        |more: Value| json!([{"name": "rows", "format": "Text", "kafka": with(more, "brokers", json!(["b:1"]))}]);
+    let (window, state) = (json!({"length": "1s"}), json!({"key": ["id"], "schema": "id BIGINT"}));
+    let exec = json!({"command": ["cat"], "from": "rows", "schema": "id BIGINT"});
+    let once = json!([{"name": "out", "from": "rows", "console": {}, "delivery": "ExactlyOnce"}]);
+    let faults = [
+        ("sink", json!([]), "unknown field \"spec.sink\""),
+        ("batchInterval", json!("1 sec"), "spec.batchInterval"),
+        ("batchInterval", json!("10ms"), "must be from 50ms to 1h"),
+        ("sinks", json!([]), "spec.sinks"),
+        ("sinks", json!([{"name": "out", "from": "row", "console": {}}]), "names no source or step"),
+        ("sinks", json!([{"name": "a b", "from": "rows", "console": {}}]), "spec.sinks[0].name"),
+        ("sinks", json!([ticking()["sinks"][0], ticking()["sinks"][0]]), "a name is used twice"),
+        ("sinks", once.clone(), "ExactlyOnce needs a checkpoint"),
+        ("sinks", once, "only kafka, file and postgres"),
+        ("steps", steps(101), "at most 100 items"),
+        (
+            "steps",
+            json!([{"name": "s", "sql": format!("SELECT 1{}", " ".repeat(65_536))}]),
+            "spec.steps[0].sql: Too long",
+        ),
+        ("steps", json!([{"name": "rows", "sql": "SELECT 1"}]), "has the name of a source"),
+        ("steps", json!([{"name": "s", "sql": "SELECT id FROM rows", "window": window}]), "needs a checkpoint"),
+        (
+            "steps",
+            json!([{"name": "s", "sql": "SELECT id FROM rows", "window": window, "state": state}]),
+            "has window and state",
+        ),
+        ("steps", json!([{"name": "s", "exec": exec, "window": window}]), "needs sql, not exec"),
+        ("sources", json!([{"name": "rows", "file": {"path": "/in"}}]), "any other source needs one"),
+        (
+            "sources",
+            json!([{"name": "rows", "socket": {"address": "a:1"}, "format": "Parquet"}]),
+            "Parquet is for files",
+        ),
+        ("sources", json!([{"name": "rows", "generator": {"rate": 0}}]), "must be from 0.001"),
+        ("sources", kafka(json!({"topics": ["t"], "maxRatePerPartition": 5})), "needs mode: Direct"),
+        ("backpressure", json!({"maxRate": 0}), "must be from 0.001"),
+        ("checkpoint", json!({}), "set either path or volumeClaim"),
+        ("readers", json!({"autoscale": {"min": 9}}), "min is above max"),
+        ("reset", json!({"id": "a"}), "would change nothing"),
+    ];
+    for (field, value, expected) in faults {
+        let spec = with(ticking(), field, value);
+        assert_contains(&try_apply(&manifest("job", spec.clone())).unwrap_err(), expected);
+        Project::new(spec).weir(&["validate", "job.yaml"]).expect(2);
+    }
+    for name in ["x".repeat(57).as_str(), "a.b", "1st"] {
+        assert_contains(&try_apply(&manifest(name, ticking())).unwrap_err(), "metadata.name: use up to 56");
+    }
 }
 
 #[test]
@@ -121,12 +159,4 @@ fn pods_get_their_settings_and_drift_is_mended() {
     });
     wait("the readers to be back", || from_driver("set", "/api/status")["readers"] == 2);
     release.delete_job("set");
-
-    let operator = format!("system:serviceaccount:{OPERATOR}:weir-operator");
-    for (verb, resource) in
-        [("get", "secrets"), ("create", "pods"), ("delete", "deployments"), ("patch", "streamingjobs")]
-    {
-        assert!(try_kubectl(&["auth", "can-i", verb, resource, "--as", &operator], "").is_err(), "{verb} {resource}");
-    }
-    assert!(try_kubectl(&["auth", "can-i", "list", "pods", "--as", &operator], "").is_ok());
 }

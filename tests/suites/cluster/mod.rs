@@ -1,20 +1,30 @@
 //! weir on a real Kubernetes, through helm and kubectl alone.
 
+mod causes;
+mod chart;
+mod edits;
 mod jobs;
+mod monitoring;
+mod operator;
 mod recovery;
 mod scaling;
+mod security;
 
 use std::{
     io::Write,
+    net::SocketAddr,
     process::{Command, Stdio},
 };
 
 use serde_json::{Value, json};
 
-use crate::support::{manifest, repository, setting, until, wait};
+use crate::support::{
+    assert_contains, free_address, http, manifest, process::Process, repository, setting, until, wait,
+};
 
 const OPERATOR: &str = "weir-test-operator";
 const JOBS: &str = "weir-test-jobs";
+const OTHER: &str = "weir-test-other";
 const CRD: &str = "crd/streamingjobs.weir.dev";
 
 /// Standard output, or else standard error.
@@ -56,6 +66,78 @@ fn apply(name: &str, spec: &Value) {
     try_apply(&manifest(name, spec.clone())).unwrap();
 }
 
+fn ticking() -> Value {
+    json!({"sources": [{"name": "rows", "generator": {"rate": 10}}], "sinks": [{"name": "out", "from": "rows", "console": {}}]})
+}
+
+fn with(mut spec: Value, field: &str, value: Value) -> Value {
+    spec[field] = value;
+    spec
+}
+
+/// A new place in the store. `suffix` is added to its path.
+fn checkpoint(suffix: &str) -> Value {
+    let options =
+        json!({"endpoint": setting("WEIR_TEST_S3"), "access_key_id": "testbed", "secret_access_key": "testbed-secret"});
+    json!({"path": format!("s3://weir/{:08x}{suffix}", fastrand::u32(..)), "options": options})
+}
+
+fn create_namespace(name: &str) {
+    let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+    try_apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})).unwrap();
+}
+
+fn apply_in(namespace: &str, name: &str, spec: &Value) {
+    try_kubectl(&["apply", "--namespace", namespace, "--filename", "-"], &manifest(name, spec.clone()).to_string())
+        .unwrap();
+}
+
+/// Changes with every pod that is replaced, and every container that restarts.
+fn containers(job: &str) -> String {
+    let path = "jsonpath={.items[*].metadata.name} {..restartCount}";
+    kubectl(&["get", "pods", "--selector", &format!("weir.dev/job={job}"), "--output", path])
+}
+
+fn port_forward(target: &str, port: u16) -> (SocketAddr, Process) {
+    let address = free_address();
+    let ports = format!("{}:{port}", address.port());
+    let process = Process::spawn(Command::new("kubectl").args(["port-forward", "--namespace", JOBS, target, &ports]));
+    wait("the port to be forwarded", || process.stdout().contains("Forwarding"));
+    (address, process)
+}
+
+/// The finite values that the query gives.
+fn prometheus(query: &str) -> Vec<f64> {
+    let address = setting("WEIR_TEST_PROMETHEUS").trim_start_matches("http://").parse().unwrap();
+    let query: String = query.bytes().map(|byte| format!("%{byte:02X}")).collect();
+    let answer = http::get_json(address, &format!("/api/v1/query?query={query}"));
+    let values = answer["data"]["result"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|series| series["value"][1].as_str()?.parse().ok());
+    values.filter(|value: &f64| value.is_finite()).collect()
+}
+
+/// What the check in the docs tells Argo CD.
+fn argo_health(job: &str) -> String {
+    fn lua(value: &Value) -> String {
+        match value {
+            Value::Object(fields) => format!(
+                "{{{}}}",
+                fields.iter().map(|(name, value)| format!("['{name}']={}", lua(value))).collect::<Vec<_>>().join(",")
+            ),
+            Value::Array(items) => format!("{{{}}}", items.iter().map(lua).collect::<Vec<_>>().join(",")),
+            Value::String(text) => format!("[====[{text}]====]"),
+            value => value.to_string(),
+        }
+    }
+    let page = std::fs::read_to_string(repository("docs/operating.md")).unwrap();
+    let check = page.split_once("weir.dev_StreamingJob: |").unwrap().1.split_once("```").unwrap().0;
+    run("lua5.1", &["-"], &format!("obj = {} io.write((function() {check} end)().status)", lua(&get(&["sj", job]))))
+        .unwrap()
+}
+
 fn status(job: &str) -> Value {
     get(&["sj", job])["status"].take()
 }
@@ -87,6 +169,12 @@ fn from_driver(job: &str, path: &str) -> Value {
     try_kubectl(&["get", "--raw", &url], "").map_or(Value::Null, |text| serde_json::from_str(&text).unwrap())
 }
 
+fn image_values(variable: &str) -> String {
+    let image = setting(variable);
+    let (repository, tag) = image.rsplit_once(':').unwrap();
+    format!("image.repository={repository},image.tag={tag}")
+}
+
 /// A helm release, and two namespaces that enforce the `restricted` level.
 struct Release;
 
@@ -95,20 +183,26 @@ impl Release {
         // The tests delete the CRD when they end, and every job with it.
         assert!(get(&[CRD]).is_null(), "this cluster has weir installed already; name one that does not");
         let release = Self;
-        for name in [OPERATOR, JOBS] {
-            let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
-            try_apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}))
-                .unwrap();
-        }
+        [OPERATOR, JOBS].into_iter().for_each(create_namespace);
         if apply_crd {
             kubectl(&["apply", "--filename", "crds/"]);
         }
-        let image = setting("WEIR_TEST_IMAGE");
-        let (repository, tag) = image.rsplit_once(':').unwrap();
-        let image = format!("image.repository={repository},image.tag={tag}");
+        let image = image_values("WEIR_TEST_IMAGE");
         let install = ["install", "weir", "charts/weir", "--namespace", OPERATOR, "--wait", "--set-string", &image];
         run("helm", &[&install, values].concat(), "").unwrap();
         release
+    }
+
+    fn upgrade(&self, chart: &str, values: &[&str]) {
+        let upgrade = ["upgrade", "weir", chart, "--namespace", OPERATOR, "--wait", "--reuse-values"];
+        run("helm", &[&upgrade, values].concat(), "").unwrap();
+    }
+
+    /// Returns once a new pod leads.
+    fn restart_operator(&self) {
+        let old = until("a leader", leader);
+        kubectl(&["delete", "pod", "--namespace", OPERATOR, &old]);
+        wait("a new leader", || leader().is_some_and(|new| new != old));
     }
 
     #[track_caller]
@@ -120,6 +214,50 @@ impl Release {
                 .is_empty()
         });
     }
+}
+
+fn leader() -> Option<String> {
+    get(&["lease", "weir-operator", "--namespace", OPERATOR])["spec"]["holderIdentity"].as_str().map(str::to_owned)
+}
+
+/// The sum of the series whose lines hold all of `parts`.
+fn metric(path: &str, parts: &[&str]) -> f64 {
+    http::sum_of_series(&try_kubectl(&["get", "--raw", path], "").unwrap_or_default(), parts)
+}
+
+fn operator_metric(pod: &str, parts: &[&str]) -> f64 {
+    metric(&format!("/api/v1/namespaces/{OPERATOR}/pods/{pod}:8080/proxy/metrics"), parts)
+}
+
+fn print_memory() {
+    let summary: Value = serde_json::from_str(&kubectl(&[
+        "get",
+        "--raw",
+        &format!(
+            "/api/v1/nodes/{}/proxy/stats/summary",
+            get(&["nodes"])["items"][0]["metadata"]["name"].as_str().unwrap()
+        ),
+    ]))
+    .unwrap();
+    for container in
+        summary["pods"].as_array().into_iter().flatten().flat_map(|pod| pod["containers"].as_array()).flatten()
+    {
+        if let Some(bytes) = container["memory"]["workingSetBytes"].as_u64() {
+            println!("measured: {} has a working set of {} MiB", container["name"], bytes >> 20);
+        }
+    }
+}
+
+fn operator_may(verb: &str, resource: &str, namespace: &str) -> bool {
+    let operator = format!("system:serviceaccount:{OPERATOR}:weir-operator");
+    try_kubectl(&["auth", "can-i", verb, resource, "--namespace", namespace, "--as", &operator], "").is_ok()
+}
+
+/// Gives the operator the time to do whatever it would.
+fn wait_for_passes(passes: f64) {
+    let count = || leader().map_or(0.0, |pod| operator_metric(&pod, &["weir_operator_reconciles_total"]));
+    let before = count();
+    wait("the operator's passes", || count() >= before + passes);
 }
 
 impl Drop for Release {
@@ -144,6 +282,7 @@ impl Drop for Release {
             }
         }
         let _ = run("helm", &["uninstall", "weir", "--namespace", OPERATOR], "");
-        let _ = try_kubectl(&["delete", CRD, &format!("namespace/{JOBS}"), &format!("namespace/{OPERATOR}")], "");
+        let [jobs, other, operator] = [JOBS, OTHER, OPERATOR].map(|name| format!("namespace/{name}"));
+        let _ = try_kubectl(&["delete", "--ignore-not-found", CRD, &jobs, &other, &operator], "");
     }
 }

@@ -90,14 +90,12 @@ fn deleted_pods_lose_and_double_nothing_with_a_checkpoint_on_a_claim() {
 #[ignore = "needs a cluster: tests/run cluster"]
 fn state_past_its_budget_fails_the_job_and_gets_no_pod_killed() {
     let _release = Release::install(&[], false);
-    let options =
-        json!({"endpoint": setting("WEIR_TEST_S3"), "access_key_id": "testbed", "secret_access_key": "testbed-secret"});
     let state = json!({"key": ["id"], "schema": "id BIGINT, padding STRING"});
     let spec = json!({
         "sources": [{"name": "rows", "generator": {}}],
         "steps": [{"name": "hoard", "state": state, "sql": "SELECT id, repeat('x', 100) AS padding FROM rows"}],
         "sinks": [{"name": "out", "from": "hoard", "console": {"limit": 0}}],
-        "checkpoint": {"path": format!("s3://weir/{:08x}", fastrand::u32(..)), "options": options},
+        "checkpoint": checkpoint(""),
         "readers": {"resources": {"limits": {"memory": "128Mi"}}},
     });
     apply("hoarder", &spec);

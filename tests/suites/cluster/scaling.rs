@@ -3,19 +3,10 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::support::{assert_contains, http, kafka::Kafka, padded};
+use crate::support::{kafka::Kafka, padded};
 
 /// Costly enough that a fifth of a core is far too little for the backlog.
 const SLOW_FILTER: &str = "md5(md5(md5(md5(md5(md5(md5(md5(CAST(id AS STRING))))))))) <> ''";
-
-fn prometheus(query: &str) -> Option<f64> {
-    let address = setting("WEIR_TEST_PROMETHEUS").trim_start_matches("http://").parse().unwrap();
-    let query: String = query.bytes().map(|byte| format!("%{byte:02X}")).collect();
-    http::get_json(address, &format!("/api/v1/query?query={query}"))["data"]["result"][0]["value"][1]
-        .as_str()?
-        .parse()
-        .ok()
-}
 
 fn batches(job: &str) -> Vec<Value> {
     from_driver(job, "/api/batches").as_array().cloned().unwrap_or_default()
@@ -26,25 +17,6 @@ fn throughput(batches: &[Value]) -> f64 {
     let recent = &batches[batches.len() - 7..];
     let millis = recent[6]["timeMs"].as_f64().unwrap() - recent[0]["timeMs"].as_f64().unwrap();
     recent[1..].iter().map(|batch| batch["records"].as_f64().unwrap()).sum::<f64>() * 1e3 / millis
-}
-
-fn print_memory() {
-    let summary: Value = serde_json::from_str(&kubectl(&[
-        "get",
-        "--raw",
-        &format!(
-            "/api/v1/nodes/{}/proxy/stats/summary",
-            get(&["nodes"])["items"][0]["metadata"]["name"].as_str().unwrap()
-        ),
-    ]))
-    .unwrap();
-    for container in
-        summary["pods"].as_array().into_iter().flatten().flat_map(|pod| pod["containers"].as_array()).flatten()
-    {
-        if let Some(bytes) = container["memory"]["workingSetBytes"].as_u64() {
-            println!("measured: {} has a working set of {} MiB", container["name"], bytes >> 20);
-        }
-    }
 }
 
 #[test]
@@ -87,7 +59,9 @@ fn a_job_with_a_backlog_scales_up_clears_it_and_scales_down() {
     );
 
     wait_for_condition("totals", "Backpressured", "True", "events");
-    until("Prometheus to scrape the delay", || prometheus(r#"weir_scheduling_delay_seconds{streaming_job="totals"}"#));
+    wait("Prometheus to scrape the delay", || {
+        !prometheus(r#"weir_scheduling_delay_seconds{streaming_job="totals"}"#).is_empty()
+    });
     wait("the operator to add readers", || status("totals")["desiredReaders"] == 3);
     let on_one = throughput(&batches("totals"));
     wait("the new readers", || from_driver("totals", "/api/status")["readers"] == 3);
@@ -105,7 +79,7 @@ fn a_job_with_a_backlog_scales_up_clears_it_and_scales_down() {
     assert!(!decisions.contains("is the limit"), "the step up was taken back:\n{decisions}");
     wait("readers to be removed", || status("totals")["desiredReaders"] == 1 && pods("totals", "reader").len() == 1);
     assert_contains(&kubectl(&["events", "--for", "sj/totals"]), "ScaledDown");
-    assert_eq!(prometheus(r#"weir_job_phase{streaming_job="totals", phase="Running"}"#), Some(1.0));
+    assert_eq!(prometheus(r#"weir_job_phase{streaming_job="totals", phase="Running"}"#), [1.0]);
     // A block that is open at a tick is sealed into the next batch, so limits are compared over the whole run.
     let total = |field: &str| {
         batches("totals")
@@ -146,7 +120,7 @@ fn a_job_with_a_backlog_scales_up_clears_it_and_scales_down() {
 #[test]
 #[ignore = "needs a cluster: tests/run cluster"]
 fn it_scales_from_the_drivers_own_metrics_and_holds_when_prometheus_is_down() {
-    let _release = Release::install(&[], false);
+    let release = Release::install(&[], false);
     let spec = json!({
         "sources": [{"name": "rows", "generator": {"rate": 500_000}}],
         "steps": [{"name": "total", "sql": format!("SELECT count(*) AS records FROM rows WHERE {SLOW_FILTER}")}],
@@ -165,8 +139,7 @@ fn it_scales_from_the_drivers_own_metrics_and_holds_when_prometheus_is_down() {
     let generation = || get(&["deployment", "flood-reader"])["metadata"]["generation"].take();
     let before = generation();
     apply("flood", &spec);
-    let upgrade = ["upgrade", "weir", "charts/weir", "--namespace", OPERATOR, "--wait", "--reuse-values", "--set"];
-    run("helm", &[&upgrade[..], &["prometheus.url=http://127.0.0.1:1"]].concat(), "").unwrap();
+    release.upgrade("charts/weir", &["--set", "prometheus.url=http://127.0.0.1:1"]);
     assert_eq!(wait_for_condition("flood", "ScalingLimited", "True", "is held")["desiredReaders"], 2);
     assert_eq!(generation(), before);
 }
