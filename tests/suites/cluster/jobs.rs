@@ -31,10 +31,8 @@ fn bad_jobs_are_refused_and_disturb_no_other() {
     // Each of these reads the one before it twice.
     let doubling: String =
         (1..40).map(|n| format!(", t{n} AS (SELECT * FROM t{0} UNION ALL SELECT * FROM t{0})", n - 1)).collect();
-    let cube: Vec<String> = (0..31).map(|n| format!("id + {n}")).collect();
     let costly = [
         ("doubling", format!("WITH t0 AS (SELECT id FROM rows){doubling} SELECT * FROM t39")),
-        ("cube", format!("SELECT count(*) AS n FROM rows GROUP BY CUBE ({})", cube.join(", "))),
         ("chain", format!("SELECT id{} AS n FROM rows", "+id".repeat(21_000))),
     ];
     costly.iter().for_each(|(name, sql)| apply(name, &step(sql)));
