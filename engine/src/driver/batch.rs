@@ -9,7 +9,10 @@ use std::{
 use futures::future::OptionFuture;
 use weir_protocol::{commit::Progress, wire::Tally};
 
-use super::{feed::Queued, intake::Ranged};
+use super::{
+    feed::Queued,
+    intake::{Intake, Ranged},
+};
 use crate::plan::{BatchError, BatchPlan, Memory, Output, Peer, Piece, Pipeline, Ran};
 
 /// A batch that has been cut, or an early part of one.
@@ -40,6 +43,13 @@ pub(super) struct Input {
     pub ranged: Option<Ranged>,
 }
 
+impl Input {
+    /// `None` where a block is known only from the log.
+    fn records(&self, intake: Option<&Intake>) -> Option<u64> {
+        intake.map(|intake| intake.records).or_else(|| self.blocks.iter().map(|block| block.records).sum())
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Finished {
     pub processing: Duration,
@@ -60,11 +70,12 @@ pub(super) struct Taken {
     pub ranged: Option<(Progress, bool)>,
 }
 
-/// `plan` has no pieces yet.
+/// `plan` has no pieces yet. With up to `small_batch` records, it is small.
 pub(super) async fn run(
     pipeline: Arc<Pipeline>,
     mut plan: BatchPlan,
     inputs: Vec<Input>,
+    small_batch: Option<u64>,
     mut memory: Memory,
 ) -> Result<Finished, BatchError> {
     let began = Instant::now();
@@ -87,13 +98,14 @@ pub(super) async fn run(
         intakes.push((intake, asked.elapsed()));
     }
 
+    let counts = inputs.iter().zip(&intakes).map(|(input, (intake, _))| input.records(intake.as_ref()));
+    plan.is_small = counts.sum::<Option<u64>>().zip(small_batch).is_some_and(|(records, most)| records <= most);
     let Ran { outputs, tallies } = pipeline.run(plan, &mut memory).await?;
 
     let taken = inputs.iter().zip(intakes).map(|(input, (intake, fetching))| {
         let tally = tallies.get(&input.source);
         // A query need not read all that it is given, so the count of whoever took the records comes first.
-        let reported: Option<u64> = input.blocks.iter().map(|block| block.records).sum();
-        let records = intake.as_ref().map(|intake| intake.records).or(reported).or(tally.map(|tally| tally.records));
+        let records = input.records(intake.as_ref()).or(tally.map(|tally| tally.records));
         let (records, rejected) = (records.unwrap_or_default(), tally.map_or(0, |tally| tally.rejected));
         Taken { records, rejected, fetching, ranged: intake.map(|intake| (intake.progress, intake.held_back)) }
     });

@@ -18,6 +18,7 @@ mod report;
 mod roster;
 mod service;
 mod source;
+mod width;
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
@@ -44,6 +45,7 @@ use self::{
     roster::{News, Roster},
     service::{SessionEvent, Sessions},
     source::Source,
+    width::Width,
 };
 pub use self::{report::Report, source::Rates};
 use crate::{
@@ -112,6 +114,7 @@ struct Driver {
     roster: Roster,
     sources: Vec<Source>,
     pacing: Pacing,
+    width: Width,
     report: Report,
     sessions: mpsc::Receiver<SessionEvent>,
     surveys: mpsc::Receiver<(usize, Extent)>,
@@ -192,6 +195,7 @@ impl Driver {
         Ok(Self {
             roster: Roster::new(job.spec.has_receivers()),
             pacing: Pacing::new(job.spec.batch_interval.0),
+            width: Width::new(job.spec.batch_interval.0),
             pipeline,
             slots_open_ms: if mode == Mode::Pod { now_ms() + RETURN_MS } else { 0 },
             job,

@@ -7,7 +7,7 @@ use datafusion::{
     arrow::{
         array::{AsArray, BooleanArray, RecordBatch},
         compute::filter_record_batch,
-        datatypes::{Int64Type, SchemaRef},
+        datatypes::{Int64Type, Schema, SchemaRef},
     },
     common::{DataFusionError, Result, exec_datafusion_err, runtime::SpawnedTask},
 };
@@ -41,7 +41,7 @@ impl Executor {
         let read = move |(peer, piece): (usize, Piece)| {
             let (executor, spec, schema) = (self.clone(), spec.clone(), schema.clone());
             let task = SpawnedTask::spawn(async move {
-                let batches = executor.read(&spec, peer, &piece).await?;
+                let batches = executor.read(&spec, peer, &piece, &schema).await?;
                 batches.iter().map(|batch| conform(batch, &schema)).collect::<Result<Vec<_>>>()
             });
             async move { task.join().await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))? }
@@ -49,7 +49,7 @@ impl Executor {
         stream::iter(pieces).map(read).buffered(*DECODERS).map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten()
     }
 
-    async fn read(&self, spec: &ScanSpec, peer: usize, piece: &Piece) -> Result<Vec<RecordBatch>> {
+    async fn read(&self, spec: &ScanSpec, peer: usize, piece: &Piece, wanted: &Schema) -> Result<Vec<RecordBatch>> {
         let epoch = self.in_epoch(spec.epoch).await?;
         let peer = spec.peers.get(peer).ok_or_else(|| exec_datafusion_err!("a piece has no reader"))?;
         let (blocks, origin) = match piece {
@@ -75,8 +75,10 @@ impl Executor {
             epoch.decoders.get(&spec.stream).ok_or_else(|| exec_datafusion_err!("unknown source {}", spec.stream))?;
         let (mut decoded, mut trouble) = (Decoded::default(), self.troubles.about(format!("source {}", spec.stream)));
         for block in &blocks {
-            let result =
-                epoch.ended.run_until_cancelled(decoder.decode(block, origin, &mut decoded, &mut trouble)).await;
+            let result = epoch
+                .ended
+                .run_until_cancelled(decoder.decode(block, origin, wanted, &mut decoded, &mut trouble))
+                .await;
             result.ok_or_else(|| exec_datafusion_err!("the epoch has ended"))?.map_err(DataFusionError::Execution)?;
         }
         if let Some(letters) = &epoch.dead_letters {

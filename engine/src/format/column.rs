@@ -23,6 +23,8 @@ pub(super) struct Builder {
     pub path: String,
     pub kind: Kind,
     pub required: bool,
+    /// False for a column that no query reads, whose text is then not kept.
+    pub is_wanted: bool,
     pub valid: Vec<bool>,
     pub values: Values,
 }
@@ -68,6 +70,7 @@ impl Builder {
             path,
             kind: column.kind.clone(),
             required: column.required,
+            is_wanted: true,
             valid: Vec::new(),
             values,
         }

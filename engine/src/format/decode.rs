@@ -4,7 +4,7 @@ use std::{io::Write, sync::Arc};
 
 use datafusion::arrow::{
     array::{Array, ArrayRef, AsArray, RecordBatch},
-    datatypes::{SchemaRef, TimestampMicrosecondType},
+    datatypes::{Schema, SchemaRef, TimestampMicrosecondType},
 };
 use serde::{Deserialize, Serialize};
 use weir_crds::{
@@ -71,10 +71,13 @@ impl Decoder {
     }
 
     /// Fails at the first bad record, unless the job has a way for those. It waits out a schema registry that is down.
+    ///
+    /// Columns that are not `wanted` are checked as the others are, but may come out empty.
     pub async fn decode(
         &self,
         block: &RecordBatch,
         origin: &Origin,
+        wanted: &Schema,
         decoded: &mut Decoded,
         trouble: &mut Trouble,
     ) -> Result<(), String> {
@@ -92,7 +95,9 @@ impl Decoder {
                     let times = times.unary::<_, TimestampMicrosecondType>(|millis| millis * 1_000);
                     vec![Arc::new(ids.clone()) as ArrayRef, Arc::new(times)]
                 }
-                _ => self.decode_messages(&messages, origin, &writers, decoded).map_err(|cause| failure(&cause))?,
+                _ => self
+                    .decode_messages(&messages, origin, wanted, &writers, decoded)
+                    .map_err(|cause| failure(&cause))?,
             };
             let batch = RecordBatch::try_new(self.schema.clone(), columns);
             decoded.batches.push(batch.map_err(|error| failure(&error))?);
@@ -108,7 +113,7 @@ impl Decoder {
                 Reader::csv(Dialect::plain(delimiter.unwrap_or(b','), columns))
             }
             (Some(SourceFormat::Text), _) => Reader::Text,
-            _ => Reader::Json,
+            _ => Reader::json(),
         }
     }
 
@@ -116,6 +121,7 @@ impl Decoder {
         &self,
         messages: &Messages<'_>,
         origin: &Origin,
+        wanted: &Schema,
         writers: &Writers,
         decoded: &mut Decoded,
     ) -> Result<Vec<ArrayRef>, String> {
@@ -123,7 +129,8 @@ impl Decoder {
         for column in &self.columns {
             match self.source.message_part(&column.name) {
                 Some(part) => parts.push((part, Builder::new(column, ""))),
-                None => payload.push(Builder::new(column, "")),
+                None => payload
+                    .push(Builder { is_wanted: wanted.index_of(&column.name).is_ok(), ..Builder::new(column, "") }),
             }
         }
         let (mut reader, is_lines) = (self.reader(origin, payload.len()), !self.source.connector.has_messages());

@@ -6,6 +6,7 @@ pub mod csv;
 pub mod dates;
 mod decode;
 pub mod encode;
+mod flat;
 mod json;
 mod messages;
 pub mod parquet;

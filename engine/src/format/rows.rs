@@ -9,6 +9,7 @@ use super::{
     BATCH_ROWS,
     column::Builder,
     csv::{Dialect, Fields},
+    flat::Layout,
     json,
     records::{self, Record, Records},
 };
@@ -16,12 +17,16 @@ use super::{
 /// How a record's bytes turn into a row.
 #[derive(Debug)]
 pub(super) enum Reader {
-    Json,
+    Json(Layout),
     Text,
     Csv(Dialect, Box<Fields>),
 }
 
 impl Reader {
+    pub fn json() -> Self {
+        Self::Json(Layout::default())
+    }
+
     pub fn csv(dialect: Dialect) -> Self {
         let fields = Box::new(Fields::new(dialect.delimiter));
         Self::Csv(dialect, fields)
@@ -30,7 +35,7 @@ impl Reader {
     /// Whether a line of a file or a stream holds no record.
     pub fn is_blank(&self, line: &[u8]) -> bool {
         match self {
-            Self::Json => line.trim_ascii().is_empty(),
+            Self::Json(_) => line.trim_ascii().is_empty(),
             Self::Csv(dialect, _) => dialect.is_blank(line),
             Self::Text => false,
         }
@@ -40,7 +45,13 @@ impl Reader {
     pub fn read(&mut self, record: &[u8], columns: &mut [Builder], row: usize) -> Result<(), String> {
         match self {
             _ if record.len() > MAX_RECORD_BYTES => Err("it is larger than 16 MiB".to_owned()),
-            Self::Json => json::read_record(record, columns, row),
+            Self::Json(layout) => layout.read(record, columns, row).map_or_else(
+                || {
+                    columns.iter_mut().for_each(|column| column.truncate(row));
+                    json::read_record(record, columns, row)
+                },
+                Ok,
+            ),
             Self::Text => columns.iter_mut().try_for_each(|column| column.push_bytes(Some(record))),
             Self::Csv(dialect, fields) => dialect.read_record(record, fields, columns),
         }
@@ -58,7 +69,7 @@ pub struct Rows {
 
 impl Rows {
     pub fn json(columns: &[Column]) -> Self {
-        Self::new(columns, Reader::Json)
+        Self::new(columns, Reader::json())
     }
 
     fn new(columns: &[Column], reader: Reader) -> Self {
@@ -111,7 +122,7 @@ pub fn read_text(
             (Reader::csv(dialect), delimiter, start)
         }
         SourceFormat::Text => (Reader::Text, None, 0),
-        _ => (Reader::Json, None, 0),
+        _ => (Reader::json(), None, 0),
     };
     let (mut records, mut rows, mut line) = (Records::new(text, delimiter), Rows::new(columns, reader), 1);
     while let Some(Record { offset, bytes: record, .. }) = records.next().map_err(|error| error.to_string())? {

@@ -20,7 +20,8 @@ impl Builder {
     pub(super) fn push_text(&mut self, text: &str, quoted: bool) -> Result<(), String> {
         let pushed = match (&mut self.values, &self.kind) {
             (Values::Bytes { .. }, Kind::String) => {
-                self.push_with(|data| data.extend_from_slice(text.as_bytes()));
+                let kept = if self.is_wanted { text } else { "" };
+                self.push_with(|data| data.extend_from_slice(kept.as_bytes()));
                 return Ok(());
             }
             (Values::Bytes { .. }, _) => match self.push_with(|data| BASE64_STANDARD.decode_vec(text, data)) {

@@ -35,6 +35,8 @@ pub struct BatchPlan {
     pub time_ms: i64,
     /// False for an early part.
     pub is_tick: bool,
+    /// So few records that a shuffle would cost more than it brings.
+    pub is_small: bool,
     pub peers: Vec<Peer>,
     /// By source; each piece with the index of its peer.
     pub pieces: HashMap<String, Vec<(usize, Piece)>>,
@@ -195,8 +197,8 @@ impl Pipeline {
         let BatchPlan { epoch, batch, peers, .. } = plan;
         let inputs = Arc::new(Inputs { epoch: *epoch, batch: *batch, peers: peers.clone(), pieces: HashMap::new() });
         let (session, channels) = (&self.session, &self.channels);
-        let (release, kept_rows) = Default::default();
-        Round { session, channels, inputs, time_ms, has_input: false, is_tick: true, release, kept_rows }
+        let (release, kept_rows, small_sources) = Default::default();
+        Round { session, channels, inputs, time_ms, has_input: false, is_tick: true, release, kept_rows, small_sources }
     }
 
     /// Runs one batch to its end.
@@ -208,6 +210,7 @@ impl Pipeline {
         let mut round = self.round(&plan, plan.time_ms);
         (round.has_input, round.is_tick) = (true, plan.is_tick && plan.time_ms > memory.ticked_ms);
         round.release = plan.release;
+        round.small_sources = plan.is_small.then(|| plan.pieces.keys().cloned().collect());
         plan.pieces.into_iter().for_each(|(source, pieces)| round.provide(&source, pieces));
         self.run_round(round, memory, &mut ran).await?;
         Ok(ran)

@@ -47,10 +47,15 @@ pub(super) fn session(channels: &Channels) -> Result<SessionState> {
         .build())
 }
 
-pub(super) fn prepare(session: &SessionState, inputs: Arc<Inputs>, destination: Destination) -> SessionState {
+pub(super) fn prepare(
+    session: &SessionState,
+    inputs: Arc<Inputs>,
+    tasks: usize,
+    destination: Destination,
+) -> SessionState {
     let mut session = session.clone();
     let config = session.config_mut();
-    config.options_mut().execution.target_partitions = inputs.peers.len().clamp(1, 2);
+    config.options_mut().execution.target_partitions = tasks.clamp(1, 2);
     config.set_distributed_worker_resolver(Workers(inputs.clone()));
     config.set_extension(inputs);
     config.set_extension(Arc::new(destination));
@@ -59,7 +64,7 @@ pub(super) fn prepare(session: &SessionState, inputs: Arc<Inputs>, destination: 
 
 /// `plan` is optimised. A physical plan runs only once, so each batch needs a new one.
 pub(super) async fn place(session: &SessionState, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-    // One peer needs no shuffle, and the whole query is a single task.
+    // A single task needs no shuffle, and fetches what other peers hold.
     if session.config().target_partitions() == 1 {
         return send_whole(WritePlanner.create_physical_plan(plan, session).await?);
     }

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use chrono::DateTime;
 use datafusion::{
-    common::Result,
+    common::{Result, tree_node::TreeNode},
     execution::SessionState,
     logical_expr::LogicalPlan,
     physical_plan::{ExecutionPlan, collect},
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use weir_protocol::wire::{BatchKey, Errand, Tally};
 
 use super::{
-    KeptFile, Peer, Piece, Query, Receipt, Target, WriteSpec, describe,
+    KeptFile, Peer, Piece, Query, Receipt, StreamTable, Target, WriteSpec, describe,
     placement::{self, Destination},
     scan::Inputs,
 };
@@ -24,6 +24,9 @@ use crate::{channels::Channels, executor::Task};
 
 /// These name themselves at the start of their messages.
 const SUBJECTS: [&str; 5] = ["source ", "sink ", "step ", "table ", "checkpoint: "];
+
+/// A table or a stream in files counts as small up to this many rows.
+const SMALL_ROWS: u64 = 20_000;
 
 /// A file of rows, and the executor that has it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,6 +48,8 @@ pub struct Round<'a> {
     pub release: Vec<String>,
     /// The rows of the streams that were left in files.
     pub(super) kept_rows: BTreeMap<String, u64>,
+    /// Set in a small batch.
+    pub(super) small_sources: Option<Vec<String>>,
 }
 
 impl Round<'_> {
@@ -137,7 +142,8 @@ impl Round<'_> {
             columns: plan.schema().fields().iter().map(|field| field.name().clone()).collect(),
             readers: self.peers().iter().map(|peer| peer.reader.clone()).collect(),
         });
-        let mut session = placement::prepare(self.session, self.inputs.clone(), Destination { write, gathers });
+        let tasks = if self.is_for_one_task(plan) { 1 } else { self.peers().len() };
+        let mut session = placement::prepare(self.session, self.inputs.clone(), tasks, Destination { write, gathers });
         session.execution_props_mut().query_execution_start_time = DateTime::from_timestamp_millis(self.time_ms);
         let plan = if optimises {
             placement::place(&session, &session.optimize(plan)?).await?
@@ -145,6 +151,21 @@ impl Round<'_> {
             placement::place(&session, plan).await?
         };
         Ok((plan, session))
+    }
+
+    /// Rows that pass straight through stay where they are, which keeps their order. A window's rows are not known to
+    /// be few, and stay too.
+    fn is_for_one_task(&self, plan: &LogicalPlan) -> bool {
+        let Some(sources) = &self.small_sources else { return false };
+        let is_small =
+            |name: &String| sources.contains(name) || self.kept_rows.get(name).is_some_and(|rows| *rows <= SMALL_ROWS);
+        let shuffles = |node: &LogicalPlan| {
+            Ok(matches!(
+                node,
+                LogicalPlan::Aggregate(_) | LogicalPlan::Join(_) | LogicalPlan::Window(_) | LogicalPlan::Distinct(_)
+            ))
+        };
+        plan.exists(shuffles).unwrap_or(false) && StreamTable::all_in(plan).iter().all(|table| is_small(&table.name))
     }
 
     /// Has each executor write the dead letters that the round has left with it.

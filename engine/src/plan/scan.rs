@@ -67,6 +67,8 @@ pub struct ScanSpec {
     pub batch: u64,
     pub stream: String,
     pub is_static: bool,
+    /// DataFusion plans no shuffle above a single partition, so several tasks need a second one, which stays empty.
+    pub partitions: usize,
     pub peers: Vec<Peer>,
     pub pieces: Vec<(usize, Piece)>,
 }
@@ -150,6 +152,7 @@ impl TableProvider for StreamTable {
             batch: inputs.batch,
             stream: self.name.clone(),
             is_static: self.is_static,
+            partitions: session.config().target_partitions(),
             peers: inputs.peers.clone(),
             pieces: inputs.pieces.get(&self.name).cloned().unwrap_or_default(),
         };
@@ -167,8 +170,7 @@ pub(super) struct ScanExec {
 
 impl ScanExec {
     pub fn new(schema: SchemaRef, spec: ScanSpec) -> Self {
-        // DataFusion plans no shuffle above a single partition, so several peers need a second one, which stays empty.
-        let partitioning = Partitioning::UnknownPartitioning(spec.peers.len().clamp(1, 2));
+        let partitioning = Partitioning::UnknownPartitioning(spec.partitions);
         let properties = PlanProperties::new(
             EquivalenceProperties::new(schema),
             partitioning,

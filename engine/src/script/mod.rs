@@ -133,7 +133,10 @@ impl Script {
         self.batch += 1;
         let peers: Vec<Peer> = self.executors.iter().map(|(peer, _)| peer.clone()).collect();
         let (epoch, batch) = (self.ledger.committed().epoch, self.batch);
-        let mut plan = BatchPlan { epoch, batch, time_ms, is_tick, peers: peers.clone(), ..BatchPlan::default() };
+        // A case is always small, and is there to show that both ways give the same rows.
+        let is_small = batch.is_multiple_of(3);
+        let mut plan =
+            BatchPlan { epoch, batch, time_ms, is_tick, is_small, peers: peers.clone(), ..BatchPlan::default() };
         let round = self.pipeline.round(&plan, time_ms);
         for ((source, rows), peer) in inputs.into_iter().zip(peers.iter().cycle().skip(batch as usize % peers.len())) {
             let entered = round.perform(peer, Task::Enter { source: source.clone(), rows }).await;

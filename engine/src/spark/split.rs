@@ -12,6 +12,9 @@ use datafusion::{
 };
 use regex::{Regex, RegexBuilder};
 
+/// The texts may be a small slice of a large buffer.
+const MOST_RESERVED: usize = 1 << 20;
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Split(Signature);
 
@@ -40,21 +43,25 @@ impl ScalarUDFImpl for Split {
         let (texts, patterns) = (super::strings(&call.args[0], rows)?, super::strings(&call.args[1], rows)?);
         let limits = call.args.get(2).map(|limits| limits.to_array(rows)).transpose()?;
         let limits = limits.as_ref().map(|limits| limits.as_primitive::<Int64Type>());
-        let (mut lists, mut last) = (ListBuilder::new(StringBuilder::new()), None::<Regex>);
+        let parts = StringBuilder::with_capacity(rows, texts.value_data().len().min(MOST_RESERVED));
+        let (mut lists, mut last) = (ListBuilder::with_capacity(parts, rows), None::<(Regex, Option<u8>)>);
         for (row, (text, pattern)) in texts.iter().zip(&patterns).enumerate() {
             let limit = limits.map_or(Some(0), |limits| limits.is_valid(row).then(|| limits.value(row)));
             let (Some(text), Some(pattern), Some(limit)) = (text, pattern, limit) else {
                 lists.append_null();
                 continue;
             };
-            let regex = match last.take_if(|regex| regex.as_str() == pattern) {
-                Some(regex) => regex,
-                None => compile(pattern).map_err(DataFusionError::Execution)?,
+            let (regex, byte) = match &mut last {
+                Some(known) if known.0.as_str() == pattern => known,
+                _ => last.insert((compile(pattern).map_err(DataFusionError::Execution)?, literal_byte(pattern))),
             };
             let limit = usize::try_from(limit).ok().filter(|limit| *limit > 0).unwrap_or(usize::MAX);
-            split(text, &regex, limit, |part| lists.values().append_value(part));
+            let push = |part: &str| lists.values().append_value(part);
+            match byte {
+                Some(byte) => split_at_byte(text, *byte, limit, push),
+                None => split(text, regex, limit, push),
+            }
             lists.append(true);
-            last = Some(regex);
         }
         Ok(ColumnarValue::Array(Arc::new(lists.finish())))
     }
@@ -78,4 +85,42 @@ fn split(text: &str, regex: &Regex, limit: usize, mut push: impl FnMut(&str)) {
         start = cut.end();
     }
     push(&text[start..]);
+}
+
+/// Most patterns are a space or a comma, which need no regular expression.
+fn literal_byte(pattern: &str) -> Option<u8> {
+    match pattern.as_bytes() {
+        [byte] if !b"\\.+*?()|[]{}^$".contains(byte) => Some(*byte),
+        _ => None,
+    }
+}
+
+fn split_at_byte(text: &str, byte: u8, limit: usize, mut push: impl FnMut(&str)) {
+    let mut start = 0;
+    for cut in memchr::memchr_iter(byte, text.as_bytes()).take(limit - 1) {
+        push(&text[start..cut]);
+        start = cut + 1;
+    }
+    push(&text[start..]);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_literal_byte_splits_as_its_regular_expression_does() {
+        let mut random = fastrand::Rng::with_seed(9);
+        let patterns = (0..128_u8).map(|byte| char::from(byte).to_string());
+        for (byte, pattern) in patterns.filter_map(|pattern| Some((literal_byte(&pattern)?, pattern))) {
+            let regex = compile(&pattern).unwrap();
+            for limit in [1, 2, 3, usize::MAX].repeat(10) {
+                let text: String = (0..random.usize(..8)).map(|_| [&pattern, "a", "é"][random.usize(..3)]).collect();
+                let (mut fast, mut plain) = (Vec::new(), Vec::new());
+                split_at_byte(&text, byte, limit, |part| fast.push(part.to_owned()));
+                split(&text, &regex, limit, |part| plain.push(part.to_owned()));
+                assert_eq!(fast, plain, "{text:?} at {pattern:?}");
+            }
+        }
+    }
 }

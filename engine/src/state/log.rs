@@ -2,8 +2,9 @@
 //!
 //! Nothing is changed in place, so the log's tail is what has changed, and its order is that of the last input.
 
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 
+use foldhash::quality::RandomState;
 use hashbrown::HashTable;
 
 /// An entry is its kind, the lengths of its key and value, and its time, then the key and the value.
@@ -36,7 +37,7 @@ pub(super) struct Log {
 /// The entry at an offset, its kind, and the offset of the next.
 fn read(entries: &[u8], at: usize) -> (Entry<'_>, u8, usize) {
     fn field<const N: usize>(entries: &[u8], at: usize) -> [u8; N] {
-        std::array::from_fn(|index| entries[at + index])
+        entries[at..].first_chunk().copied().expect("an entry has a whole header")
     }
     let value = at + HEADER + u32::from_ne_bytes(field(entries, at + 1)) as usize;
     let end = value + u32::from_ne_bytes(field(entries, at + 5)) as usize;

@@ -77,7 +77,13 @@ impl Epoch {
             peers: peers.clone(),
             ..BatchPlan::default()
         };
-        self.task.spawn(batch::run(driver.pipeline.clone(), plan, inputs, std::mem::take(&mut self.memory)));
+        self.task.spawn(batch::run(
+            driver.pipeline.clone(),
+            plan,
+            inputs,
+            driver.width.small_batch(),
+            std::mem::take(&mut self.memory),
+        ));
         let delay = duration_until(now, batch.tick_ms.unwrap_or(now));
         driver.report.started(batch.tick_ms.map(|_| delay));
         self.running = Some(Running { batch, peers, delay });
@@ -89,6 +95,7 @@ impl Epoch {
         let now = now_ms();
         let records = taken.iter().map(|taken| taken.records).sum();
         self.early.1 += processing;
+        driver.width.observe(records, processing);
         driver.pacing.account(&driver.sources, processing, &taken, &outputs, now);
         for (index, taken) in taken.into_iter().enumerate() {
             let (source, feed) = (&mut driver.sources[index], &mut self.feeds[index]);

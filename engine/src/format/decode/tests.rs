@@ -26,7 +26,7 @@ pub fn decode<T: AsRef<[u8]>>(decoder: &Decoder, records: &[T]) -> Result<Vec<Va
 fn rows(decoder: &Decoder, block: &mut BlockBuilder) -> Result<Vec<Value>, String> {
     let mut decoded = Decoded::default();
     let (block, mut trouble) = (block.finish().unwrap(), weir_protocol::Troubles::default().about("test"));
-    futures::executor::block_on(decoder.decode(&block, &Origin::Source, &mut decoded, &mut trouble))?;
+    futures::executor::block_on(decoder.decode(&block, &Origin::Source, &decoder.schema, &mut decoded, &mut trouble))?;
     let encoded: Vec<_> =
         decoded.batches.iter().map(|batch| encode::records(SinkFormat::Json, batch).unwrap()).collect();
     Ok(encoded.iter().flat_map(|rows| rows.iter().map(|row| serde_json::from_slice(row.unwrap()).unwrap())).collect())

@@ -1,0 +1,102 @@
+//! Fills topics, and reads what engines write.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use futures::executor::block_on;
+use rdkafka::{
+    ClientConfig, Offset, TopicPartitionList,
+    admin::{AdminClient, AdminOptions, NewTopic, TopicReplication},
+    client::DefaultClientContext,
+    consumer::{BaseConsumer, Consumer},
+    message::BorrowedMessage,
+    producer::{BaseProducer, BaseRecord, Producer},
+};
+
+pub const PARTITIONS: i32 = 8;
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct Broker(pub String);
+
+/// It is deleted when it is dropped.
+pub struct Topic<'a> {
+    broker: &'a Broker,
+    pub name: String,
+    partitions: i32,
+}
+
+impl Broker {
+    fn config(&self) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", &self.0).set("log_level", "2");
+        config
+    }
+
+    fn admin(&self) -> Result<AdminClient<DefaultClientContext>> {
+        Ok(self.config().create()?)
+    }
+
+    /// Its messages have the broker's times.
+    pub fn topic(&self, partitions: i32) -> Result<Topic<'_>> {
+        let name = format!("benchmark-{}", weir_protocol::random_id());
+        let topic =
+            NewTopic::new(&name, partitions, TopicReplication::Fixed(1)).set("message.timestamp.type", "LogAppendTime");
+        let options = AdminOptions::new().request_timeout(Some(TIMEOUT)).operation_timeout(Some(TIMEOUT));
+        block_on(self.admin()?.create_topics([&topic], &options))?.remove(0).map_err(|(_, code)| anyhow!(code))?;
+        // A producer that comes before the partitions have their leader waits for a second.
+        let consumer = self.consumer(&name, partitions)?;
+        let has_leader = |partition| (0..100).any(|_| consumer.fetch_watermarks(&name, partition, TIMEOUT).is_ok());
+        ensure!((0..partitions).all(has_leader), "the topic {name} has no leader");
+        Ok(Topic { broker: self, name, partitions })
+    }
+
+    pub fn consumer(&self, topic: &str, partitions: i32) -> Result<BaseConsumer> {
+        let mut config = self.config();
+        config.set("group.id", "benchmark").set("enable.auto.commit", "false").set("enable.auto.offset.store", "false");
+        let consumer: BaseConsumer = config.set("fetch.queue.backoff.ms", "10").create()?;
+        let mut all = TopicPartitionList::new();
+        (0..partitions).try_for_each(|partition| all.add_partition_offset(topic, partition, Offset::Beginning))?;
+        consumer.assign(&all)?;
+        Ok(consumer)
+    }
+}
+
+impl Topic<'_> {
+    /// `next` writes a message. With a `rate`, they are spread over time.
+    pub fn fill(&self, records: u64, rate: Option<f64>, mut next: impl FnMut(&mut String)) -> Result<()> {
+        let producer: BaseProducer = self.broker.config().set("enable.idempotence", "true").create()?;
+        let (began, mut message) = (Instant::now(), String::new());
+        for index in 0..records {
+            if index % 100 == 0 {
+                let due = Duration::from_secs_f64(rate.map_or(0.0, |rate| index as f64 / rate));
+                std::thread::sleep(due.saturating_sub(began.elapsed()));
+                producer.poll(Duration::ZERO);
+            }
+            message.clear();
+            next(&mut message);
+            let partition = (index % self.partitions as u64) as i32;
+            while producer.send(BaseRecord::<(), _>::to(&self.name).partition(partition).payload(&message)).is_err() {
+                producer.poll(Duration::from_millis(5));
+            }
+        }
+        producer.flush(TIMEOUT).context("the broker does not take the input")
+    }
+
+    pub fn consumer(&self) -> Result<BaseConsumer> {
+        self.broker.consumer(&self.name, self.partitions)
+    }
+}
+
+impl Drop for Topic<'_> {
+    fn drop(&mut self) {
+        let _ = self.broker.admin().map(|admin| block_on(admin.delete_topics(&[&self.name], &AdminOptions::new())));
+    }
+}
+
+/// Hands over messages until none has come for a moment.
+pub fn drain(consumer: &BaseConsumer, mut take: impl FnMut(&BorrowedMessage<'_>) -> Result<()>) -> Result<()> {
+    while let Some(message) = consumer.poll(Duration::from_millis(700)) {
+        take(&message?)?;
+    }
+    Ok(())
+}

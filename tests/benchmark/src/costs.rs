@@ -1,0 +1,173 @@
+//! What weir alone is measured for: idling, the log, more readers, more data, and the shuffle.
+
+use std::{
+    fs,
+    io::Write,
+    net::TcpListener,
+    path::{Path, PathBuf},
+    thread::sleep,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use crate::{
+    broker::{Broker, PARTITIONS, Topic},
+    data::Events,
+    engine::Running,
+    measure::{Course, Figures, PER_SECOND, per_second},
+    report::{Report, median},
+    workload::{Task, Workload},
+};
+
+const READER_CORES: f64 = 0.15;
+
+pub struct Costs<'a> {
+    pub broker: &'a Broker,
+    pub events: &'a Topic<'a>,
+    pub records: u64,
+    pub duration: Duration,
+}
+
+impl Costs<'_> {
+    pub fn measure(&self, report: &mut Report) -> Result<()> {
+        let output = self.broker.topic(PARTITIONS)?;
+        let job = |workload, input: &Topic<'_>, mode| {
+            Task { workload, broker: &self.broker.0, input: &input.name, output: &output.name }.spec(mode)
+        };
+        let empty = self.broker.topic(PARTITIONS)?;
+        for mode in ["Receiver", "Direct"] {
+            report.add("idle", mode, self.idle(job(Workload::Yahoo, &empty, mode))?);
+        }
+        for (row, logs) in [("no log", false), ("log", true)] {
+            report.add("write-ahead log", row, self.socket(job(Workload::Yahoo, &empty, ""), logs)?);
+        }
+        for readers in [1, 4] {
+            report.add(
+                "readers under CPU limits",
+                &readers.to_string(),
+                self.limited(job(Workload::Yahoo, self.events, "Receiver"), readers)?,
+            );
+        }
+
+        let tenth = self.records / 10;
+        for (row, partitions) in
+            [("a tenth of the records", PARTITIONS), ("those in ten times the partitions", 10 * PARTITIONS)]
+        {
+            let (input, mut events) = (self.broker.topic(partitions)?, Events::new());
+            input.fill(tenth, None, |event| events.next(0, event))?;
+            report.add("growth", row, cost(job(Workload::Yahoo, &input, "Receiver"), tenth)?);
+        }
+        report.add("growth", "all records", cost(job(Workload::Yahoo, self.events, "Receiver"), self.records)?);
+        for (row, digits) in [("totals of 100,000 keys", 5), ("totals of a million keys", 6)] {
+            let mut spec = job(Workload::Totals, self.events, "Receiver");
+            spec["steps"][0]["sql"] = json!(format!("SELECT left(user_id, {digits}) AS key FROM events"));
+            report.add("growth", row, cost(spec, self.records)?);
+        }
+        for readers in [1, 2, 4, 8, 16] {
+            report.add("shuffle", &format!("{readers} readers"), shuffle(readers)?);
+        }
+        Ok(())
+    }
+
+    fn idle(&self, spec: Value) -> Result<Figures> {
+        let mut running = Running::weir(spec, 1)?;
+        wait_for_batches(&mut running, 2)?;
+        let before = running.cpu();
+        sleep(self.duration);
+        Ok(vec![("% of a core", (running.cpu() - before).div_duration_f64(self.duration) * 100.0)])
+    }
+
+    /// A source that cannot be read again, and sends as fast as it is read.
+    fn socket(&self, mut spec: Value, logs: bool) -> Result<Figures> {
+        let (server, mut events, mut lines) = (TcpListener::bind("127.0.0.1:0")?, Events::new(), String::new());
+        for _ in 0..10_000 {
+            events.next(0, &mut lines);
+            lines.push('\n');
+        }
+        (spec["sources"][0]["kafka"], spec["sources"][0]["socket"]) =
+            (Value::Null, json!({"address": server.local_addr()?}));
+        spec["checkpoint"]["writeAheadLog"] = json!(logs);
+        std::thread::spawn(move || {
+            server.accept().map(|(mut client, _)| while client.write_all(lines.as_bytes()).is_ok() {})
+        });
+        self.steady(&mut Running::weir(spec, 1)?, u64::MAX)
+    }
+
+    fn limited(&self, spec: Value, readers: usize) -> Result<Figures> {
+        // Declared first, so that they are removed after their processes.
+        let limits = (0..readers).map(|_| CpuLimit::new(READER_CORES)).collect::<Result<Vec<_>>>()?;
+        let mut running = Running::weir(spec, readers)?;
+        for (limit, ids) in limits.iter().zip(running.ids()[1..].chunks(2)) {
+            ids.iter().try_for_each(|id| fs::write(limit.0.join("cgroup.procs"), id.to_string()))?;
+        }
+        self.steady(&mut running, self.records * 3 / 4)
+    }
+
+    fn steady(&self, running: &mut Running, most_records: u64) -> Result<Figures> {
+        let course = Course::follow(running, most_records, 2 * self.duration)?.second_half()?;
+        Ok(vec![(PER_SECOND, per_second(course.records, course.time))])
+    }
+}
+
+fn cost(spec: Value, records: u64) -> Result<Figures> {
+    let mut running = Running::weir(spec, 1)?;
+    let course = Course::follow(&mut running, records, Duration::MAX)?;
+    Ok([("CPU-s", running.cpu().as_secs_f64())].into_iter().chain(course.peaks()).collect())
+}
+
+/// The time of a batch of 200 rows. A window is spread over all readers, however small it is.
+fn shuffle(readers: usize) -> Result<Figures> {
+    let time = |sql: &str, window: Value| {
+        let spec = json!({
+            "batchInterval": "200ms",
+            "sources": [{"name": "rows", "generator": {"rate": 1_000}}],
+            "steps": [{"name": "result", "sql": sql, "window": window}],
+            "sinks": [{"name": "out", "from": "result", "console": {"limit": 0}, "format": "Json"}],
+            "checkpoint": {"path": "checkpoint"},
+        });
+        let batches = wait_for_batches(&mut Running::weir(spec, readers)?, 20)?;
+        Ok::<_, anyhow::Error>(median(
+            batches[10..].iter().filter_map(|batch| batch["processingMs"].as_f64()).collect(),
+        ))
+    };
+    let sql = "SELECT id % 100 AS key, count(*) AS n FROM rows GROUP BY key";
+    Ok(vec![
+        ("GROUP BY, ms", time(sql, Value::Null)?),
+        ("in a sliding window, ms", time(sql, json!({"length": "1s", "slide": "200ms"}))?),
+    ])
+}
+
+fn wait_for_batches(running: &mut Running, count: usize) -> Result<Vec<Value>> {
+    for _ in 0..600 {
+        running.records()?;
+        match running.batches() {
+            batches if batches.len() >= count => return Ok(batches),
+            _ => sleep(Duration::from_millis(100)),
+        }
+    }
+    anyhow::bail!("its batches do not complete:\n{}", running.log())
+}
+
+/// A cgroup, as a container's CPU limit makes one.
+struct CpuLimit(PathBuf);
+
+impl CpuLimit {
+    fn new(cores: f64) -> Result<Self> {
+        let (first_version, quota) = (Path::new("/sys/fs/cgroup/cpu"), (cores * 1e5) as u64);
+        let (root, file) = match first_version.exists() {
+            true => (first_version, "cpu.cfs_quota_us"),
+            false => (Path::new("/sys/fs/cgroup"), "cpu.max"),
+        };
+        let limit = Self(root.join(format!("weir-benchmark-{}", weir_protocol::random_id())));
+        let made = fs::create_dir(&limit.0).and_then(|()| fs::write(limit.0.join(file), quota.to_string()));
+        made.context("cannot make a cgroup; run as root, or pass --no-costs").map(|()| limit)
+    }
+}
+
+impl Drop for CpuLimit {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(&self.0);
+    }
+}

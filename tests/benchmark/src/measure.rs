@@ -1,0 +1,155 @@
+//! One run of one engine.
+
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use rdkafka::Message;
+use weir_protocol::now_ms;
+
+use crate::{
+    broker::{self, Broker, PARTITIONS, Topic},
+    data::{Answer, Events},
+    engine::{Engine, Running},
+    workload::{Row, Tally, Task, Workload},
+};
+
+/// Each by its name in the report.
+pub type Figures = Vec<(&'static str, f64)>;
+
+pub const PER_CPU_SECOND: &str = "records/CPU-s";
+pub const PER_SECOND: &str = "records/s";
+pub const MEMORY: [&str; 2] = ["resident MiB", "private MiB"];
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(50);
+const PATIENCE: Duration = Duration::from_secs(90);
+
+#[derive(Clone, Copy)]
+pub struct Mark {
+    pub records: u64,
+    pub time: Duration,
+    pub cpu: Duration,
+}
+
+/// A mark for each time that the engine told of progress.
+pub struct Course {
+    marks: Vec<Mark>,
+    peak_mebibytes: [f64; 2],
+}
+
+impl Course {
+    /// Follows the engine until it has processed `records`, or has been at work for `longest`.
+    pub fn follow(running: &mut Running, records: u64, longest: Duration) -> Result<Self> {
+        let (began, mut marks, mut peak_mebibytes) = (Instant::now(), Vec::<Mark>::new(), [0_f64; 2]);
+        for look in 0_u64.. {
+            let mark = Mark { records: running.records()?, time: began.elapsed(), cpu: running.cpu() };
+            let (last_records, last_time) = marks.last().map_or((0, Duration::ZERO), |last| (last.records, last.time));
+            ensure!(mark.time - last_time < PATIENCE, "it is stuck after {last_records} records:\n{}", running.log());
+            let is_done = mark.records >= records || mark.time > longest;
+            if look % 8 == 0 || is_done {
+                peak_mebibytes.iter_mut().zip(running.mebibytes()).for_each(|(peak, now)| *peak = peak.max(now));
+            }
+            marks.extend((mark.records > last_records).then_some(mark));
+            if is_done {
+                break;
+            }
+            sleep(LOOK_INTERVAL);
+        }
+        Ok(Self { marks, peak_mebibytes })
+    }
+
+    pub fn peaks(&self) -> impl Iterator<Item = (&'static str, f64)> {
+        MEMORY.into_iter().zip(self.peak_mebibytes)
+    }
+
+    /// From the last mark within the first half of the records, by which a JVM is warm and a rate limit found.
+    pub fn second_half(&self) -> Result<Mark> {
+        let last = self.marks.last().context("it has processed nothing")?;
+        let start = Mark { records: 0, time: Duration::ZERO, cpu: Duration::ZERO };
+        let from = self.marks.iter().rfind(|mark| mark.records <= last.records / 2).unwrap_or(&start);
+        Ok(Mark { records: last.records - from.records, time: last.time - from.time, cpu: last.cpu - from.cpu })
+    }
+}
+
+pub fn per_second(records: u64, time: Duration) -> f64 {
+    records as f64 / time.as_secs_f64().max(0.01)
+}
+
+/// Has the engine work through a backlog, and holds its output to the answer.
+pub fn throughput(
+    broker: &Broker,
+    engine: Engine,
+    workload: Workload,
+    (input, records): (&Topic<'_>, u64),
+    answer: &Answer,
+) -> Result<Figures> {
+    let output = broker.topic(PARTITIONS)?;
+    let began_ms = now_ms();
+    let mut running = engine.start(&Task { workload, broker: &broker.0, input: &input.name, output: &output.name })?;
+    let course = Course::follow(&mut running, records, Duration::MAX)?;
+    let warm = course.second_half()?;
+    let mut figures = vec![(PER_SECOND, per_second(warm.records, warm.time))];
+    figures.extend(course.peaks());
+    if engine != Engine::Bare {
+        let first_ms = check(&mut running, &output, workload, answer)?;
+        figures.push(("first output, s", (first_ms - began_ms) as f64 / 1e3));
+    }
+    // weir reads ahead of its batches and publishes after them, so only its whole life is a fair measure.
+    let (records, cpu) = if engine.is_peer() { (warm.records, warm.cpu) } else { (records, running.cpu()) };
+    figures.insert(0, (PER_CPU_SECOND, per_second(records, cpu)));
+    Ok(figures)
+}
+
+/// Returns the time of the first output.
+fn check(running: &mut Running, output: &Topic<'_>, workload: Workload, answer: &Answer) -> Result<i64> {
+    let (consumer, mut tally, mut first_ms, mut heard) =
+        (output.consumer()?, Tally::default(), i64::MAX, Instant::now());
+    while tally.answer != *answer {
+        running.records()?;
+        let sums = [&tally.answer, answer].map(|answer| answer.values().sum::<u64>());
+        ensure!(
+            heard.elapsed() < PATIENCE && sums[0] <= sums[1],
+            "the answer is wrong: its numbers add up to {sums:?}"
+        );
+        let mut messages = 0;
+        broker::drain(&consumer, |message| {
+            (first_ms, messages) = (first_ms.min(message.timestamp().to_millis().unwrap_or(i64::MAX)), messages + 1);
+            tally.add(workload, message.payload().unwrap_or_default())
+        })?;
+        heard = if messages > 0 { Instant::now() } else { heard };
+    }
+    Ok(first_ms)
+}
+
+/// Produces at `rate` for twice `duration`, and takes the time from each record of the second half to its output.
+pub fn latency(broker: &Broker, engine: Engine, rate: f64, duration: Duration) -> Result<Figures> {
+    const FIRST: u64 = 1_000;
+    let (input, output, mut events) = (broker.topic(PARTITIONS)?, broker.topic(1)?, Events::new());
+    let mut running = engine.start(&Task {
+        workload: Workload::Latency,
+        broker: &broker.0,
+        input: &input.name,
+        output: &output.name,
+    })?;
+    input.fill(FIRST, None, |event| events.next(now_ms(), event))?;
+    Course::follow(&mut running, FIRST, Duration::MAX)?;
+    let (records, warm_ms) = ((2.0 * rate * duration.as_secs_f64()) as u64, now_ms() + duration.as_millis() as i64);
+    input.fill(records, Some(rate), |event| events.next(now_ms(), event))?;
+    Course::follow(&mut running, FIRST + records, Duration::MAX)?;
+    let (mut latencies, mut rows) = (Vec::new(), 0);
+    broker::drain(&output.consumer()?, |message| {
+        let produced_ms = Row::parse(message.payload().unwrap_or_default())?.n as i64;
+        latencies.extend(
+            message.timestamp().to_millis().filter(|_| produced_ms >= warm_ms).map(|at_ms| at_ms - produced_ms),
+        );
+        rows += 1;
+        Ok(())
+    })?;
+    let [views, ..] = events.answers();
+    ensure!(Some(&rows) == views.get("campaign-0") && !latencies.is_empty(), "the answer is wrong: it has {rows} rows");
+    latencies.sort_unstable();
+    let percentile = |percent: usize| latencies[latencies.len() * percent / 100] as f64;
+    Ok(vec![(PER_SECOND, rate), ("p50, ms", percentile(50)), ("p99, ms", percentile(99))])
+}
