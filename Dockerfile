@@ -3,7 +3,7 @@ WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
-    cargo install --locked --path . --root /out
+    cargo install --locked --path . --root /out && strip /out/bin/weir
 
 FROM debian:bookworm-slim
 # Kafka, HTTP and object-store clients verify servers against these.

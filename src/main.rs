@@ -18,6 +18,9 @@ use weir_engine::terminal;
 
 use self::cli::{Cli, Command};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// The exit status for a job or a call that is invalid. A job that fails gives 1.
 const INVALID: u8 = 2;
 

@@ -123,8 +123,11 @@ impl BlockBuilder {
 
     /// Takes the records out, and leaves the builder empty.
     pub fn finish(&mut self) -> Result<RecordBatch, ArrowError> {
+        // The next block is likely to be as large, and growing to that would copy it again and again.
+        let mut value = BinaryBuilder::with_capacity(self.records(), self.value.values_slice().len() / 8 * 9);
+        std::mem::swap(&mut value, &mut self.value);
         let columns: [(&str, &mut dyn ArrayBuilder); 8] = [
-            (VALUE, &mut self.value),
+            (VALUE, &mut value),
             (KEY, &mut self.key),
             (TIME, &mut self.time),
             (TOPIC, &mut self.topic),

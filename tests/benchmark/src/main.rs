@@ -23,6 +23,10 @@ use self::{
     workload::Workload,
 };
 
+/// The bare loop gets weir's allocator, without which it would be no limit.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Parser)]
 struct Options {
     /// Kafka, as host:port
