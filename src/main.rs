@@ -1,5 +1,6 @@
 //! The `weir` command.
 
+mod allocator;
 mod cli;
 mod load;
 mod log;
@@ -17,9 +18,6 @@ use weir_crds::Faults;
 use weir_engine::terminal;
 
 use self::cli::{Cli, Command};
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// The exit status for a job or a call that is invalid. A job that fails gives 1.
 const INVALID: u8 = 2;

@@ -15,7 +15,7 @@ use weir_engine::driver::{DriverOptions, Mode, Rates, Report};
 use weir_protocol::{JobKey, link::Joined};
 use weir_receiver::ReaderOptions;
 
-use crate::{cli, load, stop_on_signal};
+use crate::{allocator, cli, load, stop_on_signal};
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
 const KEY_INTERVAL: Duration = Duration::from_secs(5);
@@ -37,6 +37,7 @@ pub async fn operator(arguments: cli::Operator) -> anyhow::Result<()> {
 pub async fn driver(arguments: cli::Driver) -> anyhow::Result<()> {
     let stop = stop_on_signal()?;
     let job = Arc::new(load::to_run(&arguments.job, Place::Cluster, weir_engine::check_streams)?);
+    allocator::fit(&job.spec.driver.resources);
     let (key, (edits, rates)) = (follow_key(arguments.key, &stop)?, watch::channel(Rates::of(&job.spec)));
     tokio::spawn(follow_rates(arguments.job, job.fingerprint.clone(), edits));
     let (rpc, http) = (bind(arguments.rpc).await?, bind(arguments.listen).await?);
@@ -46,11 +47,13 @@ pub async fn driver(arguments: cli::Driver) -> anyhow::Result<()> {
 
 pub async fn executor(arguments: cli::Executor) -> anyhow::Result<()> {
     let (job, options) = reader(arguments.reader, arguments.listen).await?;
+    allocator::fit(&job.spec.readers.resources);
     weir_engine::executor::run(job, options, bind(arguments.rpc).await?, arguments.advertise).await
 }
 
 pub async fn receiver(arguments: cli::Receiver) -> anyhow::Result<()> {
     let (job, options) = reader(arguments.reader, arguments.listen).await?;
+    allocator::fit(&job.spec.readers.receiver_resources);
     weir_receiver::run(job, options).await
 }
 

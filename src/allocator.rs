@@ -1,0 +1,21 @@
+//! The allocator, and how long it keeps memory that has been freed.
+
+use weir_crds::{ByteSize, Resources};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// The bindings do not name this option.
+const PURGE_DELAY_MS: libmimalloc_sys::mi_option_t = 15;
+const ROOMY: ByteSize = ByteSize::mebibytes(512);
+
+/// By default freed memory is kept for a second, which saves page faults, and is more than a small container can spare.
+pub fn fit(container: &Resources) {
+    if container.memory_limit().is_some_and(|limit| limit < ROOMY.0) {
+        #[expect(unsafe_code, reason = "mimalloc has no safe way to set an option")]
+        // SAFETY: it stores one integer, which other threads may read at its old or its new value.
+        unsafe {
+            libmimalloc_sys::mi_option_set(PURGE_DELAY_MS, 10);
+        }
+    }
+}
