@@ -74,9 +74,9 @@ public class Flink {
             default -> null;
         };
         if (rows == null) {
-            messages.sinkTo(sink(task, DeliveryGuarantee.EXACTLY_ONCE, (byte[] message) -> message));
+            messages.sinkTo(sink(task, DeliveryGuarantee.EXACTLY_ONCE, new AsItIs()));
         } else {
-            rows.sinkTo(sink(task, DeliveryGuarantee.AT_LEAST_ONCE, (Tuple2<String, Long> row) -> Task.row(row.f0, row.f1)));
+            rows.sinkTo(sink(task, DeliveryGuarantee.AT_LEAST_ONCE, new AsJson()));
         }
         var reports = Executors.newSingleThreadScheduledExecutor();
         reports.scheduleAtFixedRate(() -> Task.report(0), 0, 200, TimeUnit.MILLISECONDS);
@@ -108,6 +108,20 @@ public class Flink {
                         .setValueSerializationSchema(encoding)
                         .build())
                 .build();
+    }
+
+    static class AsItIs implements SerializationSchema<byte[]> {
+        @Override
+        public byte[] serialize(byte[] message) {
+            return message;
+        }
+    }
+
+    static class AsJson implements SerializationSchema<Tuple2<String, Long>> {
+        @Override
+        public byte[] serialize(Tuple2<String, Long> row) {
+            return Task.row(row.f0, row.f1);
+        }
     }
 
     static class Counted extends AbstractDeserializationSchema<byte[]> {
