@@ -11,6 +11,8 @@ pub const SMALLEST_RECORD: u64 = 200;
 const MESSAGE_OVERHEAD: u64 = 400;
 /// Bytes in memory for each byte fetched: the response, its records, and their overhead.
 const EXPANSION: u64 = 1 + COMPRESSION_RATIO + COMPRESSION_RATIO * MESSAGE_OVERHEAD / SMALLEST_RECORD;
+/// A longer queue makes nothing faster.
+const MOST_QUEUED: u64 = 16 << 20;
 /// Java's `batch.size`. The client raises a lower limit by itself, until a producer's batch fits.
 const PRODUCER_BATCH: u64 = 16 << 10;
 
@@ -51,7 +53,7 @@ impl FetchPlan {
             fetch.max_partition_bytes.map(|size| size.0).or(property("max.partition.fetch.bytes"));
         let max_partition_bytes = max_partition_bytes.unwrap_or(share.clamp(PRODUCER_BATCH, 1 << 20));
 
-        let queue_bytes = (budget / 8 / queues).clamp(1 << 10, 64 << 20);
+        let queue_bytes = ((budget / 8).min(MOST_QUEUED) / queues).max(1 << 10);
         let queue_bytes = property("queued.max.messages.kbytes").map_or(queue_bytes, |kilobytes| kilobytes << 10);
         let queue_messages = property("queued.min.messages").unwrap_or(queue_bytes / MESSAGE_OVERHEAD);
         let all_partitions = partitions.saturating_mul(max_partition_bytes);

@@ -16,6 +16,8 @@ pub struct Budgets {
     pub direct_prefetch: u64,
     /// The size at which an open block is sealed.
     pub block: u64,
+    /// The size at which a file of rows is. Those may go to the checkpoint, where each costs a request.
+    pub file: u64,
     /// What queries may hold before they spill.
     pub query_pool: u64,
     /// What all steps' keyed state may hold.
@@ -39,7 +41,9 @@ impl Budgets {
         Self {
             prefetch: receiver / 2 / clients(true).max(1),
             direct_prefetch: executor / 4 / clients(false).max(1),
-            block: block.clamp(16 << 10, 4 * MIB),
+            // Several copies of a block are in memory at a time, so only one that is stored is worth making large.
+            block: block.clamp(16 << 10, if spec.logs_blocks() { 4 * MIB } else { MIB }),
+            file: block.clamp(MIB, 4 * MIB),
             query_pool: executor / if has_state { 4 } else { 2 } / if clients(false) > 0 { 2 } else { 1 },
             state: if has_state { executor / 8 * 3 } else { 0 },
             sink_buffer: (executor / 32 / spec.sinks.len().max(1) as u64).clamp(MIB, 16 * MIB),

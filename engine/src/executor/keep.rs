@@ -45,7 +45,7 @@ pub(super) struct Keeper<'a> {
 
 impl<'a> Keeper<'a> {
     pub fn new(executor: &'a Executor, epoch: &'a Epoch, batch: u64, lifetime: Lifetime) -> Self {
-        let (file_bytes, open) = (executor.budgets.block.max(1 << 20), KeptFile::default());
+        let (file_bytes, open) = (executor.budgets.file, KeptFile::default());
         Self { executor, epoch, batch, lifetime, file_bytes, gathered: Vec::new(), open, files: Vec::new() }
     }
 

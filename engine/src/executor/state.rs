@@ -66,7 +66,7 @@ impl Executor {
         }
         let (whole, mut remaining, mut files) = (store.close(), 0..KEY_GROUPS, Vec::new());
         while !remaining.is_empty() {
-            let (groups, rows) = store.take_rows(&mut remaining, whole, self.budgets.block.max(1 << 20) as usize)?;
+            let (groups, rows) = store.take_rows(&mut remaining, whole, self.budgets.file as usize)?;
             if let Some(first) = rows.first() {
                 let file = layout::state(epoch.number, batch);
                 self.checkpoint()?.write(&file, block::encode(Kind::Rows, &first.schema(), &rows)?).await;

@@ -45,8 +45,13 @@ impl Broker {
         block_on(self.admin()?.create_topics([&topic], &options))?.remove(0).map_err(|(_, code)| anyhow!(code))?;
         // A producer that comes before the partitions have their leader waits for a second.
         let consumer = self.consumer(&name, partitions)?;
-        let has_leader = |partition| (0..100).any(|_| consumer.fetch_watermarks(&name, partition, TIMEOUT).is_ok());
-        ensure!((0..partitions).all(has_leader), "the topic {name} has no leader");
+        let began = Instant::now();
+        while let Some(error) =
+            (0..partitions).find_map(|partition| consumer.fetch_watermarks(&name, partition, TIMEOUT).err())
+        {
+            ensure!(began.elapsed() < TIMEOUT, "the topic {name} has no leader: {error}");
+            std::thread::sleep(Duration::from_millis(50));
+        }
         Ok(Topic { broker: self, name, partitions })
     }
 

@@ -100,7 +100,10 @@ fn main() -> Result<()> {
                 let (workload, engine) = (name(workload), name(engine));
                 match figures {
                     Ok(figures) => report.add(&workload, &engine, figures),
-                    Err(error) => failures.push(format!("{workload} on {engine}: {error:#}")),
+                    Err(error) => {
+                        eprintln!("{workload}, {engine}: {error:#}");
+                        failures.push(format!("{workload} on {engine} failed"));
+                    }
                 }
             }
             compare(&mut report, &name(workload), &options.engines);
