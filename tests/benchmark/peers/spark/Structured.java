@@ -41,7 +41,7 @@ public class Structured {
             case "words" -> "SELECT key, 0 AS period, count(*) AS n FROM"
                     + " (SELECT explode(split(CAST(value AS STRING), ' ')) AS key FROM messages) GROUP BY key";
             case "totals" -> "SELECT from_json(CAST(value AS STRING), 'user_id STRING').user_id AS key, count(*) AS n"
-                    + " FROM messages GROUP BY key";
+                    + " FROM messages GROUP BY 1";
             case "latency" -> "SELECT campaign AS key, CAST(event_time AS BIGINT) AS n FROM "
                     + views.formatted(", event_time STRING") + " AND campaign = 'campaign-0'";
             default -> "SELECT value FROM messages";
