@@ -67,6 +67,7 @@ impl Default for BlockBuilder {
 
 impl BlockBuilder {
     /// Begins a record.
+    #[inline]
     pub fn value(&mut self, value: Option<&[u8]>) -> &mut Self {
         self.bytes += RECORD_OVERHEAD + value.map_or(0, <[u8]>::len);
         self.value.append_option(value);
@@ -84,6 +85,7 @@ impl BlockBuilder {
         self
     }
 
+    #[inline]
     pub fn offset(&mut self, offset: i64) -> &mut Self {
         self.offset.append_value(offset);
         self
@@ -95,6 +97,7 @@ impl BlockBuilder {
         self
     }
 
+    #[inline]
     pub fn partition(&mut self, topic: i32, partition: i32) -> &mut Self {
         self.topic.append_value(topic);
         self.partition.append_value(partition);
@@ -113,10 +116,12 @@ impl BlockBuilder {
         self.headers.append(true)
     }
 
+    #[inline]
     pub fn records(&self) -> usize {
         self.value.len()
     }
 
+    #[inline]
     pub fn bytes(&self) -> usize {
         self.bytes
     }

@@ -6,9 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use bytes::Bytes;
 use tokio::{runtime::Handle, sync::mpsc};
 use weir_protocol::{
-    Backoff, Checkpoint, Trouble, Troubles,
+    Backoff, Checkpoint, Troubles,
     block::{self, BlockBuilder},
     envelope::Kind,
     layout, now_ms, random_id,
@@ -75,6 +76,13 @@ struct Open {
     last_sealed: Instant,
 }
 
+/// A block on its way to the log and the pod's volume. One without records has no contents.
+struct Sealed {
+    block: Block,
+    contents: Option<Bytes>,
+    acknowledgement: Option<Acknowledgement>,
+}
+
 impl Pump {
     pub fn spawn(
         self,
@@ -94,7 +102,23 @@ impl Pump {
         spawned.map(drop)
     }
 
+    /// The log is written on another thread, one block at a time, while the next block fills.
     fn run(&self, connector: &mut dyn Connector) -> Result<Flow, String> {
+        if self.log().is_none() {
+            return self.pump(connector, &|sealed| self.store(sealed));
+        }
+        let (sender, blocks) = std::sync::mpsc::sync_channel(0);
+        std::thread::scope(move |scope| {
+            scope.spawn(|| blocks.into_iter().for_each(|sealed| self.store(sealed)));
+            self.pump(connector, &move |sealed| _ = sender.send(sealed))
+        })
+    }
+
+    fn log(&self) -> Option<&Checkpoint> {
+        self.plumbing.log.as_ref().filter(|_| !self.replays)
+    }
+
+    fn pump(&self, connector: &mut dyn Connector, store: &dyn Fn(Sealed)) -> Result<Flow, String> {
         let Plumbing { gate, block_interval, block_bytes, .. } = &*self.plumbing;
         let mut trouble = self.plumbing.troubles.about(format!("source {}", self.source));
         let id = BlockId { source: self.source.clone(), incarnation: random_id(), sequence: 0 };
@@ -132,7 +156,7 @@ impl Pump {
 
             let due = Instant::now() >= seal_at;
             if due || open.records.bytes() >= *block_bytes {
-                self.seal(connector, &mut open, &mut trouble)?;
+                self.seal(connector, &mut open)?.into_iter().for_each(store);
             }
             if due {
                 seal_at = Instant::now() + until_next_seal(now_ms(), *block_interval);
@@ -143,48 +167,49 @@ impl Pump {
         }
         if self.stop.get() != Some(&Stop::Discard) {
             connector.surrender(&mut open.records);
-            self.seal(connector, &mut open, &mut trouble)?;
+            self.seal(connector, &mut open)?.into_iter().for_each(store);
         }
         Ok(flow)
     }
 
-    fn seal(&self, connector: &mut dyn Connector, open: &mut Open, trouble: &mut Trouble) -> Result<(), String> {
+    fn seal(&self, connector: &mut dyn Connector, open: &mut Open) -> Result<Option<Sealed>, String> {
         let (spans, records) = (connector.take_spans(), open.records.records() as u64);
         if records == 0 && spans.is_empty() {
-            return Ok(());
+            return Ok(None);
         }
         if std::mem::replace(&mut open.last_sealed, Instant::now()).elapsed() > INCARNATION_IDLE {
             (open.id.incarnation, open.id.sequence) = (random_id(), 0);
         }
-        let bytes = if records > 0 { self.store(open, trouble)? } else { 0 };
+        let encode = || open.records.finish().and_then(|batch| block::encode(Kind::Block, &batch.schema(), &[batch]));
+        let contents =
+            (records > 0).then(encode).transpose().map_err(|error| format!("cannot seal a block: {error}"))?;
+        let bytes = contents.as_ref().map_or(0, |contents| contents.len() as u64);
         self.plumbing.gate.fill(bytes);
-        let mut acknowledgement = connector.take_acknowledgement();
-        if let Some(acknowledge) = acknowledgement.take_if(|_| self.plumbing.log.is_some()) {
-            acknowledge();
-        }
         let block = Block { id: Some(open.id.clone()), generation: self.generation, records, bytes, spans };
-        self.send(PumpEvent::Sealed(block, acknowledgement));
         open.id.sequence += 1;
-        Ok(())
+        Ok(Some(Sealed { block, contents, acknowledgement: connector.take_acknowledgement() }))
     }
 
     /// Waits out a store that is down or a disk that is full; intake stops meanwhile.
-    fn store(&self, open: &mut Open, trouble: &mut Trouble) -> Result<u64, String> {
-        let contents = open.records.finish().and_then(|batch| block::encode(Kind::Block, &batch.schema(), &[batch]));
-        let contents = contents.map_err(|error| format!("cannot seal a block: {error}"))?;
-        if let Some(log) = self.plumbing.log.as_ref().filter(|_| !self.replays) {
-            self.plumbing.runtime.block_on(log.write(&layout::block(layout::LOG, &open.id), contents.clone()));
-        }
-        let file = layout::block(scratch::block_folder(self.replays), &open.id);
-        let mut backoff = Backoff::quick();
-        while let Err(error) = self.plumbing.scratch.write(&file, &contents) {
-            if self.stop.get() == Some(&Stop::Discard) {
-                break;
+    fn store(&self, Sealed { block, contents, mut acknowledgement }: Sealed) {
+        if let Some((id, contents)) = block.id.as_ref().zip(contents) {
+            if let Some(log) = self.log() {
+                self.plumbing.runtime.block_on(log.write(&layout::block(layout::LOG, id), contents.clone()));
             }
-            trouble.raise(format_args!("cannot write {error}; free some space, or lower readers.bufferSize"));
-            std::thread::sleep(backoff.delay());
+            let (file, mut backoff) = (layout::block(scratch::block_folder(self.replays), id), Backoff::quick());
+            let mut trouble = self.plumbing.troubles.about(format!("source {}", self.source));
+            while let Err(error) = self.plumbing.scratch.write(&file, &contents)
+                && self.stop.get() != Some(&Stop::Discard)
+            {
+                trouble.raise(format_args!("cannot write {error}; free some space, or lower readers.bufferSize"));
+                std::thread::sleep(backoff.delay());
+            }
+            trouble.clear();
         }
-        Ok(contents.len() as u64)
+        if let Some(acknowledge) = acknowledgement.take_if(|_| self.plumbing.log.is_some()) {
+            acknowledge();
+        }
+        self.send(PumpEvent::Sealed(block, acknowledgement));
     }
 
     fn send(&self, event: PumpEvent) {

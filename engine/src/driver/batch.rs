@@ -82,7 +82,8 @@ pub(super) async fn run(
     let (round, mut intakes) = (pipeline.round(&plan, plan.time_ms), Vec::new());
     for input in &inputs {
         let asked = Instant::now();
-        let fetched = OptionFuture::from(input.ranged.as_ref().map(|ranged| ranged.fetch(&input.source, &round))).await;
+        let fetch = |ranged| Ranged::fetch(ranged, &input.source, pipeline.columns_read(&input.source), &round);
+        let fetched = OptionFuture::from(input.ranged.as_ref().map(fetch)).await;
         let mut intake = match fetched.transpose() {
             Ok(intake) => intake.flatten(),
             Err(failure) => {
@@ -95,7 +96,8 @@ pub(super) async fn run(
             plan.release.append(&mut intake.files);
         }
         plan.pieces.insert(input.source.clone(), pieces);
-        intakes.push((intake, asked.elapsed()));
+        let decoding = intake.as_ref().map_or(Duration::ZERO, |intake| intake.decoding);
+        intakes.push((intake, asked.elapsed().saturating_sub(decoding)));
     }
 
     let counts = inputs.iter().zip(&intakes).map(|(input, (intake, _))| input.records(intake.as_ref()));

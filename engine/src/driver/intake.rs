@@ -1,13 +1,12 @@
 //! Has the executors fetch a batch's records from a source that has no receiver.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use weir_protocol::commit::Progress;
 
 use crate::{
     executor::{Fetched, Task},
-    format::Origin,
     plan::{Piece, Round},
     tracker::{Appetite, Extent, Tracker},
 };
@@ -31,31 +30,31 @@ pub(super) struct Intake {
     pub records: u64,
     /// The limit left records behind.
     pub held_back: bool,
+    /// The longest that an executor waited for its own decoding.
+    pub decoding: Duration,
 }
 
 impl Ranged {
-    pub async fn fetch(&self, source: &str, round: &Round<'_>) -> Result<Option<Intake>, String> {
+    pub async fn fetch(&self, source: &str, columns: &[String], round: &Round<'_>) -> Result<Option<Intake>, String> {
         let cut = self.tracker.cut(&self.from, &self.extent, self.appetite).await;
         let Some(ranges) = cut.map_err(|cause| format!("source {source}: {cause}"))? else { return Ok(None) };
         let peers = round.peers();
         let calls = ranges.orders.into_iter().map(|(peer, order)| async move {
-            Ok::<_, String>((
-                peer,
-                round.perform(&peers[peer], Task::Fetch { source: source.to_owned(), order }).await?,
-            ))
+            let task = Task::Fetch { source: source.to_owned(), columns: columns.to_vec(), order };
+            Ok::<_, String>((peer, round.perform(&peers[peer], task).await?))
         });
         let answers = stream::iter(calls.collect::<Vec<_>>()).buffered(ORDERS_AT_ONCE_FOR_EACH_READER * peers.len());
         let answers: Vec<(usize, Fetched)> = answers.try_collect().await?;
 
         let (progress, held_back) = (ranges.progress, ranges.held_back);
+        let decoding = answers.iter().map(|(_, fetched)| fetched.decoding).max().unwrap_or_default();
         let (mut intake, mut moved) =
-            (Intake { pieces: Vec::new(), files: Vec::new(), progress, records: 0, held_back }, 0);
+            (Intake { pieces: Vec::new(), files: Vec::new(), progress, records: 0, held_back, decoding }, 0);
         for (holder, fetched) in answers {
-            // A partition's blocks stay with one peer, in order. A large file's are shared out.
-            let stride = usize::from(fetched.origin != Origin::Source);
+            // A large file's blocks are shared out.
             for (index, file) in fetched.blocks.iter().enumerate() {
                 let piece = Piece::Fetched { holder, file: file.clone(), origin: fetched.origin.clone() };
-                intake.pieces.push(((holder + index * stride) % peers.len(), piece));
+                intake.pieces.push(((holder + index) % peers.len(), piece));
             }
             intake.pieces.extend(fetched.rows.iter().map(|file| (holder, Piece::Rows { file: file.clone() })));
             intake.files.extend(fetched.blocks.into_iter().chain(fetched.rows));

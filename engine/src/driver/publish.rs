@@ -120,6 +120,8 @@ impl Errand {
                         lease,
                     });
                 }
+                // The publisher only asks for a new lease.
+                Err(cause) if cause.is_empty() => {}
                 Err(cause) => trouble.raise(cause),
             }
             // The outcome is unknown, so the next try fences the lane and reads its marker again.

@@ -28,7 +28,7 @@ use crate::{
 
 pub(crate) const MOST_DECODERS: usize = 8;
 /// How many pieces are decoded at once. Their rows still come out in order.
-static DECODERS: LazyLock<usize> =
+pub(super) static DECODERS: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_DECODERS)));
 
 impl Executor {
@@ -71,10 +71,20 @@ impl Executor {
                 (self.load(&epoch, holder, Kind::Block, file).await?, origin)
             }
         };
-        let decoder =
-            epoch.decoders.get(&spec.stream).ok_or_else(|| exec_datafusion_err!("unknown source {}", spec.stream))?;
-        let (mut decoded, mut trouble) = (Decoded::default(), self.troubles.about(format!("source {}", spec.stream)));
-        for block in &blocks {
+        self.decode(&epoch, (spec.batch, &spec.stream), &blocks, origin, wanted).await
+    }
+
+    pub(super) async fn decode(
+        &self,
+        epoch: &Epoch,
+        (batch, source): (u64, &str),
+        blocks: &[RecordBatch],
+        origin: &Origin,
+        wanted: &Schema,
+    ) -> Result<Vec<RecordBatch>> {
+        let decoder = epoch.decoders.get(source).ok_or_else(|| exec_datafusion_err!("unknown source {source}"))?;
+        let (mut decoded, mut trouble) = (Decoded::default(), self.troubles.about(format!("source {source}")));
+        for block in blocks {
             let result = epoch
                 .ended
                 .run_until_cancelled(decoder.decode(block, origin, wanted, &mut decoded, &mut trouble))
@@ -85,15 +95,10 @@ impl Executor {
             decoded.letters.drain(..).try_for_each(|letter| letters.of_batch.post(letter))?;
         }
         if let Some(first) = &decoded.first_rejection {
-            tracing::warn!(
-                "source {}: rejected {} of {} records; {first}",
-                spec.stream,
-                decoded.rejected,
-                decoded.records
-            );
+            tracing::warn!("source {source}: rejected {} of {} records; {first}", decoded.rejected, decoded.records);
         }
         let Decoded { records, rejected, first_rejection, batches, .. } = decoded;
-        epoch.count(spec.batch, &spec.stream, Tally { records, rejected, first_rejection });
+        epoch.count(batch, source, Tally { records, rejected, first_rejection });
         Ok(batches)
     }
 

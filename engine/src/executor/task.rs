@@ -25,6 +25,8 @@ use crate::{
 pub enum Task {
     Fetch {
         source: String,
+        /// Those that the job reads.
+        columns: Vec<String>,
         order: Order,
     },
     /// With the executor's place among the round's readers.
@@ -48,9 +50,9 @@ impl Executor {
     /// The error is for the user.
     pub(super) async fn perform(self: &Arc<Self>, epoch: &Arc<Epoch>, batch: u64, task: Task) -> Result<Value, String> {
         let (subject, result) = match task {
-            Task::Fetch { source, order } => (
+            Task::Fetch { source, columns, order } => (
                 format!("source {source}"),
-                self.fetch(epoch, batch, source, order).await.map(|fetched| json!(fetched)),
+                self.fetch(epoch, batch, (source, columns), order).await.map(|fetched| json!(fetched)),
             ),
             Task::WriteDeadLetters { reader, readers } => {
                 let written = epoch.write_dead_letters(Turn { epoch: epoch.number, batch, reader, readers }).await;

@@ -120,7 +120,7 @@ impl Builder {
     /// For a STRING or BINARY column.
     pub fn push_bytes(&mut self, bytes: Option<&[u8]>) -> Result<(), String> {
         let Some(bytes) = bytes else { return self.push_null() };
-        if self.kind == Kind::String && std::str::from_utf8(bytes).is_err() {
+        if matches!(self.kind, Kind::String) && !bytes.is_ascii() && std::str::from_utf8(bytes).is_err() {
             return Err(format!("`{}` is not UTF-8; declare it BINARY to read any bytes", self.path));
         }
         self.push_with(|data| data.extend_from_slice(bytes));

@@ -42,6 +42,7 @@ impl Reader {
     }
 
     /// Appends row number `row`. After an error the caller must truncate the columns.
+    #[inline]
     pub fn read(&mut self, record: &[u8], columns: &mut [Builder], row: usize) -> Result<(), String> {
         match self {
             _ if record.len() > MAX_RECORD_BYTES => Err("it is larger than 16 MiB".to_owned()),

@@ -21,7 +21,7 @@ pub use self::{
     explain::{Assumed, explain},
     graph::{Graph, Node, Stream},
     pipeline::{BatchError, BatchPlan, Memory, Output, Pipeline, Ran, Sinks},
-    query::{Compiler, Query},
+    query::{Compiler, Query, mentioned_columns},
     round::{Held, Round},
     scan::{Peer, Piece, ScanSpec, StreamTable},
     write::{KeptFile, Receipt, Target, WriteSpec},

@@ -17,6 +17,7 @@ use super::{
     Compiler, Graph, Peer, Piece, Query, Receipt, Round, StreamTable, Target, describe,
     graph::{Node, Stream},
     placement,
+    query::columns_read,
     scan::Inputs,
 };
 use crate::{
@@ -130,6 +131,8 @@ pub struct Pipeline {
     sinks: Vec<SinkStage>,
     has_dead_letter: bool,
     pub(super) queries: Vec<Query>,
+    /// By stream.
+    columns_read: HashMap<String, Vec<String>>,
 }
 
 impl Pipeline {
@@ -160,7 +163,13 @@ impl Pipeline {
         });
         let (sinks, queries) = (sinks.collect::<Result<_, Faults>>()?, compiler.queries);
         let has_dead_letter = spec.dead_letter.is_some() && destination == Sinks::Written;
-        Ok(Self { session, channels, graph, stages, sinks, has_dead_letter, queries })
+        let columns_read = columns_read(&queries);
+        Ok(Self { session, channels, graph, stages, sinks, has_dead_letter, queries, columns_read })
+    }
+
+    /// The columns of a source that any query needs.
+    pub fn columns_read(&self, source: &str) -> &[String] {
+        self.columns_read.get(source).map_or(&[], Vec::as_slice)
     }
 
     pub fn channels(&self) -> &Channels {

@@ -1,6 +1,6 @@
 //! One query that runs on the executors, with the plans of the steps that only it reads spliced in.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use datafusion::{
     common::{
@@ -90,4 +90,37 @@ fn reads_time(plan: &LogicalPlan) -> bool {
         Ok(TreeNodeRecursion::Continue)
     });
     found
+}
+
+/// By stream. A plan that reads the time may need other columns in each batch, so it counts with all that it names.
+pub(super) fn columns_read(queries: &[Query]) -> HashMap<String, Vec<String>> {
+    let mut columns: HashMap<String, Vec<String>> = HashMap::new();
+    for query in queries {
+        let named = query.reads_time.then(|| mentioned_columns(&query.plan).ok()).flatten();
+        let _ = query.plan.apply_with_subqueries(|node| {
+            let names = node.schema().fields().iter().map(|field| field.name().clone());
+            let names = names.filter(|name| named.as_ref().is_none_or(|named| named.contains(name)));
+            if let Some(table) = StreamTable::of(node) {
+                columns.entry(table.name).or_default().extend(names);
+            }
+            Ok(TreeNodeRecursion::Continue)
+        });
+    }
+    columns
+}
+
+/// By name alone, which keeps a column too many at worst.
+pub fn mentioned_columns(plan: &LogicalPlan) -> Result<HashSet<String>> {
+    let mut names = HashSet::new();
+    plan.apply_with_subqueries(|node| {
+        node.apply_expressions(|expr| {
+            expr.apply(|expr| {
+                if let Expr::Column(column) | Expr::OuterReferenceColumn(_, column) = expr {
+                    names.insert(column.name.clone());
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })
+    })?;
+    Ok(names)
 }

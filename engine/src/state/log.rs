@@ -35,6 +35,7 @@ pub(super) struct Log {
 }
 
 /// The entry at an offset, its kind, and the offset of the next.
+#[inline]
 fn read(entries: &[u8], at: usize) -> (Entry<'_>, u8, usize) {
     fn field<const N: usize>(entries: &[u8], at: usize) -> [u8; N] {
         entries[at..].first_chunk().copied().expect("an entry has a whole header")
@@ -48,6 +49,21 @@ fn read(entries: &[u8], at: usize) -> (Entry<'_>, u8, usize) {
 impl Log {
     /// Offsets have 32 bits. Whoever adds entries must stop well before.
     pub const LARGEST: usize = 3 << 30;
+
+    pub fn with_room_for(keys: usize) -> Self {
+        Self { index: HashTable::with_capacity(keys), ..Self::default() }
+    }
+
+    /// Brings the entries of a few keys into the CPU's cache. Looking a key up waits for memory three times in a row;
+    /// here the waits of many keys overlap.
+    pub fn warm<'a>(keys: impl Iterator<Item = (&'a Self, &'a [u8])>) {
+        let hashes: Vec<(&Self, u64)> = keys.map(|(log, key)| (log, log.hasher.hash_one(key))).collect();
+        let slot = |(log, hash): &(&'a Self, u64)| Some((*log, log.index.iter_hash(*hash).next()?));
+        let slots: Vec<(&Self, &u32)> = hashes.iter().filter_map(slot).collect();
+        let entries: Vec<&[u8]> = slots.iter().map(|(log, at)| &log.entries[**at as usize..]).collect();
+        let ends = |entry: &&[u8]| entry[0] ^ entry[(HEADER + 40).min(entry.len() - 1)];
+        std::hint::black_box(entries.iter().map(ends).fold(0, u8::wrapping_add));
+    }
 
     pub fn len(&self) -> usize {
         self.index.len()
@@ -70,21 +86,25 @@ impl Log {
         self.index.find(self.hasher.hash_one(key), |at| entry(at).key == key).map(entry)
     }
 
+    /// Leaves a key out of [`Self::live`], though it is still found. Returns whether that had been done before.
+    pub fn tick_off(&mut self, key: &[u8]) -> Option<bool> {
+        let at = self.index.find(self.hasher.hash_one(key), |at| read(&self.entries, *at as usize).0.key == key)?;
+        Some(std::mem::replace(&mut self.entries[*at as usize], REPLACED) == REPLACED)
+    }
+
     /// Sets or removes a key, and returns whether it was there.
     pub fn put(&mut self, Entry { key, value, touched_ms }: Entry<'_>) -> bool {
         let Self { entries, index, hasher, live_bytes, .. } = self;
         let (hash, at) = (hasher.hash_one(key), entries.len());
-        let old = index
-            .find_entry(hash, |at| read(entries, *at as usize).0.key == key)
-            .ok()
-            .map(|old| old.remove().0 as usize);
-        match old {
-            Some(old) => {
-                *live_bytes -= read(entries, old).2 - old;
-                entries[old] = REPLACED;
-            }
-            None if value.is_none() => return false,
-            None => {}
+        let old = match index.find_entry(hash, |at| read(entries, *at as usize).0.key == key) {
+            Ok(slot) if value.is_some() => Some(std::mem::replace(slot.into_mut(), at as u32) as usize),
+            Ok(slot) => Some(slot.remove().0 as usize),
+            Err(_) if value.is_none() => return false,
+            Err(_) => None,
+        };
+        if let Some(old) = old {
+            *live_bytes -= read(entries, old).2 - old;
+            entries[old] = REPLACED;
         }
         let bytes = value.unwrap_or_default();
         let size = HEADER + key.len() + bytes.len();
@@ -92,13 +112,15 @@ impl Log {
         if entries.capacity() - at < size {
             entries.reserve_exact(size + at / 8);
         }
-        entries.push(if value.is_some() { LIVE } else { REMOVAL });
-        let lengths = [key, bytes].map(|part| (part.len() as u32).to_ne_bytes());
-        [&lengths[0][..], &lengths[1], &touched_ms.to_ne_bytes(), key, bytes]
-            .iter()
-            .for_each(|part| entries.extend_from_slice(part));
-        if value.is_some() {
-            *live_bytes += size;
+        let mut header = [if value.is_some() { LIVE } else { REMOVAL }; HEADER];
+        header[1..5].copy_from_slice(&(key.len() as u32).to_ne_bytes());
+        header[5..9].copy_from_slice(&(bytes.len() as u32).to_ne_bytes());
+        header[9..].copy_from_slice(&touched_ms.to_ne_bytes());
+        entries.extend_from_slice(&header);
+        entries.extend_from_slice(key);
+        entries.extend_from_slice(bytes);
+        *live_bytes += if value.is_some() { size } else { 0 };
+        if old.is_none() {
             index.insert_unique(hash, at as u32, |at| hasher.hash_one(read(entries, *at as usize).0.key));
         }
         old.is_some()

@@ -13,7 +13,7 @@ use weir_crds::{KeyedState, Scope, columns};
 use weir_protocol::commit::{Groups, KEY_GROUPS};
 
 use super::{
-    codec::{Codec, TOUCHED},
+    codec::{Codec, Keys, TOUCHED},
     log::{Entry, Log},
 };
 use crate::format::{self, BATCH_ROWS, types::conform};
@@ -23,6 +23,8 @@ const LEAST_SNAPSHOT_BYTES: usize = 512 << 10;
 /// A small state is still written whole only once in this many rounds.
 const ROUNDS_PER_SNAPSHOT: usize = 16;
 const BATCH_BYTES: usize = 1 << 20;
+/// How many keys are brought into the cache at a time.
+const WARM_KEYS: usize = 128;
 
 pub type Emit<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
 
@@ -38,8 +40,10 @@ pub struct Store {
     rotation: VecDeque<usize>,
     /// The bytes that may be spent on writing groups whole.
     credit: usize,
-    /// The keys that have input in this round, and those that its result has had so far.
+    /// The keys that have input in this round. With `BatchKeys` the result ticks them off.
     asked: Log,
+    last_asked: usize,
+    /// With `AllKeys`: the keys that the result has had so far.
     answered: Log,
     time_ms: i64,
 }
@@ -57,6 +61,7 @@ impl Store {
             rotation: VecDeque::new(),
             credit: 0,
             asked: Log::default(),
+            last_asked: 0,
             answered: Log::default(),
             time_ms: 0,
         })
@@ -93,7 +98,7 @@ impl Store {
         self.held.without(kept).iter().for_each(|group| self.logs[group] = Log::default());
         self.rotation.retain(|group| kept.contains(*group));
         arriving.iter().rev().for_each(|group| self.rotation.push_front(*group));
-        (self.held, self.time_ms) = (held, time_ms);
+        (self.held, self.time_ms, self.asked) = (held, time_ms, Log::with_room_for(self.last_asked));
         Ok(())
     }
 
@@ -115,7 +120,8 @@ impl Store {
     /// Notes keys that have input.
     pub fn ask(&mut self, batch: &RecordBatch) -> Result<()> {
         let keys = self.codec.keys(batch)?;
-        for (key, group) in keys.bytes.iter().zip(&keys.groups) {
+        for (row, (key, group)) in keys.bytes.iter().zip(&keys.groups).enumerate() {
+            Log::warm(ahead(&keys, row).map(|(key, _)| (&self.asked, key)));
             if self.asked.get(key.data()).is_none() {
                 self.asked.put(Entry { key: key.data(), value: Some(&[*group]), touched_ms: 0 });
             }
@@ -144,11 +150,15 @@ impl Store {
         let emit: Emit<'_> = &mut |batch| emit(conform(&batch, &self.codec.schema)?);
         match self.scope {
             Scope::AllKeys => batches(&self.codec, self.logs.iter().flat_map(Log::live), emit),
-            Scope::BatchKeys => batches(
-                &self.codec,
-                self.asked.live().filter_map(|asked| self.logs[group_of(asked)].get(asked.key)),
-                emit,
-            ),
+            Scope::BatchKeys => {
+                let mut asked = self.asked.live().map(|asked| (&self.logs[group_of(asked)], asked.key));
+                let runs = std::iter::from_fn(|| {
+                    let run: Vec<(&Log, &[u8])> = asked.by_ref().take(WARM_KEYS).collect();
+                    Log::warm(run.iter().copied());
+                    Some(run).filter(|run| !run.is_empty())
+                });
+                batches(&self.codec, runs.flatten().filter_map(|(log, key)| log.get(key)), emit)
+            }
         }
     }
 
@@ -159,12 +169,18 @@ impl Store {
             return exec_err!("`{name}` is NOT NULL, and the result has a null there; filter such rows out");
         }
         let (keys, values) = (self.codec.keys(batch)?, self.codec.values(batch)?);
-        for ((key, value), group) in keys.bytes.iter().zip(&values).zip(&keys.groups) {
+        for (row, ((key, value), group)) in keys.bytes.iter().zip(&values).zip(&keys.groups).enumerate() {
+            Log::warm(ahead(&keys, row).flat_map(|(key, group)| [(&self.asked, key), (&self.logs[group], key)]));
             let (key, value, log) = (key.data(), Some(value.data()), &mut self.logs[usize::from(*group)]);
-            if self.answered.put(Entry { key, value: Some(&[]), touched_ms: 0 }) {
+            let ticked = self.asked.tick_off(key);
+            let is_twice = match self.scope {
+                Scope::BatchKeys => ticked == Some(true),
+                Scope::AllKeys => self.answered.put(Entry { key, value: Some(&[]), touched_ms: 0 }),
+            };
+            if is_twice {
                 return exec_err!("the result has two rows for the key {}; GROUP BY the key", self.codec.show(key));
             }
-            let has_input = self.asked.get(key).is_some();
+            let has_input = ticked.is_some();
             if !has_input && self.scope == Scope::BatchKeys {
                 return exec_err!(
                     "the result has the key {}, which is not in the batch; work out the key in an earlier step, or set \
@@ -185,11 +201,10 @@ impl Store {
     /// Drops the keys that the result left out. Returns the groups that are to be stored whole this time.
     pub fn close(&mut self) -> Groups {
         let (asked, answered) = (std::mem::take(&mut self.asked), std::mem::take(&mut self.answered));
+        self.last_asked = asked.len();
         let is_left_out = |entry: &Entry<'_>| answered.get(entry.key).is_none();
         match self.scope {
-            Scope::BatchKeys => {
-                asked.live().filter(is_left_out).for_each(|asked| self.logs[group_of(asked)].remove(asked.key))
-            }
+            Scope::BatchKeys => asked.live().for_each(|asked| self.logs[group_of(asked)].remove(asked.key)),
             Scope::AllKeys => {
                 for log in &mut self.logs {
                     let left_out: Vec<Vec<u8>> =
@@ -250,6 +265,12 @@ impl Store {
         seen.within(whole).iter().for_each(|group| self.logs[group].compact());
         Ok((chosen, rows))
     }
+}
+
+/// The next keys with their groups, at every row that begins a run of them.
+fn ahead(keys: &Keys, row: usize) -> impl Iterator<Item = (&[u8], usize)> {
+    let count = if row.is_multiple_of(WARM_KEYS) { WARM_KEYS } else { 0 };
+    (row..keys.groups.len()).take(count).map(|row| (keys.bytes.row(row).data(), usize::from(keys.groups[row])))
 }
 
 fn group_of(asked: Entry<'_>) -> usize {

@@ -16,7 +16,10 @@ use super::{
     Frame, PANE,
     partial::{Measure, Partials, ROWS, column, final_name},
 };
-use crate::{plan::StreamTable, shape};
+use crate::{
+    plan::{StreamTable, mentioned_columns},
+    shape,
+};
 
 #[derive(Debug)]
 pub struct WindowPlan {
@@ -213,22 +216,6 @@ fn scan(stream: &str, schema: &SchemaRef) -> Result<LogicalPlanBuilder> {
 fn with_pane(schema: &Schema) -> SchemaRef {
     let pane = Arc::new(Field::new(PANE, DataType::Int64, true));
     Arc::new(Schema::new(std::iter::once(pane).chain(schema.fields().iter().cloned()).collect::<Vec<_>>()))
-}
-
-/// By name alone, which keeps a column too many at worst.
-fn mentioned_columns(plan: &LogicalPlan) -> Result<HashSet<String>> {
-    let mut names = HashSet::new();
-    plan.apply_with_subqueries(|node| {
-        node.apply_expressions(|expr| {
-            expr.apply(|expr| {
-                if let Expr::Column(column) | Expr::OuterReferenceColumn(_, column) = expr {
-                    names.insert(column.name.clone());
-                }
-                Ok(TreeNodeRecursion::Continue)
-            })
-        })
-    })?;
-    Ok(names)
 }
 
 /// `Some(true)` if the plan's rows over a window are just its rows over each batch; `Some(false)` if they never change.

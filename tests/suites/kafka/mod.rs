@@ -1,5 +1,6 @@
 //! The Kafka source and sink, on a real broker.
 
+mod bulk;
 mod memory;
 mod offsets;
 mod wire;

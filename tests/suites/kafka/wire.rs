@@ -96,7 +96,8 @@ fn tls_with_plain_and_scram_works_and_a_wrong_password_is_named_and_not_shown() 
     };
     for (mechanism, mode) in [("PLAIN", "Receiver"), ("SCRAM-SHA-256", "Direct"), ("SCRAM-SHA-512", "Receiver")] {
         let (mut run, _project, output) = start(mechanism, mode, "hunter2", true);
-        assert!(!run.end().expect(0).stderr.contains("hunter2"));
+        let log = run.end().expect(0).stderr;
+        assert!(!log.contains("hunter2") && !log.contains(super::bulk::ASIDE), "{log}");
         assert_each_once(&ids(&kafka.rows(&output)), 100);
     }
     for (password, trusts, expected) in

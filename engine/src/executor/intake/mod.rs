@@ -1,23 +1,20 @@
-//! Takes records from the sources that have no receiver, and leaves them in blocks as a receiver would.
+//! Takes records from the sources that have no receiver, and leaves them on the volume.
 
 mod file;
+mod kafka;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use weir_crds::{Source, SourceConnector};
 use weir_protocol::{
     Trouble,
     block::{self, BlockBuilder},
     envelope::Kind,
     random_id,
 };
-use weir_receiver::source::{
-    ReadError,
-    kafka::{Direct, Range},
-};
+use weir_receiver::source::kafka::{Direct, Range};
 
 pub use self::file::FileOrder;
 use super::{Executor, epoch::Epoch};
@@ -38,7 +35,7 @@ pub enum Order {
 pub struct Fetched {
     /// They last until the driver releases them.
     pub blocks: Vec<String>,
-    /// Files of rows, where the format needs no decoding.
+    /// Files of rows, where they are decoded already.
     pub rows: Vec<String>,
     pub origin: Origin,
     pub records: u64,
@@ -47,6 +44,8 @@ pub struct Fetched {
     pub within: Option<(String, u64)>,
     /// A limit ended the fetch.
     pub held_back: bool,
+    /// The part of its time in which it waited for decoding, and not for the source.
+    pub decoding: Duration,
 }
 
 /// What stays open between batches, by source.
@@ -95,47 +94,23 @@ impl Executor {
         self: &Arc<Self>,
         epoch: &Arc<Epoch>,
         batch: u64,
-        source: String,
+        (source, columns): (String, Vec<String>),
         order: Order,
     ) -> Result<Fetched> {
         let (executor, epoch) = (self.clone(), epoch.clone());
         let fetch = move || {
-            let sealer = Sealer { executor: &executor, epoch: &epoch, bytes: 0, fetched: Fetched::default() };
             let source = executor.job.spec.sources.iter().find(|known| known.name == source);
             let source = source.ok_or_else(|| exec_datafusion_err!("it is unknown"))?;
             match order {
-                Order::Kafka { ranges, brokers, bytes } => fetch_kafka(sealer, source, &ranges, brokers, bytes),
-                Order::File(order) => file::fetch(sealer, batch, source, &order),
+                Order::Kafka { ranges, brokers, bytes } => {
+                    kafka::Fetch::new(&executor, &epoch, batch, source, &columns)?.run(&ranges, brokers, bytes)
+                }
+                Order::File(order) => {
+                    let sealer = Sealer { executor: &executor, epoch: &epoch, bytes: 0, fetched: Fetched::default() };
+                    file::fetch(sealer, batch, source, &order)
+                }
             }
         };
         tokio::task::spawn_blocking(fetch).await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
     }
-}
-
-fn fetch_kafka(mut sealer: Sealer<'_>, source: &Source, ranges: &[Range], brokers: u32, bytes: u64) -> Result<Fetched> {
-    let (executor, consumers) = (sealer.executor, &sealer.epoch.intake.consumers);
-    let SourceConnector::Kafka(settings) = &source.connector else { return exec_err!("it is not Kafka") };
-    let kept = consumers.lock().remove(&source.name);
-    let (mut direct, mut trouble) = match kept.and_then(|mut kept| kept.0.continues(ranges).then_some(kept)) {
-        Some(kept) => kept,
-        None if ranges.is_empty() => return Ok(Fetched::default()),
-        None => (
-            Direct::connect(&executor.job, source, settings, ranges, brokers).map_err(DataFusionError::Execution)?,
-            executor.troubles.about(format!("source {}", source.name)),
-        ),
-    };
-    let (mut block, mut sealed) = (BlockBuilder::default(), Ok(true));
-    let result = direct.fetch(ranges, &mut block, |block| {
-        sealed = sealer.seal_if_full(block, executor.budgets.block, bytes);
-        matches!(sealed, Ok(true))
-    });
-    match result {
-        Ok(()) => trouble.clear(),
-        Err(ReadError::Passing(cause)) => trouble.raise(cause),
-        Err(ReadError::Fatal(failure)) => return Err(DataFusionError::Execution(failure)),
-    }
-    sealed.and_then(|_| sealer.seal(&mut block))?;
-    sealer.fetched.offsets = direct.offsets().into_iter().collect();
-    consumers.lock().insert(source.name.clone(), (direct, trouble));
-    Ok(sealer.fetched)
 }

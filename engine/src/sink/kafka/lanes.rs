@@ -3,7 +3,7 @@
 //! A lane is a transactional id, and a consumer group of the same name whose one offset is the lane's marker. The name
 //! comes from the checkpoint, never from a pod, so any executor can fence the lane and see what it has published.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use datafusion::{common::Result, execution::SendableRecordBatchStream};
@@ -11,7 +11,7 @@ use futures::TryStreamExt;
 use parking_lot::Mutex;
 use rdkafka::{
     Offset, TopicPartitionList,
-    consumer::{BaseConsumer, Consumer},
+    consumer::{BaseConsumer, Consumer, ConsumerGroupMetadata},
     error::KafkaResult,
     producer::Producer as _,
 };
@@ -21,59 +21,67 @@ use weir_protocol::{
     commit::{LaneStep, LaneWrite},
     wire::PublishRequest,
 };
-use weir_receiver::kafka::{self, Diagnosis};
+use weir_receiver::kafka::{self, Diagnosis, bulk::Transactions};
 
-use super::{MESSAGE_OVERHEAD, messages, producer::Producer};
+use super::{
+    MESSAGE_OVERHEAD, PART_BYTES,
+    bulk::Bulk,
+    messages,
+    producer::{Client, Producer},
+};
 use crate::{
     plan::Receipt,
     sink::{
         Outlet, Sink, SinkError, Turn,
-        staged::{self, Stager},
+        staged::{self, Pairs, Stager},
     },
 };
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+/// Asks the driver for another try, without a trouble to name.
+const NEW_LEASE: SinkError = SinkError::Passing(String::new());
 
 pub(super) struct ExactlyOnce {
     outlet: Outlet,
     settings: KafkaSink,
     format: SinkFormat,
     checkpoint: Checkpoint,
+    bulk: Arc<Bulk>,
     /// Lanes whose last delivery went well. One that failed is not put back.
     idle: Mutex<HashMap<u32, Lane>>,
 }
 
 struct Lane {
+    name: String,
     lease: u64,
     write: LaneWrite,
-    clients: Arc<Clients>,
+    /// `None` before the fence, and while a call has it.
+    writer: Option<Writer>,
 }
 
-struct Clients {
-    producer: Producer,
-    /// Reads the marker. It never joins its group.
-    consumer: BaseConsumer<Diagnosis>,
+enum Writer {
+    Bulk(Box<Transactions>),
+    /// With the lane's group.
+    Plain(Arc<Producer>, Arc<ConsumerGroupMetadata>),
 }
 
 impl ExactlyOnce {
     pub fn new(outlet: Outlet, settings: KafkaSink, format: SinkFormat, checkpoint: Checkpoint) -> Self {
-        Self { outlet: outlet.publishing(), settings, format, checkpoint, idle: Mutex::default() }
+        let outlet = outlet.publishing();
+        Self { bulk: Bulk::new(&outlet, &settings), outlet, settings, format, checkpoint, idle: Mutex::default() }
     }
 
-    fn open_lane(&self, request: &PublishRequest) -> Result<Lane, SinkError> {
-        let name = format!("weir.{}.{}.{}", request.checkpoint, self.outlet.name, request.lane);
-        let fatal = |cause: String| SinkError::Fatal(self.outlet.failure(cause));
-        let producer = Producer::new(&self.outlet, &self.settings, Some(&name)).map_err(fatal)?;
+    fn fatal(&self, cause: String) -> SinkError {
+        SinkError::Fatal(self.outlet.failure(cause))
+    }
+
+    /// It never joins its group.
+    fn consumer(&self, group: &str) -> Result<BaseConsumer<Diagnosis>, SinkError> {
         let mut config =
             kafka::config(&self.settings.brokers, &[("retry.backoff.ms", "20".to_owned())], &self.settings.properties);
         // The marker is then read only once the transaction that a fence found in progress has ended.
         config.set("isolation.level", "read_committed");
-        let consumer = kafka::consumer(config, &name).map_err(fatal)?;
-        Ok(Lane {
-            lease: request.lease,
-            write: LaneWrite::default(),
-            clients: Arc::new(Clients { producer, consumer }),
-        })
+        kafka::consumer(config, group).map_err(|cause| self.fatal(cause))
     }
 
     fn marker(&self, offset: Offset) -> TopicPartitionList {
@@ -82,54 +90,123 @@ impl ExactlyOnce {
         marker
     }
 
-    async fn transact(&self, lane: &Lane, request: &PublishRequest, trouble: &mut Trouble) -> Result<u64, SinkError> {
-        lane.call(|clients| clients.producer.client().begin_transaction()).await?;
-        let mut rejected = 0;
+    async fn fence(&self, lane: &str) -> Result<Writer, SinkError> {
+        if let Some(producer) = self.bulk.producer() {
+            let lane = lane.to_owned();
+            let fenced = self.in_bulk(move |_| Transactions::fence(producer, &lane)).await;
+            return fenced.map(|transactions| Writer::Bulk(Box::new(transactions)));
+        }
+        let producer = Producer::new(&self.outlet, &self.settings, Some(lane)).map_err(|cause| self.fatal(cause))?;
+        let (producer, consumer) = (Arc::new(producer), self.consumer(lane)?);
+        let group = consumer.group_metadata().map(Arc::new).ok_or_else(|| producer.passing("the lane has no group"));
+        close(consumer);
+        plainly(&producer, |client| client.init_transactions(CALL_TIMEOUT)).await?;
+        Ok(Writer::Plain(producer, group?))
+    }
+
+    async fn read_marker(&self, lane: &str) -> Result<u64, SinkError> {
+        let (consumer, wanted) = (self.consumer(lane)?, self.marker(Offset::Invalid));
+        let diagnosis = Diagnosis::clone(consumer.context());
+        let read = move || {
+            let marker = read_marker(&consumer, wanted);
+            // Its connection errors wait in its queue.
+            while consumer.poll(Duration::ZERO).is_some() {}
+            close(consumer);
+            marker
+        };
+        bounded(read).await.map_err(|cause| SinkError::Passing(diagnosis.explain(&self.settings.brokers, cause)))
+    }
+
+    async fn transact(
+        &self,
+        lane: &mut Lane,
+        request: &PublishRequest,
+        trouble: &mut Trouble,
+    ) -> Result<u64, SinkError> {
+        let mut writer = lane.writer.take().ok_or(NEW_LEASE)?;
+        if let Writer::Plain(producer, _) = &writer {
+            plainly(producer, |client| client.begin_transaction()).await?;
+        }
+        let (mut rejected, sequence) = (0, request.sequence as i64);
         for file in &request.parts {
             let (messages, _) = staged::read(&self.checkpoint, file).await?;
-            let per_send = (self.outlet.buffer / (8_192 * MESSAGE_OVERHEAD)).max(1);
-            for messages in messages.chunks(per_send) {
-                rejected += lane.clients.producer.send(messages, trouble).await?;
-            }
+            writer = self.send(writer, messages, &mut rejected, trouble).await?;
         }
         self.outlet.deliver_rejections().await?;
-        let marker = self.marker(Offset::Offset(request.sequence as i64));
-        let commit = lane.call(move |Clients { producer, consumer }| {
-            let group = consumer.group_metadata().ok_or(rdkafka::error::KafkaError::Canceled)?;
-            producer.client().send_offsets_to_transaction(&marker, &group, CALL_TIMEOUT)?;
-            producer.client().commit_transaction(CALL_TIMEOUT)
+        lane.writer = Some(match writer {
+            Writer::Bulk(mut open) => {
+                Writer::Bulk(trouble.watch(self.in_bulk(move |_| open.commit(sequence).map(|()| open))).await?)
+            }
+            Writer::Plain(producer, group) => {
+                let (marker, shared) = (self.marker(Offset::Offset(sequence)), group.clone());
+                let commit = plainly(&producer, move |client| {
+                    client.send_offsets_to_transaction(&marker, &shared, CALL_TIMEOUT)?;
+                    client.commit_transaction(CALL_TIMEOUT)
+                });
+                trouble.watch(commit).await?;
+                Writer::Plain(producer, group)
+            }
         });
-        trouble.watch(commit).await.map(|()| rejected)
+        Ok(rejected)
+    }
+
+    async fn send(
+        &self,
+        writer: Writer,
+        messages: Vec<Pairs>,
+        rejected: &mut u64,
+        trouble: &mut Trouble,
+    ) -> Result<Writer, SinkError> {
+        match writer {
+            Writer::Bulk(mut open) => {
+                *rejected += self.bulk.reject_large(&messages).map_err(SinkError::Fatal)?;
+                let send = self.in_bulk(move |bulk| open.send(bulk.fitting(&messages)).map(|()| open));
+                trouble.watch(send).await.map(Writer::Bulk)
+            }
+            Writer::Plain(producer, group) => {
+                for messages in messages.chunks((self.outlet.buffer / (8_192 * MESSAGE_OVERHEAD)).max(1)) {
+                    *rejected += producer.send(messages, trouble).await?;
+                }
+                Ok(Writer::Plain(producer, group))
+            }
+        }
+    }
+
+    /// After a failure, the next lease fences the lane through librdkafka.
+    async fn in_bulk<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&Bulk) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, SinkError> {
+        let bulk = self.bulk.clone();
+        let result = tokio::task::spawn_blocking(move || call(&bulk)).await.unwrap_or_else(|crash| Err(crash.into()));
+        self.bulk.note(result.as_ref().err());
+        result.map_err(|_| NEW_LEASE)
     }
 }
 
-impl Lane {
-    /// The client's transaction calls block.
-    async fn call<T: Send + 'static>(
-        &self,
-        call: impl FnOnce(&Clients) -> KafkaResult<T> + Send + 'static,
-    ) -> Result<T, SinkError> {
-        let clients = self.clients.clone();
-        let result = tokio::task::spawn_blocking(move || {
-            // The consumer's connection errors would otherwise pile up in its queue.
-            while clients.consumer.poll(Duration::ZERO).is_some() {}
-            call(&clients)
-        });
-        let producer = &self.clients.producer;
-        // Not all of them keep to their time-out. One that ends later does no harm, since the next lease fences it.
-        let result = tokio::time::timeout(3 * CALL_TIMEOUT, result).await.map_err(|_| producer.passing("no answer"))?;
-        result.map_err(|error| producer.passing(error))?.map_err(|error| producer.passing(error))
-    }
+/// Closing waits for the client's threads.
+fn close(consumer: BaseConsumer<Diagnosis>) {
+    let _ = std::thread::Builder::new().spawn(move || drop(consumer));
+}
 
-    fn close(self) {
-        tokio::task::spawn_blocking(move || drop(self));
-    }
+async fn plainly(
+    producer: &Arc<Producer>,
+    call: impl FnOnce(&Client) -> KafkaResult<()> + Send + 'static,
+) -> Result<(), SinkError> {
+    let shared = producer.clone();
+    bounded(move || call(shared.client())).await.map_err(|cause| producer.passing(cause))
+}
+
+/// Not all of librdkafka's calls keep to their time-out. One that ends later does no harm: the next lease fences it.
+async fn bounded<T: Send + 'static>(call: impl FnOnce() -> KafkaResult<T> + Send + 'static) -> Result<T, String> {
+    let result = tokio::time::timeout(3 * CALL_TIMEOUT, tokio::task::spawn_blocking(call)).await;
+    result.map_err(|_| "no answer")?.map_err(|crash| crash.to_string())?.map_err(|error| error.to_string())
 }
 
 #[async_trait]
 impl Sink for ExactlyOnce {
     async fn write(&self, mut rows: SendableRecordBatchStream, turn: Turn) -> Result<Receipt> {
-        let mut stager = Stager::new(&self.checkpoint, turn, self.outlet.buffer, HashMap::new());
+        let mut stager = Stager::new(&self.checkpoint, turn, self.outlet.buffer.min(PART_BYTES), HashMap::new());
         while let Some(batch) = rows.try_next().await? {
             let messages = messages(&self.settings, self.format, &batch).map_err(|error| self.outlet.error(error))?;
             stager.add(messages, batch.num_rows()).await?;
@@ -139,44 +216,33 @@ impl Sink for ExactlyOnce {
 
     async fn publish(&self, request: &PublishRequest) -> Result<u64, SinkError> {
         let idle = self.idle.lock().remove(&request.lane);
-        let mut lane = match idle {
-            Some(lane) if lane.lease == request.lease => lane,
-            stale => {
-                stale.into_iter().for_each(Lane::close);
-                self.open_lane(request)?
-            }
-        };
-        let (mut trouble, mut rejected) = (self.outlet.trouble(), 0);
-        let result = async {
-            loop {
-                match lane.write.step(request.sequence) {
-                    LaneStep::Fence => {
-                        trouble
-                            .watch(lane.call(|clients| clients.producer.client().init_transactions(CALL_TIMEOUT)))
-                            .await?;
-                        lane.write.fenced();
-                    }
-                    LaneStep::ReadMarker => {
-                        let wanted = self.marker(Offset::Invalid);
-                        let marker =
-                            trouble.watch(lane.call(move |clients| read_marker(&clients.consumer, wanted))).await?;
-                        lane.write.marker_is(marker);
-                    }
-                    LaneStep::Transact => {
-                        rejected = self.transact(&lane, request, &mut trouble).await?;
-                        lane.write.marker_is(request.sequence);
-                    }
-                    LaneStep::Done => return Ok(()),
-                }
-            }
-        };
-        let result = result.await;
-        if result.is_ok() {
-            self.idle.lock().insert(request.lane, lane);
-        } else {
-            lane.close();
+        let mut lane = idle.filter(|lane| lane.lease == request.lease).unwrap_or_else(|| Lane {
+            name: format!("weir.{}.{}.{}", request.checkpoint, self.outlet.name, request.lane),
+            lease: request.lease,
+            write: LaneWrite::default(),
+            writer: None,
+        });
+        // Going back to the bulk client takes a fence, and so a new lease.
+        if matches!(lane.writer, Some(Writer::Plain(..))) && self.bulk.producer().is_some() {
+            return Err(NEW_LEASE);
         }
-        result.map(|()| rejected)
+        let (mut trouble, mut rejected) = (self.outlet.trouble(), 0);
+        loop {
+            match lane.write.step(request.sequence) {
+                LaneStep::Fence => {
+                    lane.writer = Some(trouble.watch(self.fence(&lane.name)).await?);
+                    lane.write.fenced();
+                }
+                LaneStep::ReadMarker => lane.write.marker_is(trouble.watch(self.read_marker(&lane.name)).await?),
+                LaneStep::Transact => {
+                    rejected = self.transact(&mut lane, request, &mut trouble).await?;
+                    lane.write.marker_is(request.sequence);
+                }
+                LaneStep::Done => break,
+            }
+        }
+        self.idle.lock().insert(request.lane, lane);
+        Ok(rejected)
     }
 }
 

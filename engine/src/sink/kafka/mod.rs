@@ -1,5 +1,6 @@
 //! Writes a Kafka topic: at once, or staged and then in transactions.
 
+mod bulk;
 mod lanes;
 mod producer;
 
@@ -19,12 +20,15 @@ use parking_lot::Mutex;
 use weir_crds::{KafkaSink, SinkFormat};
 use weir_protocol::{Backoff, Checkpoint};
 
-use self::producer::Producer;
+use self::{bulk::Bulk, producer::Producer};
 use super::{Outlet, Sink, SinkError, Turn, staged::Pairs};
 use crate::{format::encode, plan::Receipt};
 
 /// What the client holds for a queued message, beside its bytes.
 const MESSAGE_OVERHEAD: usize = 200;
+const TOO_LARGE: &str = "it is larger than the property message.max.bytes";
+/// The most that is staged in one part, or sent at a time. More would only hold memory.
+const PART_BYTES: usize = 4 << 20;
 
 pub(super) fn open(
     outlet: Outlet,
@@ -36,7 +40,9 @@ pub(super) fn open(
     Ok(match staging {
         Some(checkpoint) => Box::new(lanes::ExactlyOnce::new(outlet, settings, format, checkpoint)),
         None => Box::new(AtLeastOnce {
-            producer: Mutex::new(Arc::new(Producer::new(&outlet, &settings, None)?)),
+            bulk: Bulk::new(&outlet, &settings),
+            idle: Mutex::default(),
+            producer: Mutex::default(),
             outlet,
             settings,
             format,
@@ -61,15 +67,45 @@ struct AtLeastOnce {
     outlet: Outlet,
     settings: KafkaSink,
     format: SinkFormat,
-    producer: Mutex<Arc<Producer>>,
+    bulk: Arc<Bulk>,
+    /// As many as have been at work at once.
+    idle: Mutex<Vec<weir_receiver::kafka::bulk::Producer>>,
+    producer: Mutex<Option<Arc<Producer>>>,
 }
 
 impl AtLeastOnce {
     /// Sends until the broker has acknowledged everything, and returns how many records were refused.
-    async fn deliver(&self, messages: &[Pairs]) -> Result<u64> {
+    async fn deliver(&self, messages: Vec<Pairs>) -> Result<u64> {
+        if messages.iter().all(|pairs| pairs.values.is_empty()) {
+            return Ok(0);
+        }
+        let Some(fresh) = self.bulk.producer() else { return self.deliver_plainly(&messages).await };
+        let rejected = self.bulk.reject_large(&messages).map_err(DataFusionError::Execution)?;
+        let (bulk, producer) = (self.bulk.clone(), self.idle.lock().pop().unwrap_or(fresh));
+        let sent = tokio::task::spawn_blocking(move || bulk.send(producer, &messages));
+        match self.outlet.trouble().watch(sent).await.map_err(|error| self.outlet.error(error))? {
+            Ok(producer) => {
+                self.idle.lock().push(producer);
+                self.producer.lock().take();
+            }
+            Err(unsent) => {
+                self.idle.lock().clear();
+                self.deliver_plainly(&[unsent]).await?;
+            }
+        }
+        Ok(rejected)
+    }
+
+    async fn deliver_plainly(&self, messages: &[Pairs]) -> Result<u64> {
         let (mut trouble, mut backoff) = (self.outlet.trouble(), Backoff::quick());
         loop {
-            let producer = self.producer.lock().clone();
+            let producer = match &mut *self.producer.lock() {
+                Some(producer) => producer.clone(),
+                none => {
+                    let fresh = Producer::new(&self.outlet, &self.settings, None);
+                    none.insert(Arc::new(fresh.map_err(|cause| self.outlet.error(cause))?)).clone()
+                }
+            };
             match producer.send(messages, &mut trouble).await {
                 Ok(rejected) => {
                     trouble.clear();
@@ -78,9 +114,7 @@ impl AtLeastOnce {
                 Err(SinkError::Passing(cause)) => {
                     trouble.raise(cause);
                     // A new client has nothing queued, and has forgotten whatever the old one was stuck on.
-                    let fresh =
-                        Producer::new(&self.outlet, &self.settings, None).map_err(|cause| self.outlet.error(cause))?;
-                    *self.producer.lock() = Arc::new(fresh);
+                    self.producer.lock().take();
                 }
                 Err(SinkError::Fatal(failure)) => return Err(DataFusionError::Execution(failure)),
             }
@@ -98,12 +132,12 @@ impl Sink for AtLeastOnce {
             receipt.written += pairs.values.len() as u64;
             bytes += pairs.bytes() + pairs.values.len() * MESSAGE_OVERHEAD;
             gathered.push(pairs);
-            if bytes >= self.outlet.buffer {
-                receipt.rejected += self.deliver(&gathered).await?;
-                (gathered, bytes) = (Vec::new(), 0);
+            if bytes >= self.outlet.buffer.min(2 * PART_BYTES) {
+                receipt.rejected += self.deliver(std::mem::take(&mut gathered)).await?;
+                bytes = 0;
             }
         }
-        receipt.rejected += self.deliver(&gathered).await?;
+        receipt.rejected += self.deliver(gathered).await?;
         receipt.written -= receipt.rejected;
         Ok(receipt)
     }

@@ -114,8 +114,9 @@ impl Producer {
                         tokio::time::sleep(Duration::from_millis(1)).await;
                     }
                     Some(Code::MessageSizeTooLarge) => {
-                        let reason = "it is larger than the property message.max.bytes";
-                        self.outlet.reject(key, value.unwrap_or_default(), reason).map_err(SinkError::Fatal)?;
+                        self.outlet
+                            .reject(key, value.unwrap_or_default(), super::TOO_LARGE)
+                            .map_err(SinkError::Fatal)?;
                         rejected += 1;
                         break;
                     }

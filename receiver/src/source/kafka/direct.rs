@@ -7,16 +7,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rdkafka::consumer::base_consumer::PartitionQueue;
 use serde::{Deserialize, Serialize};
 use weir_crds::{Job, KafkaSource, Source};
 use weir_protocol::block::BlockBuilder;
 
-use super::reader::Reader;
-use crate::{
-    kafka::{self, Diagnosis},
-    source::ReadError,
-};
+use super::reader::{Client, Reader};
+use crate::source::ReadError;
 
 /// A fetch ends once nothing has come for this long.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -31,8 +27,6 @@ pub struct Range {
 }
 
 pub struct Direct {
-    /// In the order of the ranges. They are dropped before their consumer.
-    queues: Vec<PartitionQueue<Diagnosis>>,
     reader: Reader,
     /// The range to begin with, which moves on so that a fetch that is cut short favours none.
     first: usize,
@@ -47,15 +41,12 @@ impl Direct {
         brokers: u32,
     ) -> Result<Self, String> {
         let offsets = ranges.iter().map(|range| (range.partition.clone(), range.from)).collect();
-        let reader = Reader::new(job, source, settings, &offsets, brokers)?;
-        // Queues that are split off before the assignment get even the first records.
-        let queues = split(&reader, ranges)?;
-        reader.assign()?;
-        Ok(Self { queues, reader, first: 0 })
+        Ok(Self { reader: Reader::new(job, source, settings, &offsets, brokers)?, first: 0 })
     }
 
     pub fn offsets(&mut self) -> BTreeMap<String, i64> {
-        self.reader.taker.cursors().map(|cursor| (cursor.partition.clone(), cursor.next)).collect()
+        let cursors = self.reader.taker.partitions.iter().map(|partition| &partition.cursor);
+        cursors.map(|cursor| (cursor.partition.clone(), cursor.next)).collect()
     }
 
     /// Whether it has these partitions and no others, at these offsets.
@@ -70,59 +61,50 @@ impl Direct {
         block: &mut BlockBuilder,
         mut between: impl FnMut(&mut BlockBuilder) -> bool,
     ) -> Result<(), ReadError> {
-        let mut wanted: Vec<(usize, u64)> = ranges.iter().map(|range| range.records).enumerate().collect();
-        self.first = (self.first + 1) % ranges.len().max(1);
+        let want = |range: &Range| Some((self.reader.taker.named(&range.partition)?, range.end, range.records));
+        let mut wanted: Vec<(usize, i64, u64)> = ranges.iter().filter_map(want).collect();
+        self.first = (self.first + 1) % wanted.len().max(1);
         wanted.rotate_left(self.first);
-        let mut progressed_at = Instant::now();
-        loop {
-            self.reader.pass_over_gaps();
-            let offsets = self.offsets();
-            wanted.retain(|(index, left)| {
-                *left > 0 && offsets.get(&ranges[*index].partition) < Some(&ranges[*index].end)
-            });
-            if wanted.is_empty() || progressed_at.elapsed() > PATIENCE {
-                return self.poll_main(Duration::ZERO);
-            }
-            let mut is_idle = true;
-            for (index, left) in &mut wanted {
-                for _ in 0..(*left).min(self.reader.plan.max_poll_records as u64) {
-                    let error = match self.queues[*index].poll(Duration::ZERO) {
-                        Some(Ok(message)) => self.reader.taker.take(&message, block).map(|()| None)?,
-                        Some(Err(error)) => Some(error),
-                        None => break,
-                    };
-                    if let Some(error) = error {
-                        return self.reader.recover(&error);
+        let (run, mut has_room) = (self.reader.plan.max_poll_records as u64, true);
+        self.reader.read(|client, taker| {
+            let (mut progressed_at, mut patience) = (Instant::now(), Duration::ZERO);
+            loop {
+                if let Client::Plain(plain) = client {
+                    // The consumer's own queue has its errors, and must be served all the same.
+                    plain.take(None, patience.min(Duration::from_millis(1)), taker, block)?;
+                    plain.pass_over_gaps(taker);
+                }
+                wanted.retain(|(index, end, left)| *left > 0 && taker.partitions[*index].cursor.next < *end);
+                let is_done = wanted.is_empty() || !has_room || progressed_at.elapsed() > PATIENCE;
+                if let Client::Bulk(bulk) = client {
+                    bulk.await_only(wanted.iter().map(|(index, end, _)| (*index, *end)));
+                    bulk.serve(taker, if is_done { Duration::ZERO } else { patience })?;
+                }
+                if is_done {
+                    return Ok(());
+                }
+                patience = PATIENCE;
+                for (index, _, left) in &mut wanted {
+                    let (from, until_left) = (taker.partitions[*index].cursor.next, left.saturating_sub(run));
+                    while has_room && *left > until_left {
+                        let mut goes_on = |block: &mut BlockBuilder| {
+                            (*left, has_room) = (*left - 1, between(block));
+                            has_room && *left > until_left
+                        };
+                        match client {
+                            Client::Bulk(bulk) if bulk.has(*index) => bulk.take(*index, taker, block, goes_on)?,
+                            Client::Bulk(_) => break,
+                            Client::Plain(plain) => match plain.take(Some(*index), Duration::ZERO, taker, block)? {
+                                true => goes_on(block),
+                                false => break,
+                            },
+                        };
                     }
-                    (*left, is_idle) = (*left - 1, false);
-                    if !between(block) {
-                        return Ok(());
+                    if taker.partitions[*index].cursor.next != from {
+                        (progressed_at, patience) = (Instant::now(), Duration::ZERO);
                     }
                 }
             }
-            if is_idle {
-                self.poll_main(Duration::from_millis(1))?;
-            } else {
-                progressed_at = Instant::now();
-            }
-        }
+        })
     }
-
-    /// The consumer's own queue has its errors, and must be served all the same.
-    fn poll_main(&mut self, patience: Duration) -> Result<(), ReadError> {
-        let event = self.reader.consumer.poll(patience).map(|event| event.map(drop));
-        match event {
-            Some(Ok(())) => Err(ReadError::Fatal("a record came past its partition's queue".to_owned())),
-            Some(Err(error)) => self.reader.recover(&error),
-            None => Ok(()),
-        }
-    }
-}
-
-fn split(reader: &Reader, ranges: &[Range]) -> Result<Vec<PartitionQueue<Diagnosis>>, String> {
-    let queue = |range: &Range| {
-        let (topic, partition) = kafka::parse_partition(&range.partition)?;
-        reader.consumer.split_partition_queue(topic, partition)
-    };
-    ranges.iter().map(|range| queue(range).ok_or_else(|| format!("{} has no queue", range.partition))).collect()
 }

@@ -1,7 +1,10 @@
 //! Reads the partitions that the driver assigns, from the offsets that it gives.
 
+mod bulk;
 mod direct;
+mod plain;
 mod reader;
+mod taker;
 
 use std::time::Duration;
 
@@ -12,11 +15,15 @@ use weir_protocol::{
 };
 
 pub use self::direct::{Direct, Range};
-use self::reader::Reader;
-use super::{Connector, Cursor, Demand, Flow, ReadError};
+use self::reader::{Client, Reader};
+use super::{Connector, Demand, Flow, ReadError};
 
-/// `Receiver` mode: all partitions share one queue, which bounds memory however many there are.
-pub(super) struct Kafka(Reader);
+/// `Receiver` mode.
+pub(super) struct Kafka {
+    reader: Reader,
+    /// The partition whose turn it is. It keeps that to the end of a batch, so only one batch is unpacked at a time.
+    turn: usize,
+}
 
 impl Kafka {
     pub(super) fn connect(
@@ -25,31 +32,45 @@ impl Kafka {
         settings: &KafkaSource,
         assignment: &Assignment,
     ) -> Result<Self, String> {
-        let reader = Reader::new(job, source, settings, &assignment.partitions, assignment.brokers)?;
-        reader.assign()?;
-        Ok(Self(reader))
+        Ok(Self { reader: Reader::new(job, source, settings, &assignment.partitions, assignment.brokers)?, turn: 0 })
     }
 }
 
 impl Connector for Kafka {
     fn read(&mut self, block: &mut BlockBuilder, demand: Demand) -> Result<Flow, ReadError> {
-        let (reader, mut taken) = (&mut self.0, 0);
-        while demand.allows(taken, block) && taken < reader.plan.max_poll_records {
-            let error = match reader.consumer.poll(if taken == 0 { demand.patience } else { Duration::ZERO }) {
-                Some(Ok(message)) => reader.taker.take(&message, block).map(|()| None)?,
-                Some(Err(error)) => Some(error),
-                None => break,
-            };
-            if let Some(error) = error {
-                return reader.recover(&error).map(|()| Flow::Open);
+        let demand = Demand { records: demand.records.min(self.reader.plan.max_poll_records), ..demand };
+        let (before, turn) = (block.records(), &mut self.turn);
+        let goes_on = |block: &mut BlockBuilder| demand.allows(block.records() - before, block);
+        let patience = |block: &BlockBuilder| if block.records() == before { demand.patience } else { Duration::ZERO };
+        let read = self.reader.read(|client, taker| {
+            let count = taker.partitions.len();
+            while goes_on(block) {
+                match client {
+                    Client::Plain(plain) => {
+                        if !plain.take(None, patience(block), taker, block)? {
+                            break;
+                        }
+                    }
+                    Client::Bulk(bulk) => {
+                        let next = |bulk: &bulk::Bulk| {
+                            (*turn..*turn + count).map(|index| index % count).find(|index| bulk.has(*index))
+                        };
+                        bulk.serve(taker, if next(bulk).is_some() { Duration::ZERO } else { patience(block) })?;
+                        let Some(index) = next(bulk) else { break };
+                        *turn = index + usize::from(bulk.take(index, taker, block, goes_on)?);
+                    }
+                }
             }
-            taken += 1;
-        }
-        Ok(Flow::Open)
+            Ok(())
+        });
+        read.map(|()| Flow::Open)
     }
 
     fn take_spans(&mut self) -> Vec<Span> {
-        self.0.pass_over_gaps();
-        self.0.taker.cursors().filter_map(Cursor::take_span).collect()
+        let Reader { client, taker, .. } = &mut self.reader;
+        if let Some(Client::Plain(plain)) = client {
+            plain.pass_over_gaps(taker);
+        }
+        taker.partitions.iter_mut().filter_map(|partition| partition.cursor.take_span()).collect()
     }
 }

@@ -1,5 +1,7 @@
 //! What all of weir's Kafka clients share: settings, and the cause of the last connection error.
 
+pub mod bulk;
+
 use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;

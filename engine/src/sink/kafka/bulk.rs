@@ -1,0 +1,59 @@
+//! Runs the bulk client's blocking calls for a sink.
+
+use std::{io, sync::Arc};
+
+use datafusion::arrow::array::BinaryArray;
+use parking_lot::Mutex;
+use weir_crds::KafkaSink;
+use weir_receiver::kafka::bulk::{Message, Producer, Shortcut, Unsent, Writing};
+
+use super::TOO_LARGE;
+use crate::sink::{Outlet, staged::Pairs};
+
+pub(super) struct Bulk {
+    outlet: Outlet,
+    writing: Writing,
+    shortcut: Mutex<Shortcut>,
+}
+
+impl Bulk {
+    pub fn new(outlet: &Outlet, settings: &KafkaSink) -> Arc<Self> {
+        let subject = format!("sink {}", outlet.name);
+        let shortcut = Shortcut::new(subject, &settings.brokers, &settings.properties, &Writing::PROPERTIES).into();
+        Arc::new(Self { outlet: outlet.clone(), writing: Writing::of(settings), shortcut })
+    }
+
+    /// `None` while librdkafka is to be used.
+    pub fn producer(&self) -> Option<Producer> {
+        self.shortcut.lock().access().map(|access| Producer::new(access, self.writing.clone()))
+    }
+
+    /// Notes how a call has ended.
+    pub fn note(&self, failure: Option<&io::Error>) {
+        match failure {
+            Some(cause) => self.shortcut.lock().failed(cause),
+            None => self.shortcut.lock().worked(),
+        }
+    }
+
+    /// Rejects the messages that are too large, and returns how many those are.
+    pub fn reject_large(&self, messages: &[Pairs]) -> Result<u64, String> {
+        let mut large = messages.iter().flat_map(Pairs::iter).filter(|message| !self.writing.fits(message));
+        large.try_fold(0, |count, (key, value)| {
+            self.outlet.reject(key, value.unwrap_or_default(), TOO_LARGE).map(|()| count + 1)
+        })
+    }
+
+    pub fn fitting<'a>(&'a self, messages: &'a [Pairs]) -> impl Iterator<Item = Message<'a>> {
+        messages.iter().flat_map(Pairs::iter).filter(|message| self.writing.fits(message))
+    }
+
+    /// Gives the producer back, or else the messages that librdkafka must send.
+    pub fn send(&self, mut producer: Producer, messages: &[Pairs]) -> Result<Producer, Pairs> {
+        let unsent = producer.send(self.fitting(messages)).err();
+        self.note(unsent.as_ref().map(|unsent| &unsent.cause));
+        let Some(Unsent { messages, .. }) = unsent else { return Ok(producer) };
+        let keys: BinaryArray = messages.iter().map(|(key, _)| *key).collect();
+        Err(Pairs { keys, values: messages.iter().map(|(_, value)| *value).collect() })
+    }
+}

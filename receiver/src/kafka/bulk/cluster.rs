@@ -1,0 +1,69 @@
+//! Which broker leads each partition.
+
+use std::{collections::HashMap, io, time::Instant};
+
+use bytes::BufMut;
+
+use super::{
+    Access,
+    codec::{Get, Put, check, invalid},
+    connection::{Api, Body, CONNECT_TIMEOUT, Connection},
+};
+
+const METADATA: Api = Api(3, 4);
+
+pub(crate) struct Cluster {
+    /// The address of each partition's leader, by topic.
+    pub leaders: HashMap<String, Vec<String>>,
+    /// A broker that has answered.
+    pub(super) contact: String,
+}
+
+impl Cluster {
+    pub fn look_up(access: &Access, topics: &[String]) -> io::Result<Self> {
+        let write = |out: &mut Vec<u8>| {
+            out.put_count(topics.len());
+            topics.iter().for_each(|topic| out.put_string(topic));
+            // Do not create them.
+            out.put_u8(0);
+        };
+        let (began, mut found) = (Instant::now(), Err(invalid("there is no broker")));
+        for contact in access.brokers.iter().take_while(|_| began.elapsed() <= CONNECT_TIMEOUT * 3 / 2) {
+            found = found.or_else(|_| {
+                let leaders = Connection::open(access, contact, CONNECT_TIMEOUT)?.call(METADATA, write, leaders)?;
+                Ok(Self { leaders, contact: contact.clone() })
+            });
+        }
+        found
+    }
+}
+
+pub(super) fn address(body: &mut Body<'_>) -> io::Result<String> {
+    let (host, port) = (body.string()?, body.i32()?);
+    Ok(if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") })
+}
+
+fn leaders(body: &mut Body<'_>) -> io::Result<HashMap<String, Vec<String>>> {
+    let _throttle = body.i32()?;
+    let brokers = body.list(|body| {
+        let (node, address, _rack) = (body.i32()?, address(body)?, body.string()?);
+        Ok((node, address))
+    })?;
+    let (brokers, _cluster, _controller) = (HashMap::<i32, String>::from_iter(brokers), body.string()?, body.i32()?);
+    let topics = body.list(|body| {
+        check(body.i16()?)?;
+        let (topic, [_is_internal]) = (body.string()?, body.fixed()?);
+        let mut partitions = body.list(|body| {
+            // A replica that is down is an error here, and matters only if it leads.
+            let (_error, partition, leader) = (body.i16()?, body.i32()?, body.i32()?);
+            let (_replicas, _in_sync) = (body.list(Get::i32)?, body.list(Get::i32)?);
+            Ok((partition, brokers.get(&leader).cloned().ok_or_else(|| invalid("a partition has no leader"))?))
+        })?;
+        partitions.sort();
+        if partitions.is_empty() || partitions.iter().zip(0..).any(|((partition, _), place)| *partition != place) {
+            return Err(invalid("a partition is missing"));
+        }
+        Ok((topic, partitions.into_iter().map(|(_, leader)| leader).collect()))
+    })?;
+    Ok(topics.into_iter().collect())
+}

@@ -1,0 +1,123 @@
+//! Fetches from one broker, on a thread of its own.
+
+use std::{
+    io,
+    sync::{Arc, mpsc},
+    time::Duration,
+};
+
+use bytes::BufMut;
+
+use super::{
+    Access,
+    batch::{self, Batch},
+    codec::{Get, Put, check},
+    connection::{Api, Body, Connection},
+};
+
+const FETCH: Api = Api(1, 11);
+/// Beyond the time for which the broker is asked to wait.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub min_bytes: u64,
+    pub max_wait: Duration,
+    pub max_bytes: u64,
+    pub max_partition_bytes: u64,
+    pub reads_committed: bool,
+}
+
+pub struct Request {
+    /// The broker fills its response in this order.
+    pub partitions: Vec<Position>,
+    pub waits: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Position {
+    pub topic: Arc<str>,
+    pub partition: i32,
+    pub offset: i64,
+    /// The size of the batch at that offset, where it is known.
+    pub next_bytes: Option<usize>,
+}
+
+pub struct Fetched {
+    pub topic: String,
+    pub partition: i32,
+    /// The offset up to which there is something to read.
+    pub end: i64,
+    pub batches: Vec<Batch>,
+    pub next_bytes: Option<usize>,
+}
+
+/// With the number of the broker.
+pub type Answer = (usize, io::Result<Vec<Fetched>>);
+
+/// The thread answers each request, and ends at the first error or when requests do.
+pub fn spawn(
+    access: Arc<Access>,
+    (broker, address): (usize, String),
+    limits: Limits,
+    answers: mpsc::Sender<Answer>,
+) -> io::Result<mpsc::Sender<Request>> {
+    let (sender, requests) = mpsc::channel::<Request>();
+    let serve = move |answers: &mpsc::Sender<Answer>| {
+        let mut connection = Connection::open(&access, &address, limits.max_wait + PATIENCE)?;
+        for request in requests {
+            let fetched = connection.call(FETCH, |out| write(out, &request, limits), |body| read(body, limits))?;
+            let _ = answers.send((broker, Ok(fetched)));
+        }
+        Ok(())
+    };
+    let run = move || serve(&answers).unwrap_or_else(|error| _ = answers.send((broker, Err(error))));
+    std::thread::Builder::new().name("fetch".to_owned()).spawn(run).map(|_| sender)
+}
+
+fn write(out: &mut Vec<u8>, request: &Request, limits: Limits) {
+    let small = |number: u64| i32::try_from(number).unwrap_or(i32::MAX);
+    let wait_ms = if request.waits { limits.max_wait.as_millis() as u64 } else { 0 };
+    // The first says that this is no replica.
+    [-1, small(wait_ms), small(limits.min_bytes), small(limits.max_bytes)].into_iter().for_each(|n| out.put_i32(n));
+    out.put_u8(limits.reads_committed.into());
+    // No session.
+    [0, -1].into_iter().for_each(|field| out.put_i32(field));
+    let topics: Vec<_> = request.partitions.chunk_by(|one, other| one.topic == other.topic).collect();
+    out.put_count(topics.len());
+    for partitions in topics {
+        out.put_string(&partitions[0].topic);
+        out.put_count(partitions.len());
+        for Position { partition, offset, next_bytes, .. } in partitions {
+            // Neither the leader's epoch nor the log's start is known.
+            [*partition, -1].into_iter().for_each(|field| out.put_i32(field));
+            [*offset, -1].into_iter().for_each(|field| out.put_i64(field));
+            // A batch that is cut short is fetched twice. So a large one is asked for alone, with the size of the next.
+            let exact = next_bytes.map(|bytes| (bytes + batch::SIZE_BYTES) as u64);
+            let exact = exact.filter(|bytes| *bytes > limits.max_partition_bytes / 3);
+            out.put_i32(small(exact.unwrap_or(limits.max_partition_bytes)));
+        }
+    }
+    // Nothing to forget, and no rack.
+    out.put_count(0);
+    out.put_string("");
+}
+
+fn read(body: &mut Body<'_>, limits: Limits) -> io::Result<Vec<Fetched>> {
+    let (_throttle, error, _session) = (body.i32()?, body.i16()?, body.i32()?);
+    check(error)?;
+    let topics = body.list(|body| {
+        let topic = body.string()?;
+        body.list(|body| {
+            let partition = body.i32()?;
+            check(body.i16()?)?;
+            let (high, stable, _start) = (body.i64()?, body.i64()?, body.i64()?);
+            let (aborted, _replica) = (body.list(|body| Ok((body.i64()?, body.i64()?)))?, body.i32()?);
+            let (end, aborted) = if limits.reads_committed { (stable, aborted) } else { (high, Vec::new()) };
+            let mut bytes = body.sized()?.into();
+            let batches = batch::split(&mut bytes, aborted)?;
+            Ok(Fetched { topic: topic.clone(), partition, end, batches, next_bytes: batch::size(&bytes) })
+        })
+    })?;
+    Ok(topics.into_iter().flatten().collect())
+}

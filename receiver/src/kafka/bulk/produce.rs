@@ -1,0 +1,246 @@
+//! Writes messages to one topic, and waits until all replicas in sync have them.
+
+use std::{
+    collections::{BTreeMap, HashMap, hash_map::Entry},
+    io,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::BufMut;
+use weir_crds::KafkaSink;
+use weir_protocol::now_ms;
+
+use super::{
+    Access, Cluster, Message,
+    batch::{self, Author, RECORD_OVERHEAD},
+    codec::{Get, Put, check, invalid},
+    compression,
+    connection::{Api, Body, Connection},
+};
+
+const PRODUCE: Api = Api(0, 7);
+const ALL_REPLICAS: i16 = -1;
+const BROKER_TIMEOUT: Duration = Duration::from_secs(15);
+const PATIENCE: Duration = Duration::from_secs(20);
+/// New partitions are then noticed, and no connection has been idle for long enough to be closed.
+const REFRESH_AFTER: Duration = Duration::from_secs(180);
+/// Also the most that a batch holds, unless it is one larger record.
+const REQUEST_BYTES: usize = 1_000_000;
+/// Messages without a key move on to the next partition after this much.
+const RUN_BYTES: usize = 128 << 10;
+
+/// A sink's settings, as far as this client knows them.
+#[derive(Clone, Debug)]
+pub struct Writing {
+    pub(super) topic: String,
+    largest: usize,
+    codec: u8,
+}
+
+impl Writing {
+    pub const PROPERTIES: [&str; 3] = ["message.max.bytes", "compression.type", "compression.codec"];
+
+    pub fn of(settings: &KafkaSink) -> Self {
+        let [largest, kind, codec] = Self::PROPERTIES.map(|key| settings.properties.get(key).map(|value| &value.0));
+        let is_chosen = |name: &&str| kind.or(codec).is_some_and(|chosen| chosen.eq_ignore_ascii_case(name));
+        Self {
+            topic: settings.topic.clone(),
+            largest: largest.and_then(|bytes| bytes.parse().ok()).unwrap_or(1_000_000),
+            codec: compression::NAMES.iter().position(is_chosen).unwrap_or(0) as u8,
+        }
+    }
+
+    /// By librdkafka's rule.
+    pub fn fits(&self, message: &Message<'_>) -> bool {
+        size(message) <= self.largest
+    }
+}
+
+fn size((key, value): &Message<'_>) -> usize {
+    RECORD_OVERHEAD + key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len)
+}
+
+/// The messages that the broker has not acknowledged, in each partition's order. It may have the first of them.
+pub struct Unsent<'a> {
+    pub cause: io::Error,
+    pub messages: Vec<Message<'a>>,
+}
+
+/// After an error it is of no more use.
+pub struct Producer {
+    access: Arc<Access>,
+    pub(super) writing: Writing,
+    leaders: Vec<String>,
+    pub(super) contact: String,
+    connections: HashMap<String, Connection>,
+    refreshed: Option<Instant>,
+    keyless: usize,
+}
+
+/// What a transaction adds to each batch.
+pub(super) struct Signature {
+    pub id: String,
+    pub producer: i64,
+    pub epoch: i16,
+    pub sequences: BTreeMap<usize, i32>,
+}
+
+impl Producer {
+    /// Connects to nothing yet.
+    pub fn new(access: Arc<Access>, writing: Writing) -> Self {
+        let (leaders, contact, connections, refreshed) = Default::default();
+        // Readers begin at different partitions.
+        let keyless = weir_protocol::random_id().bytes().map(usize::from).sum();
+        Self { access, writing, leaders, contact, connections, refreshed, keyless }
+    }
+
+    pub fn send<'a>(&mut self, messages: impl Iterator<Item = Message<'a>>) -> Result<(), Unsent<'a>> {
+        if let Err(cause) = self.refresh() {
+            return Err(Unsent { cause, messages: messages.collect() });
+        }
+        let partitions = self.partition(messages);
+        let mut left: Vec<&[Message<'a>]> = partitions.iter().map(Vec::as_slice).collect();
+        self.deliver(&mut left, None).map_err(|cause| Unsent { cause, messages: left.concat() })
+    }
+
+    pub(super) fn refresh(&mut self) -> io::Result<()> {
+        if self.refreshed.is_none_or(|refreshed| refreshed.elapsed() > REFRESH_AFTER) {
+            let topic = &self.writing.topic;
+            let Cluster { mut leaders, contact } = Cluster::look_up(&self.access, std::slice::from_ref(topic))?;
+            self.leaders = leaders.remove(topic).ok_or_else(|| invalid("the topic is missing"))?;
+            (self.contact, self.connections, self.refreshed) = (contact, HashMap::new(), Some(Instant::now()));
+        }
+        Ok(())
+    }
+
+    pub(super) fn connection(&mut self, address: &str) -> io::Result<&mut Connection> {
+        Ok(match self.connections.entry(address.to_owned()) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(place) => place.insert(Connection::open(&self.access, address, PATIENCE)?),
+        })
+    }
+
+    pub(super) fn partition<'a>(&mut self, messages: impl Iterator<Item = Message<'a>>) -> Vec<Vec<Message<'a>>> {
+        let (mut partitions, mut run) = (vec![Vec::new(); self.leaders.len()], RUN_BYTES);
+        for message in messages {
+            let hash = message.0.map(|key| (murmur2(key) & 0x7fff_ffff) as usize).unwrap_or_else(|| {
+                if run >= RUN_BYTES {
+                    (self.keyless, run) = (self.keyless + 1, 0);
+                }
+                run += size(&message);
+                self.keyless
+            });
+            partitions[hash % self.leaders.len()].push(message);
+        }
+        partitions
+    }
+
+    /// Takes off each partition's messages as they are acknowledged. All brokers work at once.
+    pub(super) fn deliver(
+        &mut self,
+        left: &mut [&[Message<'_>]],
+        mut signature: Option<&mut Signature>,
+    ) -> io::Result<()> {
+        while left.iter().any(|messages| !messages.is_empty()) {
+            let requests = self.next_requests(left);
+            let (writing, signed) = (self.writing.clone(), signature.as_deref());
+            let sent: Vec<io::Result<()>> = requests
+                .iter()
+                .map(|(leader, batches)| {
+                    self.connection(leader)?.send(PRODUCE, |out| write(out, &writing, batches, signed))
+                })
+                .collect();
+            // Every answer is read, even after an error, so that nothing that was taken is sent again.
+            let mut result = Ok(());
+            for ((leader, batches), sent) in requests.iter().zip(sent) {
+                let answers = sent.and_then(|()| self.connection(leader)?.receive(read));
+                let answers = answers.unwrap_or_else(|error| {
+                    result = Err(error);
+                    Vec::new()
+                });
+                for (partition, batch) in batches {
+                    let code = answers.iter().find(|(answered, _)| *answered == *partition as i32);
+                    match check(code.map_or(-1, |(_, code)| *code)) {
+                        Ok(()) => left[*partition] = &left[*partition][batch.len()..],
+                        Err(error) => result = result.and(Err(error)),
+                    }
+                    if let Some(signature) = &mut signature {
+                        let sequence = signature.sequences.entry(*partition).or_default();
+                        *sequence = sequence.wrapping_add(batch.len() as i32) & i32::MAX;
+                    }
+                }
+            }
+            result?;
+        }
+        Ok(())
+    }
+
+    /// By leader, a batch for each of as many partitions as fill a request.
+    fn next_requests<'a>(&self, left: &[&'a [Message<'a>]]) -> BTreeMap<String, Vec<(usize, &'a [Message<'a>])>> {
+        let (mut requests, mut filled) = (BTreeMap::<String, Vec<_>>::new(), HashMap::<&str, usize>::new());
+        let most = REQUEST_BYTES.min(self.writing.largest).saturating_sub(100);
+        for (partition, messages) in left.iter().enumerate().filter(|(_, messages)| !messages.is_empty()) {
+            let (leader, mut bytes) = (&self.leaders[partition], 0);
+            let filled = filled.entry(leader).or_default();
+            if *filled < REQUEST_BYTES / 2 {
+                let fitting = messages.iter().take_while(|message| {
+                    bytes += size(message);
+                    bytes <= most
+                });
+                requests.entry(leader.clone()).or_default().push((partition, &messages[..fitting.count().max(1)]));
+                *filled += bytes;
+            }
+        }
+        requests
+    }
+}
+
+fn write(out: &mut Vec<u8>, writing: &Writing, batches: &[(usize, &[Message<'_>])], signature: Option<&Signature>) {
+    out.put_optional(signature.map(|signature| signature.id.as_str()));
+    out.put_i16(ALL_REPLICAS);
+    out.put_i32(BROKER_TIMEOUT.as_millis() as i32);
+    out.put_count(1);
+    out.put_string(&writing.topic);
+    out.put_count(batches.len());
+    for (partition, messages) in batches {
+        let author = signature.map(|Signature { producer, epoch, sequences, .. }| Author {
+            producer: *producer,
+            epoch: *epoch,
+            sequence: sequences.get(partition).copied().unwrap_or(0),
+        });
+        out.put_count(*partition);
+        out.put_count(0);
+        let start = out.len();
+        batch::write(out, messages, now_ms(), writing.codec, author);
+        let length = (out.len() - start) as i32;
+        out[start - 4..start].copy_from_slice(&length.to_be_bytes());
+    }
+}
+
+/// Each partition, with its error code.
+fn read(body: &mut Body<'_>) -> io::Result<Vec<(i32, i16)>> {
+    let topics = body.list(|body| {
+        body.string()?;
+        body.list(|body| {
+            let (partition, code, _offsets_and_time) = (body.i32()?, body.i16()?, body.fixed::<24>()?);
+            Ok((partition, code))
+        })
+    })?;
+    Ok(topics.concat())
+}
+
+/// MurmurHash2 with the seed of Java's producer.
+fn murmur2(key: &[u8]) -> u32 {
+    const FACTOR: u32 = 0x5bd1_e995;
+    let (words, tail) = key.as_chunks::<4>();
+    let mut hash = words.iter().fold(0x9747_b28c ^ key.len() as u32, |hash, word| {
+        let word = u32::from_le_bytes(*word).wrapping_mul(FACTOR);
+        hash.wrapping_mul(FACTOR) ^ (word ^ word >> 24).wrapping_mul(FACTOR)
+    });
+    if !tail.is_empty() {
+        hash = (hash ^ tail.iter().rfold(0, |word, byte| word << 8 | u32::from(*byte))).wrapping_mul(FACTOR);
+    }
+    hash = (hash ^ hash >> 13).wrapping_mul(FACTOR);
+    hash ^ hash >> 15
+}
