@@ -109,6 +109,10 @@ impl JobSpec {
         self.steps.iter().any(Step::remembers)
     }
 
+    pub fn has_event_time(&self) -> bool {
+        self.steps.iter().any(|step| step.event_time().is_some())
+    }
+
     pub fn has_receivers(&self) -> bool {
         self.sources.iter().any(|source| source.connector.needs_receiver())
     }

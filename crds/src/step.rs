@@ -32,6 +32,17 @@ impl Step {
         self.state.as_ref()?.timeout.map(|_| format!("{}_expired", self.name))
     }
 
+    /// The column that places the step's rows in time, and how far they may be out of order.
+    pub fn event_time(&self) -> Option<(&str, Span)> {
+        let of_window = self.window.as_ref().map(|window| (&window.event_time, window.lateness));
+        let (column, lateness) = of_window.or(self.state.as_ref().map(|state| (&state.event_time, state.lateness)))?;
+        Some((column.as_deref()?, lateness.unwrap_or(Span::millis(0))))
+    }
+
+    pub fn emits_new(&self) -> bool {
+        self.window.as_ref().is_some_and(|window| window.emit == Some(Emit::New))
+    }
+
     pub fn remembers(&self) -> bool {
         self.window.is_some() || self.state.is_some()
     }
@@ -46,15 +57,35 @@ pub enum StepWork {
     Exec(ExecStep),
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
+// Fields that are not set are left out, so that a job without them keeps its fingerprint, and its pods.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Window {
-    /// How far back the window reaches. A multiple of the slide of the streams that it reads.
+    /// How far back the window reaches. Without eventTime, a multiple of the slide of the streams that it reads.
     pub length: Span,
     /// The step runs at multiples of this. Default: length.
     pub slide: Option<Span>,
+    /// A TIMESTAMP column of each stream that the step reads. Rows are then placed by it, and a window runs once, when
+    /// the watermark passes its end. Default: rows are placed by their batch's time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event_time: Option<String>,
+    /// How far a row's eventTime may lie behind the latest of its partition. Default: 0s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lateness: Option<Span>,
+    /// All (the default): each window gives its whole result. New: a join gives each match of rows within length of
+    /// each other once, in the batch that completes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub emit: Option<Emit>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum Emit {
+    All,
+    New,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct KeyedState {
     /// The columns that tell one row of the state from another.
     #[schemars(length(min = 1))]
@@ -67,6 +98,13 @@ pub struct KeyedState {
     pub scope: Scope,
     /// A key with no input for this long moves to the stream STEP_expired. Default: never.
     pub timeout: Option<Span>,
+    /// A TIMESTAMP column of each stream that the step reads. Rows then wait until the watermark passes them, and
+    /// timeout is counted in their time. Default: in batch time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event_time: Option<String>,
+    /// How far a row's eventTime may lie behind the latest of its partition. Default: 0s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lateness: Option<Span>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use weir_crds::{Faults, Job, JobSpec, Reset, ResetState, Source};
+use weir_crds::{Faults, Job, JobSpec, Reset, ResetState, Source, StartFrom, Step};
 use weir_protocol::commit::{Commit, KeyedFiles, States, StepState};
 
 use crate::plan::{self, Graph, Node};
@@ -29,6 +29,7 @@ impl Stored {
             let blank = match &stream.node {
                 Node::Keyed(plan) => StepState::Keyed(KeyedFiles { shape: plan.shape.clone(), files: Vec::new() }),
                 Node::Window { plan, .. } => StepState::Window(plan.blank()),
+                Node::Event(plan) => StepState::Event(plan.blank()),
                 _ => return None,
             };
             Some((stream.name.clone(), blank))
@@ -38,6 +39,11 @@ impl Stored {
             match state {
                 StepState::Keyed(keyed) => keyed.files.clear(),
                 StepState::Window(window) => window.stores.values_mut().for_each(|store| store.runs.clear()),
+                StepState::Event(event) => {
+                    event.stores.values_mut().for_each(|store| store.runs.clear());
+                    event.keyed.iter_mut().for_each(|keyed| keyed.files.clear());
+                    (event.watermark_ms, event.marks) = Default::default();
+                }
             }
         }
         let sources = commit.sources.iter().map(|(name, progress)| (name.clone(), progress.connector.clone()));
@@ -53,6 +59,18 @@ impl Stored {
 /// The job's reset, unless it is among those that are `done`.
 pub(crate) fn pending_reset<'a>(spec: &'a JobSpec, done: &[String]) -> Option<&'a Reset> {
     spec.reset.as_ref().filter(|reset| !done.contains(&reset.id))
+}
+
+/// A reset that is yet to be carried out must not replay rows behind a watermark.
+pub(crate) fn check_rewind(reset: &Reset, spec: &JobSpec, states: &States) -> Result<(), String> {
+    let goes_back = reset.start().is_ok_and(|start| start.is_some_and(|start| start != StartFrom::Latest));
+    let has_watermark = |step: &&Step| step.event_time().is_some() && states.contains_key(&step.name);
+    match spec.steps.iter().find(has_watermark).filter(|_| goes_back && reset.state == ResetState::Keep) {
+        Some(step) => {
+            Err(format!("the replayed rows would all be late for the step {}; set reset.state: Drop", step.name))
+        }
+        None => Ok(()),
+    }
 }
 
 pub(crate) fn check_kind(source: &Source, stored: &str) -> Result<(), String> {
@@ -71,6 +89,11 @@ pub fn check_edit(job: &Job, stored: &Value) -> Faults {
         if let Some(Err(message)) = stored.sources.get(&source.name).map(|kind| check_kind(source, kind)) {
             faults.add(format!("spec.sources[{index}]"), message);
         }
+    }
+    if let Some(Err(message)) =
+        pending_reset(spec, &stored.resets).map(|reset| check_rewind(reset, spec, &stored.states))
+    {
+        faults.add("spec.reset", message);
     }
     if pending_reset(spec, &stored.resets).is_none_or(|reset| reset.state == ResetState::Keep) {
         plan::on_large_stack(|| {

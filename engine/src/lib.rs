@@ -4,6 +4,7 @@ mod channels;
 mod check;
 pub mod driver;
 mod edit;
+mod event;
 pub mod executor;
 mod files;
 mod format;

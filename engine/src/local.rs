@@ -48,7 +48,10 @@ pub async fn run(job: Arc<Job>, options: LocalOptions<'_>) -> anyhow::Result<()>
         processes.spawn(executor::run(job.clone(), options, TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?, None));
     }
     let (_edits, rates) = watch::channel(Rates::of(&job.spec));
-    let options = DriverOptions { rpc, key, http, stop, rates, report, mode: Mode::Local { readers, until_idle } };
+    let checkpoint = job.spec.checkpoint.as_ref().and_then(|checkpoint| checkpoint.path.as_ref());
+    let resumes = checkpoint.is_some_and(|path| !Path::new(path).starts_with(scratch));
+    let mode = Mode::Local { readers, until_idle, resumes };
+    let options = DriverOptions { rpc, key, http, stop, rates, report, mode };
     // Readers are not asked to leave before the driver has ended, so one that returns has failed.
     let acknowledges = job.spec.sources.iter().any(|source| matches!(source.connector, SourceConnector::Pubsub(_)));
     let result = tokio::select! {

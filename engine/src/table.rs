@@ -25,6 +25,11 @@ pub struct Loaded {
 impl TableStage {
     pub async fn run(&self, round: &mut Round<'_>, memory: &mut Memory) -> Result<(), String> {
         let old = memory.tables.remove(&self.name).filter(|old| round.pieces(&old.files).is_some());
+        if let Some(pieces) = old.as_ref().filter(|_| round.firing.is_some()).and_then(|old| round.pieces(&old.files)) {
+            round.provide(&self.name, pieces);
+            memory.tables.extend(old.map(|old| (self.name.clone(), old)));
+            return Ok(());
+        }
         let is_fresh =
             |old: &Loaded| self.refresh.is_none_or(|refresh| round.time_ms - old.at_ms < refresh.as_millis());
         let loaded = match old {

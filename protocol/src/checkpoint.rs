@@ -133,7 +133,7 @@ impl Checkpoint {
     /// Writes the commit, however long that takes.
     pub async fn commit(&self, commit: &Commit) -> Verdict {
         let file = layout::commit(commit.number);
-        let contents = encode_json(Kind::Commit, commit);
+        let contents = encode_json(Kind::Commit, commit.version(), commit);
         let mut write = CommitWrite::new(commit.number);
         let (mut trouble, mut backoff) = (self.trouble(), Backoff::quick());
         loop {
@@ -177,7 +177,7 @@ impl Checkpoint {
     }
 
     pub async fn write_identity(&self, identity: &Identity) {
-        self.write(layout::IDENTITY, encode_json(Kind::Identity, identity)).await;
+        self.write(layout::IDENTITY, encode_json(Kind::Identity, 1, identity)).await;
     }
 
     /// Stores a file whose name no other writer uses for other contents.
@@ -235,8 +235,8 @@ impl Checkpoint {
     }
 }
 
-fn encode_json(kind: Kind, value: &impl serde::Serialize) -> Bytes {
-    envelope::wrap(kind, &serde_json::to_vec(value).expect("a commit has only string keys"))
+fn encode_json(kind: Kind, version: u32, value: &impl serde::Serialize) -> Bytes {
+    envelope::wrap_as(kind, version, &serde_json::to_vec(value).expect("a commit has only string keys"))
 }
 
 fn decode_commit(contents: &Bytes, number: u64) -> Result<Commit, Flaw> {

@@ -5,8 +5,9 @@
 
 use bytes::Bytes;
 
-/// The newest format version that this build reads, and the one that it writes.
-pub const VERSION: u32 = 1;
+/// The newest format version that this build reads. A file gets the oldest that can hold it, so that a job which uses
+/// nothing new can go back to an earlier release.
+pub const VERSION: u32 = 2;
 const HEADER_BYTES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,20 +48,28 @@ pub fn begin(capacity: usize) -> Vec<u8> {
     file
 }
 
-pub fn seal(kind: Kind, mut file: Vec<u8>) -> Bytes {
+pub fn seal(kind: Kind, file: Vec<u8>) -> Bytes {
+    seal_as(kind, 1, file)
+}
+
+fn seal_as(kind: Kind, version: u32, mut file: Vec<u8>) -> Bytes {
     let (header, payload) = file.split_at_mut(HEADER_BYTES);
-    header.copy_from_slice(header_line(kind, payload).as_bytes());
+    header.copy_from_slice(header_line(kind, version, payload).as_bytes());
     file.into()
 }
 
 pub fn wrap(kind: Kind, payload: &[u8]) -> Bytes {
-    let mut file = begin(payload.len());
-    file.extend_from_slice(payload);
-    seal(kind, file)
+    wrap_as(kind, 1, payload)
 }
 
-fn header_line(kind: Kind, payload: &[u8]) -> String {
-    let line = format!("weir {} v{VERSION} {} {:08x}", kind.word(), payload.len(), crc32fast::hash(payload));
+pub fn wrap_as(kind: Kind, version: u32, payload: &[u8]) -> Bytes {
+    let mut file = begin(payload.len());
+    file.extend_from_slice(payload);
+    seal_as(kind, version, file)
+}
+
+fn header_line(kind: Kind, version: u32, payload: &[u8]) -> String {
+    let line = format!("weir {} v{version} {} {:08x}", kind.word(), payload.len(), crc32fast::hash(payload));
     format!("{line:<width$}\n", width = HEADER_BYTES - 1)
 }
 
@@ -82,7 +91,7 @@ pub fn open(kind: Kind, file: &Bytes) -> Result<Bytes, Flaw> {
     if payload.len() < length {
         return Err(Flaw::Torn { found: file.len(), expected: length.saturating_add(HEADER_BYTES) });
     }
-    if header != header_line(kind, payload).as_bytes() {
+    if header != header_line(kind, version.max(1), payload).as_bytes() {
         return Err(Flaw::Corrupt("its checksum does not match".to_owned()));
     }
     Ok(file.slice(HEADER_BYTES..))
@@ -108,8 +117,8 @@ mod tests {
 
     #[test]
     fn a_newer_version_and_another_kind_are_told_apart() {
-        let newer = Bytes::from(format!("{:<63}\n", "weir commit v2 any layout"));
-        assert_eq!(open(Kind::Commit, &newer), Err(Flaw::Newer(2)));
+        let newer = Bytes::from(format!("{:<63}\n", "weir commit v3 any layout"));
+        assert_eq!(open(Kind::Commit, &newer), Err(Flaw::Newer(3)));
         assert!(matches!(open(Kind::Block, &wrap(Kind::Commit, b"")), Err(Flaw::Corrupt(_))));
     }
 }

@@ -25,6 +25,19 @@ pub mod wire {
             self.records += more.records;
             self.rejected += more.rejected;
             self.first_rejection = self.first_rejection.take().or(more.first_rejection);
+            self.late += more.late;
+            more.times.into_iter().for_each(|(key, times)| self.times.entry(key).or_default().add(times));
+        }
+    }
+
+    impl Times {
+        pub const KEPT: usize = 16;
+
+        pub fn add(&mut self, more: Self) {
+            let pairs = |times: Self| times.orders.into_iter().zip(times.times_ms);
+            let mut all: Vec<(i64, i64)> = pairs(std::mem::take(self)).chain(pairs(more)).collect();
+            all.sort_unstable();
+            (self.orders, self.times_ms) = all[all.len().saturating_sub(Self::KEPT)..].iter().copied().unzip();
         }
     }
 }

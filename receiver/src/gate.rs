@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -29,6 +30,7 @@ struct Allowance {
     quota: Option<u64>,
     open_batch: u64,
     admitted: u64,
+    held: Arc<[String]>,
 }
 
 /// The decisions, apart from the waiting.
@@ -43,7 +45,8 @@ struct Limits {
 
 impl Limits {
     fn set(&mut self, limit: Limit, now: Duration) {
-        let fresh = Allowance { bucket: None, quota: None, open_batch: limit.open_batch, admitted: 0 };
+        let fresh =
+            Allowance { bucket: None, quota: None, open_batch: limit.open_batch, admitted: 0, held: Arc::default() };
         let allowance = self.sources.entry(limit.source).or_insert(fresh);
         match (&mut allowance.bucket, limit.rate) {
             (Some(bucket), Some(rate)) => bucket.set_rate(rate, now),
@@ -52,7 +55,7 @@ impl Limits {
         if allowance.open_batch != limit.open_batch {
             (allowance.open_batch, allowance.admitted) = (limit.open_batch, 0);
         }
-        allowance.quota = limit.quota;
+        (allowance.quota, allowance.held) = (limit.quota, limit.held.into());
     }
 
     fn pass(&mut self, source: &str, now: Duration) -> Pass {
@@ -94,6 +97,11 @@ impl Gate {
     pub fn set_limit(&self, limit: Limit) {
         self.limits.lock().set(limit, self.origin.elapsed());
         self.wake();
+    }
+
+    /// The source's partitions that are not to be read for now.
+    pub fn held(&self, source: &str) -> Arc<[String]> {
+        self.limits.lock().sources.get(source).map(|allowance| allowance.held.clone()).unwrap_or_default()
     }
 
     /// Stops all intake until limits come again.
@@ -140,7 +148,7 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     fn limit(rate: Option<f64>, quota: Option<u64>, open_batch: u64) -> Limit {
-        Limit { source: "in".into(), rate, quota, open_batch }
+        Limit { source: "in".into(), rate, quota, open_batch, held: Vec::new() }
     }
 
     fn limits() -> Limits {

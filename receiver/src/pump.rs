@@ -134,6 +134,7 @@ impl Pump {
             let pass = gate.pass(&self.source, patience);
             if let Pass::Take(allowed) = pass {
                 let demand = Demand { records: allowed.min(LONGEST_RUN) as usize, block_bytes: *block_bytes, patience };
+                connector.hold(&gate.held(&self.source));
                 let before = open.records.records();
                 let result = connector.read(&mut open.records, demand);
                 let taken = open.records.records() - before;

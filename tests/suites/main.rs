@@ -7,6 +7,7 @@ mod checkpoint;
 mod closed_loop;
 mod cluster;
 mod connectors;
+mod event_time;
 mod faults;
 mod files;
 mod kafka;

@@ -16,7 +16,7 @@ use crate::support::{
     assert_contains, free_address, http,
     pods::Pods,
     process::{Process, Project},
-    wait,
+    ticking, wait,
 };
 
 const SECRET: &str = "correct-horse-battery";
@@ -46,10 +46,6 @@ pub fn assert_only_its_key_is_heard<T>(key: &JobKey, mut connect: impl FnMut() -
         runtime.block_on(is_heard(endpoint.unwrap()))
     });
     assert_eq!(heard, [false, false, false, true], "without TLS, without a key, with another key, with the job's");
-}
-
-fn ticking() -> serde_json::Value {
-    json!({"sources": [{"name": "rows", "generator": {"rate": 10}}], "sinks": [{"name": "out", "from": "rows", "console": {}}]})
 }
 
 #[test]

@@ -1223,12 +1223,23 @@ spec:
                       description: "The query then also reads the table state: its own earlier result."
                       nullable: true
                       properties:
+                        eventTime:
+                          description: |-
+                            A TIMESTAMP column of each stream that the step reads. Rows then wait until the watermark passes them, and
+                            timeout is counted in their time. Default: in batch time.
+                          nullable: true
+                          type: string
                         key:
                           description: The columns that tell one row of the state from another.
                           items:
                             type: string
                           minItems: 1
                           type: array
+                        lateness:
+                          description: "How far a row's eventTime may lie behind the latest of its partition. Default: 0s."
+                          nullable: true
+                          pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                          type: string
                         schema:
                           description: >-
                             The columns of the state, and so of the step's result, as in "user STRING,
@@ -1251,14 +1262,38 @@ spec:
                       - key
                       - schema
                       type: object
+                      x-kubernetes-validations:
+                      - message: lateness needs eventTime
+                        rule: "!has(self.lateness) || has(self.eventTime)"
                     window:
                       description: Each stream that the query reads then holds its last batches, and not only one.
                       nullable: true
                       properties:
+                        emit:
+                          description: |-
+                            All (the default): each window gives its whole result. New: a join gives each match of rows within length of
+                            each other once, in the batch that completes it.
+                          enum:
+                          - All
+                          - New
+                          - null
+                          nullable: true
+                          type: string
+                        eventTime:
+                          description: |-
+                            A TIMESTAMP column of each stream that the step reads. Rows are then placed by it, and a window runs once, when
+                            the watermark passes its end. Default: rows are placed by their batch's time.
+                          nullable: true
+                          type: string
+                        lateness:
+                          description: "How far a row's eventTime may lie behind the latest of its partition. Default: 0s."
+                          nullable: true
+                          pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                          type: string
                         length:
                           description: >-
-                            How far back the window reaches. A multiple of the slide of the streams that it
-                            reads.
+                            How far back the window reaches. Without eventTime, a multiple of the slide of
+                            the streams that it reads.
                           pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                           type: string
                         slide:
@@ -1269,6 +1304,9 @@ spec:
                       required:
                       - length
                       type: object
+                      x-kubernetes-validations:
+                      - message: lateness needs eventTime
+                        rule: "!has(self.lateness) || has(self.eventTime)"
                   required:
                   - name
                   type: object

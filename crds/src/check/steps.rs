@@ -30,11 +30,21 @@ pub(super) fn step(step: &Step, spec: &JobSpec, place: Place, path: &str, faults
     if step.remembers() && place == Place::Cluster && spec.checkpoint.is_none() {
         faults.add(format!("{path}.{field}"), "needs a checkpoint to survive a restart; set spec.checkpoint.path");
     }
+    let lateness = step
+        .window
+        .as_ref()
+        .and_then(|window| window.lateness)
+        .or(step.state.as_ref().and_then(|state| state.lateness));
+    let is_by_batch = step.event_time().is_none();
+    if lateness.is_some() && is_by_batch {
+        faults
+            .add(format!("{path}.{field}.lateness"), "needs eventTime; name a TIMESTAMP column there, or remove this");
+    }
     if let Some(window) = &step.window {
         for (field, span) in [("length", Some(window.length)), ("slide", window.slide)] {
             let (path, interval) = (format!("{path}.window.{field}"), spec.batch_interval);
             connectors::span(span, &path, faults);
-            if let Some(span) = span.filter(|span| span.as_millis() % interval.as_millis().max(1) != 0) {
+            if let Some(span) = span.filter(|span| is_by_batch && span.as_millis() % interval.as_millis().max(1) != 0) {
                 faults.add(path, format!("{span} is not a multiple of batchInterval ({interval}); change either"));
             }
         }

@@ -12,6 +12,7 @@ use weir_protocol::{commit::Progress, wire::Tally};
 use super::{
     feed::Queued,
     intake::{Intake, Ranged},
+    standing::Lookout,
 };
 use crate::plan::{BatchError, BatchPlan, Memory, Output, Peer, Piece, Pipeline, Ran};
 
@@ -41,6 +42,8 @@ pub(super) struct Input {
     pub blocks: Vec<Queued>,
     /// For a source that is read by range.
     pub ranged: Option<Ranged>,
+    /// In a job with event time.
+    pub lookout: Option<Lookout>,
 }
 
 impl Input {
@@ -98,6 +101,13 @@ pub(super) async fn run(
         plan.pieces.insert(input.source.clone(), pieces);
         let decoding = intake.as_ref().map_or(Duration::ZERO, |intake| intake.decoding);
         intakes.push((intake, asked.elapsed().saturating_sub(decoding)));
+    }
+
+    for (input, (intake, _)) in inputs.iter().zip(&intakes) {
+        if let Some(lookout) = &input.lookout {
+            let standing = lookout.look(&input.blocks, intake.as_ref().map(|intake| &intake.progress)).await;
+            plan.outlook.standings.insert(input.source.clone(), standing);
+        }
     }
 
     let counts = inputs.iter().zip(&intakes).map(|(input, (intake, _))| input.records(intake.as_ref()));

@@ -7,6 +7,7 @@ use weir_protocol::commit::Progress;
 
 use crate::{
     executor::{Fetched, Task},
+    format::Origin,
     plan::{Piece, Round},
     tracker::{Appetite, Extent, Tracker},
 };
@@ -56,7 +57,12 @@ impl Ranged {
                 let piece = Piece::Fetched { holder, file: file.clone(), origin: fetched.origin.clone() };
                 intake.pieces.push(((holder + index) % peers.len(), piece));
             }
-            intake.pieces.extend(fetched.rows.iter().map(|file| (holder, Piece::Rows { file: file.clone() })));
+            // Kafka's rows were counted as they were decoded.
+            let rows = fetched.rows.iter().cloned().zip(0..).map(|(file, number)| match &fetched.origin {
+                Origin::File { path, .. } => Piece::Entered { file, partition: path.clone(), number },
+                Origin::Source => Piece::Rows { file },
+            });
+            intake.pieces.extend(rows.map(|piece| (holder, piece)));
             intake.files.extend(fetched.blocks.into_iter().chain(fetched.rows));
             for (partition, offset) in fetched.offsets {
                 moved += (offset - intake.progress.offsets.insert(partition, offset).unwrap_or(0)).max(0) as u64;

@@ -18,6 +18,7 @@ mod report;
 mod roster;
 mod service;
 mod source;
+mod standing;
 mod width;
 
 use std::{pin::pin, sync::Arc, time::Duration};
@@ -50,6 +51,7 @@ use self::{
 pub use self::{report::Report, source::Rates};
 use crate::{
     channels::Channels,
+    event::Ending,
     plan::{self, Pipeline, Sinks},
     tracker::Extent,
 };
@@ -78,8 +80,8 @@ pub struct DriverOptions {
 pub enum Mode {
     /// A failure is reported in the status, and tried again with backoff.
     Pod,
-    /// A failure ends the process. No batch is cut until all readers are there.
-    Local { readers: usize, until_idle: bool },
+    /// A failure ends the process. No batch is cut until all readers are there. A job `resumes` if its checkpoint is kept.
+    Local { readers: usize, until_idle: bool, resumes: bool },
 }
 
 /// Why an epoch ends before the job has drained.
@@ -121,6 +123,8 @@ struct Driver {
     rates: watch::Receiver<Rates>,
     stop: CancellationToken,
     until_idle: bool,
+    /// What reading the sources to their end means, if the job stops there.
+    ending: Ending,
     /// When the drain began, and when it was asked for if it was.
     drain_began_ms: Option<i64>,
     stop_asked_ms: Option<i64>,
@@ -207,6 +211,7 @@ impl Driver {
             rates,
             stop,
             until_idle,
+            ending: if matches!(mode, Mode::Local { resumes: false, .. }) { Ending::ForGood } else { Ending::ForNow },
             drain_began_ms: None,
             stop_asked_ms: None,
             last_batch: 0,
@@ -334,7 +339,10 @@ impl Driver {
             },
             deaf => deaf,
         };
-        self.report.readers(self.roster.figures());
+        // Reports are many, and change nothing that is shown of a reader.
+        if !matches!(news, News::Report(..)) {
+            self.report.readers(self.roster.figures());
+        }
         Ok(news)
     }
 

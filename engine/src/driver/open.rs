@@ -44,6 +44,9 @@ impl Opener {
             let loaded = checkpoint.load(&self.job.namespace, &self.job.name).await?;
             let mut last = loaded.commit.unwrap_or_else(|| origin.clone());
             let reset = edit::pending_reset(&self.job.spec, &last.resets);
+            reset
+                .map_or(Ok(()), |reset| edit::check_rewind(reset, &self.job.spec, &last.states))
+                .map_err(Stop::Failed)?;
             last.resets.extend(reset.map(|reset| reset.id.clone()));
             if reset.is_some_and(|reset| reset.state == ResetState::Drop) {
                 last.states.clear();

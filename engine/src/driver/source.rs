@@ -11,6 +11,7 @@ use weir_protocol::wire::{Assignment, Limit, to_reader::Message as Down};
 
 use super::{assign::assign, feed::Feed, roster::Roster};
 use crate::{
+    event::Reading,
     rate::{RateControl, demand, share},
     tracker::{self, Extent, Tracker},
 };
@@ -25,12 +26,14 @@ pub struct Rates {
 
 impl Rates {
     pub fn of(spec: &JobSpec) -> Self {
-        let per_partition = spec.sources.iter().filter_map(|source| match &source.connector {
-            SourceConnector::Kafka(kafka) => Some((source.name.clone(), kafka.max_rate_per_partition?)),
-            _ => None,
-        });
+        let per_partition =
+            spec.sources.iter().filter_map(|source| Some((source.name.clone(), partition_rate(source)?)));
         Self { backpressure: spec.backpressure.clone(), per_partition: per_partition.collect() }
     }
+}
+
+fn partition_rate(source: &weir_crds::Source) -> Option<f64> {
+    if let SourceConnector::Kafka(kafka) = &source.connector { kafka.max_rate_per_partition } else { None }
 }
 
 pub(super) struct Source {
@@ -47,6 +50,8 @@ pub(super) struct Source {
     partition_rate: Option<f64>,
     /// Its limit left records behind in the last interval.
     pub is_throttled: bool,
+    /// Partitions that wait for the others, since they are far ahead in event time.
+    pub held: BTreeSet<String>,
     /// Slots that have been read to their end.
     pub ended: BTreeSet<String>,
     /// The highest limit under which the open batch has admitted records.
@@ -80,8 +85,9 @@ impl Source {
                 .map_err(|cause| format!("source {}: {cause}", settings.name))?,
             extent: None,
             rate: RateControl::new(&job.spec.backpressure, job.spec.batch_interval.0),
-            partition_rate: Rates::of(&job.spec).per_partition.get(&settings.name).copied(),
+            partition_rate: partition_rate(settings),
             is_throttled: false,
+            held: BTreeSet::new(),
             ended: BTreeSet::new(),
             highest_limit: None,
             interval: job.spec.batch_interval.0,
@@ -95,6 +101,12 @@ impl Source {
     pub fn reconfigure(&mut self, rates: &Rates) {
         self.rate.reconfigure(&rates.backpressure);
         self.partition_rate = rates.per_partition.get(&self.name).copied();
+    }
+
+    /// A partition waits only if every step that reads it by event time would have it wait.
+    pub fn hold(&mut self, readings: &BTreeMap<String, Reading>) {
+        let wishes = readings.values().filter_map(|reading| reading.ahead.get(&self.name)).cloned();
+        self.held = wishes.reduce(|all, next| &all & &next).unwrap_or_default();
     }
 
     /// The most records of one partition in a batch.
@@ -186,7 +198,8 @@ impl Source {
             let rate = shares.as_ref().map(|shares| shares[index]);
             let quota =
                 rate.filter(|_| settings.enabled).map(|rate| (rate * self.interval.as_secs_f64()).ceil() as u64);
-            roster.tell_receiver(reader, Down::Limit(Limit { source: self.name.clone(), rate, quota, open_batch }));
+            let (source, held) = (self.name.clone(), self.held.iter().cloned().collect());
+            roster.tell_receiver(reader, Down::Limit(Limit { source, rate, quota, open_batch, held }));
         }
         self.highest_limit = total.map(|total| total.max(self.highest_limit.unwrap_or_default()));
     }

@@ -7,7 +7,7 @@ const RETRY_AFTER: u32 = 100;
 
 #[derive(Debug)]
 pub(super) struct Width {
-    /// Well within the interval, so that this never makes a batch late, or a job look short of readers.
+    /// Well within the interval, so that a batch is seldom late for it, and no job looks short of readers.
     budget: Duration,
     /// The records and the time of the last batch that ran on one.
     last: (u64, Duration),

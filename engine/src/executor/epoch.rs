@@ -20,6 +20,7 @@ use weir_protocol::{scratch, wire::Tally};
 
 use super::{Executor, intake::Intake, state::Stores, waiting};
 use crate::{
+    event::Gauge,
     format::Decoder,
     plan::{Receipt, Target, WriteSpec, describe},
     program::Program,
@@ -34,6 +35,8 @@ pub(super) struct Epoch {
     pub sinks: HashMap<String, Box<dyn Sink>>,
     pub dead_letters: Option<Arc<DeadLetters>>,
     pub intake: Intake,
+    /// By step: the last record that was seen to have no time.
+    pub timeless: Mutex<HashMap<String, String>>,
     /// By step, each with the columns that it answers with.
     pub programs: HashMap<String, (Program, Vec<Column>)>,
     pub stores: tokio::sync::Mutex<Stores>,
@@ -53,11 +56,11 @@ impl Epoch {
         let spec = &executor.job.spec;
         let folder = TempDir::new_in(executor.scratch.path(scratch::WORK))
             .map_err(|error| format!("the scratch folder: {error}"))?;
+        let mut gauges = Gauge::all_of(spec).map_err(|error| describe(&error))?;
         let decoders = spec.sources.iter().map(|source| {
-            Ok((
-                source.name.clone(),
-                Decoder::new(source, spec).map_err(|cause| format!("source {}: {cause}", source.name))?,
-            ))
+            let mut decoder = Decoder::new(source, spec).map_err(|cause| format!("source {}: {cause}", source.name))?;
+            decoder.gauges = gauges.remove(&source.name).unwrap_or_default();
+            Ok((source.name.clone(), decoder))
         });
         let open = |settings: &weir_crds::Sink, dead_letters: Option<Arc<DeadLetters>>, stages: bool| {
             let outlet = Outlet {
@@ -103,6 +106,7 @@ impl Epoch {
             sinks,
             dead_letters,
             intake: Intake::default(),
+            timeless: Mutex::default(),
             batches: Mutex::default(),
             folder,
         })

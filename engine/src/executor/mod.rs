@@ -3,6 +3,8 @@
 mod epoch;
 mod intake;
 mod keep;
+mod late;
+mod panes;
 mod scan;
 mod service;
 mod state;

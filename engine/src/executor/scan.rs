@@ -5,9 +5,8 @@ use std::sync::{Arc, LazyLock};
 use bytes::Bytes;
 use datafusion::{
     arrow::{
-        array::{AsArray, BooleanArray, RecordBatch},
-        compute::filter_record_batch,
-        datatypes::{Int64Type, Schema, SchemaRef},
+        array::RecordBatch,
+        datatypes::{Schema, SchemaRef},
     },
     common::{DataFusionError, Result, exec_datafusion_err, runtime::SpawnedTask},
 };
@@ -16,14 +15,13 @@ use weir_protocol::{
     block,
     envelope::Kind,
     layout, scratch,
-    wire::{FetchRequest, Tally},
+    wire::{BlockId, FetchRequest, Tally},
 };
 
 use super::{Executor, epoch::Epoch};
 use crate::{
     format::{Decoded, Origin, types::conform},
     plan::{Peer, Piece, ScanSpec},
-    window::PANE,
 };
 
 pub(crate) const MOST_DECODERS: usize = 8;
@@ -54,10 +52,18 @@ impl Executor {
         let peer = spec.peers.get(peer).ok_or_else(|| exec_datafusion_err!("a piece has no reader"))?;
         let (blocks, origin) = match piece {
             Piece::Rows { file } => return self.rows_of(&epoch, peer, file).await,
-            Piece::Panes { file, after_ms, until_ms } => {
-                let rows = self.stored_rows(&epoch, file).await?;
-                return rows.iter().map(|rows| within_panes(rows, *after_ms, *until_ms)).collect();
+            Piece::Entered { file, partition, number } => {
+                let (rows, mut tally) = (self.rows_of(&epoch, peer, file).await?, Tally::default());
+                for gauge in epoch.decoders.get(&spec.stream).iter().flat_map(|decoder| &decoder.gauges) {
+                    for (rows, run) in rows.iter().zip(number << 16..) {
+                        gauge.read(rows, &(partition.as_str(), run), &mut tally)?;
+                    }
+                }
+                tally.records = rows.iter().map(|rows| rows.num_rows() as u64).sum();
+                epoch.count(spec.batch, &spec.stream, tally);
+                return Ok(rows);
             }
+            Piece::Panes { .. } | Piece::Windows { .. } => return self.panes(&epoch, piece).await,
             Piece::Block { id, replays } => {
                 let file = layout::block(scratch::block_folder(*replays), id);
                 (self.load(&epoch, peer, Kind::Block, &file).await?, &Origin::Source)
@@ -71,7 +77,8 @@ impl Executor {
                 (self.load(&epoch, holder, Kind::Block, file).await?, origin)
             }
         };
-        self.decode(&epoch, (spec.batch, &spec.stream), &blocks, origin, wanted).await
+        let id = if let Piece::Block { id, .. } | Piece::Logged(id) = piece { Some(id) } else { None };
+        self.decode(&epoch, (spec.batch, &spec.stream), &blocks, (origin, id), wanted).await
     }
 
     pub(super) async fn decode(
@@ -79,11 +86,12 @@ impl Executor {
         epoch: &Epoch,
         (batch, source): (u64, &str),
         blocks: &[RecordBatch],
-        origin: &Origin,
+        (origin, id): (&Origin, Option<&BlockId>),
         wanted: &Schema,
     ) -> Result<Vec<RecordBatch>> {
         let decoder = epoch.decoders.get(source).ok_or_else(|| exec_datafusion_err!("unknown source {source}"))?;
         let (mut decoded, mut trouble) = (Decoded::default(), self.troubles.about(format!("source {source}")));
+        decoded.block = id.cloned();
         for block in blocks {
             let result = epoch
                 .ended
@@ -97,8 +105,9 @@ impl Executor {
         if let Some(first) = &decoded.first_rejection {
             tracing::warn!("source {source}: rejected {} of {} records; {first}", decoded.rejected, decoded.records);
         }
-        let Decoded { records, rejected, first_rejection, batches, .. } = decoded;
-        epoch.count(batch, source, Tally { records, rejected, first_rejection });
+        let Decoded { records, rejected, first_rejection, batches, tally, timeless, .. } = decoded;
+        epoch.timeless.lock().extend(timeless);
+        epoch.count(batch, source, Tally { records, rejected, first_rejection, ..tally });
         Ok(batches)
     }
 
@@ -125,27 +134,4 @@ impl Executor {
     pub(super) fn read_own(&self, epoch: &Epoch, file: &str) -> std::io::Result<Bytes> {
         if file.contains('/') { self.scratch.read(file) } else { self.scratch.read(&epoch.local(file)) }
     }
-
-    async fn stored_rows(&self, epoch: &Epoch, file: &str) -> Result<Vec<RecordBatch>> {
-        let copy = self.scratch.read(&epoch.local(file)).ok().and_then(|copy| block::decode(Kind::Rows, &copy).ok());
-        if let Some(rows) = copy {
-            return Ok(rows);
-        }
-        let rows = self
-            .checkpoint()?
-            .read_rows(Kind::Rows, file)
-            .await
-            .map_err(|damage| DataFusionError::Execution(damage.0))?;
-        if let Some(first) = rows.first() {
-            // The copy only saves time, and another scan may be making it too.
-            let _ = self.scratch.write(&epoch.local(file), &block::encode(Kind::Rows, &first.schema(), &rows)?);
-        }
-        Ok(rows)
-    }
-}
-
-fn within_panes(batch: &RecordBatch, after_ms: i64, until_ms: i64) -> Result<RecordBatch> {
-    let panes = batch.column_by_name(PANE).and_then(|panes| panes.as_primitive_opt::<Int64Type>());
-    let panes = panes.ok_or_else(|| exec_datafusion_err!("checkpoint: a window's file has no panes"))?;
-    Ok(filter_record_batch(batch, &BooleanArray::from_unary(panes, |pane| after_ms < pane && pane <= until_ms))?)
 }

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     format::encode,
-    plan::{KeptFile, Receipt, describe},
+    plan::{KeptFile, Piece, Receipt, describe},
     sink::Turn,
     state::{Recall, Settle},
     table,
@@ -37,6 +37,10 @@ pub enum Task {
     LoadTable(String),
     Recall(Recall),
     Settle(Settle),
+    Cells {
+        pieces: Vec<Piece>,
+        cell_ms: i64,
+    },
     /// For `weir test`: keeps a source's rows, given as JSON, in a file.
     Enter {
         source: String,
@@ -69,6 +73,9 @@ impl Executor {
             }
             Task::Settle(task) => {
                 (format!("step {}", task.step), self.settle(epoch, batch, task).await.map(|files| json!(files)))
+            }
+            Task::Cells { pieces, cell_ms } => {
+                ("a window".to_owned(), self.cells(epoch, &pieces, cell_ms).await.map(|cells| json!(cells)))
             }
             Task::Enter { source, rows } => {
                 (format!("source {source}"), self.enter(epoch, batch, &source, &rows).map(|files| json!(files)))

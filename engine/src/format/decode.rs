@@ -12,7 +12,11 @@ use weir_crds::{
     columns::{Column, MessagePart},
     memory::MAX_RECORD_BYTES,
 };
-use weir_protocol::{Trouble, block};
+use weir_protocol::{
+    Trouble, block,
+    wire::{BlockId, Tally},
+};
+use weir_receiver::{kafka::partition_name, source::generator};
 
 use super::{
     BATCH_ROWS,
@@ -24,7 +28,10 @@ use super::{
     records,
     rows::Reader,
 };
-use crate::sink::Letter;
+use crate::{
+    event::{Gauge, Place},
+    sink::Letter,
+};
 
 /// Where a block's records came from, so that a bad one can be named.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +52,14 @@ pub struct Decoded {
     pub first_rejection: Option<String>,
     /// The rejected records, where the job has `deadLetter`.
     pub letters: Vec<Letter>,
+    /// The block's name, if a receiver made it. The caller sets it.
+    pub block: Option<BlockId>,
+    /// Holds the times of each partition's last records.
+    pub tally: Tally,
+    /// For a step that would stop at it: names a record that has no time.
+    pub timeless: Vec<(String, String)>,
+    /// The messages of the present slice that gave no row.
+    skipped: Vec<usize>,
 }
 
 #[derive(Debug)]
@@ -55,6 +70,7 @@ pub struct Decoder {
     avro: Option<Avro>,
     stops_at_bad_record: bool,
     keeps_letters: bool,
+    pub gauges: Vec<Gauge>,
 }
 
 impl Decoder {
@@ -67,6 +83,7 @@ impl Decoder {
             columns,
             stops_at_bad_record: spec.on_bad_record == OnBadRecord::Fail && !keeps_letters,
             keeps_letters,
+            gauges: Vec::new(),
         })
     }
 
@@ -99,8 +116,23 @@ impl Decoder {
                     .decode_messages(&messages, origin, wanted, &writers, decoded)
                     .map_err(|cause| failure(&cause))?,
             };
-            let batch = RecordBatch::try_new(self.schema.clone(), columns);
-            decoded.batches.push(batch.map_err(|error| failure(&error))?);
+            let batch = RecordBatch::try_new(self.schema.clone(), columns).map_err(|error| failure(&error))?;
+            let skipped = std::mem::take(&mut decoded.skipped);
+            for gauge in &self.gauges {
+                let rows = Located {
+                    decoder: self,
+                    messages: &messages,
+                    origin,
+                    block: decoded.block.as_ref(),
+                    start,
+                    skipped: &skipped,
+                };
+                gauge.read(&batch, &rows, &mut decoded.tally).map_err(|error| failure(&error))?;
+                if let Some((step, row)) = gauge.first_timeless(&batch).filter(|_| self.stops_at_bad_record) {
+                    decoded.timeless.push((step.to_owned(), self.name_briefly(&messages, rows.message(row), origin)));
+                }
+            }
+            decoded.batches.push(batch);
         }
         Ok(())
     }
@@ -138,6 +170,7 @@ impl Decoder {
         for index in 0..messages.values.len() {
             let value = bytes_at(messages.values, index);
             if is_lines && value.is_some_and(|line| reader.is_blank(line)) {
+                decoded.skipped.push(index);
                 continue;
             }
             decoded.records += 1;
@@ -158,6 +191,7 @@ impl Decoder {
                         .iter_mut()
                         .chain(parts.iter_mut().map(|(_, column)| column))
                         .for_each(|column| column.truncate(rows));
+                    decoded.skipped.push(index);
                     self.reject(messages, index, origin, cause, decoded)?;
                 }
             }
@@ -239,16 +273,20 @@ impl Decoder {
     }
 
     fn name_record(&self, messages: &Messages<'_>, index: usize, origin: &Origin) -> String {
+        // Counting lines reads the file up to here, which only a job that stops can afford.
+        if let (Origin::File { path, .. }, true) = (origin, self.stops_at_bad_record)
+            && let Ok(line) = records::line_at(path, messages.offset(index) as u64)
+        {
+            return format!("line {line} of {path}");
+        }
+        self.name_briefly(messages, index, origin)
+    }
+
+    fn name_briefly(&self, messages: &Messages<'_>, index: usize, origin: &Origin) -> String {
         let (offset, line) = (messages.offset(index), messages.values.value(index));
         let line = || format!("the line {:?}", String::from_utf8_lossy(&line[..line.len().min(40)]));
         match (origin, &self.source.connector) {
-            // Counting lines reads the file up to here, which only a job that stops can afford.
-            (Origin::File { path, .. }, _) => {
-                match self.stops_at_bad_record.then(|| records::line_at(path, offset as u64)) {
-                    Some(Ok(line)) => format!("line {line} of {path}"),
-                    _ => format!("the line at byte {offset} of {path}"),
-                }
-            }
+            (Origin::File { path, .. }, _) => format!("the line at byte {offset} of {path}"),
             (_, SourceConnector::Kafka(_)) => {
                 format!(
                     "topic {}, partition {}, offset {offset}",
@@ -259,6 +297,58 @@ impl Decoder {
             (_, SourceConnector::Pubsub(_)) => format!("the message {}", self.id(messages, index)),
             (_, SourceConnector::Socket(socket)) => format!("{} from {}", line(), socket.address),
             _ => line(),
+        }
+    }
+}
+
+/// The rows of one slice of a block, which begins at the message `start`.
+struct Located<'a> {
+    decoder: &'a Decoder,
+    messages: &'a Messages<'a>,
+    origin: &'a Origin,
+    block: Option<&'a BlockId>,
+    start: usize,
+    skipped: &'a [usize],
+}
+
+impl Located<'_> {
+    fn message(&self, row: usize) -> usize {
+        // The skipped message at place `n` has `skipped[n] - n` rows before it.
+        let (mut low, mut high) = (0, self.skipped.len());
+        while low < high {
+            let middle = low.midpoint(high);
+            (low, high) = if self.skipped[middle] - middle <= row { (middle + 1, high) } else { (low, middle) };
+        }
+        row + low
+    }
+}
+
+impl Place for Located<'_> {
+    fn key(&self, row: usize) -> u64 {
+        let (messages, index) = (self.messages, self.message(row));
+        match (&self.decoder.source.connector, messages.topics) {
+            (SourceConnector::Generator(_), _) => (messages.offset(index) % generator::PARTITIONS) as u64,
+            (_, Some(topics)) => (topics.value(index) as u64) << 32 | messages.partition(index) as u64,
+            _ => 0,
+        }
+    }
+
+    fn partition(&self, row: usize) -> String {
+        let (messages, index) = (self.messages, self.message(row));
+        match (self.origin, &self.decoder.source.connector) {
+            (Origin::File { path, .. }, _) => path.clone(),
+            (_, SourceConnector::Kafka(_)) => {
+                partition_name(self.decoder.topic(messages, index), messages.partition(index))
+            }
+            (_, SourceConnector::Generator(_)) => self.key(row).to_string(),
+            _ => self.block.map(|block| block.incarnation.clone()).unwrap_or_default(),
+        }
+    }
+
+    fn order(&self, row: usize) -> i64 {
+        match (self.messages.offsets, self.block) {
+            (None, Some(block)) => ("", block.sequence).order(self.start + row),
+            _ => self.messages.offset(self.message(row)),
         }
     }
 }

@@ -12,7 +12,7 @@ mod messages;
 pub mod parquet;
 pub mod records;
 pub mod rows;
-mod scalar;
+pub(crate) mod scalar;
 pub mod types;
 
 use std::sync::Arc;

@@ -112,7 +112,8 @@ fn date(text: &str) -> Option<i32> {
     dates::parse(text, None).map(|time| time.date()).or_else(compact).map(Date32Type::from_naive_date)
 }
 
-fn timestamp(text: &str, quoted: bool) -> Option<i64> {
+/// Unix microseconds, from a text or, without quotes, from Unix seconds.
+pub fn timestamp(text: &str, quoted: bool) -> Option<i64> {
     if quoted {
         return dates::parse(text, None).map(|time| time.and_utc().timestamp_micros());
     }

@@ -15,10 +15,11 @@ use datafusion_proto::{
 use prost::Message;
 
 use super::{count::CountExec, scan::ScanExec, write::WriteExec};
+use crate::event::AdmitExec;
 
 #[derive(Message)]
 struct Node {
-    /// A `ScanSpec`, `CountSpec` or `WriteSpec`, as JSON.
+    /// A `ScanSpec`, `CountSpec`, `AdmitSpec` or `WriteSpec`, as JSON.
     #[prost(bytes, tag = 1)]
     spec: Vec<u8>,
     /// Only a scan has one.
@@ -26,6 +27,8 @@ struct Node {
     schema: Option<protobuf::Schema>,
     #[prost(bool, tag = 3)]
     counts: bool,
+    #[prost(bool, tag = 4)]
+    admits: bool,
 }
 
 #[derive(Debug)]
@@ -53,11 +56,14 @@ impl PhysicalExtensionCodec for Codec {
                 spec: serde_json::from_slice(&node.spec).map_err(external)?,
                 input: input.clone(),
             })),
+            (None, [input]) if node.admits => {
+                Ok(Arc::new(AdmitExec::new(serde_json::from_slice(&node.spec).map_err(external)?, input.clone())))
+            }
             (None, [input]) => Ok(Arc::new(WriteExec::new(
                 input.clone(),
                 Arc::new(serde_json::from_slice(&node.spec).map_err(external)?),
             ))),
-            _ => internal_err!("a plan node is no scan, count or write"),
+            _ => internal_err!("a plan node is none of weir's"),
         }
     }
 
@@ -71,11 +77,14 @@ impl PhysicalExtensionCodec for Codec {
             (serde_json::to_vec(scan.spec.as_ref()), Some(protobuf::Schema::try_from(plan.schema().as_ref())?))
         } else if let Some(count) = plan.downcast_ref::<CountExec>() {
             (serde_json::to_vec(&count.spec), None)
+        } else if let Some(admit) = plan.downcast_ref::<AdmitExec>() {
+            (serde_json::to_vec(&admit.spec), None)
         } else if let Some(write) = plan.downcast_ref::<WriteExec>() {
             (serde_json::to_vec(write.spec.as_ref()), None)
         } else {
             return internal_err!("{} cannot be sent to an executor", plan.name());
         };
-        Node { spec: spec.map_err(external)?, schema, counts: plan.is::<CountExec>() }.encode(encoded).map_err(external)
+        let (counts, admits) = (plan.is::<CountExec>(), plan.is::<AdmitExec>());
+        Node { spec: spec.map_err(external)?, schema, counts, admits }.encode(encoded).map_err(external)
     }
 }

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use async_trait::async_trait;
 use datafusion::{
     catalog::Session,
-    common::{DFSchemaRef, Result, Statistics, internal_datafusion_err, tree_node::TreeNodeRecursion},
+    common::{DFSchemaRef, Result, Statistics, tree_node::TreeNodeRecursion},
     execution::{SendableRecordBatchStream, TaskContext},
     logical_expr::{
         Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore,
@@ -78,7 +78,7 @@ impl ExtensionPlanner for CountPlanner {
         _: &PhysicalPlanningContext,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
         let (Some(count), [input]) = (node.as_any().downcast_ref::<Count>(), children) else { return Ok(None) };
-        let inputs = session.config().get_extension::<Inputs>().ok_or_else(|| internal_datafusion_err!("no batch"))?;
+        let inputs = Inputs::of(session)?;
         let spec = CountSpec { epoch: inputs.epoch, batch: inputs.batch, step: count.step.clone() };
         Ok(Some(Arc::new(CountExec { spec, input: input.clone() })))
     }

@@ -10,7 +10,10 @@ use super::{
     Graph, Pipeline, Sinks,
     graph::{Node, Stream},
 };
-use crate::{channels::Channels, executor::MOST_DECODERS, format::types::sql_columns};
+use crate::{
+    channels::Channels, event::Work, executor::MOST_DECODERS, format::types::sql_columns, state::KeyedPlan,
+    window::WindowPlan,
+};
 
 /// What is taken to be true of the Kafka clusters, since explaining connects to nothing.
 #[derive(Clone, Copy, Debug)]
@@ -48,18 +51,35 @@ fn indent(text: &str) -> String {
 
 fn origin(stream: &Stream, spec: &JobSpec) -> String {
     let span = |ms: i64| Span::millis(ms as u64);
-    let slide = stream.slide_ms.map_or(spec.batch_interval, span);
+    let when = match &stream.follows {
+        Some(step) => format!("as the watermark of {step} moves"),
+        None => format!("every {}", stream.slide_ms.map_or(spec.batch_interval, span)),
+    };
+    let keeps = |plan: &WindowPlan| plan.stores.iter().map(|store| store.describe()).collect::<Vec<_>>().join(", and ");
+    let state = |plan: &KeyedPlan| format!("state by {} ({:?})", plan.shape.key.join(", "), plan.scope);
     match &stream.node {
-        Node::Source => format!("a source, every {slide}"),
+        Node::Source => format!("a source, {when}"),
         Node::Table { refresh: None } => "a table, loaded once".to_owned(),
         Node::Table { refresh: Some(refresh) } => format!("a table, loaded every {refresh}"),
-        Node::Query(_) => format!("a query, every {slide}"),
-        Node::Program(_) => format!("a program, every {slide}"),
-        Node::Expired { step } => format!("the keys of {step} that time out, every {slide}"),
-        Node::Keyed(plan) => format!("state by {} ({:?}), every {slide}", plan.shape.key.join(", "), plan.scope),
+        Node::Query(_) => format!("a query, {when}"),
+        Node::Program(_) => format!("a program, {when}"),
+        Node::Expired { step } => format!("the keys of {step} that time out, {when}"),
+        Node::Keyed(plan) => format!("{}, {when}", state(plan)),
         Node::Window { plan, .. } => {
-            let stores: Vec<String> = plan.stores.iter().map(|store| store.describe()).collect();
-            format!("a window of {}, every {slide}; keeps {}", span(plan.frame.length_ms), stores.join(", and "))
+            format!("a window of {}, {when}; keeps {}", span(plan.frame.length_ms), keeps(plan))
+        }
+        Node::Event(plan) => {
+            let [length, slide] = [plan.stored.frame.length_ms, plan.stored.frame.slide_ms].map(span);
+            let what = match &plan.work {
+                Work::Windows { .. } => format!("a window of {length} for every {slide}"),
+                Work::Matches => format!("new matches within {length}"),
+                Work::Keyed { plan, .. } => state(plan),
+            };
+            let clock = plan
+                .clock
+                .as_ref()
+                .map(|clock| format!(" in `{}`, up to {} late", clock.column, span(clock.lateness_ms)));
+            format!("{what}{}, {when}; keeps {}", clock.unwrap_or_default(), keeps(&plan.stored))
         }
     }
 }

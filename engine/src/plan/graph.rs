@@ -15,6 +15,7 @@ use super::{
     sql::{self, Complaint, Planner},
 };
 use crate::{
+    event::EventPlan,
     format,
     state::{self, KeyedPlan},
     window::{Frame, WindowPlan},
@@ -28,14 +29,29 @@ pub struct Stream {
     pub schema: SchemaRef,
     /// Set below a window: the stream then runs at multiples of this, and never in an early part of a batch.
     pub slide_ms: Option<i64>,
+    /// Set at and below a step that waits for its watermark: the stream then runs in that step's rounds.
+    pub follows: Option<String>,
     pub node: Node,
 }
 
+/// When a stream runs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Pace {
+    /// With every batch, or at multiples of a slide.
+    Batches(Option<i64>),
+    Watermark(String),
+}
+
 impl Stream {
+    pub fn pace(&self) -> Pace {
+        self.follows.clone().map_or(Pace::Batches(self.slide_ms), Pace::Watermark)
+    }
+
     pub fn adopt(&self, stored: &StepState) -> Result<StepState, String> {
         let kept = match &self.node {
             Node::Keyed(plan) => plan.adopt(stored),
             Node::Window { plan, .. } => plan.adopt(stored),
+            Node::Event(plan) => plan.adopt(stored),
             _ => Err("it has lost its `window` or `state`".to_owned()),
         };
         kept.map_err(|cause| {
@@ -54,6 +70,7 @@ pub enum Node {
     Query(LogicalPlan),
     Window { plan: Box<WindowPlan>, input_slide_ms: Option<i64> },
     Keyed(Box<KeyedPlan>),
+    Event(Box<EventPlan>),
     Expired { step: String },
     Program(LogicalPlan),
 }
@@ -66,6 +83,9 @@ impl Node {
             Self::Expired { step } => return vec![step.clone()],
             Self::Query(plan) | Self::Program(plan) => vec![plan],
             Self::Window { plan, .. } => plan.stores.iter().map(|store| &store.absorb).chain([&plan.result]).collect(),
+            Self::Event(plan) => {
+                plan.stored.stores.iter().map(|store| &store.absorb).chain([&plan.stored.result]).collect()
+            }
             Self::Keyed(plan) => plan.keys.iter().chain([&plan.result]).collect(),
         };
         plans.into_iter().flat_map(StreamTable::all_in).map(|table| table.name).collect()
@@ -79,7 +99,7 @@ pub struct Graph {
 }
 
 /// A fault in a field of a step.
-type Refusal = (&'static str, Complaint);
+pub(super) type Refusal = (&'static str, Complaint);
 
 impl Graph {
     /// Checks types, and evaluates nothing. Call it on a large stack.
@@ -91,7 +111,7 @@ impl Graph {
         for (name, columns, node) in sources.chain(tables) {
             let Ok(columns) = columns else { continue };
             let (path, schema) = ("spec.sources".to_owned(), format::schema(&columns));
-            graph.add(&planner, Stream { name: name.clone(), path, schema, slide_ms: None, node });
+            graph.add(&planner, Stream { name: name.clone(), path, schema, slide_ms: None, follows: None, node });
         }
         for (index, step) in spec.steps.iter().enumerate() {
             let path = format!("spec.steps[{index}]");
@@ -104,7 +124,14 @@ impl Graph {
             };
             let expired = step.expired_stream().map(|name| {
                 let node = Node::Expired { step: step.name.clone() };
-                Stream { name, path, schema: stream.schema.clone(), slide_ms: stream.slide_ms, node }
+                Stream {
+                    name,
+                    path,
+                    schema: stream.schema.clone(),
+                    slide_ms: stream.slide_ms,
+                    follows: stream.follows.clone(),
+                    node,
+                }
             });
             std::iter::once(stream).chain(expired).for_each(|stream| graph.add(&planner, stream));
         }
@@ -138,8 +165,12 @@ impl Graph {
 
     fn plan_step(&mut self, planner: &Planner, spec: &JobSpec, index: usize, path: &str) -> Result<Stream, Refusal> {
         let step = &spec.steps[index];
-        let stream = |field: &str, schema, slide_ms, node| {
-            Ok(Stream { name: step.name.clone(), path: format!("{path}.{field}"), schema, slide_ms, node })
+        let stream = |field: &str, schema, pace, node| {
+            let (slide_ms, follows) = match pace {
+                Pace::Batches(slide_ms) => (slide_ms, None),
+                Pace::Watermark(step) => (None, Some(step)),
+            };
+            Ok(Stream { name: step.name.clone(), path: format!("{path}.{field}"), schema, slide_ms, follows, node })
         };
         let declared =
             |schema: &str| columns::parse(schema).map(|columns| format::schema(&columns)).map_err(|_| ("", None));
@@ -153,7 +184,7 @@ impl Graph {
                     return Err(("exec.from", Some(format!("`{}` is a table; name a source or a step", exec.from))));
                 }
                 let rows = StreamTable::new(&from.name, from.schema.clone()).plan().map_err(unplannable)?;
-                return stream("exec", declared(&exec.schema)?, from.slide_ms, Node::Program(rows));
+                return stream("exec", declared(&exec.schema)?, from.pace(), Node::Program(rows));
             }
         };
         let state = step.state.as_ref().map(|settings| Ok((settings, declared(&settings.schema)?))).transpose()?;
@@ -165,23 +196,36 @@ impl Graph {
             planner.withdraw(STATE_TABLE);
         }
         let mut plan = plan.map_err(|complaint| ("sql", complaint))?;
+        let follows = self.common_watermark(&plan, step)?;
         let (schema, slide_ms) = (sql::stream_schema(&plan), self.common_slide(&plan, spec)?);
+        let pace = follows.map_or(Pace::Batches(slide_ms), Pace::Watermark);
         if slide_ms.is_some() {
             plan = self.hold_until_tick(plan, step, path, spec.batch_interval).map_err(unplannable)?;
         }
+        if step.event_time().is_some() || step.emits_new() {
+            let schema = state.as_ref().map_or(schema, |(_, schema)| schema.clone());
+            let plan = self.plan_event(plan, step, &schema, pace.clone(), spec)?;
+            let pace = if plan.waits() { Pace::Watermark(step.name.clone()) } else { pace };
+            return stream("sql", schema, pace, Node::Event(Box::new(plan)));
+        }
         if let Some(window) = &step.window {
             let frame = self.frame(&plan, window, slide_ms, spec)?;
-            let is_steady =
-                |name: &str| matches!(self.stream(name).map(|table| &table.node), Some(Node::Table { refresh: None }));
-            let plan = Box::new(WindowPlan::split(&step.name, plan, frame, &is_steady).map_err(unplannable)?);
-            return stream("sql", schema, Some(frame.slide_ms), Node::Window { plan, input_slide_ms: slide_ms });
+            let plan = Box::new(self.split(&step.name, plan, frame)?);
+            let pace = Pace::Batches(Some(frame.slide_ms));
+            return stream("sql", schema, pace, Node::Window { plan, input_slide_ms: slide_ms });
         }
-        let Some((settings, schema)) = state else { return stream("sql", schema, slide_ms, Node::Query(plan)) };
+        let Some((settings, schema)) = state else { return stream("sql", schema, pace, Node::Query(plan)) };
         let plan = KeyedPlan::new(&step.name, plan, settings, &schema).map_err(unplannable)?;
-        stream("sql", schema, slide_ms, Node::Keyed(Box::new(plan)))
+        stream("sql", schema, pace, Node::Keyed(Box::new(plan)))
     }
 
-    fn inputs(&self, plan: &LogicalPlan) -> Vec<&Stream> {
+    pub(super) fn split(&self, step: &str, plan: LogicalPlan, frame: Frame) -> Result<WindowPlan, Refusal> {
+        let is_steady =
+            |name: &str| matches!(self.stream(name).map(|table| &table.node), Some(Node::Table { refresh: None }));
+        WindowPlan::split(step, plan, frame, &is_steady).map_err(unplannable)
+    }
+
+    pub(super) fn inputs(&self, plan: &LogicalPlan) -> Vec<&Stream> {
         let names: BTreeSet<String> = StreamTable::all_in(plan).into_iter().map(|table| table.name).collect();
         names
             .iter()
@@ -221,6 +265,7 @@ impl Graph {
                 path,
                 schema: input.schema.clone(),
                 slide_ms: Some(frame.slide_ms),
+                follows: None,
                 node,
             });
         }
@@ -229,7 +274,7 @@ impl Graph {
         })
     }
 
-    fn frame(
+    pub(super) fn frame(
         &self,
         plan: &LogicalPlan,
         window: &weir_crds::Window,
@@ -252,6 +297,6 @@ impl Graph {
     }
 }
 
-fn unplannable(error: DataFusionError) -> Refusal {
+pub(super) fn unplannable(error: DataFusionError) -> Refusal {
     ("sql", Some(describe(&error)))
 }

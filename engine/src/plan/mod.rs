@@ -10,20 +10,28 @@ mod query;
 mod round;
 mod scan;
 mod sql;
+mod timed;
 mod write;
 
 use std::sync::Arc;
 
-use datafusion::{common::DataFusionError, execution::SessionStateBuilder, prelude::SessionConfig};
+use datafusion::{
+    common::{DFSchema, DataFusionError, Result},
+    execution::SessionStateBuilder,
+    logical_expr::{Expr, simplify::SimplifyContext},
+    optimizer::simplify_expressions::ExprSimplifier,
+    physical_expr::PhysicalExpr,
+    prelude::SessionConfig,
+};
 use datafusion_distributed::DistributedExt;
 
 pub use self::{
     explain::{Assumed, explain},
-    graph::{Graph, Node, Stream},
+    graph::{Graph, Node, Pace, Stream},
     pipeline::{BatchError, BatchPlan, Memory, Output, Pipeline, Ran, Sinks},
     query::{Compiler, Query, mentioned_columns},
     round::{Held, Round},
-    scan::{Peer, Piece, ScanSpec, StreamTable},
+    scan::{Inputs, Peer, Piece, ScanSpec, StreamTable},
     write::{KeptFile, Receipt, Target, WriteSpec},
 };
 use crate::{channels::Channels, spark};
@@ -60,6 +68,14 @@ fn session(channels: &Channels) -> SessionStateBuilder {
     builder.scalar_functions().get_or_insert_default().push(Arc::new(batch_time));
     configure(&mut builder, channels);
     builder
+}
+
+/// Some functions exist only to be simplified away.
+pub fn evaluator(expr: Expr, schema: DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
+    let schema = Arc::new(schema);
+    let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
+    let expr = simplifier.simplify(simplifier.coerce(expr, &schema)?)?;
+    session(&Channels::default()).build().create_physical_expr(expr, &schema)
 }
 
 /// Planning recurses over the user's SQL, and an overflow of the stack cannot be caught.

@@ -14,7 +14,7 @@ use weir_protocol::{
 };
 
 use super::{
-    Compiler, Graph, Peer, Piece, Query, Receipt, Round, StreamTable, Target, describe,
+    Compiler, Graph, Pace, Peer, Piece, Query, Receipt, Round, StreamTable, Target, describe,
     graph::{Node, Stream},
     placement,
     query::columns_read,
@@ -22,6 +22,7 @@ use super::{
 };
 use crate::{
     channels::Channels,
+    event::{EventStage, Outlook, Reading, Watermark},
     sink,
     state::{self, KeyedStage},
     table::{self, TableStage},
@@ -43,6 +44,7 @@ pub struct BatchPlan {
     pub pieces: HashMap<String, Vec<(usize, Piece)>>,
     /// Files on the executors that are needed only for this batch.
     pub release: Vec<String>,
+    pub outlook: Outlook,
 }
 
 /// What one sink did with a round.
@@ -79,13 +81,19 @@ pub struct Memory {
     pub(crate) owners: HashMap<String, state::Owners>,
     /// Each step's keys, or stored rows, and their bytes.
     pub sizes: BTreeMap<String, (u64, u64)>,
+    /// The part of that which is keyed state, for a step that also stores rows.
+    pub(crate) keyed_sizes: HashMap<String, (u64, u64)>,
+    pub(crate) watermarks: HashMap<String, Watermark>,
+    pub readings: BTreeMap<String, Reading>,
+    /// Files for the next round to release.
+    release: Vec<String>,
 }
 
 impl Memory {
     pub fn new(states: States) -> Self {
         let fired = states.values().filter_map(|state| match state {
             StepState::Window(files) => Some(files.fired_ms),
-            StepState::Keyed(_) => None,
+            StepState::Keyed(_) | StepState::Event(_) => None,
         });
         Self { ticked_ms: fired.max().unwrap_or_default(), states, ..Self::default() }
     }
@@ -106,9 +114,10 @@ enum Stage {
     Keep {
         query: Box<Query>,
         target: Target,
-        slide_ms: Option<i64>,
+        pace: Pace,
     },
     Window(WindowStage),
+    Event(Box<EventStage>),
     Keyed(Box<KeyedStage>),
 }
 
@@ -118,7 +127,7 @@ struct SinkStage {
     query: Query,
     target: Target,
     gathers: bool,
-    slide_ms: Option<i64>,
+    pace: Pace,
 }
 
 #[derive(Debug)]
@@ -147,7 +156,7 @@ impl Pipeline {
         let (mut compiler, mut stages, reads) = (Compiler::new(&session), Vec::new(), count_reads(spec, &graph));
         for stream in &graph.streams {
             if let Some(reads) = reads.get(&stream.name) {
-                add_stages(stream, *reads, &mut compiler, &mut stages)?;
+                add_stages((stream, &graph, spec), *reads, &mut compiler, &mut stages)?;
             }
         }
         let sinks = spec.sinks.iter().map(|sink| {
@@ -158,7 +167,7 @@ impl Pipeline {
                 query: compiler.compile(stream, &scan(stream)?)?,
                 target: if is_written { Target::Sink(sink.name.clone()) } else { Target::Lasting },
                 gathers: is_written && sink::gathers(sink),
-                slide_ms: stream.slide_ms,
+                pace: stream.pace(),
             })
         });
         let (sinks, queries) = (sinks.collect::<Result<_, Faults>>()?, compiler.queries);
@@ -204,25 +213,65 @@ impl Pipeline {
     /// A round without input, for errands or to build on.
     pub fn round(&self, plan: &BatchPlan, time_ms: i64) -> Round<'_> {
         let BatchPlan { epoch, batch, peers, .. } = plan;
-        let inputs = Arc::new(Inputs { epoch: *epoch, batch: *batch, peers: peers.clone(), pieces: HashMap::new() });
+        let inputs = Arc::new(Inputs { epoch: *epoch, batch: *batch, peers: peers.clone(), ..Inputs::default() });
         let (session, channels) = (&self.session, &self.channels);
-        let (release, kept_rows, small_sources) = Default::default();
-        Round { session, channels, inputs, time_ms, has_input: false, is_tick: true, release, kept_rows, small_sources }
+        let (firing, release, kept_rows, small_sources) = Default::default();
+        Round {
+            session,
+            channels,
+            inputs,
+            time_ms,
+            has_input: false,
+            is_tick: true,
+            firing,
+            release,
+            kept_rows,
+            small_sources,
+        }
     }
 
     /// Runs one batch to its end.
-    pub async fn run(&self, plan: BatchPlan, memory: &mut Memory) -> Result<Ran, BatchError> {
+    pub async fn run(&self, mut plan: BatchPlan, memory: &mut Memory) -> Result<Ran, BatchError> {
         let mut ran = Ran::default();
         while let Some(overdue_ms) = self.next_window_ms(memory).filter(|due_ms| *due_ms < plan.time_ms) {
             self.run_round(self.round(&plan, overdue_ms), memory, &mut ran).await?;
         }
         let mut round = self.round(&plan, plan.time_ms);
         (round.has_input, round.is_tick) = (true, plan.is_tick && plan.time_ms > memory.ticked_ms);
-        round.release = plan.release;
+        round.release = [&mut plan.release, &mut memory.release].map(std::mem::take).concat();
         round.small_sources = plan.is_small.then(|| plan.pieces.keys().cloned().collect());
-        plan.pieces.into_iter().for_each(|(source, pieces)| round.provide(&source, pieces));
+        plan.pieces.drain().for_each(|(source, pieces)| round.provide(&source, pieces));
         self.run_round(round, memory, &mut ran).await?;
+        for stage in &self.stages {
+            if let Stage::Event(stage) = stage {
+                self.follow_watermark(stage, &plan, memory, &mut ran).await?;
+            }
+        }
         Ok(ran)
+    }
+
+    async fn follow_watermark(
+        &self,
+        stage: &EventStage,
+        plan: &BatchPlan,
+        memory: &mut Memory,
+        ran: &mut Ran,
+    ) -> Result<(), BatchError> {
+        let mut errands = self.round(plan, plan.time_ms);
+        let firings = match stage.advance(&mut errands, memory, &plan.outlook, &ran.tallies).await {
+            Ok(firings) => firings,
+            Err(failure) => {
+                return Err(errands.finish().await.map_or_else(BatchError::Lost, |_| BatchError::Failed(failure)));
+            }
+        };
+        for firing in firings {
+            let mut round = self.round(plan, firing.until_ms);
+            (round.is_tick, round.firing) = (false, Some(firing));
+            self.run_round(round, memory, ran).await?;
+        }
+        stage.settle(&mut errands, memory);
+        memory.release.append(&mut errands.release);
+        Ok(())
     }
 
     async fn run_round(&self, mut round: Round<'_>, memory: &mut Memory, ran: &mut Ran) -> Result<(), BatchError> {
@@ -241,17 +290,18 @@ impl Pipeline {
         for stage in &self.stages {
             match stage {
                 Stage::Table(table) => table.run(round, memory).await?,
-                Stage::Keep { query, target, slide_ms } if round.includes(*slide_ms) => {
+                Stage::Keep { query, target, pace } if round.runs(pace) => {
                     let files = round.keep(query, target.clone()).await?;
                     round.provide_files(&query.stream, &files);
                 }
-                Stage::Keep { .. } => {}
-                Stage::Window(window) => window.run(round, memory, memory.ticked_ms).await?,
+                Stage::Window(window) if round.firing.is_none() => window.run(round, memory, memory.ticked_ms).await?,
+                Stage::Keep { .. } | Stage::Window(_) => {}
+                Stage::Event(event) => event.run(round, memory).await?,
                 Stage::Keyed(keyed) => keyed.run(round, memory).await?,
             }
         }
         let round = &*round;
-        let outputs = self.sinks.iter().filter(|stage| round.includes(stage.slide_ms)).map(|stage| async move {
+        let outputs = self.sinks.iter().filter(|stage| round.runs(&stage.pace)).map(|stage| async move {
             let receipts = round.write(&stage.query, stage.target.clone(), stage.gathers).await?;
             Ok::<_, String>(Output { sink: stage.sink.clone(), time_ms: round.time_ms, receipts })
         });
@@ -268,7 +318,7 @@ impl Pipeline {
 }
 
 fn add_stages(
-    stream: &Stream,
+    (stream, graph, spec): (&Stream, &Graph, &JobSpec),
     reads: usize,
     compiler: &mut Compiler<'_>,
     stages: &mut Vec<Stage>,
@@ -288,13 +338,21 @@ fn add_stages(
             stages.push(Stage::Window(WindowStage::compile(stream, plan, *input_slide_ms, compiler)?));
             (&plan.result, Target::Round)
         }
+        Node::Event(plan) => {
+            let (interval_ms, may_mix) = (spec.batch_interval.as_millis(), graph.may_mix_windows(&stream.name));
+            stages.push(Stage::Event(Box::new(EventStage::compile((stream, plan), interval_ms, may_mix, compiler)?)));
+            if plan.waits() {
+                return Ok(());
+            }
+            (&plan.stored.result, Target::Round)
+        }
         Node::Query(plan) => (plan, Target::Round),
         Node::Program(plan) => (plan, Target::Program(stream.name.clone())),
     };
     if reads == 1 && target == Target::Round {
         return compiler.splice(stream, plan);
     }
-    stages.push(Stage::Keep { query: Box::new(compiler.compile(stream, plan)?), target, slide_ms: stream.slide_ms });
+    stages.push(Stage::Keep { query: Box::new(compiler.compile(stream, plan)?), target, pace: stream.pace() });
     Ok(())
 }
 

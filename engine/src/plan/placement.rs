@@ -23,7 +23,7 @@ use super::{
     scan::{Inputs, ScanExec},
     write::{WriteExec, WriteSpec},
 };
-use crate::channels::Channels;
+use crate::{channels::Channels, event::AdmitPlanner};
 
 /// What to do with one query's rows.
 #[derive(Debug)]
@@ -97,7 +97,8 @@ impl QueryPlanner for WritePlanner {
     async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
         let destination = session.config().get_extension::<Destination>();
         let destination = destination.ok_or_else(|| internal_datafusion_err!("a query has no destination"))?;
-        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(CountPlanner)]);
+        let planner =
+            DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(CountPlanner), Arc::new(AdmitPlanner)]);
         let mut rows = planner.create_physical_plan(plan, session).await?;
         if destination.gathers && rows.output_partitioning().partition_count() > 1 {
             rows = Arc::new(CoalescePartitionsExec::new(rows));

@@ -1,6 +1,6 @@
 //! One pass through a job's steps at one time, and the calls that it makes on the executors.
 //!
-//! A batch is one round, after one more for each window that is overdue.
+//! A batch is one round, after one more for each window that is overdue, and before those that a watermark makes due.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -16,11 +16,11 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use weir_protocol::wire::{BatchKey, Errand, Tally};
 
 use super::{
-    KeptFile, Peer, Piece, Query, Receipt, StreamTable, Target, WriteSpec, describe,
+    KeptFile, Pace, Peer, Piece, Query, Receipt, StreamTable, Target, WriteSpec, describe,
     placement::{self, Destination},
     scan::Inputs,
 };
-use crate::{channels::Channels, executor::Task};
+use crate::{channels::Channels, event::Firing, executor::Task};
 
 /// These name themselves at the start of their messages.
 const SUBJECTS: [&str; 5] = ["source ", "sink ", "step ", "table ", "checkpoint: "];
@@ -44,6 +44,8 @@ pub struct Round<'a> {
     pub has_input: bool,
     /// Whether the round is the first at a tick, so that windows may run.
     pub is_tick: bool,
+    /// Set in a round in which only one step, and what follows it, runs. The round's time is then event time.
+    pub firing: Option<Firing>,
     /// Files that outlasted earlier rounds, and that the executors may delete after this one.
     pub release: Vec<String>,
     /// The rows of the streams that were left in files.
@@ -60,6 +62,18 @@ impl Round<'_> {
     /// Whether a stream of this slide runs.
     pub fn includes(&self, slide_ms: Option<i64>) -> bool {
         slide_ms.map_or(self.has_input, |slide_ms| self.is_tick && self.time_ms % slide_ms == 0)
+    }
+
+    pub fn runs(&self, pace: &Pace) -> bool {
+        match pace {
+            Pace::Batches(slide_ms) => self.includes(*slide_ms),
+            Pace::Watermark(step) => self.firing.as_ref().is_some_and(|firing| firing.step == *step),
+        }
+    }
+
+    /// Sets the earliest event time that the step's later queries take.
+    pub fn admit_from(&mut self, step: &str, time_ms: i64) {
+        Arc::make_mut(&mut self.inputs).admitted_from_ms.insert(step.to_owned(), time_ms);
     }
 
     /// Sets what later queries find in a stream.

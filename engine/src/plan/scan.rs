@@ -25,7 +25,7 @@ use datafusion_distributed::DistributedTaskContext;
 use serde::{Deserialize, Serialize};
 use weir_protocol::wire::BlockId;
 
-use crate::{executor::Executor, format::Origin};
+use crate::{event, executor::Executor, format::Origin, window::Frame};
 
 /// An executor that takes part in a batch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,18 +47,30 @@ pub enum Piece {
     Fetched { holder: usize, file: String, origin: Origin },
     /// Rows in a reader's scratch folder.
     Rows { file: String },
+    /// The same, where they are a source's and were never in a block: the `number`th such file of a partition.
+    Entered { file: String, partition: String, number: u64 },
     /// Some panes of a window's file in the checkpoint. An executor keeps a copy of those that it reads.
     Panes { file: String, after_ms: i64, until_ms: i64 },
+    /// Of such a file, the rows whose `nth` window ends in `(after_ms, until_ms]`, with that end in place of their pane.
+    Windows { file: String, frame: Frame, nth: i64, after_ms: i64, until_ms: i64 },
 }
 
 /// What the queries of one batch read. It reaches the planner in the session's configuration.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Inputs {
+pub struct Inputs {
     pub epoch: u64,
     pub batch: u64,
     pub peers: Vec<Peer>,
     /// By stream; each piece with the index of the peer that has it, or should read it.
     pub pieces: HashMap<String, Vec<(usize, Piece)>>,
+    /// By step: the earliest event time that is not late.
+    pub admitted_from_ms: HashMap<String, i64>,
+}
+
+impl Inputs {
+    pub fn of(session: &dyn Session) -> Result<Arc<Self>> {
+        session.config().get_extension().ok_or_else(|| internal_datafusion_err!("no batch"))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -146,7 +158,7 @@ impl TableProvider for StreamTable {
         _: &[Expr],
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let inputs = session.config().get_extension::<Inputs>().ok_or_else(|| internal_datafusion_err!("no batch"))?;
+        let inputs = Inputs::of(session)?;
         let spec = ScanSpec {
             epoch: inputs.epoch,
             batch: inputs.batch,
@@ -211,9 +223,10 @@ impl ExecutionPlan for ScanExec {
         Ok(self)
     }
 
-    /// Only the order matters: a join builds its hash table from a static table, whose size is bounded.
+    /// Only the order matters: a join builds its hash table from a static table or from one batch.
     fn statistics_from_inputs(&self, _: &[Arc<Statistics>], _: &StatisticsArgs) -> Result<Arc<Statistics>> {
-        let rows = Precision::Inexact(if self.spec.is_static { 1 << 10 } else { 1 << 24 });
+        let streaming = if self.spec.stream.ends_with(event::NEW) { 1 << 17 } else { 1 << 24 };
+        let rows = Precision::Inexact(if self.spec.is_static { 1 << 10 } else { streaming });
         Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(rows)))
     }
 

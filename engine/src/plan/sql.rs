@@ -44,7 +44,14 @@ impl Planner {
 
     pub fn plan(&self, sql: &str, spec: &JobSpec, step: usize) -> Result<LogicalPlan, Complaint> {
         let mut state = self.0.state();
-        for bound in spec.steps[step].window.iter().flat_map(|window| window::bounds(window.length.as_millis())) {
+        // A match by event time lies in no one window.
+        let has_bounds = !spec.steps[step].emits_new() || spec.steps[step].event_time().is_none();
+        for bound in spec.steps[step]
+            .window
+            .iter()
+            .filter(|_| has_bounds)
+            .flat_map(|window| window::bounds(window.length.as_millis()))
+        {
             state.register_udf(bound).map_err(|error| describe(&error))?;
         }
         let statement = parse(sql)?;

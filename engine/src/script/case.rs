@@ -114,7 +114,11 @@ impl Case {
             let entered = script.enter(batch as i64 * interval_ms, true, inputs.collect()).await?;
             let emitted = script.run(entered).await.map_err(|failure| failure.context(format!("batch {batch}")))?;
             for sink in &sinks {
-                let rows = emitted.iter().find(|emitted| emitted.sink == sink.name).map(|emitted| &emitted.rows[..]);
+                // By event time, a stream may run several times in one batch.
+                let runs =
+                    emitted.iter().filter(|emitted| emitted.sink == sink.name).map(|emitted| emitted.rows.clone());
+                let rows = runs.reduce(|all, more| [all, more].concat());
+                let rows = rows.as_deref();
                 if let Some(rows) = rows {
                     print(&format!(
                         "{{\"batch\":{batch},\"sink\":{},\"rows\":[{}]}}\n",

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
+use chrono::DateTime;
 use datafusion::arrow::datatypes::{DataType, Schema};
 use serde_json::{Map, Value, json};
 
-use crate::format::dates;
+use crate::format::{dates, scalar};
 
 const MOST_SHOWN: usize = 20;
 
@@ -57,6 +58,12 @@ fn canonical(value: &Value, data_type: &DataType) -> Value {
         }
         (Value::Array(items), DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _)) => {
             items.iter().map(|value| canonical(value, item.data_type())).collect()
+        }
+        (Value::Number(seconds), DataType::Timestamp(..))
+            if let Some(time) =
+                scalar::timestamp(&seconds.to_string(), false).and_then(DateTime::from_timestamp_micros) =>
+        {
+            json!(time.naive_utc().to_string())
         }
         (Value::Number(number), _) if data_type.is_floating() => {
             json!([format!("{:.11e}", number.as_f64().unwrap_or_default() + 0.0)])

@@ -18,8 +18,9 @@ use weir_protocol::{
 pub use self::case::{Case, Outcome};
 use crate::{
     channels::Channels,
+    event::{Ending, Listed, Standing},
     executor::{Standalone, Task},
-    plan::{self, BatchError, BatchPlan, Held, KeptFile, Memory, Peer, Pipeline, Sinks},
+    plan::{self, BatchError, BatchPlan, KeptFile, Memory, Peer, Piece, Pipeline, Sinks},
 };
 
 /// What one sink's stream gave at one time.
@@ -31,8 +32,26 @@ pub struct Emitted {
     pub rows: Vec<String>,
 }
 
+/// One partition's part in a batch.
+#[derive(Clone, Debug)]
+pub struct Portion {
+    pub source: String,
+    pub partition: String,
+    pub rows: Vec<Value>,
+    /// The records that it still holds after these.
+    pub unread: u64,
+}
+
 /// A batch whose rows are on the executors, ready to run.
 pub struct Entered(BatchPlan);
+
+impl Entered {
+    /// Makes it the last batch, which closes all that waits for a watermark.
+    pub fn last(mut self) -> Self {
+        self.0.outlook.ending = Some(Ending::ForGood);
+        self
+    }
+}
 
 pub struct Script {
     job: Arc<Job>,
@@ -57,7 +76,9 @@ impl Script {
         let path = Some(folder.path().join("checkpoint").display().to_string());
         (job.spec.checkpoint, job.spec.sinks) =
             (Some(weir_crds::Checkpoint { path, ..Default::default() }), Vec::new());
-        job.spec.dead_letter = None;
+        if job.spec.dead_letter.take().is_some() {
+            job.spec.on_bad_record = weir_crds::OnBadRecord::Skip;
+        }
         job.spec.sources.iter_mut().for_each(|source| source.avro = None);
         let checkpoint = Checkpoint::of(&job, &Troubles::default())?.context("the checkpoint has no path")?;
         checkpoint.probe().await?;
@@ -118,6 +139,11 @@ impl Script {
         self.ledger.confirm(commit);
     }
 
+    /// The step's watermark after the last batch.
+    pub fn watermark_ms(&self, step: &str) -> Option<i64> {
+        self.memory.readings.get(step)?.watermark_ms
+    }
+
     /// Deletes the files that the last commit does not need.
     pub async fn sweep(&self) {
         self.checkpoint.sweep(self.ledger.committed()).await;
@@ -130,6 +156,16 @@ impl Script {
         is_tick: bool,
         inputs: BTreeMap<String, Vec<Value>>,
     ) -> anyhow::Result<Entered> {
+        let whole = |(source, rows)| Portion { source, partition: "0".to_owned(), rows, unread: 0 };
+        self.enter_portions(time_ms, is_tick, inputs.into_iter().map(whole).collect()).await
+    }
+
+    pub async fn enter_portions(
+        &mut self,
+        time_ms: i64,
+        is_tick: bool,
+        portions: Vec<Portion>,
+    ) -> anyhow::Result<Entered> {
         self.batch += 1;
         let peers: Vec<Peer> = self.executors.iter().map(|(peer, _)| peer.clone()).collect();
         let (epoch, batch) = (self.ledger.committed().epoch, self.batch);
@@ -138,13 +174,22 @@ impl Script {
         let mut plan =
             BatchPlan { epoch, batch, time_ms, is_tick, is_small, peers: peers.clone(), ..BatchPlan::default() };
         let round = self.pipeline.round(&plan, time_ms);
-        for ((source, rows), peer) in inputs.into_iter().zip(peers.iter().cycle().skip(batch as usize % peers.len())) {
-            let entered = round.perform(peer, Task::Enter { source: source.clone(), rows }).await;
+        let mut listed: BTreeMap<String, Vec<Listed>> =
+            self.job.spec.sources.iter().map(|source| (source.name.clone(), Vec::new())).collect();
+        for (portion, peer) in portions.into_iter().zip((0..peers.len()).cycle().skip(batch as usize % peers.len())) {
+            let Portion { source, partition, rows, unread } = portion;
+            let taken = rows.len() as u64;
+            let entered = round.perform(&peers[peer], Task::Enter { source: source.clone(), rows }).await;
             let files: Vec<KeptFile> = entered.map_err(|failure| anyhow!(failure))?;
-            let files: Vec<Held> = files.into_iter().map(|kept| Held { peer: peer.clone(), kept }).collect();
-            plan.pieces.insert(source, round.pieces(&files).unwrap_or_default());
-            plan.release.extend(files.into_iter().map(|held| held.kept.file));
+            for (KeptFile { file, .. }, number) in files.into_iter().zip(0..) {
+                let piece = Piece::Entered { file: file.clone(), partition: partition.clone(), number };
+                plan.pieces.entry(source.clone()).or_default().push((peer, piece));
+                plan.release.push(file);
+            }
+            listed.entry(source).or_default().push(Listed { name: partition, unread, taken });
         }
+        plan.outlook.standings =
+            listed.into_iter().map(|(source, listed)| (source, Standing::Listed(listed))).collect();
         Ok(Entered(plan))
     }
 

@@ -32,6 +32,9 @@ pub(super) struct Log {
     stored: usize,
     /// No live entry lies before this.
     oldest: usize,
+    /// The latest time so far, and the most by which an entry came before one that lies ahead of it in the log.
+    newest_ms: Option<i64>,
+    disorder_ms: i64,
 }
 
 /// The entry at an offset, its kind, and the offset of the next.
@@ -44,6 +47,11 @@ fn read(entries: &[u8], at: usize) -> (Entry<'_>, u8, usize) {
     let end = value + u32::from_ne_bytes(field(entries, at + 5)) as usize;
     let (key, touched_ms) = (&entries[at + HEADER..value], i64::from_ne_bytes(field(entries, at + 9)));
     (Entry { key, value: (entries[at] != REMOVAL).then_some(&entries[value..end]), touched_ms }, entries[at], end)
+}
+
+fn note_time(newest_ms: &mut Option<i64>, disorder_ms: &mut i64, time_ms: i64) {
+    let newest_ms = newest_ms.insert(newest_ms.unwrap_or(time_ms).max(time_ms));
+    *disorder_ms = (*newest_ms - time_ms).max(*disorder_ms);
 }
 
 impl Log {
@@ -86,14 +94,19 @@ impl Log {
         self.index.find(self.hasher.hash_one(key), |at| entry(at).key == key).map(entry)
     }
 
-    /// Leaves a key out of [`Self::live`], though it is still found. Returns whether that had been done before.
-    pub fn tick_off(&mut self, key: &[u8]) -> Option<bool> {
+    /// Leaves a key out of [`Self::live`], though it is still found. Returns whether that had been done before, and
+    /// the key's time.
+    pub fn tick_off(&mut self, key: &[u8]) -> Option<(bool, i64)> {
         let at = self.index.find(self.hasher.hash_one(key), |at| read(&self.entries, *at as usize).0.key == key)?;
-        Some(std::mem::replace(&mut self.entries[*at as usize], REPLACED) == REPLACED)
+        let touched_ms = read(&self.entries, *at as usize).0.touched_ms;
+        Some((std::mem::replace(&mut self.entries[*at as usize], REPLACED) == REPLACED, touched_ms))
     }
 
     /// Sets or removes a key, and returns whether it was there.
     pub fn put(&mut self, Entry { key, value, touched_ms }: Entry<'_>) -> bool {
+        if value.is_some() {
+            note_time(&mut self.newest_ms, &mut self.disorder_ms, touched_ms);
+        }
         let Self { entries, index, hasher, live_bytes, .. } = self;
         let (hash, at) = (hasher.hash_one(key), entries.len());
         let old = match index.find_entry(hash, |at| read(entries, *at as usize).0.key == key) {
@@ -140,6 +153,12 @@ impl Log {
         self.from(self.oldest).filter(|(_, kind, _)| *kind == LIVE).map(|(entry, ..)| entry)
     }
 
+    /// The live entries of this time or earlier. It reads only as far as the log's disorder makes necessary.
+    pub fn until(&self, last_ms: i64) -> impl Iterator<Item = Entry<'_>> {
+        let near = self.live().take_while(move |entry| entry.touched_ms - self.disorder_ms <= last_ms);
+        near.filter(move |entry| entry.touched_ms <= last_ms)
+    }
+
     pub fn changes(&self) -> impl Iterator<Item = Entry<'_>> {
         self.from(self.stored).filter(|(_, kind, _)| *kind != REPLACED).map(|(entry, ..)| entry)
     }
@@ -157,8 +176,10 @@ impl Log {
         }
         let mut entries = Vec::with_capacity(self.live_bytes);
         let (mut index, mut at, mut stored) = (HashTable::with_capacity(self.len()), 0, 0);
+        let (mut newest_ms, mut disorder_ms) = (None, 0);
         for (entry, kind, end) in self.from(0) {
             if kind == LIVE {
+                note_time(&mut newest_ms, &mut disorder_ms, entry.touched_ms);
                 let rehash = |at: &u32| self.hasher.hash_one(read(&entries, *at as usize).0.key);
                 index.insert_unique(self.hasher.hash_one(entry.key), entries.len() as u32, rehash);
             }
@@ -169,6 +190,7 @@ impl Log {
             at = end;
         }
         (self.entries, self.index, self.stored, self.oldest) = (entries, index, stored, 0);
+        (self.newest_ms, self.disorder_ms) = (newest_ms, disorder_ms);
     }
 }
 

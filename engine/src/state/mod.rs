@@ -9,6 +9,8 @@ mod log;
 mod plan;
 mod store;
 
+use std::collections::HashMap;
+
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use weir_crds::Faults;
@@ -21,8 +23,12 @@ pub use self::{
 };
 use crate::{
     executor::Task,
-    plan::{Compiler, Held, KeptFile, Memory, Query, Round, Stream, Target},
+    plan::{Compiler, Held, KeptFile, Memory, Pace, Query, Round, Stream, Target},
 };
+
+/// By event time, the keys with input come with the panes of their first and last rows.
+pub const FIRST_PANE: &str = "weir first pane";
+pub const LAST_PANE: &str = "weir last pane";
 
 /// The name in plans of a step's table `state`.
 pub fn recalled(step: &str) -> String {
@@ -66,7 +72,7 @@ pub struct Settled {
 pub struct KeyedStage {
     step: String,
     shape: Shape,
-    slide_ms: Option<i64>,
+    pace: Pace,
     keys: Option<Query>,
     result: Query,
 }
@@ -75,19 +81,35 @@ impl KeyedStage {
     pub fn compile(stream: &Stream, plan: &KeyedPlan, compiler: &mut Compiler<'_>) -> Result<Self, Faults> {
         let keys = plan.keys.as_ref().map(|keys| compiler.compile(stream, keys)).transpose()?;
         let result = compiler.compile(stream, &plan.result)?;
-        Ok(Self { step: stream.name.clone(), shape: plan.shape.clone(), slide_ms: stream.slide_ms, keys, result })
+        Ok(Self { step: stream.name.clone(), shape: plan.shape.clone(), pace: stream.pace(), keys, result })
     }
 
     pub async fn run(&self, round: &mut Round<'_>, memory: &mut Memory) -> Result<(), String> {
-        if !round.includes(self.slide_ms) {
+        if !round.runs(&self.pace) {
             return Ok(());
         }
-        let (step, peers) = (&self.step, round.peers().to_vec());
-        let mut stored = match memory.states.remove(step) {
+        let mut stored = match memory.states.remove(&self.step) {
             Some(StepState::Keyed(stored)) => stored,
             _ => KeyedFiles { shape: self.shape.clone(), files: Vec::new() },
         };
-        let (owners, moved) = memory.owners.entry(step.clone()).or_default().assign(&peers);
+        let size = self.update(round, &mut memory.owners, &mut stored, round.is_tick).await?;
+        memory.sizes.insert(self.step.clone(), size);
+        if size.0 > 0 {
+            memory.states.insert(self.step.clone(), StepState::Keyed(stored));
+        }
+        Ok(())
+    }
+
+    /// Runs the step's query on the round's rows. Returns the keys that the state then has, and their bytes.
+    pub async fn update(
+        &self,
+        round: &mut Round<'_>,
+        owners: &mut HashMap<String, Owners>,
+        stored: &mut KeyedFiles,
+        expires: bool,
+    ) -> Result<(u64, u64), String> {
+        let (step, peers) = (&self.step, round.peers().to_vec());
+        let (owners, moved) = owners.entry(step.clone()).or_default().assign(&peers);
         let to_owners = Target::Owners { key: self.shape.key.clone(), owners: owners.clone() };
         let share =
             |files: &[Held], peer: usize| files.iter().filter(|held| held.kept.owner == peer).cloned().collect();
@@ -100,7 +122,7 @@ impl KeyedStage {
             let held: Groups = (0..KEY_GROUPS).filter(|group| owners[*group] == index).collect();
             let arriving = held.within(moved);
             let files = stored.files.iter().filter(|file| !file.groups.within(arriving).is_empty()).cloned().collect();
-            let (time_ms, expires, keys) = (round.time_ms, round.is_tick, share(&keys, index));
+            let (time_ms, keys) = (round.time_ms, share(&keys, index));
             round.perform(
                 peer,
                 Task::Recall(Recall { step: step.clone(), time_ms, expires, held, arriving, files, keys }),
@@ -125,11 +147,10 @@ impl KeyedStage {
         round.provide_files(step, &result);
 
         let size = settled.iter().fold((0, 0), |(keys, bytes), settled| (keys + settled.keys, bytes + settled.bytes));
-        memory.sizes.insert(step.clone(), size);
         settled.into_iter().for_each(|settled| stored.append(settled.whole, settled.files));
-        if size.0 > 0 {
-            memory.states.insert(step.clone(), StepState::Keyed(stored));
+        if size.0 == 0 {
+            stored.files.clear();
         }
-        Ok(())
+        Ok(size)
     }
 }

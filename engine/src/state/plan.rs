@@ -46,7 +46,11 @@ impl KeyedPlan {
 
     /// The error says what the edit has changed.
     pub fn adopt(&self, stored: &StepState) -> Result<StepState, String> {
-        let StepState::Keyed(stored) = stored else { return Err("it had a window, and has `state` now".to_owned()) };
+        let stored = match stored {
+            StepState::Keyed(stored) => stored,
+            StepState::Window(_) => return Err("it had a window, and has `state` now".to_owned()),
+            StepState::Event(files) => return Err(format!("it had {}, and has state by batch time now", files.kind)),
+        };
         if let Some(name) = self.required.iter().find(|name| !stored.shape.columns.contains_key(*name)) {
             return Err(format!("the new column `{name}` is NOT NULL"));
         }
@@ -61,7 +65,7 @@ fn input_keys(inputs: Vec<StreamTable>, key: &[&Field]) -> Result<LogicalPlan> {
     let mut all: Option<LogicalPlanBuilder> = None;
     for input in inputs {
         let columns = key.iter().map(|field| {
-            let (name, stream) = (field.name(), input.name.rsplit('/').next().unwrap_or_default());
+            let (name, stream) = (field.name(), input.name.rsplit(['/', ' ']).next().unwrap_or_default());
             match input.schema.field_with_name(name) {
                 Ok(found) if fits(found.data_type(), field.data_type()) => Ok(as_field(Column::new_unqualified(name), field)),
                 Ok(found) => plan_err!(

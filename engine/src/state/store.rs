@@ -13,6 +13,7 @@ use weir_crds::{KeyedState, Scope, columns};
 use weir_protocol::commit::{Groups, KEY_GROUPS};
 
 use super::{
+    FIRST_PANE, LAST_PANE,
     codec::{Codec, Keys, TOUCHED},
     log::{Entry, Log},
 };
@@ -40,7 +41,7 @@ pub struct Store {
     rotation: VecDeque<usize>,
     /// The bytes that may be spent on writing groups whole.
     credit: usize,
-    /// The keys that have input in this round. With `BatchKeys` the result ticks them off.
+    /// The keys that have input in this round, each with its group and, by event time, its first row's time. With `BatchKeys` the result ticks them off.
     asked: Log,
     last_asked: usize,
     /// With `AllKeys`: the keys that the result has had so far.
@@ -120,10 +121,16 @@ impl Store {
     /// Notes keys that have input.
     pub fn ask(&mut self, batch: &RecordBatch) -> Result<()> {
         let keys = self.codec.keys(batch)?;
+        let panes = |name| batch.column_by_name(name)?.as_primitive_opt::<Int64Type>();
+        let span = panes(FIRST_PANE).zip(panes(LAST_PANE));
         for (row, (key, group)) in keys.bytes.iter().zip(&keys.groups).enumerate() {
             Log::warm(ahead(&keys, row).map(|(key, _)| (&self.asked, key)));
-            if self.asked.get(key.data()).is_none() {
-                self.asked.put(Entry { key: key.data(), value: Some(&[*group]), touched_ms: 0 });
+            if let Some((first, last)) = span {
+                let mut value = [*group; 9];
+                value[1..].copy_from_slice(&(first.value(row) - 1).to_ne_bytes());
+                self.asked.put(Entry { key: key.data(), value: Some(&value), touched_ms: last.value(row) - 1 });
+            } else if self.asked.get(key.data()).is_none() {
+                self.asked.put(Entry { key: key.data(), value: Some(&[*group]), touched_ms: self.time_ms });
             }
         }
         Ok(())
@@ -131,13 +138,14 @@ impl Store {
 
     /// Removes the keys that have timed out, and gives their last rows.
     pub fn expire(&mut self, emit: Emit<'_>) -> Result<()> {
-        let Some(last_ms) = self.timeout_ms.map(|timeout_ms| self.time_ms - timeout_ms) else { return Ok(()) };
+        let Some(timeout_ms) = self.timeout_ms else { return Ok(()) };
         let mut expired = Log::default();
         for log in &mut self.logs {
-            // With BatchKeys only input rewrites a key, so the log is in the order of time.
-            let old = log.live().take_while(|entry| self.scope == Scope::AllKeys || entry.touched_ms <= last_ms);
-            let old = old.filter(|entry| entry.touched_ms <= last_ms && self.asked.get(entry.key).is_none());
-            old.for_each(|entry| _ = expired.put(entry));
+            let is_saved = |old: &Entry<'_>| {
+                let first_ms = |asked: Entry<'_>| asked.value?.last_chunk().copied().map(i64::from_ne_bytes);
+                self.asked.get(old.key).is_some_and(|asked| first_ms(asked) < Some(old.touched_ms + timeout_ms))
+            };
+            log.until(self.time_ms - timeout_ms).filter(|old| !is_saved(old)).for_each(|entry| _ = expired.put(entry));
             expired.live().for_each(|entry| log.remove(entry.key));
             batches(&self.codec, expired.live(), &mut |batch| emit(conform(&batch, &self.codec.schema)?))?;
             expired = Log::default();
@@ -174,7 +182,7 @@ impl Store {
             let (key, value, log) = (key.data(), Some(value.data()), &mut self.logs[usize::from(*group)]);
             let ticked = self.asked.tick_off(key);
             let is_twice = match self.scope {
-                Scope::BatchKeys => ticked == Some(true),
+                Scope::BatchKeys => ticked.is_some_and(|(was_ticked, _)| was_ticked),
                 Scope::AllKeys => self.answered.put(Entry { key, value: Some(&[]), touched_ms: 0 }),
             };
             if is_twice {
@@ -191,7 +199,7 @@ impl Store {
             let touched_ms = match if has_input { None } else { log.get(key) } {
                 Some(old) if old.value == value => continue,
                 Some(old) if self.timeout_ms.is_some() => old.touched_ms,
-                _ => self.time_ms,
+                _ => ticked.map_or(self.time_ms, |(_, touched_ms)| touched_ms),
             };
             log.put(Entry { key, value, touched_ms });
         }

@@ -64,6 +64,8 @@ pub struct Extent {
     /// For Kafka: how many brokers there are, and the topics' ids.
     pub brokers: u32,
     pub topic_ids: BTreeMap<String, String>,
+    /// The driver sets this for a cut: the partitions that should give nothing.
+    pub held: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -1,5 +1,6 @@
 //! When windows run, which panes they hold, and which runs of panes are worth merging.
 
+use serde::{Deserialize, Serialize};
 use weir_protocol::commit::Run;
 
 /// Runs of one pane that are merged at once, before the pane is over.
@@ -11,7 +12,7 @@ const MERGE_ACROSS_PANES: usize = 8;
 const LARGEST_SHARED_RUN: u64 = 4 << 20;
 
 /// The window that ends at `end` holds the batches whose times are above `end - length`, up to `end`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Frame {
     pub length_ms: i64,
     pub slide_ms: i64,
@@ -20,15 +21,24 @@ pub struct Frame {
 impl Frame {
     /// The end of the pane that holds a batch of this time.
     pub(super) fn pane_of(self, time_ms: i64) -> i64 {
+        round_up(time_ms, self.pane_ms())
+    }
+
+    /// The most windows that hold one pane.
+    pub fn overlap(self) -> i64 {
+        round_up(self.length_ms, self.slide_ms) / self.slide_ms
+    }
+
+    pub fn pane_ms(self) -> i64 {
         let (mut pane_ms, mut rest) = (self.length_ms, self.slide_ms);
         while rest != 0 {
             (pane_ms, rest) = (rest, pane_ms % rest);
         }
-        round_up(time_ms, pane_ms)
+        pane_ms
     }
 
     /// The end of the first window after `after_ms` that holds any of these panes.
-    pub(super) fn next_showing(self, first_pane_ms: i64, last_pane_ms: i64, after_ms: i64) -> Option<i64> {
+    pub fn next_showing(self, first_pane_ms: i64, last_pane_ms: i64, after_ms: i64) -> Option<i64> {
         Some(round_up(first_pane_ms.max(after_ms + 1), self.slide_ms)).filter(|end| end - self.length_ms < last_pane_ms)
     }
 
@@ -38,7 +48,7 @@ impl Frame {
     }
 }
 
-fn round_up(time_ms: i64, step_ms: i64) -> i64 {
+pub fn round_up(time_ms: i64, step_ms: i64) -> i64 {
     (time_ms + step_ms - 1).div_euclid(step_ms) * step_ms
 }
 
@@ -49,6 +59,16 @@ pub(super) fn runs_to_merge(runs: &[Run], shrinks: bool, closed_ms: i64) -> Opti
     if in_pane > 1 && pane_ms <= closed_ms {
         return Some(in_pane);
     }
+    worth_merging(runs, in_pane)
+}
+
+/// The same by event time, where a run's first pane stands for it, since its last may be a stray row's.
+pub(super) fn overlapping_runs_to_merge(runs: &[Run], shrinks: bool) -> Option<usize> {
+    let pane_ms = runs.last()?.first_pane_ms;
+    worth_merging(runs, runs.iter().rev().take_while(|run| shrinks && run.first_pane_ms == pane_ms).count())
+}
+
+fn worth_merging(runs: &[Run], in_pane: usize) -> Option<usize> {
     let mut bytes = 0;
     let small = runs.iter().rev().take_while(|run| {
         bytes += run.bytes;

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     plan::{StreamTable, mentioned_columns},
-    shape,
+    shape, state,
 };
 
 #[derive(Debug)]
@@ -62,10 +62,26 @@ impl WindowPlan {
             stores.push(store);
             Ok(Transformed::new(merged, true, TreeNodeRecursion::Jump))
         })?;
-        let (plan, mut redirected) = (plan.data, Vec::new());
-        let mentioned = mentioned_columns(&plan)?;
+        Self::with_rows(step, plan.data, frame, stores, &[])
+    }
+
+    /// Stores every stream as rows, with the columns that the plan names and those of `key`.
+    pub fn of_rows(step: &str, plan: LogicalPlan, frame: Frame, key: &[String]) -> Result<Self> {
+        Self::with_rows(step, plan, frame, Vec::new(), key)
+    }
+
+    fn with_rows(
+        step: &str,
+        plan: LogicalPlan,
+        frame: Frame,
+        mut stores: Vec<StorePlan>,
+        key: &[String],
+    ) -> Result<Self> {
+        let (mut mentioned, mut redirected) = (mentioned_columns(&plan)?, Vec::new());
+        mentioned.extend(key.iter().cloned());
         for table in StreamTable::all_in(&plan) {
             if !table.is_static
+                && table.name != state::recalled(step)
                 && !stores.iter().any(|store| store.stream == table.name)
                 && !redirected.contains(&table.name)
             {
@@ -86,7 +102,13 @@ impl WindowPlan {
 
     /// The error says what the edit has changed.
     pub fn adopt(&self, stored: &StepState) -> Result<StepState, String> {
-        let StepState::Window(files) = stored else { return Err("it had `state`, and has a window now".to_owned()) };
+        let files = match stored {
+            StepState::Window(files) => files,
+            StepState::Keyed(_) => return Err("it had `state`, and has a window now".to_owned()),
+            StepState::Event(files) => {
+                return Err(format!("it had {}, and has a window by batch time now", files.kind));
+            }
+        };
         let stores = self.stores.iter().map(|store| {
             let stored = files.stores.get(&store.name);
             let stored = stored.ok_or_else(|| format!("it needs {}, which are not stored", store.describe()))?;
@@ -219,7 +241,7 @@ fn with_pane(schema: &Schema) -> SchemaRef {
 }
 
 /// `Some(true)` if the plan's rows over a window are just its rows over each batch; `Some(false)` if they never change.
-fn varies_by_batch(plan: &LogicalPlan, is_steady: &dyn Fn(&str) -> bool) -> Option<bool> {
+pub fn varies_by_batch(plan: &LogicalPlan, is_steady: &dyn Fn(&str) -> bool) -> Option<bool> {
     if let Some(table) = StreamTable::of(plan) {
         return if table.is_static { is_steady(&table.name).then_some(false) } else { Some(true) };
     }
@@ -247,14 +269,14 @@ fn varies_by_batch(plan: &LogicalPlan, is_steady: &dyn Fn(&str) -> bool) -> Opti
 }
 
 /// Whether the value depends on the row alone, and so is the same whenever it is worked out.
-fn is_row_wise(expr: &Expr) -> bool {
+pub fn is_row_wise(expr: &Expr) -> bool {
     let changes = |expr: &Expr| {
         Ok(matches!(expr, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable))
     };
     !is_nested(expr) && !expr.exists(changes).unwrap_or(true)
 }
 
-fn is_nested(expr: &Expr) -> bool {
+pub fn is_nested(expr: &Expr) -> bool {
     use Expr::{Exists, GroupingSet, InSubquery, OuterReferenceColumn, ScalarSubquery, SetComparison};
     let is_nested = |expr: &Expr| {
         Ok(matches!(

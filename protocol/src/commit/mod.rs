@@ -20,6 +20,9 @@ pub use self::{
     lane::{LaneStep, LaneWrite},
     ledger::{LANES, Ledger, RollPolicy},
     record::{Commit, Consumed, Delivery, Identity, Outbox, Part, Progress, Sources},
-    state::{GroupFile, Groups, KEY_GROUPS, KeyedFiles, Run, Shape, Slides, States, StepState, WindowFiles},
+    state::{
+        EventFiles, GroupFile, Groups, KEY_GROUPS, KeyedFiles, Marks, Run, Shape, Slides, States, StepState,
+        WindowFiles,
+    },
     write::{CommitWrite, Found, Reply, Request, Step, Verdict},
 };

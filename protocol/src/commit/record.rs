@@ -135,6 +135,11 @@ impl Commit {
         self.outputs.values().flat_map(Outbox::parts)
     }
 
+    /// The oldest format version that can hold it.
+    pub fn version(&self) -> u32 {
+        if self.states.values().any(|state| matches!(state, StepState::Event(_))) { 2 } else { 1 }
+    }
+
     pub fn has_consumed(&self, block: &BlockId) -> bool {
         let consumed = self.sources.get(&block.source).and_then(|source| source.blocks.get(&block.incarnation));
         consumed.is_some_and(|consumed| block.sequence < consumed.next)

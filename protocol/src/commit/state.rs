@@ -15,6 +15,8 @@ pub type States = BTreeMap<String, StepState>;
 pub enum StepState {
     Keyed(KeyedFiles),
     Window(WindowFiles),
+    /// Since format version 2.
+    Event(EventFiles),
 }
 
 /// The columns of stored rows, by name, each with its SQL type.
@@ -47,6 +49,29 @@ pub struct WindowFiles {
     pub stores: BTreeMap<String, Slides>,
 }
 
+/// Of a step with `eventTime` or `emit: New`. Rows that are not aggregated have panes of one millisecond.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EventFiles {
+    /// What kind of step has stored them.
+    pub kind: String,
+    /// All that is due by this time has run.
+    pub watermark_ms: Option<i64>,
+    pub marks: Marks,
+    pub stores: BTreeMap<String, Slides>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keyed: Option<KeyedFiles>,
+}
+
+/// How far event time has come in the sources, before `lateness` is taken off.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Marks {
+    /// Of the partitions that are not idle, by source.
+    pub partitions: BTreeMap<String, BTreeMap<String, i64>>,
+    /// The least of those, and the highest that any has been.
+    pub front_ms: Option<i64>,
+    pub latest_ms: Option<i64>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Slides {
     pub shape: Shape,
@@ -69,7 +94,17 @@ impl StepState {
         match self {
             Self::Keyed(keyed) => keyed.files.iter().map(|file| file.file.as_str()).collect(),
             Self::Window(window) => window.runs().flat_map(|run| &run.files).map(String::as_str).collect(),
+            Self::Event(event) => {
+                let keyed = event.keyed.iter().flat_map(|keyed| &keyed.files).map(|file| &file.file);
+                event.runs().flat_map(|run| &run.files).chain(keyed).map(String::as_str).collect()
+            }
         }
+    }
+}
+
+impl EventFiles {
+    pub fn runs(&self) -> impl Iterator<Item = &Run> {
+        self.stores.values().flat_map(|store| &store.runs)
     }
 }
 

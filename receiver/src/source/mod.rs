@@ -60,6 +60,9 @@ pub trait Connector {
     /// Appends the records that are at hand, waiting only while there is none.
     fn read(&mut self, block: &mut BlockBuilder, demand: Demand) -> Result<Flow, ReadError>;
 
+    /// Names the partitions that the next reads should leave alone, since they are far ahead in event time.
+    fn hold(&mut self, _partitions: &[String]) {}
+
     /// The offsets that reads have covered since the last call. A source that cannot be read again has none.
     fn take_spans(&mut self) -> Vec<Span> {
         Vec::new()

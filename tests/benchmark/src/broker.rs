@@ -68,7 +68,20 @@ impl Broker {
 
 impl Topic<'_> {
     /// `next` writes a message. With a `rate`, they are spread over time.
-    pub fn fill(&self, records: u64, rate: Option<f64>, mut next: impl FnMut(&mut String)) -> Result<()> {
+    pub fn fill<T>(&self, records: u64, rate: Option<f64>, mut next: impl FnMut(&mut String) -> T) -> Result<()> {
+        self.fill_with(records, rate, |index, message| {
+            next(message);
+            (index % self.partitions as u64) as i32
+        })
+    }
+
+    /// `next` also gets the message's number, and returns its partition.
+    pub fn fill_with(
+        &self,
+        records: u64,
+        rate: Option<f64>,
+        mut next: impl FnMut(u64, &mut String) -> i32,
+    ) -> Result<()> {
         let producer: BaseProducer = self.broker.config().set("enable.idempotence", "true").create()?;
         let (began, mut message) = (Instant::now(), String::new());
         for index in 0..records {
@@ -78,8 +91,7 @@ impl Topic<'_> {
                 producer.poll(Duration::ZERO);
             }
             message.clear();
-            next(&mut message);
-            let partition = (index % self.partitions as u64) as i32;
+            let partition = next(index, &mut message);
             while producer.send(BaseRecord::<(), _>::to(&self.name).partition(partition).payload(&message)).is_err() {
                 producer.poll(Duration::from_millis(5));
             }

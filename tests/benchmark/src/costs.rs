@@ -1,4 +1,4 @@
-//! What weir alone is measured for: idling, the log, more readers, more data, and the shuffle.
+//! What weir alone is measured for: idling, the log, more readers, more data, the shuffle, and event time.
 
 use std::{
     fs,
@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use clap::ValueEnum;
 use serde_json::{Value, json};
 
 use crate::{
@@ -17,11 +18,22 @@ use crate::{
     data::Events,
     engine::Running,
     measure::{Course, Figures, PER_SECOND, per_second},
+    replay,
     report::{Report, median},
     workload::{Task, Workload},
 };
 
 const READER_CORES: f64 = 0.15;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Cost {
+    Idle,
+    Log,
+    Readers,
+    Growth,
+    Shuffle,
+    Replay,
+}
 
 pub struct Costs<'a> {
     pub broker: &'a Broker,
@@ -31,26 +43,32 @@ pub struct Costs<'a> {
 }
 
 impl Costs<'_> {
-    pub fn measure(&self, report: &mut Report) -> Result<()> {
-        let output = self.broker.topic(PARTITIONS)?;
+    pub fn measure(&self, cost: Cost, report: &mut Report) -> Result<()> {
+        let (output, empty) = (self.broker.topic(PARTITIONS)?, self.broker.topic(PARTITIONS)?);
         let job = |workload, input: &Topic<'_>, mode| {
             Task { workload, broker: &self.broker.0, input: &input.name, output: &output.name }.spec(mode)
         };
-        let empty = self.broker.topic(PARTITIONS)?;
-        for mode in ["Receiver", "Direct"] {
-            report.add("idle", mode, self.idle(job(Workload::Yahoo, &empty, mode))?);
+        match cost {
+            Cost::Idle => ["Receiver", "Direct"].into_iter().try_for_each(|mode| {
+                self.idle(job(Workload::Yahoo, &empty, mode)).map(|figures| report.add("idle", mode, figures))
+            }),
+            Cost::Log => [("no log", false), ("log", true)].into_iter().try_for_each(|(row, logs)| {
+                let figures = self.socket(job(Workload::Yahoo, &empty, ""), logs);
+                figures.map(|figures| report.add("write-ahead log", row, figures))
+            }),
+            Cost::Readers => [1, 4].into_iter().try_for_each(|readers| {
+                let figures = self.limited(job(Workload::Yahoo, self.events, "Receiver"), readers);
+                figures.map(|figures| report.add("readers under CPU limits", &readers.to_string(), figures))
+            }),
+            Cost::Growth => self.growth(job, report),
+            Cost::Shuffle => [1, 2, 4, 8, 16].into_iter().try_for_each(|readers| {
+                shuffle(readers).map(|figures| report.add("shuffle", &format!("{readers} readers"), figures))
+            }),
+            Cost::Replay => replay::measure(self.broker, self.records, report),
         }
-        for (row, logs) in [("no log", false), ("log", true)] {
-            report.add("write-ahead log", row, self.socket(job(Workload::Yahoo, &empty, ""), logs)?);
-        }
-        for readers in [1, 4] {
-            report.add(
-                "readers under CPU limits",
-                &readers.to_string(),
-                self.limited(job(Workload::Yahoo, self.events, "Receiver"), readers)?,
-            );
-        }
+    }
 
+    fn growth(&self, job: impl Fn(Workload, &Topic<'_>, &'static str) -> Value, report: &mut Report) -> Result<()> {
         let tenth = self.records / 10;
         for (row, partitions) in
             [("a tenth of the records", PARTITIONS), ("those in ten times the partitions", 10 * PARTITIONS)]
@@ -64,9 +82,6 @@ impl Costs<'_> {
             let mut spec = job(Workload::Totals, self.events, "Receiver");
             spec["steps"][0]["sql"] = json!(format!("SELECT left(user_id, {digits}) AS key FROM events"));
             report.add("growth", row, cost(spec, self.records)?);
-        }
-        for readers in [1, 2, 4, 8, 16] {
-            report.add("shuffle", &format!("{readers} readers"), shuffle(readers)?);
         }
         Ok(())
     }

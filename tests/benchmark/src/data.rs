@@ -45,11 +45,13 @@ impl Events {
         Self { random: Rng::with_seed(1), ids: (0..USERS).map(id).collect(), views, visits, copies: Answer::new() }
     }
 
-    pub fn next(&mut self, time_ms: i64, event: &mut String) {
+    /// Returns the campaign, if the event is a view.
+    pub fn next(&mut self, time_ms: i64, event: &mut String) -> Option<usize> {
         let [user, page, ad] = [USERS, ADS, ADS].map(|count| self.random.u32(..count) as usize);
         let ad_type = ["banner", "modal", "search", "mail", "mobile"][self.random.usize(..5)];
         let event_type = ["view", "click", "purchase"][self.random.usize(..3)];
-        self.views[ad % CAMPAIGNS as usize] += u64::from(event_type == "view");
+        let viewed = (event_type == "view").then_some(ad % CAMPAIGNS as usize);
+        viewed.iter().for_each(|campaign| self.views[*campaign] += 1);
         self.visits[user] += 1;
         let [user, page, ad] = [user, page, ad].map(|number| &self.ids[number]);
         let _ = write!(
@@ -57,6 +59,7 @@ impl Events {
             r#"{{"user_id":"{user}","page_id":"{page}","ad_id":"{ad}","ad_type":"{ad_type}","event_type":"{event_type}","event_time":"{time_ms}","ip_address":"1.2.3.4"}}"#
         );
         add_copy(&mut self.copies, event.as_bytes());
+        viewed
     }
 
     /// Views by campaign, events by user, and what [`add_copy`] makes of all events.

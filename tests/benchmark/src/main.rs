@@ -5,6 +5,7 @@ mod costs;
 mod data;
 mod engine;
 mod measure;
+mod replay;
 mod report;
 mod workload;
 
@@ -15,7 +16,7 @@ use clap::{Parser, ValueEnum};
 
 use self::{
     broker::{Broker, PARTITIONS},
-    costs::Costs,
+    costs::{Cost, Costs},
     data::{Events, Lines},
     engine::Engine,
     measure::{MEMORY, PER_CPU_SECOND, PER_SECOND},
@@ -48,7 +49,10 @@ struct Options {
     /// Records a second under which latency is measured [default: half of what the slowest engine takes of yahoo]
     #[arg(long)]
     rate: Option<f64>,
-    /// Leave out what weir alone is measured for: idling, the log, more readers, more data and the shuffle
+    /// What weir alone is measured for
+    #[arg(long, value_delimiter = ',', default_values_t = Cost::value_variants().to_vec(), value_enum)]
+    costs: Vec<Cost>,
+    /// Leave all of those out
     #[arg(long)]
     no_costs: bool,
     /// Print every round's figures as JSON, in place of the tables
@@ -108,9 +112,9 @@ fn main() -> Result<()> {
             }
             compare(&mut report, &name(workload), &options.engines);
         }
-        if !options.no_costs {
+        for cost in options.costs.iter().filter(|_| !options.no_costs) {
             Costs { broker: &broker, events: &event_topic, records, duration }
-                .measure(&mut report)
+                .measure(*cost, &mut report)
                 .unwrap_or_else(|error| failures.push(format!("{error:#}")));
         }
     }

@@ -86,18 +86,29 @@ pub fn throughput(
     answer: &Answer,
 ) -> Result<Figures> {
     let output = broker.topic(PARTITIONS)?;
-    let began_ms = now_ms();
-    let mut running = engine.start(&Task { workload, broker: &broker.0, input: &input.name, output: &output.name })?;
+    let task = Task { workload, broker: &broker.0, input: &input.name, output: &output.name };
+    work_off(|| engine.start(&task), Some(engine), (&output, workload, answer), records)
+}
+
+/// Without an `engine`, it is weir.
+pub fn work_off(
+    start: impl FnOnce() -> Result<Running>,
+    engine: Option<Engine>,
+    (output, workload, answer): (&Topic<'_>, Workload, &Answer),
+    records: u64,
+) -> Result<Figures> {
+    let (began_ms, mut running) = (now_ms(), start()?);
     let course = Course::follow(&mut running, records, Duration::MAX)?;
     let warm = course.second_half()?;
     let mut figures = vec![(PER_SECOND, per_second(warm.records, warm.time))];
     figures.extend(course.peaks());
-    if engine != Engine::Bare {
-        let first_ms = check(&mut running, &output, workload, answer)?;
+    if engine != Some(Engine::Bare) {
+        let first_ms = check(&mut running, output, workload, answer)?;
         figures.push(("first output, s", (first_ms - began_ms) as f64 / 1e3));
     }
     // weir reads ahead of its batches and publishes after them, so only its whole life is a fair measure.
-    let (records, cpu) = if engine.is_peer() { (warm.records, warm.cpu) } else { (records, running.cpu()) };
+    let (records, cpu) =
+        if engine.is_some_and(Engine::is_peer) { (warm.records, warm.cpu) } else { (records, running.cpu()) };
     figures.insert(0, (PER_CPU_SECOND, per_second(records, cpu)));
     Ok(figures)
 }

@@ -32,7 +32,7 @@ pub struct Task<'a> {
 
 const EVENT: &str = "user_id STRING, page_id STRING, ad_id STRING, ad_type STRING, event_type STRING, event_time BIGINT, \
                      ip_address STRING";
-const VIEWS: &str = "FROM events JOIN ads USING (ad_id) WHERE event_type = 'view'";
+pub const VIEWS: &str = "FROM events JOIN ads USING (ad_id) WHERE event_type = 'view'";
 
 impl Task<'_> {
     /// Every setting that is not here is the default.

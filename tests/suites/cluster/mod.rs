@@ -19,7 +19,7 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::support::{
-    assert_contains, free_address, http, manifest, process::Process, repository, setting, until, wait,
+    assert_contains, free_address, http, manifest, process::Process, repository, setting, ticking, until, wait,
 };
 
 const OPERATOR: &str = "weir-test-operator";
@@ -64,10 +64,6 @@ fn try_apply(object: &Value) -> Result<String, String> {
 #[track_caller]
 fn apply(name: &str, spec: &Value) {
     try_apply(&manifest(name, spec.clone())).unwrap();
-}
-
-fn ticking() -> Value {
-    json!({"sources": [{"name": "rows", "generator": {"rate": 10}}], "sinks": [{"name": "out", "from": "rows", "console": {}}]})
 }
 
 fn with(mut spec: Value, field: &str, value: Value) -> Value {

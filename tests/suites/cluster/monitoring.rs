@@ -9,7 +9,7 @@ use crate::{page::rendered, support::all_files};
 #[ignore = "needs a cluster: tests/run cluster"]
 fn every_panel_has_data_and_the_page_is_reached_by_port_forward() {
     let _release = Release::install(&[], false);
-    let window = json!({"name": "digits", "window": {"length": "5s"}, "sql": "SELECT id % 10 AS digit, count(*) AS n FROM rows GROUP BY digit"});
+    let window = json!({"name": "digits", "window": {"length": "5s", "eventTime": "time"}, "sql": "SELECT id % 10 AS digit, count(*) AS n FROM rows GROUP BY digit"});
     let spec = json!({
         "sources": [{"name": "rows", "generator": {"rate": 2_000}}],
         "steps": [window],
@@ -45,9 +45,8 @@ fn every_panel_has_data_and_the_page_is_reached_by_port_forward() {
 
     let (address, _forward) = port_forward("service/watched-driver", 4040);
     let page = rendered(&format!("http://{address}/"));
-    for text in
-        ["Records wait in rows, since the limit is at backpressure.maxRate.", &pod_names("watched", "reader")[0]]
-    {
+    let verdict = "Records wait in rows, since the limit is at backpressure.maxRate.";
+    for text in [verdict, &pod_names("watched", "reader")[0], "<td>rows, partition "] {
         assert_contains(&page, text);
     }
 }

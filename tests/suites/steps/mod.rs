@@ -37,7 +37,7 @@ pub fn block_on<F: Future<Output = ()>>(work: impl FnOnce() -> F + Send) {
     weir_engine::on_large_stack(|| runtime.block_on(work()));
 }
 
-fn weir_test(project: &Project, case: Value, readers: usize) -> Ended {
+pub fn weir_test(project: &Project, case: Value, readers: usize) -> Ended {
     project.write("case.json", case.to_string());
     project.weir(&["test", "job.yaml", "case.json", "--readers", &readers.to_string()])
 }

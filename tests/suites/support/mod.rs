@@ -25,6 +25,10 @@ pub fn setting(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set; run this suite through tests/run"))
 }
 
+pub fn ticking() -> Value {
+    json!({"sources": [{"name": "rows", "generator": {"rate": 10}}], "sinks": [{"name": "out", "from": "rows", "console": {}}]})
+}
+
 pub fn manifest(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "weir.dev/v1alpha1", "kind": "StreamingJob", "metadata": {"name": name}, "spec": spec})
 }

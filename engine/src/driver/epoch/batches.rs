@@ -1,5 +1,7 @@
 //! Cuts, starts and finishes an epoch's batches.
 
+use std::sync::Arc;
+
 use weir_protocol::now_ms;
 
 use super::{Epoch, Running};
@@ -12,10 +14,12 @@ use crate::{
         feed::Feed,
         intake::Ranged,
         report::BatchSummary,
+        standing::Lookout,
     },
+    event::{Outlook, Standing},
     plan::BatchPlan,
     rate::Measure,
-    tracker::Appetite,
+    tracker::{Appetite, Extent},
 };
 
 impl Epoch {
@@ -56,25 +60,37 @@ impl Epoch {
 
         let spec = &driver.job.spec;
         let takes_ranges = batch.tick_ms.is_some() && driver.drain_began_ms.is_none();
-        let inputs = driver.sources.iter_mut().zip(&self.feeds).zip(&batch.blocks).map(|((source, feed), blocks)| {
+        let is_in_trouble = driver.report.has_troubles() || !takes_ranges;
+        let sources = driver.sources.iter_mut().zip(&spec.sources).zip(&self.feeds).zip(&batch.blocks);
+        let inputs = sources.map(|(((source, settings), feed), blocks)| {
             let ranged = source.extent.clone().filter(|_| takes_ranges && !source.has_receivers).map(|extent| {
                 let bytes = spec.readers.buffer_size.0.saturating_mul(peers.len() as u64);
                 let (records, per_partition) = (source.range_quota(peers.len()), source.partition_quota());
                 let appetite = Appetite { records, bytes, readers: peers.len(), per_partition };
+                let held = source.held.clone();
+                let extent = if held.is_empty() { extent } else { Arc::new(Extent { held, ..Extent::clone(&extent) }) };
                 Ranged { tracker: source.tracker.clone(), from: feed.processed.clone(), extent, appetite }
             });
-            Input { source: source.name.clone(), replays: source.replays, blocks: blocks.clone(), ranged }
+            let lookout = spec.has_event_time().then(|| {
+                let is_stalled = is_in_trouble || source.is_throttled || !feed.waiting.is_empty();
+                let unlisted =
+                    Standing::Unlisted { connections: source.partitions().unwrap_or(peers.len()), is_stalled };
+                Lookout::new(&settings.connector, &source.tracker, &feed.processed, unlisted)
+            });
+            Input { source: source.name.clone(), replays: source.replays, blocks: blocks.clone(), ranged, lookout }
         });
         let inputs: Vec<Input> = inputs.collect();
         if !spec.has_receivers() {
             batch.rate_limit = driver.sources.iter().map(|source| source.rate.limit(source.readers(peers.len()))).sum();
         }
+        let ending = self.is_closing.then_some(driver.ending);
         let plan = BatchPlan {
             epoch: self.number,
             batch: batch.id,
             time_ms: batch.time_ms,
             is_tick: batch.tick_ms.is_some(),
             peers: peers.clone(),
+            outlook: Outlook { wall_ms: Some(now), ending, ..Outlook::default() },
             ..BatchPlan::default()
         };
         self.task.spawn(batch::run(
@@ -86,13 +102,16 @@ impl Epoch {
         ));
         let delay = duration_until(now, batch.tick_ms.unwrap_or(now));
         driver.report.started(batch.tick_ms.map(|_| delay));
-        self.running = Some(Running { batch, peers, delay });
+        self.running = Some(Running { batch, peers, delay, closes: ending.is_some() });
     }
 
     pub(super) fn finish(&mut self, driver: &mut Driver, finished: Finished) {
         let Finished { processing, taken, tallies, outputs, memory } = finished;
-        let Some(Running { batch, peers, delay }) = self.running.take() else { return };
+        let Some(Running { batch, peers, delay, closes }) = self.running.take() else { return };
         let now = now_ms();
+        if closes {
+            driver.begin_drain(now);
+        }
         let records = taken.iter().map(|taken| taken.records).sum();
         self.early.1 += processing;
         driver.width.observe(records, processing);
@@ -100,6 +119,7 @@ impl Epoch {
         for (index, taken) in taken.into_iter().enumerate() {
             let (source, feed) = (&mut driver.sources[index], &mut self.feeds[index]);
             feed.finish(&batch.blocks[index], now);
+            source.hold(&memory.readings);
             if let Some((progress, held_back)) = taken.ranged {
                 (feed.processed, source.is_throttled) = (progress, held_back);
                 let span = processing.max(driver.job.spec.batch_interval.0);
@@ -117,12 +137,14 @@ impl Epoch {
             self.publish_limits(driver);
         }
         driver.report.counted(&tallies);
+        driver.report.watermarks(&memory.readings, &tallies);
         for output in &outputs {
             output
                 .receipts
                 .iter()
                 .for_each(|receipt| driver.report.wrote(&output.sink, receipt.written, receipt.rejected));
         }
+        // The summary takes its backlog from these.
         self.publish_figures(driver, now);
         driver.report.finished(BatchSummary::new(&batch, records, delay, processing), processing, now);
         driver.note_success(now);

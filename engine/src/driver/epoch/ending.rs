@@ -19,7 +19,7 @@ impl Epoch {
 
     /// Whether every row has been in a window, or will not be soon.
     pub(super) fn has_shown_all(&mut self, driver: &Driver, now: i64) -> bool {
-        if !driver.job.spec.steps.iter().any(|step| step.window.is_some()) {
+        if !driver.job.spec.steps.iter().any(|step| step.window.is_some() || step.event_time().is_some()) {
             return true;
         }
         let has_blocks = self.waiting.iter().flat_map(|batch| &batch.blocks).any(|blocks| !blocks.is_empty());

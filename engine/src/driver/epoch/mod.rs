@@ -39,6 +39,8 @@ struct Running {
     batch: Batch,
     peers: Vec<Peer>,
     delay: Duration,
+    /// It closes what waits for a watermark, and is the last.
+    closes: bool,
 }
 
 pub(super) struct Epoch {
@@ -55,6 +57,8 @@ pub(super) struct Epoch {
     memory: Memory,
     /// When the sources were first seen to be read and processed to their end.
     exhausted_ms: Option<i64>,
+    /// Nothing is left of a job that stops at the end of its sources, but what waits for a watermark.
+    is_closing: bool,
     /// What the early parts of the coming batch took: records by source, and processing time.
     early: (Vec<u64>, Duration),
     /// Changes with each tick's cut, which renews the receivers' quotas.
@@ -75,6 +79,7 @@ impl Epoch {
         driver.last_batch = driver.last_batch.max(commit.batch);
         driver.last_batch_time_ms = driver.last_batch_time_ms.max(commit.batch_time_ms);
         driver.pipeline.channels().forget_all();
+        driver.sources.iter_mut().for_each(|source| source.held.clear());
         driver.report.committed(now);
         driver
             .report
@@ -89,6 +94,7 @@ impl Epoch {
             task: JoinSet::new(),
             memory: Memory::new(commit.states.clone()),
             exhausted_ms: None,
+            is_closing: false,
             early: (vec![0; driver.sources.len()], Duration::ZERO),
             open_batch: 0,
             failure: None,
@@ -223,11 +229,11 @@ impl Epoch {
 
     /// Takes every step that is due, and returns when the next one is.
     fn advance(&mut self, driver: &mut Driver, now: i64) -> i64 {
-        if driver.until_idle
+        self.is_closing = driver.until_idle
             && driver.drain_began_ms.is_none()
             && self.is_read_to_end(driver)
-            && self.has_shown_all(driver, now)
-        {
+            && self.has_shown_all(driver, now);
+        if self.is_closing && !driver.job.spec.has_event_time() {
             driver.begin_drain(now);
         }
         self.place_readers(driver, now);

@@ -27,6 +27,10 @@ const orDash = (format) => (value) => (value == null ? "–" : format(value));
 const whole = orDash((value) => Math.round(value).toLocaleString("en"));
 const compact = (value) => value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
 const duration = (ms) => (ms < 1000 ? `${Math.round(ms)} ms` : `${+(ms / 1000).toFixed(1)} s`);
+const age = (ms) => {
+  const [unit, size] = [["days", 864e5], ["h", 36e5], ["min", 6e4]].find(([, size]) => ms >= 2 * size) ?? ["s", 1e3];
+  return `${whole(ms / size)} ${unit}`;
+};
 const mebibytes = orDash((bytes) => `${Math.round(bytes / 2 ** 20)} MiB`);
 const clock = (ms) => new Date(ms).toLocaleTimeString("en-GB");
 const note = (text) => make("p", { class: "muted" }, text);
@@ -133,6 +137,16 @@ function draw(overview) {
   });
   show("figures", ...figures.map(([name, value]) => make("div", {}, make("dt", {}, name), make("dd", {}, value))));
   show("graph", graph(overview));
+
+  const watermarkRows = overview.watermarks.map(({ step, timeMs, holder, lateRows }) => [
+    step,
+    timeMs == null ? "not known yet" : new Date(timeMs).toISOString().replace(/\.\d+/, ""),
+    timeMs == null ? "–" : age(overview.timeMs - timeMs),
+    holder ? holder.filter(Boolean).join(", partition ") : "nothing: all partitions are idle",
+    whole(lateRows),
+  ]);
+  document.getElementById("event-time").hidden = !watermarkRows.length;
+  show("watermarks", table(["Step", "Watermark", "Behind the clock", "Held back by", "Late rows"], watermarkRows, ""));
 
   // A missed tick is not made up, so a batch may stand for several intervals.
   const input = (batch, at) => (batch.records * 1000) / (at ? batch.timeMs - batches[at - 1].timeMs : intervalMs);

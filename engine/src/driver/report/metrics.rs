@@ -28,6 +28,8 @@ pub(super) struct Metrics {
     pub rejected: IntCounterVec,
     pub state_keys: GaugeVec,
     pub state_bytes: GaugeVec,
+    pub watermark: GaugeVec,
+    pub watermark_holder: GaugeVec,
     pub memory: GaugeVec,
 }
 
@@ -56,7 +58,13 @@ impl Metrics {
         ] {
             set_or_remove(&limits, container, resources.memory_limit().map(|bytes| bytes as f64));
         }
+        let holder = options("watermark_holder", "1 for the partition that is furthest behind in a step's event time.");
         Ok(Self {
+            watermark: step_gauge(
+                "watermark_timestamp_seconds",
+                "The event time up to which a step has run, as Unix time.",
+            )?,
+            watermark_holder: registered(&registry, GaugeVec::new(holder, &["step", "source", "partition"])?)?,
             memory: container_gauge("memory_bytes", "Memory that the largest such process has written to.")?,
             scheduling_delay: gauge("scheduling_delay_seconds", "Time from a batch's tick to its start.")?,
             processing: registered(

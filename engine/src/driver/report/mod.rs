@@ -2,6 +2,7 @@
 
 mod metrics;
 mod overview;
+mod watermarks;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -89,6 +90,7 @@ struct State {
     roster: Vec<ReaderFigures>,
     graph: Vec<Node>,
     errors: Errors,
+    watermarks: Vec<watermarks::Shown>,
     stored: Option<serde_json::Value>,
     /// Why the job last rolled back, and how often it has since a batch finished.
     losses: (String, usize),
@@ -121,6 +123,7 @@ impl Report {
             roster: Vec::new(),
             graph: Vec::new(),
             errors: Errors::default(),
+            watermarks: Vec::new(),
             stored: None,
             losses: (String::new(), 0),
             after_loss: AFTER_LOSS,

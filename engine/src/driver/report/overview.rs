@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 use weir_crds::{Bottleneck, DriverStatus, JobSpec};
 
 use super::{Metrics, Report};
-use crate::plan::{self, Graph};
+use crate::{
+    event::Work,
+    plan::{self, Graph},
+};
 
 const SHOWN_BATCHES: usize = 300;
 const KEPT_ERRORS: usize = 20;
@@ -86,6 +89,8 @@ impl Report {
                 plan::Node::Query(_) => (Role::Step, "sql"),
                 plan::Node::Window { .. } => (Role::Step, "window"),
                 plan::Node::Keyed(_) => (Role::Step, "state"),
+                plan::Node::Event(ref plan) if matches!(plan.work, Work::Keyed { .. }) => (Role::Step, "state"),
+                plan::Node::Event(_) => (Role::Step, "window"),
                 plan::Node::Expired { .. } => (Role::Step, "timeout"),
                 plan::Node::Program(_) => (Role::Step, "exec"),
             };
@@ -122,6 +127,7 @@ impl Report {
             "status": status,
             "graph": state.graph.iter().map(|node| node.with_rows(&self.0.metrics)).collect::<Vec<_>>(),
             "batches": state.batches.range(state.batches.len().saturating_sub(SHOWN_BATCHES)..).collect::<Vec<_>>(),
+            "watermarks": state.watermarks,
             "readers": state.roster,
             "errors": errors.collect::<Vec<_>>(),
         })

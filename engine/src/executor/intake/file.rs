@@ -87,6 +87,8 @@ pub(super) fn fetch(mut sealer: Sealer<'_>, batch: u64, source: &Source, order: 
             })
         }
     };
+    let dialect = if let Contents::Text(lines) = &cursor.contents { lines.dialect.clone() } else { None };
+    sealer.fetched.origin = Origin::File { path: order.path.clone(), dialect };
     let is_done = read.map_err(|error| failure(&describe(&error)))?;
     // Until a packed file is done, its offset only tells the backlog.
     let estimate = match &cursor.contents {
@@ -189,7 +191,6 @@ fn read_lines(sealer: &mut Sealer<'_>, lines: &mut Lines, position: &mut u64, or
         block.value(Some(record.bytes)).offset((lines.start + record.offset) as i64);
         *position = lines.start + lines.records.position();
     };
-    sealer.fetched.origin = Origin::File { path: order.path.clone(), dialect: lines.dialect.clone() };
     sealer.seal(&mut block).map(|()| is_done)
 }
 

@@ -97,7 +97,7 @@ impl<'a> Fetch<'a> {
             let (executor, epoch, wanted) = (self.executor.clone(), self.epoch.clone(), self.wanted.clone());
             let (blocks, batch, source) = ([block.finish()?], self.batch, self.source.name.clone());
             self.decoding.push_back(SpawnedTask::spawn(async move {
-                let rows = executor.decode(&epoch, (batch, &source), &blocks, &Origin::Source, &wanted).await?;
+                let rows = executor.decode(&epoch, (batch, &source), &blocks, (&Origin::Source, None), &wanted).await?;
                 rows.iter().map(|rows| conform(rows, &wanted)).collect()
             }));
         }

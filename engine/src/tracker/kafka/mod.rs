@@ -75,8 +75,9 @@ impl Tracker for Kafka {
             let from = from.offsets.get(&name).copied().unwrap_or(bounds.start);
             ranges.push(Range { partition: name, from, end: bounds.end.unwrap_or(from), records: 0 });
         }
-        let lags: Vec<(&str, u64)> =
-            ranges.iter().map(|range| (range.partition.as_str(), (range.end - range.from).max(0) as u64)).collect();
+        let lag =
+            |range: &Range| if extent.held.contains(&range.partition) { 0 } else { (range.end - range.from).max(0) };
+        let lags: Vec<(&str, u64)> = ranges.iter().map(|range| (range.partition.as_str(), lag(range) as u64)).collect();
         let quotas = self.shares.lock().divide(appetite.records, &lags, appetite.per_partition);
         let held_back = lags.iter().zip(&quotas).any(|((_, lag), quota)| quota < lag);
         ranges.iter_mut().zip(quotas).for_each(|(range, quota)| range.records = quota);

@@ -44,6 +44,7 @@ struct Queue {
     /// The offset up to which the broker is known to have more.
     end: i64,
     is_awaited: bool,
+    is_held: bool,
 }
 
 struct Broker {
@@ -97,6 +98,15 @@ impl Bulk {
         self.is_changed = true;
     }
 
+    /// What is at hand of the held partitions may fill the budget, so the others then count as awaited.
+    pub fn hold(&mut self, taker: &Taker) {
+        let is_any_held = taker.partitions.iter().any(|partition| partition.is_held);
+        for (queue, partition) in self.queues.iter_mut().zip(&taker.partitions) {
+            self.is_changed |= queue.is_held != partition.is_held;
+            (queue.is_held, queue.is_awaited) = (partition.is_held, is_any_held && !partition.is_held);
+        }
+    }
+
     /// Takes in what has been fetched, after waiting for `patience` at most, and asks for more.
     pub fn serve(&mut self, taker: &Taker, mut patience: Duration) -> io::Result<()> {
         if !patience.is_zero() {
@@ -148,7 +158,7 @@ impl Bulk {
     }
 
     pub fn has(&self, index: usize) -> bool {
-        !self.queues[index].batches.is_empty()
+        !self.queues[index].batches.is_empty() && !self.queues[index].is_held
     }
 
     /// Takes records of the partition's first batch, until `goes_on` says no after one. Returns whether that is used up.

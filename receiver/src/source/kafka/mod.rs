@@ -44,6 +44,10 @@ impl Connector for Kafka {
         let patience = |block: &BlockBuilder| if block.records() == before { demand.patience } else { Duration::ZERO };
         let read = self.reader.read(|client, taker| {
             let count = taker.partitions.len();
+            match client {
+                Client::Bulk(bulk) => bulk.hold(taker),
+                Client::Plain(plain) => plain.hold(taker)?,
+            }
             while goes_on(block) {
                 match client {
                     Client::Plain(plain) => {
@@ -64,6 +68,14 @@ impl Connector for Kafka {
             Ok(())
         });
         read.map(|()| Flow::Open)
+    }
+
+    fn hold(&mut self, partitions: &[String]) {
+        let taker = &mut self.reader.taker;
+        taker.partitions.iter_mut().for_each(|partition| partition.is_held = false);
+        for name in partitions {
+            taker.named(name).into_iter().for_each(|index| taker.partitions[index].is_held = true);
+        }
     }
 
     fn take_spans(&mut self) -> Vec<Span> {

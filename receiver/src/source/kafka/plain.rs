@@ -35,6 +35,7 @@ pub(super) struct Plain {
     beyond_end_since: Option<Instant>,
     /// A cursor has gone back, and the client's position may still be the old one.
     is_rewound: bool,
+    paused: Vec<bool>,
 }
 
 impl Plain {
@@ -67,14 +68,15 @@ impl Plain {
         );
         let consumer = Arc::new(kafka::consumer(config, group)?);
         // Queues that are split off before the assignment get even the first records.
-        let split = |Partition { topic, number, cursor }: &Partition| {
+        let split = |Partition { topic, number, cursor, .. }: &Partition| {
             let queue = consumer.split_partition_queue(&taker.topics[*topic], *number);
             queue.ok_or_else(|| format!("{} has no queue", cursor.partition))
         };
         let apart = taker.partitions.iter().filter(|_| settings.mode == KafkaMode::Direct);
         let queues = apart.map(split).collect::<Result<_, _>>()?;
         let (source, settings) = (source.to_owned(), settings.clone());
-        let plain = Self { queues, consumer, source, settings, beyond_end_since: None, is_rewound: false };
+        let paused = vec![false; taker.partitions.len()];
+        let plain = Self { queues, consumer, source, settings, beyond_end_since: None, is_rewound: false, paused };
         plain.assign(taker).map(|()| plain)
     }
 
@@ -82,6 +84,18 @@ impl Plain {
     fn assign(&self, taker: &Taker) -> Result<(), String> {
         let list = list(taker, |partition| Offset::Offset(partition.cursor.next));
         list.and_then(|list| self.consumer.assign(&list)).map_err(|error| error.to_string())
+    }
+
+    pub fn hold(&mut self, taker: &Taker) -> Result<(), ReadError> {
+        let partitions = taker.partitions.iter().zip(&mut self.paused);
+        for (partition, is_paused) in partitions.filter(|(partition, is_paused)| partition.is_held != **is_paused) {
+            let mut list = TopicPartitionList::new();
+            list.add_partition(&taker.topics[partition.topic], partition.number);
+            let result = if partition.is_held { self.consumer.pause(&list) } else { self.consumer.resume(&list) };
+            result.map_err(|error| ReadError::Passing(error.to_string()))?;
+            *is_paused = partition.is_held;
+        }
+        Ok(())
     }
 
     /// Takes one record from a partition's queue, or else from the consumer's. Returns whether there was one.

@@ -15,6 +15,7 @@ pub(super) struct Partition {
     pub topic: usize,
     pub number: i32,
     pub cursor: Cursor,
+    pub is_held: bool,
 }
 
 pub(super) struct Taker {
@@ -37,7 +38,7 @@ impl Taker {
             let unknown = || format!("the driver assigned the unknown partition {name}");
             let (topic, number) = kafka::parse_partition(name).ok_or_else(unknown)?;
             let topic = settings.topics.iter().position(|known| known == topic).ok_or_else(unknown)?;
-            Ok(Partition { topic, number, cursor: Cursor::new(name, *offset) })
+            Ok(Partition { topic, number, cursor: Cursor::new(name, *offset), is_held: false })
         };
         let mut partitions = offsets.iter().map(partition).collect::<Result<Vec<_>, String>>()?;
         partitions.sort_by_key(|partition| (partition.topic, partition.number));

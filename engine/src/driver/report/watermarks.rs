@@ -1,0 +1,51 @@
+//! Shows each step's watermark, what holds it back, and the rows that the step has turned away.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use weir_protocol::{now_ms, wire::Tally};
+
+use super::{Report, metrics::set_or_remove};
+use crate::event::{Reading, admitted};
+
+const LATE: &str = "Late";
+const WITHOUT_TIME: &str = "NoEventTime";
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Shown {
+    step: String,
+    time_ms: Option<i64>,
+    /// A source and a partition.
+    holder: Option<(String, String)>,
+    late_rows: u64,
+}
+
+impl Report {
+    pub(in crate::driver) fn watermarks(
+        &self,
+        readings: &BTreeMap<String, Reading>,
+        tallies: &BTreeMap<String, Tally>,
+    ) {
+        let (metrics, mut state) = (&self.0.metrics, self.0.state.lock());
+        metrics.watermark_holder.reset();
+        state.watermarks.clear();
+        for (step, Reading { watermark_ms, holder, .. }) in readings {
+            set_or_remove(&metrics.watermark, step, watermark_ms.map(|ms| ms as f64 / 1e3));
+            if let Some((source, partition)) = holder {
+                metrics.watermark_holder.with_label_values(&[step, source, partition]).set(1.0);
+            }
+            let tally = tallies.get(&admitted(step)).cloned().unwrap_or_default();
+            let [late, timeless] =
+                [LATE, WITHOUT_TIME].map(|reason| metrics.rejected.with_label_values(&[step, reason]));
+            late.inc_by(tally.late);
+            timeless.inc_by(tally.rejected);
+            if let Some(cause) = &tally.first_rejection {
+                tracing::warn!("step {step}: turned {} rows away; of one, {cause}", tally.late + tally.rejected);
+                state.errors.note(&format!("step {step}: turned rows away that were late or had no time"), now_ms());
+            }
+            let (step, holder) = (step.clone(), holder.clone());
+            state.watermarks.push(Shown { step, time_ms: *watermark_ms, holder, late_rows: late.get() });
+        }
+    }
+}

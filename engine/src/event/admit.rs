@@ -1,0 +1,236 @@
+//! The plan node that gives each row its pane, and turns away those that are late or have no time.
+
+use std::{fmt, sync::Arc};
+
+use async_trait::async_trait;
+use datafusion::{
+    arrow::{
+        array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch},
+        compute::{filter_record_batch, not},
+        datatypes::{DataType, Field, Schema},
+    },
+    catalog::Session,
+    common::{DFSchema, DFSchemaRef, Result, Statistics, tree_node::TreeNodeRecursion},
+    execution::{SendableRecordBatchStream, TaskContext},
+    logical_expr::{
+        Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore,
+        physical_planning_context::PhysicalPlanningContext,
+    },
+    physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr},
+    physical_plan::{
+        ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
+        StatisticsArgs, stream::RecordBatchStreamAdapter,
+    },
+    physical_planner::{ExtensionPlanner, PhysicalPlanner},
+};
+use futures::StreamExt;
+use serde::{Deserialize, Serialize};
+
+use super::millis;
+use crate::{
+    executor::Executor,
+    plan::Inputs,
+    window::{PANE, round_up},
+};
+
+/// The name of the tally of the rows that a step has turned away.
+pub fn admitted(step: &str) -> String {
+    format!("{step}/admitted")
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Hash, Serialize, Deserialize)]
+pub struct AdmitSpec {
+    pub step: String,
+    pub column: String,
+    pub(super) pane_ms: i64,
+    /// Only one of a step's scans of a stream counts the rows that it turns away.
+    pub(super) reports: bool,
+    /// Dead letters hold whole rows.
+    pub(super) keeps_columns: bool,
+    /// These are set for each round. A row before `from_ms` is late.
+    pub epoch: u64,
+    pub batch: u64,
+    pub from_ms: i64,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Admit {
+    spec: AdmitSpec,
+    input: LogicalPlan,
+    schema: DFSchemaRef,
+}
+
+fn pane_field() -> Field {
+    Field::new(PANE, DataType::Int64, true)
+}
+
+impl AdmitSpec {
+    /// The input's columns, and then the pane.
+    pub(super) fn above(self, input: LogicalPlan) -> Result<LogicalPlan> {
+        Ok(LogicalPlan::Extension(Extension { node: Arc::new(Admit::new(self, input)?) }))
+    }
+}
+
+impl Admit {
+    fn new(spec: AdmitSpec, input: LogicalPlan) -> Result<Self> {
+        let schema = Arc::new(input.schema().join(&DFSchema::try_from(Schema::new(vec![pane_field()]))?)?);
+        Ok(Self { spec, input, schema })
+    }
+}
+
+impl PartialOrd for Admit {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        (&self.spec, &self.input).partial_cmp(&(&other.spec, &other.input))
+    }
+}
+
+impl UserDefinedLogicalNodeCore for Admit {
+    fn name(&self) -> &str {
+        "EventTime"
+    }
+
+    fn inputs(&self) -> Vec<&LogicalPlan> {
+        vec![&self.input]
+    }
+
+    fn schema(&self) -> &DFSchemaRef {
+        &self.schema
+    }
+
+    fn expressions(&self) -> Vec<Expr> {
+        Vec::new()
+    }
+
+    fn fmt_for_explain(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "EventTime: {}", self.spec.column)
+    }
+
+    fn with_exprs_and_inputs(&self, _: Vec<Expr>, mut inputs: Vec<LogicalPlan>) -> Result<Self> {
+        Self::new(self.spec.clone(), inputs.pop().unwrap_or_else(|| self.input.clone()))
+    }
+
+    fn necessary_children_exprs(&self, wanted: &[usize]) -> Option<Vec<Vec<usize>>> {
+        let fields = self.input.schema().fields();
+        let is_needed = |index: &usize| {
+            self.spec.keeps_columns || wanted.contains(index) || *fields[*index].name() == self.spec.column
+        };
+        Some(vec![(0..fields.len()).filter(is_needed).collect()])
+    }
+}
+
+pub struct AdmitPlanner;
+
+#[async_trait]
+impl ExtensionPlanner for AdmitPlanner {
+    async fn plan_extension(
+        &self,
+        _: &dyn PhysicalPlanner,
+        node: &dyn UserDefinedLogicalNode,
+        _: &[&LogicalPlan],
+        children: &[Arc<dyn ExecutionPlan>],
+        session: &dyn Session,
+        _: &PhysicalPlanningContext,
+    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        let (Some(admit), [input]) = (node.as_any().downcast_ref::<Admit>(), children) else { return Ok(None) };
+        let inputs = Inputs::of(session)?;
+        let from_ms = inputs.admitted_from_ms.get(&admit.spec.step).copied().unwrap_or(i64::MIN);
+        let spec = AdmitSpec { epoch: inputs.epoch, batch: inputs.batch, from_ms, ..admit.spec.clone() };
+        Ok(Some(Arc::new(AdmitExec::new(spec, input.clone()))))
+    }
+}
+
+#[derive(Debug)]
+pub struct AdmitExec {
+    pub spec: AdmitSpec,
+    input: Arc<dyn ExecutionPlan>,
+    properties: Arc<PlanProperties>,
+}
+
+impl AdmitExec {
+    pub fn new(spec: AdmitSpec, input: Arc<dyn ExecutionPlan>) -> Self {
+        let fields: Vec<_> = input.schema().fields().iter().cloned().chain([Arc::new(pane_field())]).collect();
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(Arc::new(Schema::new(fields))),
+            Partitioning::UnknownPartitioning(input.output_partitioning().partition_count()),
+            input.pipeline_behavior(),
+            input.boundedness(),
+        );
+        Self { spec, input, properties: Arc::new(properties) }
+    }
+}
+
+impl DisplayAs for AdmitExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "AdmitExec: {}", self.spec.column)
+    }
+}
+
+impl ExecutionPlan for AdmitExec {
+    fn name(&self) -> &str {
+        "AdmitExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.input]
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self::new(self.spec.clone(), children.pop().unwrap_or_else(|| self.input.clone()))))
+    }
+
+    fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
+        vec![ChildStats::At(partition)]
+    }
+
+    fn statistics_from_inputs(&self, inputs: &[Arc<Statistics>], _: &StatisticsArgs) -> Result<Arc<Statistics>> {
+        Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(inputs[0].num_rows.to_inexact())))
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let (executor, spec, schema) = (Executor::of(&context)?, self.spec.clone(), self.schema());
+        let rows = self.input.execute(partition, context)?.map(move |rows| {
+            let rows = rows?;
+            let times = millis(rows.column(rows.schema_ref().index_of(&spec.column)?))?;
+            let columns = rows.columns().iter().cloned().chain([panes(&times, spec.pane_ms)]);
+            let placed = RecordBatch::try_new(schema.clone(), columns.collect())?;
+            if times.null_count() == 0 && times.values().iter().all(|time_ms| *time_ms >= spec.from_ms) {
+                return Ok(placed);
+            }
+            let is_admitted: BooleanArray = times.iter().map(|time_ms| time_ms >= Some(spec.from_ms)).collect();
+            if spec.reports {
+                let times: Vec<Option<i64>> = times.iter().filter(|time_ms| *time_ms < Some(spec.from_ms)).collect();
+                executor.turn_away(&spec, &filter_record_batch(&rows, &not(&is_admitted)?)?, &times)?;
+            }
+            Ok(filter_record_batch(&placed, &is_admitted)?)
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))
+    }
+}
+
+/// A pane holds the times from its start up to, and without, its end.
+fn panes(times: &Int64Array, pane_ms: i64) -> ArrayRef {
+    let mut end_ms = 0;
+    // Neighbours mostly share a pane, which saves a division.
+    let pane = |time_ms: i64| {
+        if !(end_ms - pane_ms..end_ms).contains(&time_ms) {
+            end_ms = round_up(time_ms + 1, pane_ms);
+        }
+        end_ms
+    };
+    Arc::new(Int64Array::from_iter_values(times.iter().map(Option::unwrap_or_default).map(pane)))
+}

@@ -1,0 +1,187 @@
+//! Single cases under a virtual clock: what runs in which batch, what is refused, and what is stored.
+
+use std::{collections::BTreeMap, fs};
+
+use serde_json::{Value, json};
+use weir_engine::script::Script;
+
+use super::{counts, sessions};
+use crate::{
+    steps::{block_on, job, parsed, weir_test},
+    support::{all_files, assert_contains, json_lines, process::Project, repository},
+};
+
+const SCHEMA: &str = "k STRING, t TIMESTAMP, ms BIGINT";
+/// 2026-01-01, in Unix seconds.
+const DAY: i64 = 1_767_225_600;
+
+fn rows(seconds: &[i64]) -> Vec<Value> {
+    seconds.iter().map(|second| json!({"k": "x", "t": DAY + second})).collect()
+}
+
+fn count(start: i64, n: i64) -> Value {
+    json!({"start": DAY + start, "k": "x", "n": n})
+}
+
+/// Each batch's input for `a` and `b`, and what `output` must give.
+fn expect(steps: Value, output: &str, batches: &[(&[i64], &[i64], Value)]) {
+    let inputs = json!({
+        "a": batches.iter().map(|batch| rows(batch.0)).collect::<Vec<_>>(),
+        "b": batches.iter().map(|batch| rows(batch.1)).collect::<Vec<_>>(),
+    });
+    let expected: Vec<&Value> = batches.iter().map(|batch| &batch.2).collect();
+    let project = Project::new(job(SCHEMA, steps, &[output]));
+    weir_test(&project, json!({"inputs": inputs, "expected": {output: expected}}), 2).expect(0);
+}
+
+#[test]
+fn a_window_runs_once_in_the_batch_whose_watermark_passes_its_end() {
+    let years = 5 * 365 * 86_400;
+    expect(
+        json!([counts(json!({"length": "1m", "eventTime": "t", "lateness": "10s"}), "a")]),
+        "out",
+        &[
+            (&[0, 59, years], &[], Value::Null),
+            (&[60, 69, 1], &[], Value::Null),
+            (&[70], &[], json!([count(0, 3)])),
+            (&[2, 61, 130, 700], &[], json!([count(60, 4), count(120, 1)])),
+        ],
+    );
+}
+
+#[test]
+fn a_quiet_source_closes_its_windows_by_the_clock() {
+    let mut batches: Vec<(&[i64], &[i64], Value)> = vec![(&[], &[], Value::Null); 17];
+    (batches[0].0, batches[15].2) = (&[50], json!([count(0, 1)]));
+    expect(json!([counts(json!({"length": "1m", "eventTime": "t", "lateness": "5s"}), "a")]), "out", &batches);
+}
+
+#[test]
+fn a_match_comes_once_and_at_once_though_one_side_lags_by_hours() {
+    let sql = "SELECT a.t AS ordered, b.t AS paid FROM a JOIN b ON a.k = b.k AND b.t >= a.t";
+    let paid = |ordered: i64, paid: i64| json!({"ordered": DAY + ordered, "paid": DAY + paid});
+    expect(
+        json!([{"name": "out", "window": {"length": "10m", "eventTime": "t", "emit": "New"}, "sql": sql}]),
+        "out",
+        &[
+            (&[0, 7_000, 20_000], &[], json!([])),
+            (&[], &[600, 601], json!([paid(0, 600)])),
+            (&[], &[7_001, 30_010], json!([paid(7_000, 7_001)])),
+            (&[30_000], &[], json!([paid(30_000, 30_010)])),
+            (&[], &[], json!([])),
+        ],
+    );
+}
+
+#[test]
+fn sessions_are_the_same_in_one_batch_as_in_many() {
+    let session =
+        |since: i64, until: i64, n: i64| json!({"k": "x", "since": DAY + since, "until": DAY + until, "n": n});
+    let (steps, finished) = (json!([sessions("out", "a", "30s", "0s")]), [session(0, 29, 2), session(59, 59, 1)]);
+    expect(steps.clone(), "out_expired", &[(&[0, 29, 59, 500], &[], json!(finished))]);
+    let live: [(&[i64], &[i64], Value); 3] =
+        [(&[0, 29], &[], json!([])), (&[59], &[], json!([finished[0]])), (&[500], &[], json!([finished[1]]))];
+    expect(steps, "out_expired", &live);
+}
+
+#[test]
+fn bad_steps_are_refused_with_their_field() {
+    let by = |column: &str| json!({"length": "1m", "eventTime": column});
+    let step = |name: &str, window: Value, sql: &str| json!({"name": name, "window": window, "sql": sql});
+    let (new, first) = (json!({"length": "1m", "emit": "New"}), step("first", by("t"), "SELECT k, t FROM a"));
+    let mut keyed = sessions("out", "a", "1m", "1s");
+    keyed["state"]["eventTime"] = json!("k");
+    for (steps, expected) in [
+        (json!([counts(by("ms"), "a")]), "steps[0].window.eventTime: `ms` is BIGINT in `a`, not TIMESTAMP"),
+        (json!([keyed]), "steps[0].state.eventTime: `k` is STRING in `a`"),
+        (json!([counts(by("T"), "a")]), "`a` has no column `T`"),
+        (json!([counts(json!({"length": "1m", "lateness": "1s"}), "a")]), "window.lateness: needs eventTime"),
+        (json!([counts(json!({"length": "0s", "eventTime": "t"}), "a")]), "window.length: must be longer than zero"),
+        (
+            json!([{"name": "c", "sql": "SELECT k, now() AS t FROM a"}, counts(by("t"), "c")]),
+            "does not depend on the record alone",
+        ),
+        (
+            json!([step("c", json!({"length": "5s"}), "SELECT k, t FROM a"), counts(by("t"), "c")]),
+            "reads a window by batch time",
+        ),
+        (json!([first, counts(json!({"length": "5s"}), "first")]), "steps[1].window: counts batch time"),
+        (json!([first, {"name": "out", "sql": "SELECT k FROM first JOIN b USING (k)"}]), "and `b`, which does not"),
+        (json!([counts(new.clone(), "a")]), "steps[0].sql: has an aggregate, and emit: New"),
+        (json!([step("out", new, "SELECT a.k FROM a LEFT JOIN b ON a.k = b.k")]), "has an outer, semi or anti join"),
+        (
+            json!([step("out", json!({"length": "1m", "slide": "5s", "emit": "New"}), "SELECT k FROM a")]),
+            "window.slide: with emit: New",
+        ),
+    ] {
+        let mut spec = job(SCHEMA, steps, &["out"]);
+        spec["checkpoint"] = json!({"path": "state"});
+        assert_contains(&Project::new(spec).weir(&["validate", "job.yaml"]).expect(2).stderr, expected);
+    }
+}
+
+#[test]
+fn stray_rows_far_ahead_do_not_make_state_grow_with_the_backlog() {
+    let steps = json!([{"name": "out", "window": {"length": "1m", "eventTime": "t"}, "sql": "SELECT k, t FROM a"}]);
+    block_on(|| async {
+        let (mut script, mut emitted) = (Script::start(parsed(job(SCHEMA, steps, &["out"])), 1).await.unwrap(), 0);
+        for batch in 0..40 {
+            let seconds: Vec<i64> = [1 << 30].into_iter().chain(batch * 500..(batch + 1) * 500).collect();
+            let entered = script.enter(batch * 1_000, true, [("a".to_owned(), rows(&seconds))].into()).await.unwrap();
+            emitted += script.run(entered).await.unwrap().iter().map(|emitted| emitted.rows.len()).sum::<usize>();
+        }
+        assert_eq!((emitted, script.watermark_ms("out")), (19_980, Some((DAY + 19_999) * 1_000)));
+        script.commit().await;
+        script.sweep().await;
+        assert!(all_files(&script.checkpoint_path().join("state")).len() <= 6);
+    });
+}
+
+/// Holds the checkpoint of `stored_steps` after one batch, in which `a` had rows at 0, 50, 70 and 75 s, and `b` at 70
+/// and 80 s.
+const FIXTURE: &str = "tests/fixtures/checkpoint-v2";
+
+fn stored_steps() -> Value {
+    let matches = "SELECT a.t, b.t AS other FROM a JOIN b USING (k)";
+    json!([
+        counts(json!({"length": "1m", "eventTime": "t", "lateness": "10s"}), "a"),
+        sessions("session", "a", "30s", "10s"),
+        {"name": "near", "window": {"length": "5s", "eventTime": "t", "lateness": "10s", "emit": "New"}, "sql": matches},
+    ])
+}
+
+async fn resume(steps: Value) -> Result<BTreeMap<String, Vec<Value>>, String> {
+    let mut script = Script::start(parsed(job(SCHEMA, steps, &["out", "session_expired", "near"])), 2).await.unwrap();
+    let folder = script.checkpoint_path();
+    fs::remove_dir_all(&folder).unwrap();
+    for file in all_files(&repository(FIXTURE)) {
+        let copy = folder.join(file.strip_prefix(repository(FIXTURE)).unwrap());
+        fs::create_dir_all(copy.parent().unwrap()).and_then(|()| fs::copy(file, copy)).unwrap();
+    }
+    script.crash(2).await.map_err(|failure| failure.to_string())?;
+    let entered = script.enter(2_000, true, [("a".to_owned(), rows(&[3, 84]))].into()).await.unwrap();
+    let mut output: BTreeMap<String, Vec<Value>> = BTreeMap::new();
+    for emitted in script.run(entered.last()).await.unwrap() {
+        output.entry(emitted.sink).or_default().extend(json_lines(&emitted.rows.join("\n")));
+    }
+    Ok(output)
+}
+
+#[test]
+fn the_stored_state_of_version_2_opens_whole_and_only_as_what_it_is() {
+    let at = |time: &str| format!("2026-01-01T00:{time}Z");
+    block_on(|| async {
+        let expected = json!({
+            "out": [{"start": at("01:00"), "k": "x", "n": 3}],
+            "session_expired": [{"k": "x", "since": at("00:50"), "until": at("01:24"), "n": 4}],
+            "near": [{"t": at("01:24"), "other": at("01:20")}],
+        });
+        assert_eq!(json!(resume(stored_steps()).await.unwrap()), expected);
+        let mut edited = stored_steps();
+        edited[0]["window"] = json!({"length": "1m"});
+        assert_contains(
+            &resume(edited).await.unwrap_err(),
+            "it had a window by event time, and has a window by batch time",
+        );
+    });
+}

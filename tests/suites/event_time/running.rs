@@ -1,0 +1,158 @@
+//! Event time in a job that runs: on files, a socket and a real broker.
+
+use std::{collections::BTreeMap, io::Write, net::TcpListener};
+
+use rdkafka::producer::{BaseRecord, Producer};
+use serde_json::{Value, json};
+
+use super::counts;
+use crate::support::{
+    assert_contains,
+    kafka::{Kafka, TIMEOUT, send},
+    process::Project,
+    rows_in, wait,
+};
+
+/// 2020-01-01, in Unix seconds.
+const DAY: i64 = 1_577_836_800;
+
+fn spec(source: Value, length: &str) -> Value {
+    let mut source = source;
+    (source["name"], source["format"], source["schema"]) =
+        (json!("rows"), json!("Json"), json!("k STRING, t TIMESTAMP"));
+    json!({
+        "batchInterval": "200ms",
+        "sources": [source],
+        "steps": [counts(json!({"length": length, "eventTime": "t", "lateness": "2s"}), "rows")],
+        "sinks": [{"name": "out", "from": "out", "console": {}, "format": "Json"}],
+    })
+}
+
+fn lines(seconds: impl IntoIterator<Item = i64>) -> String {
+    seconds.into_iter().map(|second| format!("{}\n", json!({"k": "x", "t": DAY + second}))).collect()
+}
+
+fn sizes(rows: &[Value]) -> Vec<i64> {
+    let by_start: BTreeMap<_, _> =
+        rows.iter().map(|row| (row["start"].to_string(), row["n"].as_i64().unwrap())).collect();
+    assert_eq!(by_start.len(), rows.len(), "a window ran twice");
+    by_start.into_values().collect()
+}
+
+#[test]
+fn files_that_each_cover_the_day_make_none_of_the_others_late() {
+    let project = Project::new(spec(json!({"file": {"path": "in"}}), "1h"));
+    (0..3).for_each(|file| project.write(&format!("in/{file}"), lines((file..86_400).step_by(10))));
+    assert_eq!(sizes(&project.run_to_end(&["--readers", "2"]).expect(0).rows()), [1_080; 24]);
+}
+
+#[test]
+fn a_run_to_the_end_leaves_open_only_the_windows_that_a_later_run_may_add_to() {
+    let (project, now) =
+        (Project::new(spec(json!({"file": {"path": "in"}}), "3650d")), weir_protocol::now_ms() / 1_000);
+    project.write("in/a", lines([-3_650 * 86_400, now - DAY]));
+    assert_eq!(sizes(&project.run_to_end(&[]).expect(0).rows()), [1, 1]);
+    assert_eq!(sizes(&project.run_to_end(&["--checkpoint", "state"]).expect(0).rows()), [1]);
+
+    let mut rewound = spec(json!({"file": {"path": "in"}}), "3650d");
+    rewound["reset"] = json!({"id": "again", "startFrom": "Earliest"});
+    project.edit(rewound.clone());
+    assert_contains(&project.run_to_end(&["--checkpoint", "state"]).expect(1).stderr, "set reset.state: Drop");
+    rewound["reset"]["state"] = json!("Drop");
+    project.edit(rewound);
+    assert_eq!(sizes(&project.run_to_end(&["--checkpoint", "state"]).expect(0).rows()), [1]);
+}
+
+#[test]
+fn a_null_time_is_a_bad_record() {
+    let mut spec = spec(json!({"file": {"path": "in"}}), "1m");
+    let project = Project::new(spec.clone());
+    project.write("in", format!("{}\n{{\"k\": \"lost\"}}\n", lines([0])));
+    let failure = project.run_to_end(&[]).expect(1).stderr;
+    [r#"step out: the row {"k":"lost","t":null} has no time"#, "the line at byte 26 of ", "onBadRecord: Skip"]
+        .iter()
+        .for_each(|part| assert_contains(&failure, part));
+    spec["onBadRecord"] = json!("Skip");
+    project.edit(spec);
+    assert_eq!(sizes(&project.run_to_end(&[]).expect(0).rows()), [1]);
+}
+
+#[test]
+fn late_rows_are_counted_and_go_to_dead_letters_and_a_quiet_source_closes_its_window() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut spec = spec(json!({"socket": {"address": listener.local_addr().unwrap()}}), "10s");
+    spec["deadLetter"] = json!({"file": {"path": "dead", "rollInterval": "1s"}});
+    let project = Project::new(spec);
+    let mut run = project.start(&[]);
+    let mut connection = listener.accept().unwrap().0;
+    connection.write_all(lines([0, 1, 13]).as_bytes()).unwrap();
+    wait("the watermark", || project.metric(&["weir_watermark_timestamp_seconds"]) == (DAY + 11) as f64);
+    assert_eq!(project.metric(&["weir_watermark_holder", r#"source="rows""#]), 1.0);
+    connection.write_all((lines([9, 10]) + "{}\n").as_bytes()).unwrap();
+    wait("the second window", || project.metric(&["weir_sink_records_total", "\"out\""]) == 2.0);
+    let rejected = ["Late", "NoEventTime"].map(|reason| project.metric(&["weir_rejected_records_total", reason]));
+    assert_eq!((rejected, &project.api("overview")["watermarks"][0]["lateRows"]), ([1.0, 1.0], &json!(1)));
+    assert_eq!(sizes(&run.drain().rows()), [2, 2]);
+    let late = json!({
+        "origin": "out",
+        "position": null,
+        "error": "it is late: `t` is 2020-01-01T00:00:09Z, and all before 2020-01-01T00:00:10Z has run",
+        "key": null,
+        "payload": "eyJrIjoieCIsInQiOiIyMDIwLTAxLTAxVDAwOjAwOjA5WiJ9",
+    });
+    assert!(matches!(&rows_in(&project.path("dead"))[..], [first, _] if *first == late));
+}
+
+#[test]
+#[ignore = "needs Kafka: tests/run kafka"]
+fn on_kafka_a_day_of_skewed_partitions_replays_exactly_and_in_few_open_windows() {
+    // Each has keys of its own. At equal rates, the sparse ones would open the whole day's windows early on.
+    const EVERY: [usize; 4] = [1, 4, 8, 8];
+    let kafka = Kafka::shared();
+    let (topic, producer) = (kafka.topic("in", 5), kafka.producer());
+    let mut expected: BTreeMap<(i64, String), i64> = BTreeMap::new();
+    for (partition, every) in (0..).zip(EVERY) {
+        for second in (0..86_400).step_by(every).map(|second| second ^ 1) {
+            let key = format!("{partition}-{}", second / 8 % 10);
+            send(
+                &producer,
+                BaseRecord::to(&topic).partition(partition).payload(&json!({"k": key, "t": DAY + second}).to_string()),
+            );
+            *expected.entry((second / 300, key)).or_default() += 1;
+        }
+    }
+    producer.flush(TIMEOUT).unwrap();
+    let expected: Vec<i64> = expected.into_values().collect();
+
+    for (mode, properties) in
+        [("Receiver", json!({})), ("Direct", json!({})), ("Receiver", json!({"check.crcs": true}))]
+    {
+        let group = fastrand::u64(..).to_string();
+        let source = json!({"brokers": [kafka.0], "topics": [topic], "group": group, "startFrom": "Earliest", "mode": mode, "properties": properties});
+        let mut spec = spec(json!({"kafka": source}), "5m");
+        spec["sinks"][0] = json!({"name": "out", "from": "out", "file": {"path": "out"}});
+        // Slow enough for the empty partition to go idle early on.
+        (spec["backpressure"], spec["checkpoint"]) =
+            (json!({"maxRate": 1_500, "initialRate": 1_500}), json!({"path": "state"}));
+        let project = Project::new(spec.clone());
+        let (mut killed, mut peak) = (project.start(&["--readers", "2"]), 0.0_f64);
+        wait("half of the day", || {
+            peak = peak.max(project.metric(&["weir_state_keys"]));
+            project.metric(&["weir_watermark_timestamp_seconds"]) > (DAY + 43_200) as f64
+        });
+        killed.kill();
+        println!("measured: {mode}: at most {peak} of {} groups were open", expected.len());
+        assert!(peak < expected.len() as f64 * 0.4, "{mode}: {peak}");
+
+        spec["backpressure"] = json!({"initialRate": 20_000});
+        project.edit(spec);
+        project.run_to_end(&["--readers", "3"]).expect(0);
+        let mut rows = rows_in(&project.path("out"));
+        rows.sort_by_key(|row| (row["start"].to_string(), row["k"].to_string()));
+        assert!(
+            rows.iter().map(|row| row["n"].as_i64().unwrap()).eq(expected.iter().copied()),
+            "{mode}: {} rows",
+            rows.len()
+        );
+    }
+}
