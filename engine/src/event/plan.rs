@@ -48,12 +48,12 @@ pub struct EventPlan {
 pub enum Work {
     /// The stored plan's result gives one window. This gives several at once, where the query allows.
     Windows {
-        several: Option<LogicalPlan>,
+        several: Option<Box<LogicalPlan>>,
     },
     /// The stored plan's result gives the round's matches.
     Matches,
     Keyed {
-        plan: KeyedPlan,
+        plan: Box<KeyedPlan>,
         timeout_ms: Option<i64>,
     },
 }
@@ -61,7 +61,7 @@ pub enum Work {
 impl EventPlan {
     pub fn windows(step: &str, stored: WindowPlan, clock: Clock, input: Pace) -> Result<Self> {
         let purpose = Purpose::Windows { length_ms: stored.frame.length_ms };
-        let several = carry(&stored.result, purpose, &mut carry::stored).ok();
+        let several = carry(&stored.result, purpose, &mut carry::stored).ok().map(Box::new);
         let pane_ms = stored.frame.pane_ms();
         Self { clock: Some(clock), input, stored, work: Work::Windows { several } }.admit(step, pane_ms)
     }
@@ -98,7 +98,7 @@ impl EventPlan {
         input: Pace,
     ) -> Result<Self> {
         let stored = WindowPlan::of_rows(step, plan, Frame { length_ms: 1, slide_ms: 1 }, &settings.key)?;
-        let mut plan = KeyedPlan::new(step, stored.result.clone(), settings, schema)?;
+        let mut plan = Box::new(KeyedPlan::new(step, stored.result.clone(), settings, schema)?);
         if let Some(keys) = plan.keys.take() {
             let column = |name: &str| Expr::Column(Column::new_unqualified(name));
             let span = [min(column(PANE)).alias(state::FIRST_PANE), max(column(PANE)).alias(state::LAST_PANE)];

@@ -126,8 +126,9 @@ impl Watermark {
     }
 
     pub(super) fn marks(&self) -> Marks {
-        let mut marks =
-            Marks { front_ms: self.front_ms, latest_ms: self.latest_ms.max(self.front_ms), ..Marks::default() };
+        // Marks on loan are not stored, since every unread file has one. After a restart they are lent anew, from here.
+        let front_ms = self.partitions.values().map(|partition| partition.mark_ms).min().unwrap_or(self.front_ms);
+        let mut marks = Marks { front_ms, latest_ms: self.latest_ms.max(self.front_ms), ..Marks::default() };
         for ((source, name), partition) in self.partitions.iter().filter(|(_, partition)| partition.is_own) {
             marks
                 .partitions
@@ -316,6 +317,14 @@ mod tests {
         assert_eq!(run.ahead, ["far"]);
         run.batch(&[("slow", &[0], 50), ("near", &[], 0), ("far", &[], 9_000)]);
         assert!(run.ahead.is_empty());
+    }
+
+    #[test]
+    fn a_partition_that_has_not_been_begun_still_holds_after_a_restart() {
+        let mut run = Run::default();
+        run.batch(&[("a", &[5, 9], 0), ("b", &[], 7)]);
+        run.watermark = Watermark::restore(&run.watermark.marks());
+        assert_eq!(run.batch(&[("a", &[], 0), ("b", &[], 7)]), (None, Some("b".into())));
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Decodes a source's blocks into rows.
 
+mod located;
+
 use std::{io::Write, sync::Arc};
 
 use datafusion::arrow::{
@@ -16,8 +18,8 @@ use weir_protocol::{
     Trouble, block,
     wire::{BlockId, Tally},
 };
-use weir_receiver::{kafka::partition_name, source::generator};
 
+use self::located::Located;
 use super::{
     BATCH_ROWS,
     avro::{Avro, Writers},
@@ -28,10 +30,7 @@ use super::{
     records,
     rows::Reader,
 };
-use crate::{
-    event::{Gauge, Place},
-    sink::Letter,
-};
+use crate::{event::Gauge, sink::Letter};
 
 /// Where a block's records came from, so that a bad one can be named.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -297,58 +296,6 @@ impl Decoder {
             (_, SourceConnector::Pubsub(_)) => format!("the message {}", self.id(messages, index)),
             (_, SourceConnector::Socket(socket)) => format!("{} from {}", line(), socket.address),
             _ => line(),
-        }
-    }
-}
-
-/// The rows of one slice of a block, which begins at the message `start`.
-struct Located<'a> {
-    decoder: &'a Decoder,
-    messages: &'a Messages<'a>,
-    origin: &'a Origin,
-    block: Option<&'a BlockId>,
-    start: usize,
-    skipped: &'a [usize],
-}
-
-impl Located<'_> {
-    fn message(&self, row: usize) -> usize {
-        // The skipped message at place `n` has `skipped[n] - n` rows before it.
-        let (mut low, mut high) = (0, self.skipped.len());
-        while low < high {
-            let middle = low.midpoint(high);
-            (low, high) = if self.skipped[middle] - middle <= row { (middle + 1, high) } else { (low, middle) };
-        }
-        row + low
-    }
-}
-
-impl Place for Located<'_> {
-    fn key(&self, row: usize) -> u64 {
-        let (messages, index) = (self.messages, self.message(row));
-        match (&self.decoder.source.connector, messages.topics) {
-            (SourceConnector::Generator(_), _) => (messages.offset(index) % generator::PARTITIONS) as u64,
-            (_, Some(topics)) => (topics.value(index) as u64) << 32 | messages.partition(index) as u64,
-            _ => 0,
-        }
-    }
-
-    fn partition(&self, row: usize) -> String {
-        let (messages, index) = (self.messages, self.message(row));
-        match (self.origin, &self.decoder.source.connector) {
-            (Origin::File { path, .. }, _) => path.clone(),
-            (_, SourceConnector::Kafka(_)) => {
-                partition_name(self.decoder.topic(messages, index), messages.partition(index))
-            }
-            (_, SourceConnector::Generator(_)) => self.key(row).to_string(),
-            _ => self.block.map(|block| block.incarnation.clone()).unwrap_or_default(),
-        }
-    }
-
-    fn order(&self, row: usize) -> i64 {
-        match (self.messages.offsets, self.block) {
-            (None, Some(block)) => ("", block.sequence).order(self.start + row),
-            _ => self.messages.offset(self.message(row)),
         }
     }
 }

@@ -12,6 +12,9 @@ use crate::{
     window::{Frame, varies_by_batch},
 };
 
+/// Every one of them is listed, and runs.
+const MOST_WINDOWS_OF_A_ROW: i64 = 1_000_000;
+
 impl Graph {
     /// The step in whose rounds all that the plan reads runs, if there is one.
     pub(super) fn common_watermark(&self, plan: &LogicalPlan, step: &Step) -> Result<Option<String>, Refusal> {
@@ -77,6 +80,10 @@ impl Graph {
                     [window.length, window.slide.unwrap_or(window.length)].map(|span| span.as_millis());
                 if length_ms.min(slide_ms) == 0 {
                     return Err(("window", None));
+                }
+                if length_ms / slide_ms > MOST_WINDOWS_OF_A_ROW {
+                    let message = "puts each row in over a million windows; lengthen it, or shorten the window";
+                    return Err(("window.slide", Some(message.to_owned())));
                 }
                 EventPlan::windows(
                     &step.name,

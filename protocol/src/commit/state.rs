@@ -67,7 +67,7 @@ pub struct EventFiles {
 pub struct Marks {
     /// Of the partitions that are not idle, by source.
     pub partitions: BTreeMap<String, BTreeMap<String, i64>>,
-    /// The least of those, and the highest that any has been.
+    /// Where a partition that has none starts, and the highest that any has been.
     pub front_ms: Option<i64>,
     pub latest_ms: Option<i64>,
 }

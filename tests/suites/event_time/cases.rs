@@ -94,6 +94,7 @@ fn bad_steps_are_refused_with_their_field() {
     for (steps, expected) in [
         (json!([counts(by("ms"), "a")]), "steps[0].window.eventTime: `ms` is BIGINT in `a`, not TIMESTAMP"),
         (json!([keyed]), "steps[0].state.eventTime: `k` is STRING in `a`"),
+        (json!([counts(json!({"length": "1d", "slide": "1ms", "eventTime": "t"}), "a")]), "over a million windows"),
         (json!([counts(by("T"), "a")]), "`a` has no column `T`"),
         (json!([counts(json!({"length": "1m", "lateness": "1s"}), "a")]), "window.lateness: needs eventTime"),
         (json!([counts(json!({"length": "0s", "eventTime": "t"}), "a")]), "window.length: must be longer than zero"),

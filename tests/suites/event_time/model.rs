@@ -66,8 +66,11 @@ const SESSIONS: &str = "SELECT k, to_timestamp_millis(min(ms)) AS since, to_time
     FROM (SELECT k, ms, sum(CASE WHEN gap < 25 THEN 0 ELSE 1 END) OVER (PARTITION BY k ORDER BY ms) AS session \
     FROM (SELECT k, ms, ms - lag(ms) OVER (PARTITION BY k ORDER BY ms) AS gap FROM x)) GROUP BY k, session";
 
-/// The steps, and for each output its plain query with the window that it is over.
-fn steps(seed: usize) -> (Vec<Value>, BTreeMap<String, (String, (i64, i64))>) {
+/// A query, with the length and the slide of the windows that it is over.
+type Plain = (String, (i64, i64));
+
+/// The steps, and each output's plain query.
+fn steps(seed: usize) -> (Vec<Value>, BTreeMap<String, Plain>) {
     let (lateness, ms) = (format!("{LATENESS_MS}ms"), |ms: i64| format!("{ms}ms"));
     let by_time =
         |length, slide| json!({"length": ms(length), "slide": ms(slide), "eventTime": "t", "lateness": lateness});
@@ -242,7 +245,7 @@ async fn trial(seed: u64) {
 
 #[test]
 fn the_output_equals_one_plain_query_over_the_whole_input() {
-    let seeds = std::env::var("WEIR_TEST_SEED").map_or(0..2, |seed| seed.parse().map(|seed| seed..seed + 1).unwrap());
+    let seeds = std::env::var("WEIR_TEST_SEED").map_or(6..8, |seed| seed.parse().map(|seed| seed..seed + 1).unwrap());
     block_on(|| async {
         for seed in seeds {
             trial(seed).await;

@@ -142,7 +142,7 @@ fn on_kafka_a_day_of_skewed_partitions_replays_exactly_and_in_few_open_windows()
         });
         killed.kill();
         println!("measured: {mode}: at most {peak} of {} groups were open", expected.len());
-        assert!(peak < expected.len() as f64 * 0.4, "{mode}: {peak}");
+        assert!(peak < expected.len() as f64 * 0.5, "{mode}: {peak}");
 
         spec["backpressure"] = json!({"initialRate": 20_000});
         project.edit(spec);

@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 
 use super::{MODES, console, in_mode, reading};
 use crate::support::{
-    assert_each_once, ids,
+    assert_each_once, free_address, ids,
     kafka::{Kafka, TIMEOUT, send},
     numbers,
     process::{Process, Project},
     repository,
-    servers::Broker,
+    servers::{Broker, Certificates},
     wait,
 };
 
@@ -123,28 +123,70 @@ fn both_clients_write_every_codec_in_both_deliveries_to_all_partitions() {
 
 #[test]
 #[ignore = "needs Kafka: tests/run kafka"]
-fn librdkafka_sees_an_outage_through_and_then_hands_back() {
-    let mut broker = Broker::start(|_| String::new());
-    let kafka = broker.client();
-    let (input, output) = (kafka.topic("in", 2), kafka.topic("out", 2));
-    let sink = json!({"kafka": {"brokers": [kafka.0], "topic": output}, "delivery": "ExactlyOnce"});
-    let project = Project::new(reading(&kafka, &input, "Earliest", sink));
+fn on_two_brokers_librdkafka_sees_a_change_of_leaders_through_and_then_hands_back() {
+    let first = Broker::start(|_| String::new());
+    let mut second = Broker::start(|[address, _]| {
+        let voters = format!("controller.quorum.voters=1@{}", first.addresses[1]);
+        format!("node.id=2\nprocess.roles=broker\nlisteners=PLAINTEXT://{address}\n{voters}")
+    });
+    let kafka = first.client();
+    // Each broker leads half. The topics of groups and transactions, which have one replica, go to the first.
+    let (input, outputs) = ("in", ["once", "often"]);
+    for topic in outputs.into_iter().chain([input]) {
+        kafka.create_on(topic, &[&[1, 2], &[2, 1], &[1, 2], &[2, 1]]);
+    }
+    ["__consumer_offsets", "__transaction_state"].iter().for_each(|topic| kafka.create_on(topic, &[&[1], &[1]]));
+    let sink = |topic: &str, delivery: &str| json!({"name": topic, "from": "rows", "kafka": {"brokers": [kafka.0], "topic": topic, "key": "id"}, "delivery": delivery});
+    let mut spec = reading(&kafka, input, "Earliest", console());
+    spec["sinks"] = json!([sink("once", "ExactlyOnce"), sink("often", "AtLeastOnce")]);
+    let project = Project::new(spec);
     let (mut run, mut sent) = (project.start(&[]), 0);
     let mut pass_on = || {
-        kafka.produce(&input, numbers(sent..sent + 100));
+        kafka.produce(input, numbers(sent..sent + 100));
         sent += 100;
-        wait("the output", || project.metric(&["weir_sink_records_total"]) == sent as f64);
+        wait("the output", || project.metric(&["weir_sink_records_total"]) == 2.0 * sent as f64);
     };
     pass_on();
-    broker.restart();
-    wait("both to step aside and come back", || {
+    assert!(!run.stderr().contains(ASIDE), "{}", run.stderr());
+    second.process.signal("TERM");
+    second.process.end();
+    wait("all to step aside and come back", || {
         pass_on();
-        let log = run.stderr();
-        ["source rows", "sink out"]
-            .iter()
-            .all(|subject| log.contains(&format!("{subject}: using the bulk client again")))
+        let is_back = |subject: &&str| run.stderr().contains(&format!("{subject}: using the bulk client again"));
+        ["source rows", "sink once", "sink often"].iter().all(is_back)
     });
     pass_on();
     run.drain();
-    assert_each_once(&ids(&kafka.rows(&output)), sent);
+    outputs.iter().for_each(|topic| assert_each_once(&ids(&kafka.rows(topic)), sent));
+}
+
+#[test]
+#[ignore = "needs Kafka: tests/run kafka"]
+fn it_shows_a_client_certificate() {
+    let (certificates, secure) = (Certificates::make(), free_address());
+    let [authority, both] = ["ca.pem", "both.pem"].map(|name| certificates.path(name).display().to_string());
+    let broker = Broker::start(|[plain, controller]| {
+        format!(
+            "listeners=PLAINTEXT://{plain},CONTROLLER://{controller},SSL://{secure}\n\
+             advertised.listeners=PLAINTEXT://{plain},SSL://{secure}\n\
+             listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SSL:SSL\n\
+             ssl.keystore.type=PEM\nssl.keystore.location={both}\nssl.client.auth=required\n\
+             ssl.truststore.type=PEM\nssl.truststore.location={authority}"
+        )
+    });
+    let topic = broker.client().topic("in", 2);
+    broker.client().produce(&topic, numbers(0..100));
+    // A query that reads no column must still count the rows.
+    let mut spec = in_mode("Direct", reading(&Kafka(secure.to_string()), &topic, "Earliest", console()));
+    spec["steps"] = json!([{"name": "count", "sql": "SELECT count(*) AS id FROM rows"}]);
+    spec["sinks"][0]["from"] = json!("count");
+    spec["sources"][0]["kafka"]["properties"] = json!({
+        "security.protocol": "SSL",
+        "ssl.ca.pem": std::fs::read_to_string(authority).unwrap(),
+        "ssl.certificate.location": certificates.path("server.pem"),
+        "ssl.key.location": certificates.path("server.key"),
+    });
+    let ended = Project::new(spec).run_to_end(&[]).expect(0);
+    assert!(!ended.stderr.contains(ASIDE), "{}", ended.stderr);
+    assert_eq!(ids(&ended.rows()).iter().sum::<i64>(), 100);
 }

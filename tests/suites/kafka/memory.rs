@@ -38,17 +38,21 @@ fn the_printed_bound_holds_on_90_compressed_partitions_behind_a_slow_sink_and_no
     let ratio = bytes as f64 / logs.map(|file| file.metadata().unwrap().len()).sum::<u64>() as f64;
     assert!((17.0..=22.0).contains(&ratio), "{ratio}");
 
-    for (mode, field, limit) in [
-        ("Receiver", "receiverResources", "256Mi"),
-        ("Receiver", "receiverResources", "32Mi"),
-        ("Direct", "resources", "512Mi"),
+    for (client, mode, field, limit) in [
+        ("bulk", "Receiver", "receiverResources", "32Mi"),
+        ("bulk", "Direct", "resources", "512Mi"),
+        ("librdkafka", "Receiver", "receiverResources", "256Mi"),
+        ("librdkafka", "Direct", "resources", "512Mi"),
     ] {
         let address = free_address();
         let server = http::Server::start(address, |_| 200);
         let sink = json!({"http": {"url": format!("http://{address}"), "maxRecords": 1, "maxRequestsPerSecond": 500}});
         let mut spec = in_mode(mode, reading(&kafka, &topic, "Earliest", sink));
         (spec["sources"][0]["schema"], spec["sources"][0]["kafka"]["group"]) =
-            (json!("id BIGINT, _partition INT"), json!(format!("{mode}{limit}")));
+            (json!("id BIGINT, _partition INT"), json!(format!("{client}{mode}")));
+        if client == "librdkafka" {
+            spec["sources"][0]["kafka"]["properties"] = json!({"check.crcs": true});
+        }
         // A hundredth of the records take 2 ms each, so the sink allows 50,000 a second.
         spec["steps"] = json!([{"name": "some", "sql": "SELECT _partition FROM rows WHERE id % 100 = 0"}]);
         (spec["sinks"][0]["from"], spec["readers"]) = (json!("some"), json!({field: {"limits": {"memory": limit}}}));
@@ -87,7 +91,7 @@ fn the_printed_bound_holds_on_90_compressed_partitions_behind_a_slow_sink_and_no
             .filter(|batch| batch["records"] == 0)
             .count();
         println!(
-            "measured: {mode} under {limit} at {ratio:.1}:1: {peak} MiB of {bound}; {empty} of {} batches of 200 ms were empty",
+            "measured: {client}, {mode} under {limit} at {ratio:.1}:1: {peak} MiB of {bound}; {empty} of {} batches of 200 ms were empty",
             empty + full.count()
         );
         assert!(peak <= bound, "{mode} under {limit}: {peak} MiB, and the bound is {bound}");

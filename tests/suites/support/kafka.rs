@@ -47,8 +47,17 @@ impl Kafka {
     }
 
     pub fn create_with(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) {
-        let topic =
-            [NewTopic { config: settings.to_vec(), ..NewTopic::new(name, partitions, TopicReplication::Fixed(1)) }];
+        let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(1));
+        self.make(NewTopic { config: settings.to_vec(), ..topic });
+    }
+
+    /// With each partition's brokers, its leader first.
+    pub fn create_on(&self, name: &str, replicas: &[&[i32]]) {
+        self.make(NewTopic::new(name, replicas.len() as i32, TopicReplication::Variable(replicas)));
+    }
+
+    fn make(&self, topic: NewTopic<'_>) {
+        let (name, partitions, topic) = (topic.name, topic.num_partitions, [topic]);
         wait("the topic", || {
             let _ = self.administer(async |admin| admin.create_topics(&topic, &AdminOptions::new()).await);
             self.ends(name).is_some_and(|ends| ends.len() == partitions as usize)

@@ -49,11 +49,11 @@ impl Bulk {
     }
 
     /// Gives the producer back, or else the messages that librdkafka must send.
-    pub fn send(&self, mut producer: Producer, messages: &[Pairs]) -> Result<Producer, Pairs> {
+    pub fn send(&self, mut producer: Producer, messages: &[Pairs]) -> Result<Producer, Box<Pairs>> {
         let unsent = producer.send(self.fitting(messages)).err();
         self.note(unsent.as_ref().map(|unsent| &unsent.cause));
         let Some(Unsent { messages, .. }) = unsent else { return Ok(producer) };
         let keys: BinaryArray = messages.iter().map(|(key, _)| *key).collect();
-        Err(Pairs { keys, values: messages.iter().map(|(_, value)| *value).collect() })
+        Err(Box::new(Pairs { keys, values: messages.iter().map(|(_, value)| *value).collect() }))
     }
 }

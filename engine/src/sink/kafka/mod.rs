@@ -90,7 +90,7 @@ impl AtLeastOnce {
             }
             Err(unsent) => {
                 self.idle.lock().clear();
-                self.deliver_plainly(&[unsent]).await?;
+                self.deliver_plainly(&[*unsent]).await?;
             }
         }
         Ok(rejected)

@@ -15,6 +15,8 @@ use super::{
 };
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// Brokers and load balancers close a connection that has been idle for some minutes.
+pub(super) const LONGEST_IDLE: Duration = Duration::from_secs(180);
 /// librdkafka's limit on a response, and on what a batch unpacks to.
 pub(super) const MOST_BYTES: usize = 100_000_000;
 

@@ -3,7 +3,7 @@
 use std::{
     io,
     sync::{Arc, mpsc},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use bytes::BufMut;
@@ -12,7 +12,7 @@ use super::{
     Access,
     batch::{self, Batch},
     codec::{Get, Put, check},
-    connection::{Api, Body, Connection},
+    connection::{Api, Body, Connection, LONGEST_IDLE},
 };
 
 const FETCH: Api = Api(1, 11);
@@ -31,7 +31,8 @@ pub struct Limits {
 pub struct Request {
     /// The broker fills its response in this order.
     pub partitions: Vec<Position>,
-    pub waits: bool,
+    /// How long the broker may wait for records. At most the limits' `max_wait`.
+    pub wait: Duration,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -64,8 +65,12 @@ pub fn spawn(
 ) -> io::Result<mpsc::Sender<Request>> {
     let (sender, requests) = mpsc::channel::<Request>();
     let serve = move |answers: &mpsc::Sender<Answer>| {
-        let mut connection = Connection::open(&access, &address, limits.max_wait + PATIENCE)?;
+        let open = || Connection::open(&access, &address, limits.max_wait + PATIENCE);
+        let (mut connection, mut used) = (open()?, Instant::now());
         for request in requests {
+            if std::mem::replace(&mut used, Instant::now()).elapsed() > LONGEST_IDLE {
+                connection = open()?;
+            }
             let fetched = connection.call(FETCH, |out| write(out, &request, limits), |body| read(body, limits))?;
             let _ = answers.send((broker, Ok(fetched)));
         }
@@ -77,7 +82,7 @@ pub fn spawn(
 
 fn write(out: &mut Vec<u8>, request: &Request, limits: Limits) {
     let small = |number: u64| i32::try_from(number).unwrap_or(i32::MAX);
-    let wait_ms = if request.waits { limits.max_wait.as_millis() as u64 } else { 0 };
+    let wait_ms = request.wait.as_millis() as u64;
     // The first says that this is no replica.
     [-1, small(wait_ms), small(limits.min_bytes), small(limits.max_bytes)].into_iter().for_each(|n| out.put_i32(n));
     out.put_u8(limits.reads_committed.into());

@@ -16,15 +16,13 @@ use super::{
     batch::{self, Author, RECORD_OVERHEAD},
     codec::{Get, Put, check, invalid},
     compression,
-    connection::{Api, Body, Connection},
+    connection::{Api, Body, Connection, LONGEST_IDLE},
 };
 
 const PRODUCE: Api = Api(0, 7);
 const ALL_REPLICAS: i16 = -1;
 const BROKER_TIMEOUT: Duration = Duration::from_secs(15);
 const PATIENCE: Duration = Duration::from_secs(20);
-/// New partitions are then noticed, and no connection has been idle for long enough to be closed.
-const REFRESH_AFTER: Duration = Duration::from_secs(180);
 /// Also the most that a batch holds, unless it is one larger record.
 const REQUEST_BYTES: usize = 1_000_000;
 /// Messages without a key move on to the next partition after this much.
@@ -104,8 +102,9 @@ impl Producer {
         self.deliver(&mut left, None).map_err(|cause| Unsent { cause, messages: left.concat() })
     }
 
+    /// Connects anew from time to time, which also finds new partitions.
     pub(super) fn refresh(&mut self) -> io::Result<()> {
-        if self.refreshed.is_none_or(|refreshed| refreshed.elapsed() > REFRESH_AFTER) {
+        if self.refreshed.is_none_or(|refreshed| refreshed.elapsed() > LONGEST_IDLE) {
             let topic = &self.writing.topic;
             let Cluster { mut leaders, contact } = Cluster::look_up(&self.access, std::slice::from_ref(topic))?;
             self.leaders = leaders.remove(topic).ok_or_else(|| invalid("the topic is missing"))?;

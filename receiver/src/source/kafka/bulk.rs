@@ -20,6 +20,8 @@ use crate::kafka::bulk::{
 pub(super) const PROPERTIES: [&str; 3] = ["isolation.level", "fetch.max.bytes", "max.partition.fetch.bytes"];
 /// Larger responses are no faster, unless the broker is far away.
 const RESPONSE_BYTES: u64 = 2 << 20;
+/// A request for all of a broker's partitions holds nothing up, and is answered at their first record.
+const QUIET_WAIT: Duration = Duration::from_secs(2);
 
 pub(super) struct Bulk {
     /// In the order of the taker's partitions.
@@ -27,6 +29,8 @@ pub(super) struct Bulk {
     brokers: Vec<Broker>,
     answers: mpsc::Receiver<Answer>,
     limits: Limits,
+    /// The longest that a partition goes unasked, or that a request for only some of them waits.
+    short_wait: Duration,
     /// Whether it looks out for new records. In `Direct` mode the driver says where there are some.
     polls: bool,
     /// The bytes at hand past which only a partition that is waited for is fetched.
@@ -59,9 +63,11 @@ impl Bulk {
     pub fn connect(access: &Arc<Access>, settings: &KafkaSource, plan: FetchPlan, taker: &Taker) -> io::Result<Self> {
         let is_set = settings.fetch.max_bytes.is_some() || settings.properties.contains_key(PROPERTIES[1]);
         let isolation = settings.properties.get(PROPERTIES[0]);
+        let polls = settings.mode != KafkaMode::Direct;
+        let waits_long = polls && settings.fetch.max_wait.is_none() && plan.min_bytes <= 1;
         let limits = Limits {
             min_bytes: plan.min_bytes,
-            max_wait: plan.max_wait,
+            max_wait: if waits_long { QUIET_WAIT } else { plan.max_wait },
             max_bytes: if is_set { plan.max_bytes } else { plan.max_bytes.min(RESPONSE_BYTES) },
             max_partition_bytes: plan.max_partition_bytes,
             reads_committed: isolation.is_none_or(|level| !level.0.eq_ignore_ascii_case("read_uncommitted")),
@@ -84,8 +90,8 @@ impl Bulk {
             // The first fetch shows whether the position is still there.
             queues.push(Queue { fetched, end: i64::MAX, ..Queue::default() });
         }
-        let (polls, budget) = (settings.mode != KafkaMode::Direct, limits.max_bytes as usize * brokers.len());
-        Ok(Self { queues, brokers, answers, limits, polls, budget, is_changed: true })
+        let (short_wait, budget) = (plan.max_wait, limits.max_bytes as usize * brokers.len());
+        Ok(Self { queues, brokers, answers, limits, short_wait, polls, budget, is_changed: true })
     }
 
     /// Says which partitions are waited for, each with an offset up to which it has records.
@@ -111,7 +117,7 @@ impl Bulk {
     pub fn serve(&mut self, taker: &Taker, mut patience: Duration) -> io::Result<()> {
         if !patience.is_zero() {
             self.ask();
-            patience = patience.min(self.limits.max_wait.max(Duration::from_millis(1)));
+            patience = patience.min(self.short_wait.max(Duration::from_millis(1)));
         }
         while let Ok((broker, fetched)) = self.answers.recv_timeout(std::mem::take(&mut patience)) {
             let mut served = vec![false; self.queues.len()];
@@ -147,11 +153,15 @@ impl Bulk {
             };
             let due: Vec<&Queue> = broker.turns.iter().map(|index| &self.queues[*index]).filter(is_due).collect();
             // A request for quiet partitions alone must not wait, or it would hold up the busy ones.
-            let waits = due.len() == broker.turns.len() || due.iter().any(|queue| queue.fetched.offset < queue.end);
-            if !due.is_empty() && (waits || broker.asked.elapsed() >= self.limits.max_wait) {
+            let wait = match due.iter().any(|queue| queue.fetched.offset < queue.end) {
+                _ if due.len() == broker.turns.len() => Some(self.limits.max_wait),
+                true => Some(self.short_wait),
+                false => (broker.asked.elapsed() >= self.short_wait).then_some(Duration::ZERO),
+            };
+            if let Some(wait) = wait.filter(|_| !due.is_empty()) {
                 let partitions = due.iter().map(|queue| queue.fetched.clone()).collect();
                 // A thread that has ended has said why.
-                let _ = broker.requests.send(Request { partitions, waits });
+                let _ = broker.requests.send(Request { partitions, wait });
                 (broker.is_busy, broker.asked) = (true, Instant::now());
             }
         }

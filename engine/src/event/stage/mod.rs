@@ -1,0 +1,170 @@
+//! What a step with `eventTime` or `emit: New` does in a round.
+
+mod advance;
+
+use weir_crds::Faults;
+use weir_protocol::commit::{EventFiles, StepState};
+
+pub use self::advance::{Ending, Firing, Outlook, Reading};
+use super::plan::{self, Clock, EventPlan};
+use crate::{
+    plan::{Compiler, Memory, Pace, Query, Round, Stream, Target},
+    state::KeyedStage,
+    window::{Frame, Store, Turn, round_up},
+};
+
+/// A partition with nothing to read is idle after the longer of these.
+const IDLE_MS: i64 = 10_000;
+const IDLE_BATCHES: i64 = 3;
+
+#[derive(Debug)]
+enum Work {
+    Windows { one: Box<Query>, several: Option<Box<Query>> },
+    Matches,
+    Keyed { stage: Box<KeyedStage>, timeout_ms: Option<i64> },
+}
+
+#[derive(Debug)]
+pub struct EventStage {
+    step: String,
+    clock: Option<Clock>,
+    input: Pace,
+    frame: Frame,
+    idle_ms: i64,
+    blank: EventFiles,
+    stores: Vec<Store>,
+    work: Work,
+}
+
+impl EventStage {
+    /// `may_mix` says whether later steps give the same rows for several windows at once as for each in turn.
+    pub fn compile(
+        (stream, plan): (&Stream, &EventPlan),
+        interval_ms: i64,
+        may_mix: bool,
+        compiler: &mut Compiler<'_>,
+    ) -> Result<Self, Faults> {
+        let stores = Store::compile_all(stream, &plan.stored, compiler)?;
+        let work = match &plan.work {
+            plan::Work::Windows { several } => {
+                let mut compile = |plan| compiler.compile(stream, plan).map(Box::new);
+                let one = compile(&plan.stored.result)?;
+                Work::Windows { one, several: several.as_deref().filter(|_| may_mix).map(compile).transpose()? }
+            }
+            plan::Work::Matches => Work::Matches,
+            plan::Work::Keyed { plan, timeout_ms } => {
+                Work::Keyed { stage: Box::new(KeyedStage::compile(stream, plan, compiler)?), timeout_ms: *timeout_ms }
+            }
+        };
+        let (step, clock, input) = (stream.name.clone(), plan.clock.clone(), plan.input.clone());
+        let idle_ms = IDLE_MS.max(IDLE_BATCHES * interval_ms);
+        Ok(Self { step, clock, input, frame: plan.stored.frame, idle_ms, blank: plan.blank(), stores, work })
+    }
+
+    fn take_files(&self, memory: &mut Memory) -> EventFiles {
+        match memory.states.remove(&self.step) {
+            Some(StepState::Event(files)) => files,
+            _ => self.blank.clone(),
+        }
+    }
+
+    fn put_files(&self, memory: &mut Memory, files: EventFiles) {
+        let keys = memory.keyed_sizes.get(&self.step).copied().unwrap_or_default();
+        let size = files.runs().fold(keys, |(rows, bytes), run| (rows + run.rows, bytes + run.bytes));
+        memory.sizes.insert(self.step.clone(), size);
+        memory.states.insert(self.step.clone(), StepState::Event(files));
+    }
+
+    fn turn<'a, 'r>(
+        &'a self,
+        store: &'a Store,
+        round: &'a mut Round<'r>,
+        files: &'a mut EventFiles,
+        memory: &'a mut Memory,
+    ) -> Turn<'a, 'r> {
+        let runs = &mut files.stores.entry(store.name.clone()).or_default().runs;
+        Turn { frame: self.frame, store, round, runs, cache: memory.windows.entry(store.stream.clone()).or_default() }
+    }
+
+    /// Under this watermark: the earliest time that is not late, the last pane that is no longer needed, and the earliest
+    /// time of a row that the step may still give.
+    fn limits(&self, watermark_ms: i64) -> [i64; 3] {
+        let Frame { length_ms, slide_ms } = self.frame;
+        match &self.work {
+            Work::Windows { .. } => {
+                // A row is in all of its windows or in none. Running totals have to subtract the pane that has left.
+                let ran_ms = round_up(watermark_ms + 1, slide_ms) - slide_ms;
+                let start_ms = ran_ms + slide_ms - length_ms;
+                let has_totals = self.stores.iter().any(Store::has_totals);
+                [ran_ms, if has_totals { start_ms - slide_ms } else { start_ms }, start_ms]
+            }
+            Work::Matches => [watermark_ms, watermark_ms - length_ms, watermark_ms - length_ms],
+            Work::Keyed { timeout_ms, .. } => [watermark_ms, watermark_ms, watermark_ms - timeout_ms.unwrap_or(0)],
+        }
+    }
+
+    pub async fn run(&self, round: &mut Round<'_>, memory: &mut Memory) -> Result<(), String> {
+        let mut files = self.take_files(memory);
+        if round.runs(&self.input) {
+            self.absorb(round, &mut files, memory).await?;
+        }
+        if let Some(firing) = round.firing.clone().filter(|firing| firing.step == self.step) {
+            self.fire(&firing, round, &mut files, memory).await?;
+        }
+        self.put_files(memory, files);
+        Ok(())
+    }
+
+    async fn absorb(&self, round: &mut Round<'_>, files: &mut EventFiles, memory: &mut Memory) -> Result<(), String> {
+        let batch_ms = self.clock.is_none().then_some(round.time_ms);
+        let [from_ms, dead_ms, _] =
+            batch_ms.or(files.watermark_ms).map_or([i64::MIN; 3], |time_ms| self.limits(time_ms));
+        round.admit_from(&self.step, from_ms);
+        let span_ms = self.frame.length_ms + self.clock.as_ref().map_or(0, |clock| clock.lateness_ms);
+        for store in &self.stores {
+            let mut turn = self.turn(store, round, files, memory);
+            turn.drop_until(dead_ms);
+            turn.compact(dead_ms, span_ms).await?;
+            let old = turn.panes(dead_ms, i64::MAX);
+            turn.absorb_apart(batch_ms).await?;
+            if matches!(self.work, Work::Matches) {
+                let all = turn.panes(dead_ms, i64::MAX);
+                round.provide(&format!("{}{}", store.stream, plan::NEW), all[old.len()..].to_vec());
+                round.provide(&format!("{}{}", store.stream, plan::OLD), old);
+                round.provide(&store.stream, all);
+            }
+        }
+        Ok(())
+    }
+
+    async fn fire(
+        &self,
+        &Firing { after_ms, until_ms, .. }: &Firing,
+        round: &mut Round<'_>,
+        files: &mut EventFiles,
+        memory: &mut Memory,
+    ) -> Result<(), String> {
+        let is_one = until_ms - after_ms <= self.frame.slide_ms;
+        for store in &self.stores {
+            let mut turn = self.turn(store, round, files, memory);
+            let pieces = match &self.work {
+                Work::Windows { .. } if is_one => turn.next_window().await?,
+                Work::Windows { .. } => turn.windows(after_ms, until_ms),
+                _ => turn.panes(after_ms, until_ms),
+            };
+            round.provide(&store.stream, pieces);
+        }
+        match &self.work {
+            Work::Windows { one, several } => {
+                let rows = round.keep(several.as_ref().filter(|_| !is_one).unwrap_or(one), Target::Round).await?;
+                round.provide_files(&self.step, &rows);
+            }
+            Work::Keyed { stage, .. } => {
+                let size = stage.update(round, &mut memory.owners, files.keyed.get_or_insert_default(), true).await?;
+                memory.keyed_sizes.insert(self.step.clone(), size);
+            }
+            Work::Matches => {}
+        }
+        Ok(())
+    }
+}
