@@ -1,4 +1,5 @@
-//! Whether an edited job could go on from the checkpoint of the one that runs. The operator asks before it stops that one.
+//! Whether an edited job could go on from the checkpoint of the one that runs. The operator asks before it stops that
+//! one.
 
 use std::collections::BTreeMap;
 

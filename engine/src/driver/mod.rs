@@ -80,7 +80,8 @@ pub struct DriverOptions {
 pub enum Mode {
     /// A failure is reported in the status, and tried again with backoff.
     Pod,
-    /// A failure ends the process. No batch is cut until all readers are there. A job `resumes` if its checkpoint is kept.
+    /// A failure ends the process. No batch is cut until all readers are there. A job `resumes` if its checkpoint is
+    /// kept.
     Local { readers: usize, until_idle: bool, resumes: bool },
 }
 

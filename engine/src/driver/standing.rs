@@ -30,8 +30,8 @@ impl Lookout {
         Self::Surveys { tracker: tracker.clone(), before: before.clone(), forgets_finished }
     }
 
-    /// The survey has to be later than the batch's records. An older one could call a partition quiet that was written to
-    /// together with those that gave them.
+    /// The survey has to be later than the batch's records. An older one could call a partition quiet that was written
+    /// to together with those that gave them.
     pub async fn look(&self, blocks: &[Queued], fetched: Option<&Progress>) -> Standing {
         let (tracker, before, forgets_finished) = match self {
             Self::Surveys { tracker, before, forgets_finished } => (tracker, before, *forgets_finished),

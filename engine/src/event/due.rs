@@ -16,8 +16,9 @@ pub(super) fn window_ends(frame: Frame, panes: &BTreeSet<i64>, (mut after_ms, un
     ends
 }
 
-/// Spans of `(after_ms, until_ms]` that cover `cells`, each within one. So no two rows of a span are `timeout_ms` apart,
-/// and a key can time out only before its first. The last span reaches `until_ms`, for the keys that time out by then.
+/// Spans of `(after_ms, until_ms]` that cover `cells`, each within one. So no two rows of a span are `timeout_ms`
+/// apart, and a key can time out only before its first. The last span reaches `until_ms`, for the keys that time out by
+/// then.
 pub(super) fn slices(timeout_ms: i64, cells: &BTreeSet<i64>, (after_ms, until_ms): (i64, i64)) -> Vec<(i64, i64)> {
     let mut cells = cells.clone();
     cells.insert(round_up(until_ms, timeout_ms));

@@ -75,7 +75,8 @@ fn panes_of(rows: &RecordBatch) -> Result<&Int64Array> {
     panes.ok_or_else(|| exec_datafusion_err!("checkpoint: a window's file has no panes"))
 }
 
-/// Puts the end of each row's `nth` window in place of its pane. A row with fewer windows gets one that is never wanted.
+/// Puts the end of each row's `nth` window in place of its pane. A row with fewer windows gets one that is never
+/// wanted.
 fn in_window(rows: &RecordBatch, frame: Frame, nth: i64) -> Result<RecordBatch> {
     let ends: Int64Array = panes_of(rows)?.unary(|pane_ms| {
         let end_ms = round_up(pane_ms, frame.slide_ms) + nth * frame.slide_ms;

@@ -142,7 +142,8 @@ impl Graph {
         self.streams.iter().find(|stream| stream.name == name)
     }
 
-    /// What the job's steps can go on with, of the state that a checkpoint holds. The error names an edit that they cannot.
+    /// What the job's steps can go on with, of the state that a checkpoint holds. The error names an edit that they
+    /// cannot.
     pub fn adopt(&self, stored: &States) -> Result<States, String> {
         let mut adopted = States::new();
         for (step, stored) in stored {

@@ -51,7 +51,8 @@ pub enum Piece {
     Entered { file: String, partition: String, number: u64 },
     /// Some panes of a window's file in the checkpoint. An executor keeps a copy of those that it reads.
     Panes { file: String, after_ms: i64, until_ms: i64 },
-    /// Of such a file, the rows whose `nth` window ends in `(after_ms, until_ms]`, with that end in place of their pane.
+    /// Of such a file, the rows whose `nth` window ends in `(after_ms, until_ms]`, with that end in place of their
+    /// pane.
     Windows { file: String, frame: Frame, nth: i64, after_ms: i64, until_ms: i64 },
 }
 

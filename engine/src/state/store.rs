@@ -41,7 +41,8 @@ pub struct Store {
     rotation: VecDeque<usize>,
     /// The bytes that may be spent on writing groups whole.
     credit: usize,
-    /// The keys that have input in this round, each with its group and, by event time, its first row's time. With `BatchKeys` the result ticks them off.
+    /// The keys that have input in this round, each with its group and, by event time, its first row's time. With
+    /// `BatchKeys` the result ticks them off.
     asked: Log,
     last_asked: usize,
     /// With `AllKeys`: the keys that the result has had so far.

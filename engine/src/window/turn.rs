@@ -95,8 +95,8 @@ impl Turn<'_, '_> {
         Ok(())
     }
 
-    /// Stores the round's rows, which get `pane_ms` or have their own. Plain rows make a run of each file, so that a round
-    /// that wants some of a long batch's panes reads only their files.
+    /// Stores the round's rows, which get `pane_ms` or have their own. Plain rows make a run of each file, so that a
+    /// round that wants some of a long batch's panes reads only their files.
     pub async fn absorb_apart(&mut self, pane_ms: Option<i64>) -> Result<(), String> {
         self.add_runs(&self.store.absorb, pane_ms, !self.store.is_aggregate).await
     }

@@ -86,8 +86,8 @@ impl EventStage {
         Turn { frame: self.frame, store, round, runs, cache: memory.windows.entry(store.stream.clone()).or_default() }
     }
 
-    /// Under this watermark: the earliest time that is not late, the last pane that is no longer needed, and the earliest
-    /// time of a row that the step may still give.
+    /// Under this watermark: the earliest time that is not late, the last pane that is no longer needed, and the
+    /// earliest time of a row that the step may still give.
     fn limits(&self, watermark_ms: i64) -> [i64; 3] {
         let Frame { length_ms, slide_ms } = self.frame;
         match &self.work {

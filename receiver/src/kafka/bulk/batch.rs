@@ -48,8 +48,8 @@ pub(super) fn size(bytes: &[u8]) -> Option<usize> {
     bytes.get(8..SIZE_BYTES).map(|mut length| SIZE_BYTES + length.get_u32() as usize)
 }
 
-/// Takes the batches out of one partition's part of a response, and leaves a last one that is cut short. Markers, and the
-/// records of the `aborted` transactions, each a producer and a first offset, come out as batches without records.
+/// Takes the batches out of one partition's part of a response, and leaves a last one that is cut short. Markers, and
+/// the records of the `aborted` transactions, each a producer and a first offset, come out as batches without records.
 pub(super) fn split(bytes: &mut Bytes, mut aborted: Vec<(i64, i64)>) -> io::Result<Vec<Batch>> {
     aborted.sort_by_key(|(_, first_offset)| std::cmp::Reverse(*first_offset));
     let (mut batches, mut aborting) = (Vec::new(), HashSet::new());

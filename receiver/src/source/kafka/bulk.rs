@@ -171,7 +171,8 @@ impl Bulk {
         !self.queues[index].batches.is_empty() && !self.queues[index].is_held
     }
 
-    /// Takes records of the partition's first batch, until `goes_on` says no after one. Returns whether that is used up.
+    /// Takes records of the partition's first batch, until `goes_on` says no after one. Returns whether that is used
+    /// up.
     pub fn take(
         &mut self,
         index: usize,

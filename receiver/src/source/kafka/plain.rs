@@ -112,7 +112,8 @@ impl Plain {
             Some(Err(error)) => error,
             Some(Ok(message)) => {
                 let Some(index) = taker.find(message.topic(), message.partition()) else { return Ok(true) };
-                // rdkafka panics on a name that is not UTF-8, which Kafka's protocol forbids. Such a header is left out.
+                // rdkafka panics on a name that is not UTF-8, which Kafka's protocol forbids. Such a header is left
+                // out.
                 let headers = || {
                     let headers = message.headers().into_iter().flat_map(|headers| {
                         (0..headers.count())
