@@ -89,9 +89,7 @@ pub(super) async fn run(
         let fetched = OptionFuture::from(input.ranged.as_ref().map(fetch)).await;
         let mut intake = match fetched.transpose() {
             Ok(intake) => intake.flatten(),
-            Err(failure) => {
-                return Err(round.finish().await.map_or_else(BatchError::Lost, |_| BatchError::Failed(failure)));
-            }
+            Err(failure) => return Err(round.fail(failure).await),
         };
         let mut pieces = place_blocks(input, &plan.peers);
         if let Some(intake) = &mut intake {

@@ -7,7 +7,7 @@ use datafusion::{
     arrow::{
         array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch},
         compute::{filter_record_batch, not},
-        datatypes::{DataType, Field, Schema},
+        datatypes::Schema,
     },
     catalog::Session,
     common::{DFSchema, DFSchemaRef, Result, Statistics, tree_node::TreeNodeRecursion},
@@ -30,7 +30,7 @@ use super::millis;
 use crate::{
     executor::Executor,
     plan::Inputs,
-    window::{PANE, round_up},
+    window::{pane_field, round_up},
 };
 
 /// The name of the tally of the rows that a step has turned away.
@@ -58,10 +58,6 @@ struct Admit {
     spec: AdmitSpec,
     input: LogicalPlan,
     schema: DFSchemaRef,
-}
-
-fn pane_field() -> Field {
-    Field::new(PANE, DataType::Int64, true)
 }
 
 impl AdmitSpec {

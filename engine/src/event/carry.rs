@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::{
-    arrow::datatypes::{DataType, Field, Schema, TimeUnit},
+    arrow::datatypes::{DataType, Schema, TimeUnit},
     common::{
         JoinType, Result, plan_err,
         tree_node::{Transformed, TreeNode},
@@ -18,7 +18,7 @@ use datafusion::{
 
 use crate::{
     plan::StreamTable,
-    window::{BOUNDS, PANE, is_nested, is_row_wise, varies_by_batch},
+    window::{BOUNDS, PANE, columns, is_nested, is_row_wise, pane_field, varies_by_batch},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +45,7 @@ pub(super) fn carry(plan: &LogicalPlan, purpose: Purpose, leaf: Leaf<'_>) -> Res
 
 /// The leaf for stored rows, which have their pane.
 pub(super) fn stored(scan: &TableScan, table: StreamTable) -> Result<LogicalPlan> {
-    let fields = table.schema.fields().iter().cloned().chain([Arc::new(Field::new(PANE, DataType::Int64, true))]);
+    let fields = table.schema.fields().iter().cloned().chain([Arc::new(pane_field())]);
     let table = StreamTable { schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())), ..table };
     LogicalPlanBuilder::scan(scan.table_name.clone(), provider_as_source(Arc::new(table)), None)?.build()
 }
@@ -195,10 +195,6 @@ impl Carrier<'_> {
         };
         self.append(joined, columns(plan), panes)
     }
-}
-
-fn columns(plan: &LogicalPlan) -> Vec<Expr> {
-    plan.schema().columns().into_iter().map(Expr::Column).collect()
 }
 
 fn project(input: LogicalPlan, columns: Vec<Expr>) -> Result<LogicalPlan> {

@@ -15,7 +15,7 @@ use weir_crds::suggest;
 use crate::{
     format::types::sql_type,
     plan::{Graph, Node, Stream, StreamTable},
-    window::is_row_wise,
+    window::{self, columns, is_row_wise},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -32,7 +32,7 @@ pub fn origins(graph: &Graph, inputs: &[&Stream], column: &str) -> Result<Vec<Or
     for stream in inputs {
         let (name, fields) = (&stream.name, stream.schema.fields());
         match stream.schema.field_with_name(column).map(|field| field.data_type()) {
-            Ok(DataType::Timestamp(..)) => tracer.stream(stream, unqualified(column))?,
+            Ok(DataType::Timestamp(..)) => tracer.stream(stream, window::column(column))?,
             Ok(other) => {
                 return plan_err!(
                     "`{column}` is {} in `{name}`, not TIMESTAMP; declare it so in the schema, or convert it in an earlier \
@@ -94,7 +94,7 @@ impl Tracer<'_> {
             return self.refuse("it does not depend on the record alone");
         }
         if let Some(stream) = StreamTable::of(plan).and_then(|table| self.graph.stream(&table.name)) {
-            let names: Vec<Expr> = plan.schema().fields().iter().map(|field| unqualified(field.name())).collect();
+            let names: Vec<Expr> = plan.schema().fields().iter().map(|field| window::column(field.name())).collect();
             return self.stream(stream, by_place(time, plan.schema(), &names)?);
         }
         let below = |values: &[Expr]| by_place(time.clone(), plan.schema(), values);
@@ -137,14 +137,6 @@ impl Tracer<'_> {
             self.column
         )
     }
-}
-
-fn unqualified(name: &str) -> Expr {
-    Expr::Column(Column::new_unqualified(name))
-}
-
-fn columns(plan: &LogicalPlan) -> Vec<Expr> {
-    plan.schema().columns().into_iter().map(Expr::Column).collect()
 }
 
 /// Replaces each column of `schema` with the value in its place.

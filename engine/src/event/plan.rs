@@ -1,15 +1,15 @@
 //! The plans of a step with `eventTime` or `emit: New`.
 
-use std::{cell::Cell, collections::HashSet};
+use std::{cell::Cell, cmp::Ordering, collections::HashSet};
 
 use datafusion::{
     arrow::datatypes::SchemaRef,
-    common::{Column, Result, plan_datafusion_err},
+    common::{Result, plan_datafusion_err},
     functions_aggregate::expr_fn::{max, min},
-    logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder},
+    logical_expr::{LogicalPlan, LogicalPlanBuilder},
 };
 use weir_crds::KeyedState;
-use weir_protocol::commit::{EventFiles, KeyedFiles, StepState, WindowFiles};
+use weir_protocol::commit::{EventFiles, KeyedFiles, StepState};
 
 use super::{
     admit::AdmitSpec,
@@ -19,7 +19,7 @@ use super::{
 use crate::{
     plan::{Pace, StreamTable, describe},
     state::{self, KeyedPlan},
-    window::{Frame, PANE, WindowPlan},
+    window::{Frame, PANE, WindowPlan, column},
 };
 
 /// A join reads a store's rows of this round, and its earlier ones, under its name with these endings.
@@ -79,7 +79,11 @@ impl EventPlan {
         let term = |new: usize| {
             let scans = Cell::new(0);
             StreamTable::redirect(near.clone(), |table| {
-                let ending = [OLD, NEW, ""][(scans.get().cmp(&new) as isize + 1) as usize];
+                let ending = match scans.get().cmp(&new) {
+                    Ordering::Less => OLD,
+                    Ordering::Equal => NEW,
+                    Ordering::Greater => "",
+                };
                 scans.set(scans.get() + usize::from(!table.is_static));
                 (!table.is_static).then(|| format!("{}{ending}", table.name))
             })
@@ -100,7 +104,6 @@ impl EventPlan {
         let stored = WindowPlan::of_rows(step, plan, Frame { length_ms: 1, slide_ms: 1 }, &settings.key)?;
         let mut plan = Box::new(KeyedPlan::new(step, stored.result.clone(), settings, schema)?);
         if let Some(keys) = plan.keys.take() {
-            let column = |name: &str| Expr::Column(Column::new_unqualified(name));
             let span = [min(column(PANE)).alias(state::FIRST_PANE), max(column(PANE)).alias(state::LAST_PANE)];
             let keys = LogicalPlanBuilder::from(carry(&keys, Purpose::Panes, &mut carry::stored)?);
             let key = settings.key.iter().filter(|name| schema.index_of(name).is_ok()).map(|name| column(name));
@@ -149,25 +152,16 @@ impl EventPlan {
 
     /// The error says what the edit has changed.
     pub fn adopt(&self, stored: &StepState) -> Result<StepState, String> {
-        let had = match stored {
-            StepState::Event(files) if files.kind == self.kind() => None,
-            StepState::Event(files) => Some(files.kind.as_str()),
-            StepState::Window(_) => Some("a window by batch time"),
-            StepState::Keyed(_) => Some("state by batch time"),
+        let changed = |had: &str| Err(format!("it had {had}, and has {} now", self.kind()));
+        let mut files = match stored {
+            StepState::Event(files) if files.kind == self.kind() => files.clone(),
+            StepState::Event(files) => return changed(&files.kind),
+            StepState::Window(_) => return changed("a window by batch time"),
+            StepState::Keyed(_) => return changed("state by batch time"),
         };
-        let (None, StepState::Event(files)) = (had, stored) else {
-            return Err(format!("it had {}, and has {} now", had.unwrap_or_default(), self.kind()));
-        };
-        let mut files = files.clone();
-        if let StepState::Window(adopted) =
-            self.stored.adopt(&StepState::Window(WindowFiles { fired_ms: 0, stores: files.stores.clone() }))?
-        {
-            files.stores = adopted.stores;
-        }
-        if let (Work::Keyed { plan, .. }, Some(keyed)) = (&self.work, &mut files.keyed)
-            && let StepState::Keyed(adopted) = plan.adopt(&StepState::Keyed(keyed.clone()))?
-        {
-            *keyed = adopted;
+        files.stores = self.stored.adopt_stores(&files.stores)?;
+        if let (Work::Keyed { plan, .. }, Some(keyed)) = (&self.work, &mut files.keyed) {
+            *keyed = plan.adopt_files(keyed)?;
         }
         Ok(StepState::Event(files))
     }

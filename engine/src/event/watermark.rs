@@ -18,7 +18,7 @@ const LEAST_LEAD_MS: i64 = 60_000;
 const UNKNOWN: &str = "";
 
 /// What a source still holds, as seen after the batch was cut.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub enum Standing {
     Listed(Vec<Listed>),
     /// Its partitions are its connections, which are known only by their records.
@@ -27,7 +27,6 @@ pub enum Standing {
         /// It is throttled or in trouble, so silence does not mean that it has nothing.
         is_stalled: bool,
     },
-    #[default]
     Unreachable,
 }
 

@@ -82,10 +82,8 @@ impl Node {
             Self::Source | Self::Table { .. } => Vec::new(),
             Self::Expired { step } => return vec![step.clone()],
             Self::Query(plan) | Self::Program(plan) => vec![plan],
-            Self::Window { plan, .. } => plan.stores.iter().map(|store| &store.absorb).chain([&plan.result]).collect(),
-            Self::Event(plan) => {
-                plan.stored.stores.iter().map(|store| &store.absorb).chain([&plan.stored.result]).collect()
-            }
+            Self::Window { plan, .. } => plan.plans(),
+            Self::Event(plan) => plan.stored.plans(),
             Self::Keyed(plan) => plan.keys.iter().chain([&plan.result]).collect(),
         };
         plans.into_iter().flat_map(StreamTable::all_in).map(|table| table.name).collect()

@@ -260,9 +260,7 @@ impl Pipeline {
         let mut errands = self.round(plan, plan.time_ms);
         let firings = match stage.advance(&mut errands, memory, &plan.outlook, &ran.tallies).await {
             Ok(firings) => firings,
-            Err(failure) => {
-                return Err(errands.finish().await.map_or_else(BatchError::Lost, |_| BatchError::Failed(failure)));
-            }
+            Err(failure) => return Err(errands.fail(failure).await),
         };
         for firing in firings {
             let mut round = self.round(plan, firing.until_ms);

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use weir_protocol::wire::{BatchKey, Errand, Tally};
 
 use super::{
-    KeptFile, Pace, Peer, Piece, Query, Receipt, StreamTable, Target, WriteSpec, describe,
+    BatchError, KeptFile, Pace, Peer, Piece, Query, Receipt, StreamTable, Target, WriteSpec, describe,
     placement::{self, Destination},
     scan::Inputs,
 };
@@ -221,6 +221,11 @@ impl Round<'_> {
             totals.entry(stream).or_insert(Tally { records, ..Tally::default() });
         }
         Ok(totals)
+    }
+
+    /// Finishes a round that has failed. If a reader no longer answers, that is taken for the cause.
+    pub(crate) async fn fail(self, failure: String) -> BatchError {
+        self.finish().await.map_or_else(BatchError::Lost, |_| BatchError::Failed(failure))
     }
 }
 

@@ -46,18 +46,18 @@ impl KeyedPlan {
 
     /// The error says what the edit has changed.
     pub fn adopt(&self, stored: &StepState) -> Result<StepState, String> {
-        let stored = match stored {
-            StepState::Keyed(stored) => stored,
-            StepState::Window(_) => return Err("it had a window, and has `state` now".to_owned()),
-            StepState::Event(files) => return Err(format!("it had {}, and has state by batch time now", files.kind)),
-        };
+        match stored {
+            StepState::Keyed(stored) => self.adopt_files(stored).map(StepState::Keyed),
+            StepState::Window(_) => Err("it had a window, and has `state` now".to_owned()),
+            StepState::Event(files) => Err(format!("it had {}, and has state by batch time now", files.kind)),
+        }
+    }
+
+    pub(crate) fn adopt_files(&self, stored: &KeyedFiles) -> Result<KeyedFiles, String> {
         if let Some(name) = self.required.iter().find(|name| !stored.shape.columns.contains_key(*name)) {
             return Err(format!("the new column `{name}` is NOT NULL"));
         }
-        Ok(StepState::Keyed(KeyedFiles {
-            shape: shape::evolve(&stored.shape, &self.shape, true)?,
-            files: stored.files.clone(),
-        }))
+        Ok(KeyedFiles { shape: shape::evolve(&stored.shape, &self.shape, true)?, files: stored.files.clone() })
     }
 }
 

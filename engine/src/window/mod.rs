@@ -18,6 +18,10 @@ pub use self::{
     split::{WindowPlan, is_nested, is_row_wise, varies_by_batch},
     turn::{Cache, Store, Turn},
 };
+pub(crate) use self::{
+    partial::column,
+    split::{columns, pane_field},
+};
 use crate::plan::{Compiler, Memory, Round, Stream};
 
 /// The column of a stored row that names its pane.

@@ -45,7 +45,7 @@ pub(super) struct Partials<'a> {
     pub finals: Vec<Expr>,
 }
 
-pub(super) fn column(name: &str) -> Expr {
+pub fn column(name: &str) -> Expr {
     Expr::Column(Column::new_unqualified(name))
 }
 

@@ -1,6 +1,9 @@
 //! Splits a windowed query in two: what runs on each batch and is stored, and what runs on the stored panes.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 use datafusion::{
     arrow::datatypes::{DataType, Field, Schema, SchemaRef},
@@ -100,6 +103,11 @@ impl WindowPlan {
         WindowFiles { fired_ms: 0, stores: self.stores.iter().map(slides).collect() }
     }
 
+    /// The streams and tables that it reads are in these.
+    pub(crate) fn plans(&self) -> Vec<&LogicalPlan> {
+        self.stores.iter().map(|store| &store.absorb).chain([&self.result]).collect()
+    }
+
     /// The error says what the edit has changed.
     pub fn adopt(&self, stored: &StepState) -> Result<StepState, String> {
         let files = match stored {
@@ -109,13 +117,17 @@ impl WindowPlan {
                 return Err(format!("it had {}, and has a window by batch time now", files.kind));
             }
         };
+        Ok(StepState::Window(WindowFiles { fired_ms: files.fired_ms, stores: self.adopt_stores(&files.stores)? }))
+    }
+
+    pub(crate) fn adopt_stores(&self, stored: &BTreeMap<String, Slides>) -> Result<BTreeMap<String, Slides>, String> {
         let stores = self.stores.iter().map(|store| {
-            let stored = files.stores.get(&store.name);
+            let stored = stored.get(&store.name);
             let stored = stored.ok_or_else(|| format!("it needs {}, which are not stored", store.describe()))?;
             let shape = shape::evolve(&stored.shape, &store.shape, !store.is_aggregate)?;
             Ok((store.name.clone(), Slides { shape, runs: stored.runs.clone() }))
         });
-        Ok(StepState::Window(WindowFiles { fired_ms: files.fired_ms, stores: stores.collect::<Result<_, String>>()? }))
+        stores.collect()
     }
 }
 
@@ -138,9 +150,7 @@ fn aggregate_store(
 ) -> Result<Option<(StorePlan, LogicalPlan)>> {
     let (input, groups, calls) = match node {
         LogicalPlan::Aggregate(aggregate) => (&aggregate.input, aggregate.group_expr.clone(), &aggregate.aggr_expr[..]),
-        LogicalPlan::Distinct(Distinct::All(input)) => {
-            (input, input.schema().columns().into_iter().map(Expr::Column).collect(), &[][..])
-        }
+        LogicalPlan::Distinct(Distinct::All(input)) => (input, columns(input), &[][..]),
         _ => return Ok(None),
     };
     let is_storable =
@@ -235,8 +245,16 @@ fn scan(stream: &str, schema: &SchemaRef) -> Result<LogicalPlanBuilder> {
     StreamTable::new(stream, schema.clone()).plan().map(LogicalPlanBuilder::from)
 }
 
+pub fn columns(plan: &LogicalPlan) -> Vec<Expr> {
+    plan.schema().columns().into_iter().map(Expr::Column).collect()
+}
+
+pub fn pane_field() -> Field {
+    Field::new(PANE, DataType::Int64, true)
+}
+
 fn with_pane(schema: &Schema) -> SchemaRef {
-    let pane = Arc::new(Field::new(PANE, DataType::Int64, true));
+    let pane = Arc::new(pane_field());
     Arc::new(Schema::new(std::iter::once(pane).chain(schema.fields().iter().cloned()).collect::<Vec<_>>()))
 }
 

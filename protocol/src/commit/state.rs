@@ -49,7 +49,7 @@ pub struct WindowFiles {
     pub stores: BTreeMap<String, Slides>,
 }
 
-/// Of a step with `eventTime` or `emit: New`. Rows that are not aggregated have panes of one millisecond.
+/// Of a step with `eventTime` or `emit: New`. Those of matches and keyed state have panes of one millisecond.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EventFiles {
     /// What kind of step has stored them.

@@ -125,6 +125,11 @@ pub fn consumer(mut config: ClientConfig, group: &str) -> Result<BaseConsumer<Di
     config.create_with_context(Diagnosis::default()).map_err(creation_failure)
 }
 
+/// Drops a client on another thread, since closing waits for librdkafka's threads.
+pub fn close(client: impl Send + 'static) {
+    let _ = std::thread::Builder::new().spawn(move || drop(client));
+}
+
 /// rdkafka's own message would quote the value, which may be a password.
 pub fn creation_failure(error: KafkaError) -> String {
     match error {

@@ -78,7 +78,7 @@ impl EventStage {
         let before_ms = files.watermark_ms;
         files.watermark_ms = before_ms.max(reading.watermark_ms).max(closing_ms);
         (reading.watermark_ms, reading.floor_ms) =
-            (files.watermark_ms, files.watermark_ms.map(|ms| self.limits(ms)[2]));
+            (files.watermark_ms, files.watermark_ms.map(|ms| self.limits(ms).floor_ms));
         memory.readings.insert(self.step.clone(), reading);
 
         let after_ms = before_ms.or(files.runs().map(|run| run.first_pane_ms - 1).min());
@@ -123,7 +123,7 @@ impl EventStage {
     fn last_due_ms(&self, files: &EventFiles) -> Option<i64> {
         let last_ms = files.runs().map(|run| run.last_pane_ms).max();
         match &self.work {
-            Work::Windows { .. } => last_ms.map(|last_ms| self.limits(last_ms - 1 + self.frame.length_ms)[0]),
+            Work::Windows { .. } => last_ms.map(|last_ms| self.limits(last_ms - 1 + self.frame.length_ms).from_ms),
             Work::Keyed { timeout_ms: Some(timeout_ms), .. } => {
                 let has_keys = files.keyed.as_ref().is_some_and(|keyed| !keyed.files.is_empty());
                 last_ms.max(files.watermark_ms.filter(|_| has_keys)).map(|last_ms| last_ms + timeout_ms)
@@ -198,7 +198,7 @@ impl EventStage {
     /// Drops the runs that the watermark has left behind.
     pub fn settle(&self, round: &mut Round<'_>, memory: &mut Memory) {
         let mut files = self.take_files(memory);
-        if let Some([_, dead_ms, _]) = files.watermark_ms.map(|watermark_ms| self.limits(watermark_ms)) {
+        if let Some(dead_ms) = files.watermark_ms.map(|watermark_ms| self.limits(watermark_ms).dead_ms) {
             self.stores.iter().for_each(|store| self.turn(store, round, &mut files, memory).drop_until(dead_ms));
         }
         self.put_files(memory, files);

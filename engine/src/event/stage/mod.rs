@@ -24,6 +24,20 @@ enum Work {
     Keyed { stage: Box<KeyedStage>, timeout_ms: Option<i64> },
 }
 
+/// What a watermark means for a step.
+struct Limits {
+    /// The earliest time that is not late.
+    from_ms: i64,
+    /// The last pane that is no longer needed.
+    dead_ms: i64,
+    /// The earliest time of a row that the step may still give.
+    floor_ms: i64,
+}
+
+impl Limits {
+    const NONE: Self = Self { from_ms: i64::MIN, dead_ms: i64::MIN, floor_ms: i64::MIN };
+}
+
 #[derive(Debug)]
 pub struct EventStage {
     step: String,
@@ -86,9 +100,7 @@ impl EventStage {
         Turn { frame: self.frame, store, round, runs, cache: memory.windows.entry(store.stream.clone()).or_default() }
     }
 
-    /// Under this watermark: the earliest time that is not late, the last pane that is no longer needed, and the
-    /// earliest time of a row that the step may still give.
-    fn limits(&self, watermark_ms: i64) -> [i64; 3] {
+    fn limits(&self, watermark_ms: i64) -> Limits {
         let Frame { length_ms, slide_ms } = self.frame;
         match &self.work {
             Work::Windows { .. } => {
@@ -96,10 +108,17 @@ impl EventStage {
                 let ran_ms = round_up(watermark_ms + 1, slide_ms) - slide_ms;
                 let start_ms = ran_ms + slide_ms - length_ms;
                 let has_totals = self.stores.iter().any(Store::has_totals);
-                [ran_ms, if has_totals { start_ms - slide_ms } else { start_ms }, start_ms]
+                let dead_ms = if has_totals { start_ms - slide_ms } else { start_ms };
+                Limits { from_ms: ran_ms, dead_ms, floor_ms: start_ms }
             }
-            Work::Matches => [watermark_ms, watermark_ms - length_ms, watermark_ms - length_ms],
-            Work::Keyed { timeout_ms, .. } => [watermark_ms, watermark_ms, watermark_ms - timeout_ms.unwrap_or(0)],
+            Work::Matches => {
+                Limits { from_ms: watermark_ms, dead_ms: watermark_ms - length_ms, floor_ms: watermark_ms - length_ms }
+            }
+            Work::Keyed { timeout_ms, .. } => Limits {
+                from_ms: watermark_ms,
+                dead_ms: watermark_ms,
+                floor_ms: watermark_ms - timeout_ms.unwrap_or(0),
+            },
         }
     }
 
@@ -117,8 +136,8 @@ impl EventStage {
 
     async fn absorb(&self, round: &mut Round<'_>, files: &mut EventFiles, memory: &mut Memory) -> Result<(), String> {
         let batch_ms = self.clock.is_none().then_some(round.time_ms);
-        let [from_ms, dead_ms, _] =
-            batch_ms.or(files.watermark_ms).map_or([i64::MIN; 3], |time_ms| self.limits(time_ms));
+        let Limits { from_ms, dead_ms, .. } =
+            batch_ms.or(files.watermark_ms).map_or(Limits::NONE, |time_ms| self.limits(time_ms));
         round.admit_from(&self.step, from_ms);
         let span_ms = self.frame.length_ms + self.clock.as_ref().map_or(0, |clock| clock.lateness_ms);
         for store in &self.stores {

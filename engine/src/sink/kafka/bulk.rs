@@ -5,7 +5,7 @@ use std::{io, sync::Arc};
 use datafusion::arrow::array::BinaryArray;
 use parking_lot::Mutex;
 use weir_crds::KafkaSink;
-use weir_receiver::kafka::bulk::{Message, Producer, Shortcut, Unsent, Writing};
+use weir_receiver::kafka::bulk::{Access, Message, Producer, Shortcut, Unsent, Writing};
 
 use super::TOO_LARGE;
 use crate::sink::{Outlet, staged::Pairs};
@@ -24,8 +24,12 @@ impl Bulk {
     }
 
     /// `None` while librdkafka is to be used.
-    pub fn producer(&self) -> Option<Producer> {
-        self.shortcut.lock().access().map(|access| Producer::new(access, self.writing.clone()))
+    pub fn access(&self) -> Option<Arc<Access>> {
+        self.shortcut.lock().access()
+    }
+
+    pub fn producer(&self, access: Arc<Access>) -> Producer {
+        Producer::new(access, self.writing.clone())
     }
 
     /// Notes how a call has ended.

@@ -91,15 +91,15 @@ impl ExactlyOnce {
     }
 
     async fn fence(&self, lane: &str) -> Result<Writer, SinkError> {
-        if let Some(producer) = self.bulk.producer() {
-            let lane = lane.to_owned();
+        if let Some(access) = self.bulk.access() {
+            let (producer, lane) = (self.bulk.producer(access), lane.to_owned());
             let fenced = self.in_bulk(move |_| Transactions::fence(producer, &lane)).await;
             return fenced.map(|transactions| Writer::Bulk(Box::new(transactions)));
         }
         let producer = Producer::new(&self.outlet, &self.settings, Some(lane)).map_err(|cause| self.fatal(cause))?;
         let (producer, consumer) = (Arc::new(producer), self.consumer(lane)?);
         let group = consumer.group_metadata().map(Arc::new).ok_or_else(|| producer.passing("the lane has no group"));
-        close(consumer);
+        kafka::close(consumer);
         plainly(&producer, |client| client.init_transactions(CALL_TIMEOUT)).await?;
         Ok(Writer::Plain(producer, group?))
     }
@@ -111,7 +111,7 @@ impl ExactlyOnce {
             let marker = read_marker(&consumer, wanted);
             // Its connection errors wait in its queue.
             while consumer.poll(Duration::ZERO).is_some() {}
-            close(consumer);
+            kafka::close(consumer);
             marker
         };
         bounded(read).await.map_err(|cause| SinkError::Passing(diagnosis.explain(&self.settings.brokers, cause)))
@@ -184,11 +184,6 @@ impl ExactlyOnce {
     }
 }
 
-/// Closing waits for the client's threads.
-fn close(consumer: BaseConsumer<Diagnosis>) {
-    let _ = std::thread::Builder::new().spawn(move || drop(consumer));
-}
-
 async fn plainly(
     producer: &Arc<Producer>,
     call: impl FnOnce(&Client) -> KafkaResult<()> + Send + 'static,
@@ -223,7 +218,7 @@ impl Sink for ExactlyOnce {
             writer: None,
         });
         // Going back to the bulk client takes a fence, and so a new lease.
-        if matches!(lane.writer, Some(Writer::Plain(..))) && self.bulk.producer().is_some() {
+        if matches!(lane.writer, Some(Writer::Plain(..))) && self.bulk.access().is_some() {
             return Err(NEW_LEASE);
         }
         let (mut trouble, mut rejected) = (self.outlet.trouble(), 0);

@@ -27,7 +27,7 @@ use crate::{format::encode, plan::Receipt};
 /// What the client holds for a queued message, beside its bytes.
 const MESSAGE_OVERHEAD: usize = 200;
 const TOO_LARGE: &str = "it is larger than the property message.max.bytes";
-/// The most that is staged in one part, or sent at a time. More would only hold memory.
+/// The most that is staged in one part; twice this is sent at a time. More would only hold memory.
 const PART_BYTES: usize = 4 << 20;
 
 pub(super) fn open(
@@ -79,9 +79,10 @@ impl AtLeastOnce {
         if messages.iter().all(|pairs| pairs.values.is_empty()) {
             return Ok(0);
         }
-        let Some(fresh) = self.bulk.producer() else { return self.deliver_plainly(&messages).await };
+        let Some(access) = self.bulk.access() else { return self.deliver_plainly(&messages).await };
         let rejected = self.bulk.reject_large(&messages).map_err(DataFusionError::Execution)?;
-        let (bulk, producer) = (self.bulk.clone(), self.idle.lock().pop().unwrap_or(fresh));
+        let (bulk, producer) =
+            (self.bulk.clone(), self.idle.lock().pop().unwrap_or_else(|| self.bulk.producer(access)));
         let sent = tokio::task::spawn_blocking(move || bulk.send(producer, &messages));
         match self.outlet.trouble().watch(sent).await.map_err(|error| self.outlet.error(error))? {
             Ok(producer) => {

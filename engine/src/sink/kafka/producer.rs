@@ -185,8 +185,6 @@ impl Producer {
 
 impl Drop for Producer {
     fn drop(&mut self) {
-        // Closing waits for the client's threads, which an async thread must not.
-        let client = self.client.take();
-        let _ = std::thread::Builder::new().spawn(move || drop(client));
+        kafka::close(self.client.take());
     }
 }

@@ -12,7 +12,10 @@ use super::{
     plain::Plain,
     taker::Taker,
 };
-use crate::{kafka::bulk::Shortcut, source::ReadError};
+use crate::{
+    kafka::{self, bulk::Shortcut},
+    source::ReadError,
+};
 
 pub(super) enum Client {
     Bulk(Bulk),
@@ -96,9 +99,8 @@ impl Reader {
             match Bulk::connect(&access, &self.settings, self.plan, &self.taker) {
                 Ok(bulk) => {
                     self.shortcut.worked();
-                    // Closing waits for librdkafka's threads.
                     if let Some(plain) = self.client.replace(Client::Bulk(bulk)) {
-                        let _ = std::thread::Builder::new().spawn(move || drop(plain));
+                        kafka::close(plain);
                     }
                 }
                 Err(cause) => self.shortcut.failed(&cause),
