@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, io::Write, net::TcpListener};
 use rdkafka::producer::{BaseRecord, Producer};
 use serde_json::{Value, json};
 
-use super::counts;
+use super::{counts, sessions};
 use crate::support::{
     assert_contains,
     kafka::{Kafka, TIMEOUT, send},
@@ -154,5 +154,61 @@ fn on_kafka_a_day_of_skewed_partitions_replays_exactly_and_in_few_open_windows()
             "{mode}: {} rows",
             rows.len()
         );
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka: tests/run kafka"]
+fn on_kafka_a_lagging_side_matches_once_and_a_quiet_topic_ends_its_windows_and_sessions_despite_a_stray_record() {
+    const ORDERS: i64 = 200;
+    let kafka = Kafka::shared();
+    let [orders, payments] = ["orders", "payments"].map(|name| kafka.topic(name, 2));
+    let record = |key: &str, second: i64| json!({"k": key, "t": DAY + second}).to_string();
+    let ordered = |order: i64| order * 60 + 8;
+    let mut placed: Vec<String> = (0..ORDERS).map(|order| record(&order.to_string(), ordered(order))).collect();
+    placed.insert(3, record("stray", 100 * 365 * 86_400));
+    kafka.produce(&orders, placed.into_iter());
+    // Odd orders are paid too late. The payments of others make this side take far longer to read.
+    let mut paid: Vec<(i64, String)> =
+        (0..ORDERS).map(|order| (ordered(order) + 600 + order % 2, order.to_string())).collect();
+    paid.extend((0..ORDERS * 30).map(|other| (other * 2, "other".to_owned())));
+    paid.sort();
+    kafka.produce(&payments, paid.iter().map(|(second, key)| record(key, *second)));
+
+    for mode in ["Receiver", "Direct"] {
+        let source = |name: &str, topic: &str| {
+            let settings =
+                json!({"brokers": [kafka.0], "topics": [topic], "group": mode, "startFrom": "Earliest", "mode": mode});
+            json!({"name": name, "kafka": settings, "format": "Json", "schema": "k STRING, t TIMESTAMP"})
+        };
+        let sink = |name: &str, from: &str| json!({"name": name, "from": from, "console": {}, "format": "Json"});
+        let join = "SELECT CAST(k AS BIGINT) AS paid FROM orders JOIN payments USING (k)";
+        let project = Project::new(json!({
+            "batchInterval": "200ms",
+            "backpressure": {"maxRate": 500, "initialRate": 500},
+            "sources": [source("orders", &orders), source("payments", &payments)],
+            "steps": [
+                counts(json!({"length": "10s", "eventTime": "t"}), "orders"),
+                sessions("visits", "orders", "2s", "0s"),
+                {"name": "paid", "window": {"length": "10m", "eventTime": "t", "emit": "New"}, "sql": join},
+            ],
+            "sinks": [sink("windows", "out"), sink("ended", "visits_expired"), sink("matches", "paid")],
+        }));
+        let mut run = project.start(&["--readers", "2"]);
+        wait("the last window, session and match", || {
+            project.metric(&["weir_sink_records_total"]) >= (2 * ORDERS + ORDERS / 2) as f64
+        });
+        assert_eq!(project.metric(&["weir_rejected_records_total"]), 0.0, "{mode}");
+        let rows = run.drain().rows();
+        let numbers = |having: &str, column: &str| {
+            let rows = rows.iter().filter(|row| row.get(having).is_some());
+            let mut numbers: Vec<i64> =
+                rows.map(|row| row[column].to_string().trim_matches('"').parse().unwrap()).collect();
+            numbers.sort();
+            numbers
+        };
+        assert_eq!(numbers("start", "k"), Vec::from_iter(0..ORDERS), "{mode}: windows");
+        assert_eq!(numbers("since", "k"), Vec::from_iter(0..ORDERS), "{mode}: sessions");
+        assert_eq!(numbers("paid", "paid"), Vec::from_iter((0..ORDERS).step_by(2)), "{mode}: matches");
     }
 }
