@@ -8,6 +8,7 @@ use rdkafka::{
     client::DefaultClientContext,
     consumer::{BaseConsumer, Consumer},
     error::KafkaError,
+    metadata::Metadata,
     producer::{BaseProducer, BaseRecord, Producer},
 };
 use serde_json::Value;
@@ -53,7 +54,19 @@ impl Kafka {
 
     /// With each partition's brokers, its leader first.
     pub fn create_on(&self, name: &str, replicas: &[&[i32]]) {
+        // Kafka takes a broker that is still starting as a replica, but not as a leader. It lists one only once it is up.
+        wait("the brokers", || {
+            let is_listed = |all: &Metadata, id: &i32| all.brokers().iter().any(|broker| broker.id() == *id);
+            self.metadata(None).is_some_and(|all| replicas.concat().iter().all(|id| is_listed(&all, id)))
+        });
         self.make(NewTopic::new(name, replicas.len() as i32, TopicReplication::Variable(replicas)));
+        let metadata = until("the topic", || self.metadata(Some(name)));
+        let mut partitions = metadata.topics()[0].partitions().iter();
+        assert!(partitions.all(|each| each.leader() == replicas[each.id() as usize][0]), "{name} has other leaders");
+    }
+
+    fn metadata(&self, topic: Option<&str>) -> Option<Metadata> {
+        self.config().create::<BaseConsumer>().unwrap().fetch_metadata(topic, Duration::from_secs(2)).ok()
     }
 
     fn make(&self, topic: NewTopic<'_>) {
