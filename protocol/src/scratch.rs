@@ -1,7 +1,8 @@
 //! The folder that a reader's receiver and executor share. It lasts as long as their pod.
 
 use std::{
-    fs, io,
+    fs::{self, File},
+    io::{self, Write},
     path::{Component, Path, PathBuf},
 };
 
@@ -36,9 +37,23 @@ impl Scratch {
 
     /// The file appears whole or not at all. It is not synced: it dies with the node anyway.
     pub fn write(&self, file: &str, contents: &[u8]) -> io::Result<()> {
-        let (path, partial) = (self.path(file), self.path(&format!("{file}.{}.partial", crate::random_id())));
-        fs::write(&partial, contents).and_then(|()| fs::rename(&partial, &path)).map_err(|error| {
-            let _ = fs::remove_file(&partial);
+        let partial = format!("{file}.{}.partial", crate::random_id());
+        self.write_over(&partial, file, contents)
+    }
+
+    /// Likewise, through the file `spare`, whose pages it takes over.
+    pub fn write_over(&self, spare: &str, file: &str, contents: &[u8]) -> io::Result<()> {
+        let (path, spare) = (self.path(file), self.path(spare));
+        let write = || {
+            let mut out = File::options().write(true).create(true).truncate(false).open(&spare)?;
+            out.write_all(contents)?;
+            if out.metadata()?.len() > contents.len() as u64 {
+                out.set_len(contents.len() as u64)?;
+            }
+            fs::rename(&spare, &path)
+        };
+        write().map_err(|error| {
+            let _ = fs::remove_file(&spare);
             named(&path, &error)
         })
     }
@@ -49,7 +64,9 @@ impl Scratch {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, format!("{file} is not in the scratch folder")));
         }
         let path = self.path(file);
-        fs::read(&path).map(Bytes::from).map_err(|error| named(&path, &error))
+        // A file that has lost its name meanwhile may have been written over.
+        let contents = fs::read(&path).and_then(|contents| fs::metadata(&path).map(|_| contents));
+        contents.map(Bytes::from).map_err(|error| named(&path, &error))
     }
 
     pub fn remove(&self, file: &str) {
@@ -75,6 +92,22 @@ fn named(path: &Path, error: &io::Error) -> io::Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_that_becomes_a_spare_while_it_is_read_is_missing() {
+        let root = tempfile::tempdir().unwrap();
+        let scratch = Scratch::open(root.path()).unwrap();
+        // A pipe holds the reader in the middle of its read.
+        assert!(std::process::Command::new("mkfifo").arg(scratch.path("kept/a")).status().unwrap().success());
+        std::thread::scope(|scope| {
+            let reading = scope.spawn(|| scratch.read("kept/a"));
+            let mut pipe = File::options().write(true).open(scratch.path("kept/a")).unwrap();
+            fs::rename(scratch.path("kept/a"), scratch.path("blocks/spare")).unwrap();
+            pipe.write_all(b"another block").unwrap();
+            drop(pipe);
+            assert_eq!(reading.join().unwrap().unwrap_err().kind(), io::ErrorKind::NotFound);
+        });
+    }
 
     #[test]
     fn a_peer_cannot_read_outside_the_folder() {

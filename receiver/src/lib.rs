@@ -8,6 +8,7 @@ mod pump;
 mod receiver;
 mod shelf;
 pub mod source;
+mod volume;
 
 pub use receiver::{ReaderOptions, run};
 

@@ -12,14 +12,14 @@ use weir_protocol::{
     Backoff, Checkpoint, Troubles,
     block::{self, BlockBuilder},
     envelope::Kind,
-    layout, now_ms, random_id,
-    scratch::{self, Scratch},
+    layout, now_ms, random_id, scratch,
     wire::{Block, BlockId},
 };
 
 use crate::{
     gate::{Gate, Pass},
     source::{Acknowledgement, Connector, Demand, Flow, ReadError},
+    volume::Volume,
 };
 
 /// The most records between two looks at the gate and the clock.
@@ -49,7 +49,7 @@ pub(crate) enum PumpEvent {
 /// What all pumps of a receiver share.
 pub(crate) struct Plumbing {
     pub gate: Arc<Gate>,
-    pub scratch: Scratch,
+    pub volume: Arc<Volume>,
     /// The write-ahead log, if the job has one.
     pub log: Option<Checkpoint>,
     pub troubles: Troubles,
@@ -199,7 +199,7 @@ impl Pump {
             }
             let (file, mut backoff) = (layout::block(scratch::block_folder(self.replays), id), Backoff::quick());
             let mut trouble = self.plumbing.troubles.about(format!("source {}", self.source));
-            while let Err(error) = self.plumbing.scratch.write(&file, &contents)
+            while let Err(error) = self.plumbing.volume.write(&file, &contents, Instant::now())
                 && self.stop.get() != Some(&Stop::Discard)
             {
                 trouble.raise(format_args!("cannot write {error}; free some space, or lower readers.bufferSize"));

@@ -4,6 +4,7 @@ use std::{
     collections::HashMap,
     path::PathBuf,
     sync::{Arc, OnceLock},
+    time::{Duration, Instant},
 };
 
 use anyhow::Context;
@@ -22,9 +23,11 @@ use crate::{
     pump::{Plumbing, Pump, PumpEvent, Stop},
     shelf::Shelf,
     source::{self, Context as Connection, Flow},
+    volume::Volume,
 };
 
-const FAREWELL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(5);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What a reader's receiver and executor are both told.
 #[derive(Clone, Debug)]
@@ -52,7 +55,7 @@ pub async fn run(job: Arc<Job>, options: ReaderOptions) -> anyhow::Result<()> {
             session = link.join(receiver.hello(&options.reader)) => session,
             () = options.leave.cancelled() => break,
         };
-        let mut leaving = false;
+        let (mut leaving, mut sweeps) = (false, tokio::time::interval(SWEEP_INTERVAL));
         loop {
             tokio::select! {
                 message = session.next() => match message {
@@ -60,6 +63,7 @@ pub async fn run(job: Arc<Job>, options: ReaderOptions) -> anyhow::Result<()> {
                     Some(message) => receiver.obey(message, &mut session)?,
                 },
                 Some((pump, event)) = pump_events.recv() => receiver.note(pump, event, Some(&mut session)),
+                _ = sweeps.tick() => receiver.plumbing.volume.remove_old_spares(Instant::now()),
                 () = options.leave.cancelled(), if !leaving => {
                     leaving = true;
                     session.send(Up::Leaving(Empty {}));
@@ -108,10 +112,11 @@ impl Receiver {
     ) -> anyhow::Result<Self> {
         let (spec, block_bytes) = (&job.spec, Budgets::of(&job.spec).block);
         let scratch = Scratch::open(&options.scratch).context("the scratch folder")?;
+        let volume = Arc::new(Volume::new(scratch, spec.readers.buffer_size.0));
         let gate = Arc::new(Gate::new(spec.batch_interval.0, spec.readers.buffer_size.0 - block_bytes));
         let plumbing = Plumbing {
             gate: gate.clone(),
-            scratch: scratch.clone(),
+            volume: volume.clone(),
             log: if spec.logs_blocks() { Checkpoint::of(&job, troubles)? } else { None },
             troubles: troubles.clone(),
             runtime: tokio::runtime::Handle::current(),
@@ -120,7 +125,7 @@ impl Receiver {
             block_interval: spec.block_interval(),
             block_bytes: block_bytes as usize,
         };
-        let shelf = Shelf::open(scratch, gate);
+        let shelf = Shelf::open(volume, gate);
         Ok(Self { job, plumbing: Arc::new(plumbing), shelf, pumps: HashMap::new(), started: 0, owes_stopped: false })
     }
 

@@ -5,15 +5,14 @@ use std::{collections::BTreeMap, sync::Arc};
 use weir_protocol::{
     block,
     envelope::Kind,
-    layout,
-    scratch::{self, Scratch},
+    layout, scratch,
     wire::{Block, BlockId},
 };
 
-use crate::{gate::Gate, source::Acknowledgement};
+use crate::{gate::Gate, source::Acknowledgement, volume::Volume};
 
 pub(crate) struct Shelf {
-    scratch: Scratch,
+    volume: Arc<Volume>,
     gate: Arc<Gate>,
     /// With each block, whether its source can give it again.
     blocks: BTreeMap<BlockId, (Block, bool)>,
@@ -22,15 +21,15 @@ pub(crate) struct Shelf {
 
 impl Shelf {
     /// Takes over the blocks that an earlier receiver of this pod left, where they cannot be read again.
-    pub fn open(scratch: Scratch, gate: Arc<Gate>) -> Self {
-        let mut shelf = Self { scratch, gate, blocks: BTreeMap::new(), acknowledgements: BTreeMap::new() };
-        for file in shelf.scratch.list(scratch::REPLAYABLE).into_iter().chain(shelf.scratch.list(scratch::KEPT)) {
+    pub fn open(volume: Arc<Volume>, gate: Arc<Gate>) -> Self {
+        let mut shelf = Self { volume, gate, blocks: BTreeMap::new(), acknowledgements: BTreeMap::new() };
+        for file in [scratch::REPLAYABLE, scratch::KEPT].map(|folder| shelf.volume.scratch.list(folder)).concat() {
             match shelf.recover(&file) {
                 Some(block) => {
                     shelf.gate.fill(block.bytes);
                     shelf.add(block, false);
                 }
-                None => shelf.scratch.remove(&file),
+                None => shelf.volume.free(&file),
             }
         }
         shelf
@@ -38,7 +37,7 @@ impl Shelf {
 
     fn recover(&self, file: &str) -> Option<Block> {
         let id = layout::parse_block(scratch::KEPT, file)?;
-        let contents = self.scratch.read(file).inspect_err(|error| tracing::warn!("{error}")).ok()?;
+        let contents = self.volume.scratch.read(file).inspect_err(|error| tracing::warn!("{error}")).ok()?;
         let batches = block::decode(Kind::Block, &contents).inspect_err(|flaw| tracing::warn!("{file} {flaw}")).ok()?;
         let records = batches.iter().map(|batch| batch.num_rows() as u64).sum();
         Some(Block { id: Some(id), records, bytes: contents.len() as u64, ..Block::default() })
@@ -59,7 +58,7 @@ impl Shelf {
             acknowledge();
         }
         if let Some((block, replays)) = self.blocks.remove(id) {
-            self.scratch.remove(&layout::block(scratch::block_folder(replays), id));
+            self.volume.free(&layout::block(scratch::block_folder(replays), id));
             self.gate.drain(block.bytes);
         }
     }
