@@ -2,11 +2,11 @@
 //!
 //! Every block has `value`. The other columns are there only if the source has them and the job needs them.
 
-use std::sync::Arc;
+use std::{mem::take, sync::Arc};
 
 use arrow_array::{
-    ArrayRef, RecordBatch,
-    builder::{ArrayBuilder, BinaryBuilder, Int32Builder, Int64Builder, MapBuilder, StringBuilder},
+    ArrayRef, Int32Array, Int64Array, RecordBatch,
+    builder::{ArrayBuilder, BinaryBuilder, Int64Builder, MapBuilder, StringBuilder},
 };
 use arrow_buffer::Buffer;
 use arrow_ipc::{reader::StreamDecoder, writer::StreamWriter};
@@ -41,9 +41,9 @@ pub struct BlockBuilder {
     value: BinaryBuilder,
     key: BinaryBuilder,
     time: Int64Builder,
-    topic: Int32Builder,
-    partition: Int32Builder,
-    offset: Int64Builder,
+    topic: Vec<i32>,
+    partition: Vec<i32>,
+    offset: Vec<i64>,
     id: StringBuilder,
     headers: MapBuilder<StringBuilder, BinaryBuilder>,
     bytes: usize,
@@ -55,9 +55,9 @@ impl Default for BlockBuilder {
             value: BinaryBuilder::new(),
             key: BinaryBuilder::new(),
             time: Int64Builder::new(),
-            topic: Int32Builder::new(),
-            partition: Int32Builder::new(),
-            offset: Int64Builder::new(),
+            topic: Vec::new(),
+            partition: Vec::new(),
+            offset: Vec::new(),
             id: StringBuilder::new(),
             headers: MapBuilder::new(None, StringBuilder::new(), BinaryBuilder::new()),
             bytes: 0,
@@ -87,7 +87,7 @@ impl BlockBuilder {
 
     #[inline]
     pub fn offset(&mut self, offset: i64) -> &mut Self {
-        self.offset.append_value(offset);
+        self.offset.push(offset);
         self
     }
 
@@ -99,8 +99,8 @@ impl BlockBuilder {
 
     #[inline]
     pub fn partition(&mut self, topic: i32, partition: i32) -> &mut Self {
-        self.topic.append_value(topic);
-        self.partition.append_value(partition);
+        self.topic.push(topic);
+        self.partition.push(partition);
         self
     }
 
@@ -131,20 +131,19 @@ impl BlockBuilder {
         // The next block is likely to be as large, and growing to that would copy it again and again.
         let mut value = BinaryBuilder::with_capacity(self.records(), self.value.values_slice().len() / 8 * 9);
         std::mem::swap(&mut value, &mut self.value);
-        let columns: [(&str, &mut dyn ArrayBuilder); 8] = [
-            (VALUE, &mut value),
-            (KEY, &mut self.key),
-            (TIME, &mut self.time),
-            (TOPIC, &mut self.topic),
-            (PARTITION, &mut self.partition),
-            (OFFSET, &mut self.offset),
-            (ID, &mut self.id),
-            (HEADERS, &mut self.headers),
+        let columns: [(&str, ArrayRef); 8] = [
+            (VALUE, Arc::new(value.finish())),
+            (KEY, Arc::new(self.key.finish())),
+            (TIME, Arc::new(self.time.finish())),
+            (TOPIC, Arc::new(Int32Array::from(take(&mut self.topic)))),
+            (PARTITION, Arc::new(Int32Array::from(take(&mut self.partition)))),
+            (OFFSET, Arc::new(Int64Array::from(take(&mut self.offset)))),
+            (ID, Arc::new(self.id.finish())),
+            (HEADERS, Arc::new(self.headers.finish())),
         ];
         let (fields, arrays): (Vec<Field>, Vec<ArrayRef>) = columns
             .into_iter()
-            .filter(|(name, builder)| *name == VALUE || !builder.is_empty())
-            .map(|(name, builder)| (name, builder.finish()))
+            .filter(|(name, array)| *name == VALUE || !array.is_empty())
             .map(|(name, array)| (Field::new(name, array.data_type().clone(), true), array))
             .unzip();
         self.bytes = 0;

@@ -2,6 +2,7 @@
 //! same row, and leaves every other, and so every error, to that.
 
 use weir_crds::columns::Kind;
+use wide::i8x16;
 
 use super::column::{Builder, Values};
 
@@ -25,7 +26,7 @@ impl Layout {
     /// Appends row number `row`. After `None` the caller must truncate the columns.
     #[inline]
     pub fn read(&mut self, record: &[u8], columns: &mut [Builder], row: usize) -> Option<()> {
-        let (mut rest, mut filled) = (record, 0);
+        let (mut rest, mut filled, last_stops) = (record, 0, record.last_chunk().map_or(0, stops));
         for index in 0..MOST_FIELDS {
             if !self.0.get(index).is_some_and(|field| field.leads(rest)) {
                 if index > 0 && (rest == b"}" || skip_spaces(rest).strip_prefix(b"}").is_some_and(is_end)) {
@@ -40,8 +41,8 @@ impl Layout {
                 }
             }
             let Field { lead, column, .. } = &self.0[index];
-            let (value, is_quoted) = value(&rest[lead.len()..])?;
-            rest = &rest[lead.len() + value.len() + 2 * usize::from(is_quoted)..];
+            let (value, is_quoted);
+            (value, is_quoted, rest) = split_value(&rest[lead.len()..], last_stops)?;
             if let Some(column) = column {
                 push(columns.get_mut(*column).filter(|column| column.len() == row)?, value, is_quoted)?;
                 filled += 1;
@@ -55,7 +56,7 @@ impl Field {
     #[cold]
     fn parse(text: &[u8], opener: &[u8], columns: &[Builder]) -> Option<Self> {
         let quoted = skip_spaces(skip_spaces(text).strip_prefix(opener)?).strip_prefix(b"\"")?;
-        let name = string(quoted)?;
+        let name = any_string(quoted)?;
         let rest = skip_spaces(skip_spaces(&quoted[name.len() + 1..]).strip_prefix(b":")?);
         let (lead, mut head, mut mask) = (&text[..text.len() - rest.len()], [0; 16], [0; 16]);
         lead.iter().zip(head.iter_mut().zip(&mut mask)).for_each(|(byte, (head, mask))| (*head, *mask) = (*byte, 0xff));
@@ -81,34 +82,37 @@ fn is_end(text: &[u8]) -> bool {
     matches!(skip_spaces(text), b"" | b"\n")
 }
 
-/// The scalar that `text` begins with, and whether it is a string.
+/// The scalar that `text` begins with, whether it is a string, and the rest.
 #[inline]
-fn value(text: &[u8]) -> Option<(&[u8], bool)> {
+fn split_value(text: &[u8], last_stops: u32) -> Option<(&[u8], bool, &[u8])> {
     if let Some(rest) = text.strip_prefix(b"\"") {
-        return Some((string(rest)?, true));
+        return string(rest, last_stops).map(|string| (string, true, &rest[string.len() + 1..]));
     }
     let word = || [&b"null"[..], b"true", b"false"].into_iter().find(|word| text.starts_with(word));
-    Some((number_length(text).map(|length| &text[..length]).or_else(word)?, false))
+    let (value, rest) = text.split_at(number_length(text).or_else(|| word().map(<[u8]>::len))?);
+    Some((value, false, rest))
+}
+
+/// As `any_string`, but 16 bytes at a time. `text` ends a record, and `last_stops` are those of that record's last 16
+/// bytes, or 0 if it is shorter.
+#[inline]
+fn string(text: &[u8], last_stops: u32) -> Option<&[u8]> {
+    let (chunks, tail) = text.as_chunks();
+    let first = chunks.iter().map(stops).enumerate().find(|(_, stops)| *stops != 0);
+    let (chunk, stops) = first.unwrap_or((chunks.len(), last_stops >> (16 - tail.len())));
+    let at = chunk * 16 + stops.trailing_zeros() as usize;
+    if text.get(at) == Some(&b'"') { Some(&text[..at]) } else { any_string(text) }
+}
+
+/// A bit for each byte that is a quote, a backslash, a control character or, being negative, not ASCII.
+#[inline]
+fn stops(chunk: &[u8; 16]) -> u32 {
+    let bytes = i8x16::from_array(chunk.map(u8::cast_signed));
+    let [quote, backslash, space] = [b'"', b'\\', b' '].map(|byte| i8x16::splat(byte.cast_signed()));
+    (bytes.simd_eq(quote) | bytes.simd_eq(backslash) | bytes.simd_lt(space)).to_bitmask()
 }
 
 /// What comes before the next quote, if that is UTF-8 without escapes and control characters.
-#[inline]
-fn string(text: &[u8]) -> Option<&[u8]> {
-    const ONES: u64 = u64::MAX / 0xff;
-    for (index, word) in text.as_chunks().0.iter().enumerate() {
-        // A byte's top bit is set if it is a quote, a backslash, a control character or not ASCII. Only the first such
-        // byte is certain, since a borrow runs on from it.
-        let word = u64::from_le_bytes(*word);
-        let equals = |byte: u8| (word ^ (ONES * u64::from(byte))).wrapping_sub(ONES);
-        let found = (equals(b'"') | equals(b'\\') | word.wrapping_sub(ONES * 0x20) | word) & (ONES << 7);
-        if found != 0 {
-            let at = index * 8 + found.trailing_zeros() as usize / 8;
-            return if text[at] == b'"' { Some(&text[..at]) } else { any_string(text) };
-        }
-    }
-    any_string(text)
-}
-
 fn any_string(text: &[u8]) -> Option<&[u8]> {
     let end = text.iter().position(|byte| matches!(byte, b'"' | b'\\' | ..b' '))?;
     Some(&text[..end]).filter(|string| text[end] == b'"' && (string.is_ascii() || std::str::from_utf8(string).is_ok()))
@@ -199,8 +203,9 @@ mod tests {
             "\"\t\"",
             "99999999999",
             "9999999999999999999",
-            "\"more than eight é, and more\"",
-            "\"more than eight \\\", and more\"",
+            "\"exactly sixteen!\"",
+            "\"more than sixteen bytes, é, and more\"",
+            "\"more than sixteen bytes, \\\", and more\"",
         ];
         let (mut text, space) = (String::new(), ["", "", " ", "\t"][random.usize(..4)]);
         for (position, field) in usual.into_iter().enumerate().filter(|_| random.u8(..9) > 0).collect::<Vec<_>>() {
