@@ -42,7 +42,7 @@ pub(super) struct Input {
     pub blocks: Vec<Queued>,
     /// For a source that is read by range.
     pub ranged: Option<Ranged>,
-    /// In a job with event time.
+    /// For a source that a watermark follows.
     pub lookout: Option<Lookout>,
 }
 

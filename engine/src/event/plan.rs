@@ -1,6 +1,10 @@
 //! The plans of a step with `eventTime` or `emit: New`.
 
-use std::{cell::Cell, cmp::Ordering, collections::HashSet};
+use std::{
+    cell::Cell,
+    cmp::Ordering,
+    collections::{BTreeSet, HashSet},
+};
 
 use datafusion::{
     arrow::datatypes::SchemaRef,
@@ -32,6 +36,15 @@ pub struct Clock {
     pub lateness_ms: i64,
     pub origins: Vec<Origin>,
     pub has_dead_letter: bool,
+}
+
+impl Clock {
+    /// Those whose partitions hold its watermark.
+    pub fn sources(&self) -> BTreeSet<&str> {
+        (self.origins.iter())
+            .filter_map(|origin| if let Origin::Source { source, .. } = origin { Some(source.as_str()) } else { None })
+            .collect()
+    }
 }
 
 #[derive(Debug)]

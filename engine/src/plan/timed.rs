@@ -16,6 +16,13 @@ use crate::{
 const MOST_WINDOWS_OF_A_ROW: i64 = 1_000_000;
 
 impl Graph {
+    /// Whether a step takes its watermark from the source.
+    pub fn watches(&self, source: &str) -> bool {
+        self.streams.iter().any(|stream| {
+            matches!(&stream.node, Node::Event(plan) if plan.clock.iter().any(|clock| clock.sources().contains(source)))
+        })
+    }
+
     /// The step in whose rounds all that the plan reads runs, if there is one.
     pub(super) fn common_watermark(&self, plan: &LogicalPlan, step: &Step) -> Result<Option<String>, Refusal> {
         let inputs = self.inputs(plan);
@@ -105,5 +112,29 @@ impl Graph {
             Node::Keyed(_) => false,
             _ => true,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_the_sources_beneath_a_step_with_event_time_are_watched() {
+        let names = ["timed", "plain"];
+        let spec = json!({
+            "sources": names.map(|name| json!({"name": name, "generator": {}})),
+            "steps": [
+                {"name": "even", "sql": "SELECT * FROM timed WHERE id % 2 = 0"},
+                {"name": "a", "window": {"length": "1m", "eventTime": "time"}, "sql": "SELECT count(*) AS n FROM even"},
+                {"name": "b", "window": {"length": "1m"}, "sql": "SELECT count(*) AS n FROM plain"},
+            ],
+            "sinks": [],
+        });
+        let spec = serde_json::from_value(spec).unwrap();
+        let graph = crate::on_large_stack(|| Graph::of(&spec, &mut Default::default()));
+        assert_eq!((graph.streams.len(), names.map(|name| graph.watches(name))), (5, [true, false]));
     }
 }

@@ -117,7 +117,10 @@ impl Case {
                 // By event time, a stream may run several times in one batch.
                 let runs =
                     emitted.iter().filter(|emitted| emitted.sink == sink.name).map(|emitted| emitted.rows.clone());
-                let rows = runs.reduce(|all, more| [all, more].concat());
+                let rows = runs.reduce(|mut all, more| {
+                    all.extend(more);
+                    all
+                });
                 let rows = rows.as_deref();
                 if let Some(rows) = rows {
                     print(&format!(

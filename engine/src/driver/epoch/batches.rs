@@ -71,7 +71,7 @@ impl Epoch {
                 let extent = if held.is_empty() { extent } else { Arc::new(Extent { held, ..Extent::clone(&extent) }) };
                 Ranged { tracker: source.tracker.clone(), from: feed.processed.clone(), extent, appetite }
             });
-            let lookout = spec.has_event_time().then(|| {
+            let lookout = driver.pipeline.graph.watches(&source.name).then(|| {
                 let is_stalled = is_in_trouble || source.is_throttled || !feed.waiting.is_empty();
                 let unlisted =
                     Standing::Unlisted { connections: source.partitions().unwrap_or(peers.len()), is_stalled };

@@ -206,9 +206,6 @@ impl EventStage {
 }
 
 fn seen<'a>(step: &str, clock: &'a Clock, outlook: &'a Outlook, tallies: &'a BTreeMap<String, Tally>) -> Vec<Seen<'a>> {
-    let sources: BTreeSet<&str> = (clock.origins.iter())
-        .filter_map(|origin| if let Origin::Source { source, .. } = origin { Some(source.as_str()) } else { None })
-        .collect();
     let seen = |source: &'a str| {
         let times = tallies.get(source).into_iter().flat_map(|tally| &tally.times).filter_map(|(key, times)| {
             Gauge::split(key).filter(|(own, _)| *own == step).map(|(_, partition)| (partition, &times.times_ms[..]))
@@ -219,5 +216,5 @@ fn seen<'a>(step: &str, clock: &'a Clock, outlook: &'a Outlook, tallies: &'a BTr
             times: times.collect(),
         }
     };
-    sources.into_iter().map(seen).collect()
+    clock.sources().into_iter().map(seen).collect()
 }
