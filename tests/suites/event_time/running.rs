@@ -1,4 +1,4 @@
-//! Event time in a job that runs: on files, a socket and a real broker.
+//! Event time in a job that runs: on files, a socket, a real broker and the Pub/Sub emulator.
 
 use std::{collections::BTreeMap, io::Write, net::TcpListener};
 
@@ -10,7 +10,9 @@ use crate::support::{
     assert_contains,
     kafka::{Kafka, TIMEOUT, send},
     process::Project,
-    rows_in, wait,
+    rows_in,
+    servers::Emulator,
+    wait,
 };
 
 /// 2020-01-01, in Unix seconds.
@@ -101,6 +103,28 @@ fn late_rows_are_counted_and_go_to_dead_letters_and_a_quiet_source_closes_its_wi
         "payload": "eyJrIjoieCIsInQiOiIyMDIwLTAxLTAxVDAwOjAwOjA5WiJ9",
     });
     assert!(matches!(&rows_in(&project.path("dead"))[..], [first, _] if *first == late));
+}
+
+#[test]
+#[ignore = "needs the emulator: tests/run pubsub"]
+fn on_pubsub_a_throttled_backlog_in_no_order_fills_its_windows_and_a_later_row_of_theirs_is_late() {
+    let emulator = Emulator::start();
+    emulator.create("times");
+    let publish = |seconds: Vec<i64>| emulator.publish("times", lines(seconds).lines().map(Emulator::message));
+    let mut hour = Vec::from_iter(0..3_600);
+    fastrand::Rng::with_seed(1).shuffle(&mut hour);
+    publish(hour);
+    let mut spec =
+        spec(json!({"pubsub": {"project": "test", "subscription": "times", "endpoint": emulator.address}}), "10m");
+    (spec["steps"][0]["window"]["lateness"], spec["backpressure"]) = (json!("1h"), json!({"maxRate": 600}));
+    let project = Project::new(spec);
+    let mut run = project.start(&["--readers", "2"]);
+    wait("the backlog", || project.metric(&["weir_source_records_total"]) == 3_600.0);
+    publish(vec![7_200]);
+    wait("the hour's windows", || project.metric(&["weir_sink_records_total"]) == 6.0);
+    publish(vec![3_599]);
+    wait("the late row", || project.metric(&["weir_rejected_records_total", "Late"]) == 1.0);
+    assert_eq!(sizes(&run.drain().rows()), [600; 6]);
 }
 
 #[test]
