@@ -41,6 +41,8 @@ pub async fn driver(arguments: cli::Driver) -> anyhow::Result<()> {
     let (key, (edits, rates)) = (follow_key(arguments.key, &stop)?, watch::channel(Rates::of(&job.spec)));
     tokio::spawn(follow_rates(arguments.job, job.fingerprint.clone(), edits));
     let (rpc, http) = (bind(arguments.rpc).await?, bind(arguments.listen).await?);
+    let (version, port) = (env!("CARGO_PKG_VERSION"), http.local_addr()?.port());
+    tracing::info!("weir {version} is the driver of {}; its status page is on port {port}", job.name);
     let options = DriverOptions { rpc, key, http, stop, rates, report: Report::new(&job)?, mode: Mode::Pod };
     weir_engine::driver::run(job, options).await
 }
