@@ -2,6 +2,7 @@
 
 mod batches;
 mod ending;
+mod held;
 mod readers;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -13,6 +14,7 @@ use weir_protocol::{
     wire::{self, BlockId, BlockIds, to_driver::Message as Up, to_reader::Message as Down},
 };
 
+use self::held::Held;
 use super::{
     Driver, Stop,
     batch::{Batch, Finished},
@@ -29,12 +31,6 @@ use crate::{
 /// How long a job that has failed goes on committing and publishing the batches that finished before.
 const SETTLE_MS: i64 = 5_000;
 
-/// A block on a reader's disk.
-struct Held {
-    reader: String,
-    bytes: u64,
-}
-
 struct Running {
     batch: Batch,
     peers: Vec<Peer>,
@@ -48,7 +44,7 @@ pub(super) struct Epoch {
     clock: BatchClock,
     /// In the order of the job's sources.
     feeds: Vec<Feed>,
-    held: BTreeMap<BlockId, Held>,
+    held: Held,
     /// At most one batch waits, and no other is cut meanwhile.
     waiting: Option<Batch>,
     running: Option<Running>,
@@ -88,7 +84,7 @@ impl Epoch {
             number: commit.epoch,
             clock: BatchClock::new(spec.batch_interval.as_millis(), driver.last_batch_time_ms, now),
             feeds: driver.sources.iter().map(feed).collect(),
-            held: BTreeMap::new(),
+            held: Held::default(),
             waiting: None,
             running: None,
             task: JoinSet::new(),
@@ -190,7 +186,7 @@ impl Epoch {
                 let (records, bytes) = (block.records, block.bytes);
                 if !self.commits.ledger.committed().has_consumed(&id) && self.feeds[index].offer(&reader, block) {
                     driver.sources[index].usage(&reader).records += records;
-                    self.held.insert(id, Held { reader, bytes });
+                    self.held.add(id, reader, bytes);
                 } else {
                     driver.roster.tell_receiver(&reader, Down::Free(BlockIds { ids: vec![id] }));
                 }
@@ -206,8 +202,8 @@ impl Epoch {
             Progressed::Committed(blocks) => {
                 driver.report.committed(now_ms());
                 let mut by_reader: BTreeMap<String, Vec<BlockId>> = BTreeMap::new();
-                for (id, held) in blocks.iter().filter_map(|id| self.held.remove_entry(id)) {
-                    by_reader.entry(held.reader).or_default().push(id);
+                for (reader, id) in blocks.into_iter().filter_map(|id| Some((self.held.remove(&id)?, id))) {
+                    by_reader.entry(reader).or_default().push(id);
                 }
                 for (reader, ids) in by_reader {
                     driver.roster.tell_receiver(&reader, Down::Free(BlockIds { ids }));
@@ -248,7 +244,10 @@ impl Epoch {
         let mut queued = self.feeds.iter().flat_map(|feed| &feed.waiting).map(|block| block.reader.as_deref());
         let cut_early = match driver.drain_began_ms {
             Some(_) => !driver.roster.any_stopping() && queued.next().is_some(),
-            None => queued.flatten().any(|reader| pressing(reader) || relieves(reader)),
+            None => {
+                let mut urgent = driver.roster.readers.keys().filter(|reader| pressing(reader) || relieves(reader));
+                urgent.any(|reader| queued.clone().any(|holder| holder == Some(reader)))
+            }
         };
         let is_crowded = !crowded.is_empty();
         if cut_early && self.is_idle() && self.failure.is_none() {
@@ -292,7 +291,7 @@ impl Epoch {
             );
         }
         let waiting_since_ms = self.waiting.as_ref().and_then(|batch| batch.tick_ms);
-        let buffered = self.held.values().map(|held| held.bytes).sum();
+        let buffered = self.held.bytes_by_reader().map(|(_, bytes)| bytes).sum();
         driver.report.epoch(readers, buffered, waiting_since_ms, self.running.is_some(), now);
     }
 }

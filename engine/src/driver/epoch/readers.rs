@@ -1,7 +1,5 @@
 //! Gives an epoch's readers their partitions and limits, and lets them go.
 
-use std::collections::BTreeMap;
-
 use super::Epoch;
 use crate::driver::{Driver, roster::Intake};
 
@@ -48,10 +46,8 @@ impl Epoch {
 
     /// The readers whose buffer is half full.
     pub(super) fn crowded_readers(&self, driver: &Driver) -> Vec<&str> {
-        let mut bytes: BTreeMap<&str, u64> = BTreeMap::new();
-        self.held.values().for_each(|held| *bytes.entry(&held.reader).or_default() += held.bytes);
-        bytes
-            .into_iter()
+        self.held
+            .bytes_by_reader()
             .filter(|(_, bytes)| *bytes >= driver.job.spec.readers.buffer_size.0 / 2)
             .map(|(reader, _)| reader)
             .collect()
@@ -71,6 +67,6 @@ impl Epoch {
 
     /// Whether the reader holds blocks or output that are not committed, or is publishing.
     pub(super) fn depends_on(&self, reader: &str) -> bool {
-        self.held.values().any(|held| held.reader == reader) || self.commits.involves(reader)
+        self.held.involves(reader) || self.commits.involves(reader)
     }
 }
