@@ -178,6 +178,9 @@ impl Builder {
             (Values::Decimals(values), _) => {
                 Arc::new(Decimal128Array::new(values.into(), nulls).with_data_type(target))
             }
+            (Values::Bytes { ends, .. }, Kind::String) if !self.is_wanted => {
+                Arc::new(StringArray::new_null(ends.len() - 1))
+            }
             (Values::Bytes { ends, data }, Kind::String) => {
                 Arc::new(StringArray::try_new(offsets(ends), data.into(), nulls)?)
             }

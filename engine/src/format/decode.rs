@@ -11,7 +11,7 @@ use datafusion::arrow::{
 use serde::{Deserialize, Serialize};
 use weir_crds::{
     JobSpec, OnBadRecord, Source, SourceConnector, SourceFormat,
-    columns::{Column, MessagePart},
+    columns::{Column, Kind, MessagePart},
     memory::MAX_RECORD_BYTES,
 };
 use weir_protocol::{
@@ -88,7 +88,7 @@ impl Decoder {
 
     /// Fails at the first bad record, unless the job has a way for those. It waits out a schema registry that is down.
     ///
-    /// Columns that are not `wanted` are checked as the others are, but may come out empty.
+    /// Columns that are not `wanted` are checked as the others are, but may come out null.
     pub async fn decode(
         &self,
         block: &RecordBatch,
@@ -110,6 +110,10 @@ impl Decoder {
                     decoded.records += ids.len() as u64;
                     let times = times.unary::<_, TimestampMicrosecondType>(|millis| millis * 1_000);
                     vec![Arc::new(ids.clone()) as ArrayRef, Arc::new(times)]
+                }
+                _ if let Some(texts) = self.is_bare_text().then(|| messages.texts()).flatten() => {
+                    decoded.records += texts.len() as u64;
+                    vec![Arc::new(texts) as ArrayRef]
                 }
                 _ => self
                     .decode_messages(&messages, origin, wanted, &writers, decoded)
@@ -134,6 +138,13 @@ impl Decoder {
             decoded.batches.push(batch);
         }
         Ok(())
+    }
+
+    /// Whether a row is its record as a string, and nothing else.
+    fn is_bare_text(&self) -> bool {
+        let is_value =
+            |column: &Column| column.kind == Kind::String && self.source.message_part(&column.name).is_none();
+        self.source.format == Some(SourceFormat::Text) && matches!(&self.columns[..], [column] if is_value(column))
     }
 
     fn reader(&self, origin: &Origin, columns: usize) -> Reader {

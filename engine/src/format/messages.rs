@@ -1,8 +1,10 @@
 //! A block's columns. Those that it lacks read as null.
 
-use datafusion::arrow::array::{
-    Array, AsArray, BinaryArray, Int32Array, Int64Array, MapArray, RecordBatch, StringArray,
+use datafusion::arrow::{
+    array::{Array, AsArray, BinaryArray, Int32Array, Int64Array, MapArray, RecordBatch, StringArray},
+    buffer::OffsetBuffer,
 };
+use weir_crds::memory::MAX_RECORD_BYTES;
 use weir_protocol::block;
 
 pub(super) struct Messages<'a> {
@@ -28,6 +30,17 @@ impl<'a> Messages<'a> {
             ids: block.column_by_name(block::ID).and_then(AsArray::as_string_opt),
             headers: block.column_by_name(block::HEADERS).and_then(AsArray::as_map_opt),
         })
+    }
+
+    /// All values at once, unless one of them may be a bad record. They are copied, so that they do not pin the block.
+    pub fn texts(&self) -> Option<StringArray> {
+        let ends = self.values.value_offsets();
+        let bytes = &self.values.value_data()[ends[0] as usize..ends[ends.len() - 1] as usize];
+        if bytes.len() > MAX_RECORD_BYTES || self.values.null_count() > 0 {
+            return None;
+        }
+        let offsets = OffsetBuffer::new(ends.iter().map(|end| end - ends[0]).collect());
+        StringArray::try_new(offsets, bytes.to_vec().into(), None).ok()
     }
 
     pub fn offset(&self, index: usize) -> i64 {

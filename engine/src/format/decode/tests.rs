@@ -154,3 +154,32 @@ fn records_past_the_limits_are_bad_and_those_at_them_are_not() {
         assert!(decode(&decoder, &[record]).unwrap_err().contains(expected));
     }
 }
+
+#[test]
+fn text_that_is_taken_whole_gives_the_rows_and_errors_that_it_does_record_by_record() {
+    let (mut random, mut sound) = (fastrand::Rng::with_seed(2), 0);
+    for round in 0..200 {
+        // Halves of a character that make a whole one with their neighbour, and a tombstone.
+        let odd: [&[Option<&[u8]>]; 4] = [&[], &[], &[Some(b"\xc3"), Some(b"\xa9")], &[None]];
+        let count = if round % 20 == 0 { BATCH_ROWS + 9 } else { random.usize(1..9) };
+        let mut records =
+            Vec::from_iter((0..count).map(|_| Some(["", " ", "é", "word"][random.usize(..4)].as_bytes())));
+        let at = random.usize(count.saturating_sub(9)..count);
+        records.splice(at..at, odd[random.usize(..4)].iter().copied());
+        let on_bad_record = if random.bool() { OnBadRecord::Fail } else { OnBadRecord::Skip };
+        let value = ["value STRING", "value STRING NOT NULL"][random.usize(..2)];
+        let [whole, singly] = [value.to_owned(), format!("{value}, _offset BIGINT")].map(|schema| {
+            let (decoder, mut block) =
+                (decoder_of(json!({"format": "Text", "schema": schema}), on_bad_record), BlockBuilder::default());
+            assert_eq!(decoder.is_bare_text(), schema == value);
+            records
+                .iter()
+                .zip(0..)
+                .for_each(|(record, offset)| _ = block.value(*record).partition(0, 0).offset(offset));
+            rows(&decoder, &mut block).map(|rows| Vec::from_iter(rows.iter().map(|row| row["value"].clone())))
+        });
+        assert_eq!(whole, singly);
+        sound += usize::from(whole.is_ok());
+    }
+    assert!((100..190).contains(&sound), "{sound}");
+}
