@@ -11,6 +11,7 @@ pub mod scratch;
 pub mod store;
 mod tls;
 mod trouble;
+pub mod volume;
 
 pub use checkpoint::{Checkpoint, Damage, Loaded};
 pub use tls::JobKey;

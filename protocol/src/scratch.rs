@@ -42,7 +42,7 @@ impl Scratch {
     }
 
     /// Likewise, through the file `spare`, whose pages it takes over.
-    pub fn write_over(&self, spare: &str, file: &str, contents: &[u8]) -> io::Result<()> {
+    pub(crate) fn write_over(&self, spare: &str, file: &str, contents: &[u8]) -> io::Result<()> {
         let (path, spare) = (self.path(file), self.path(spare));
         let write = || {
             let mut out = File::options().write(true).create(true).truncate(false).open(&spare)?;

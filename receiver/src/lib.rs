@@ -8,7 +8,6 @@ mod pump;
 mod receiver;
 mod shelf;
 pub mod source;
-mod volume;
 
 pub use receiver::{ReaderOptions, run};
 

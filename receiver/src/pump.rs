@@ -13,13 +13,13 @@ use weir_protocol::{
     block::{self, BlockBuilder},
     envelope::Kind,
     layout, now_ms, random_id, scratch,
+    volume::Volume,
     wire::{Block, BlockId},
 };
 
 use crate::{
     gate::{Gate, Pass},
     source::{Acknowledgement, Connector, Demand, Flow, ReadError},
-    volume::Volume,
 };
 
 /// The most records between two looks at the gate and the clock.

@@ -14,7 +14,8 @@ use weir_crds::{Job, memory::Budgets};
 use weir_protocol::{
     Checkpoint, JobKey, Troubles,
     link::{Joined, Link, Session},
-    scratch::Scratch,
+    scratch::{self, Scratch},
+    volume::Volume,
     wire::{Assignment, Empty, Hello, Slot, Usage, to_driver::Message as Up, to_reader::Message as Down},
 };
 
@@ -23,7 +24,6 @@ use crate::{
     pump::{Plumbing, Pump, PumpEvent, Stop},
     shelf::Shelf,
     source::{self, Context as Connection, Flow},
-    volume::Volume,
 };
 
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -112,7 +112,7 @@ impl Receiver {
     ) -> anyhow::Result<Self> {
         let (spec, block_bytes) = (&job.spec, Budgets::of(&job.spec).block);
         let scratch = Scratch::open(&options.scratch).context("the scratch folder")?;
-        let volume = Arc::new(Volume::new(scratch, spec.readers.buffer_size.0));
+        let volume = Arc::new(Volume::new(scratch, scratch::REPLAYABLE, spec.readers.buffer_size.0));
         let gate = Arc::new(Gate::new(spec.batch_interval.0, spec.readers.buffer_size.0 - block_bytes));
         let plumbing = Plumbing {
             gate: gate.clone(),

@@ -6,10 +6,11 @@ use weir_protocol::{
     block,
     envelope::Kind,
     layout, scratch,
+    volume::Volume,
     wire::{Block, BlockId},
 };
 
-use crate::{gate::Gate, source::Acknowledgement, volume::Volume};
+use crate::{gate::Gate, source::Acknowledgement};
 
 pub(crate) struct Shelf {
     volume: Arc<Volume>,

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
+    time::Instant,
 };
 
 use datafusion::{
@@ -16,7 +17,7 @@ use weir_crds::{
     DEAD_LETTER, StepWork,
     columns::{self, Column},
 };
-use weir_protocol::{scratch, wire::Tally};
+use weir_protocol::{scratch, volume::Volume, wire::Tally};
 
 use super::{Executor, intake::Intake, state::Stores, waiting};
 use crate::{
@@ -40,6 +41,7 @@ pub(super) struct Epoch {
     /// By step, each with the columns that it answers with.
     pub programs: HashMap<String, (Program, Vec<Column>)>,
     pub stores: tokio::sync::Mutex<Stores>,
+    volume: Volume,
     folder: TempDir,
     batches: Mutex<BTreeMap<u64, Leavings>>,
 }
@@ -56,6 +58,7 @@ impl Epoch {
         let spec = &executor.job.spec;
         let folder = TempDir::new_in(executor.scratch.path(scratch::WORK))
             .map_err(|error| format!("the scratch folder: {error}"))?;
+        let volume = Volume::new(executor.scratch.clone(), &in_scratch(&folder), spec.readers.buffer_size.0);
         let mut gauges = Gauge::all_of(spec).map_err(|error| describe(&error))?;
         let decoders = spec.sources.iter().map(|source| {
             let mut decoder = Decoder::new(source, spec).map_err(|cause| format!("source {}: {cause}", source.name))?;
@@ -108,6 +111,7 @@ impl Epoch {
             intake: Intake::default(),
             timeless: Mutex::default(),
             batches: Mutex::default(),
+            volume,
             folder,
         })
     }
@@ -118,8 +122,15 @@ impl Epoch {
 
     /// Where a file of rows lies in the scratch folder. Peers choose `file`, so only its last part counts.
     pub fn local(&self, file: &str) -> String {
-        let folder = self.folder.path().file_name().unwrap_or_default().display();
-        format!("{}/{folder}/{}", scratch::WORK, file.rsplit('/').next().unwrap_or_default())
+        format!("{}/{}", in_scratch(&self.folder), file.rsplit('/').next().unwrap_or_default())
+    }
+
+    pub fn save(&self, file: &str, contents: &[u8]) -> std::io::Result<()> {
+        self.volume.write(&self.local(file), contents, Instant::now())
+    }
+
+    pub fn free(&self, file: &str) {
+        self.volume.free(&self.local(file));
     }
 
     pub fn free_after(&self, batch: u64, file: &str) {
@@ -127,10 +138,11 @@ impl Epoch {
     }
 
     /// Also clears what cancelled scans of earlier batches added late.
-    pub fn finish(&self, executor: &Executor, batch: u64, release: &[String]) -> BTreeMap<String, Tally> {
+    pub fn finish(&self, batch: u64, release: &[String]) -> BTreeMap<String, Tally> {
         let mut finished: BTreeMap<u64, Leavings> = self.batches.lock().extract_if(..=batch, |_, _| true).collect();
         let files = finished.values().flat_map(|leavings| &leavings.files).chain(release);
-        files.for_each(|file| executor.scratch.remove(&self.local(file)));
+        files.for_each(|file| self.free(file));
+        self.volume.remove_old_spares(Instant::now());
         finished.remove(&batch).unwrap_or_default().tallies
     }
 
@@ -160,4 +172,8 @@ impl Epoch {
             _ => Ok(Receipt { files: self.keep(executor, spec, rows).await?, ..Receipt::default() }),
         }
     }
+}
+
+fn in_scratch(folder: &TempDir) -> String {
+    format!("{}/{}", scratch::WORK, folder.path().file_name().unwrap_or_default().display())
 }

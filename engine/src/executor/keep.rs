@@ -33,7 +33,6 @@ pub(super) enum Lifetime {
 }
 
 pub(super) struct Keeper<'a> {
-    executor: &'a Executor,
     epoch: &'a Epoch,
     batch: u64,
     lifetime: Lifetime,
@@ -44,9 +43,9 @@ pub(super) struct Keeper<'a> {
 }
 
 impl<'a> Keeper<'a> {
-    pub fn new(executor: &'a Executor, epoch: &'a Epoch, batch: u64, lifetime: Lifetime) -> Self {
+    pub fn new(executor: &Executor, epoch: &'a Epoch, batch: u64, lifetime: Lifetime) -> Self {
         let (file_bytes, open) = (executor.budgets.file, KeptFile::default());
-        Self { executor, epoch, batch, lifetime, file_bytes, gathered: Vec::new(), open, files: Vec::new() }
+        Self { epoch, batch, lifetime, file_bytes, gathered: Vec::new(), open, files: Vec::new() }
     }
 
     pub fn add(&mut self, rows: RecordBatch) -> Result<()> {
@@ -75,7 +74,7 @@ impl<'a> Keeper<'a> {
             format!("{}.rows", random_id())
         };
         let contents = block::encode(Kind::Rows, &first.schema(), &rows)?;
-        self.executor.scratch.write(&self.epoch.local(&kept.file), &contents).map_err(DataFusionError::IoError)?;
+        self.epoch.save(&kept.file, &contents).map_err(DataFusionError::IoError)?;
         if self.lifetime == Lifetime::Round {
             self.epoch.free_after(self.batch, &kept.file);
         }

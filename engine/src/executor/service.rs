@@ -89,7 +89,7 @@ async fn outcome(
 impl executor_server::Executor for Calls {
     async fn finish_batch(&self, request: Request<BatchKey>) -> Result<Response<Tallies>, Status> {
         let BatchKey { epoch, batch, release } = request.into_inner();
-        Ok(Response::new(Tallies { streams: self.epoch(epoch).await?.finish(&self.0, batch, &release) }))
+        Ok(Response::new(Tallies { streams: self.epoch(epoch).await?.finish(batch, &release) }))
     }
 
     async fn fetch(&self, request: Request<FetchRequest>) -> Result<Response<FileContents>, Status> {

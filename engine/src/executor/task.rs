@@ -98,7 +98,7 @@ impl Executor {
             let read = table::read(settings, |rows| keeper.add(rows).map_err(|error| describe(&error)));
             let files = keeper.finish()?;
             if read.is_err() {
-                files.iter().for_each(|kept| executor.scratch.remove(&epoch.local(&kept.file)));
+                files.iter().for_each(|kept| epoch.free(&kept.file));
             }
             read.map(|()| files).map_err(DataFusionError::Execution)
         };
@@ -123,7 +123,7 @@ impl Executor {
 
     fn collect(&self, epoch: &Epoch, file: &str) -> Result<Value> {
         let batches = weir_protocol::block::decode(Kind::Rows, &self.scratch.read(&epoch.local(file))?);
-        self.scratch.remove(&epoch.local(file));
+        epoch.free(file);
         let mut lines = Vec::new();
         for batch in batches.map_err(|flaw| exec_datafusion_err!("{file} {flaw}"))? {
             let records = encode::records(weir_crds::SinkFormat::Json, &batch)?;

@@ -1,7 +1,7 @@
-//! The files of a receiver's blocks.
+//! Short-lived files in the scratch folder: a receiver's blocks, or the rows of an executor's epoch.
 //!
-//! Writing over a file costs the kernel half as much as finding and clearing pages for a new one. So a freed block's
-//! file is kept for a while, as a spare.
+//! Writing over a file costs the kernel half as much as finding and clearing pages for a new one. So a freed file is
+//! kept for a while, as a spare.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -10,22 +10,25 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use weir_protocol::scratch::{self, Scratch};
 
-/// Linux writes a file out once it has been dirty for 30 s, and a block is not worth that.
+use crate::scratch::Scratch;
+
+/// Linux writes a file out once it has been dirty for 30 s, and these are not worth that.
 const LONGEST_USE: Duration = Duration::from_secs(20);
 
-pub(crate) struct Volume {
+pub struct Volume {
     pub scratch: Scratch,
-    /// What blocks and spares may take together.
+    /// Whoever owns this folder removes the spares that are left in it.
+    spare_folder: String,
+    /// What files and spares may take together.
     most_bytes: u64,
     files: Mutex<Files>,
 }
 
 #[derive(Default)]
 struct Files {
-    /// With each one's size, and when its file was made.
-    blocks: HashMap<String, (u64, Instant)>,
+    /// With each one's size, and when it was first made.
+    in_use: HashMap<String, (u64, Instant)>,
     /// By size and number.
     spares: BTreeMap<(u64, u64), Instant>,
     freed: u64,
@@ -33,8 +36,8 @@ struct Files {
 }
 
 impl Volume {
-    pub fn new(scratch: Scratch, most_bytes: u64) -> Self {
-        Self { scratch, most_bytes, files: Mutex::default() }
+    pub fn new(scratch: Scratch, spare_folder: &str, most_bytes: u64) -> Self {
+        Self { scratch, spare_folder: spare_folder.to_owned(), most_bytes, files: Mutex::default() }
     }
 
     pub fn write(&self, file: &str, contents: &[u8], now: Instant) -> io::Result<()> {
@@ -42,11 +45,11 @@ impl Volume {
         let fitting = files.spares.range((bytes, 0)..).next().or(files.spares.last_key_value()).map(|(key, _)| *key);
         let spare = fitting.and_then(|key| files.spares.remove_entry(&key));
         files.bytes = files.bytes + bytes - spare.map_or(0, |((bytes, _), _)| bytes);
-        files.blocks.insert(file.to_owned(), (bytes, spare.map_or(now, |(_, made)| made)));
+        files.in_use.insert(file.to_owned(), (bytes, spare.map_or(now, |(_, made)| made)));
         self.remove_spares(&mut files, |total, _| total > self.most_bytes);
         drop(files);
         let written = match spare {
-            Some(((_, number), _)) => self.scratch.write_over(&spare_name(number), file, contents),
+            Some(((_, number), _)) => self.scratch.write_over(&self.spare_name(number), file, contents),
             None => self.scratch.write(file, contents),
         };
         // The disk may be full of spares.
@@ -58,10 +61,10 @@ impl Volume {
 
     pub fn free(&self, file: &str) {
         let mut files = self.files.lock();
-        let Some((bytes, made)) = files.blocks.remove(file) else { return self.scratch.remove(file) };
+        let Some((bytes, made)) = files.in_use.remove(file) else { return self.scratch.remove(file) };
         files.freed += 1;
         let number = files.freed;
-        if std::fs::rename(self.scratch.path(file), self.scratch.path(&spare_name(number))).is_ok() {
+        if std::fs::rename(self.scratch.path(file), self.scratch.path(&self.spare_name(number))).is_ok() {
             files.spares.insert((bytes, number), made);
         } else {
             files.bytes -= bytes;
@@ -79,16 +82,15 @@ impl Volume {
             let is_chosen = chosen(*total, *made);
             if is_chosen {
                 *total -= bytes;
-                self.scratch.remove(&spare_name(*number));
+                self.scratch.remove(&self.spare_name(*number));
             }
             !is_chosen
         });
     }
-}
 
-/// The next receiver empties this folder.
-fn spare_name(number: u64) -> String {
-    format!("{}/spare-{number}", scratch::REPLAYABLE)
+    fn spare_name(&self, number: u64) -> String {
+        format!("{}/spare-{number}", self.spare_folder)
+    }
 }
 
 #[cfg(test)]
@@ -96,6 +98,7 @@ mod tests {
     use std::os::unix::fs::MetadataExt;
 
     use super::*;
+    use crate::scratch;
 
     fn sizes(volume: &Volume) -> Vec<u64> {
         let files = [scratch::REPLAYABLE, scratch::KEPT].into_iter().flat_map(|folder| volume.scratch.list(folder));
@@ -105,7 +108,7 @@ mod tests {
     #[test]
     fn a_freed_file_holds_the_next_block_until_it_is_old() {
         let (root, start) = (tempfile::tempdir().unwrap(), Instant::now());
-        let volume = Volume::new(Scratch::open(root.path()).unwrap(), 100);
+        let volume = Volume::new(Scratch::open(root.path()).unwrap(), scratch::REPLAYABLE, 100);
         volume.write("kept/a", b"first", start).unwrap();
         let first = std::fs::File::open(volume.scratch.path("kept/a")).unwrap();
         volume.free("kept/a");
@@ -122,7 +125,7 @@ mod tests {
     #[test]
     fn a_write_that_fails_gives_up_the_spares() {
         let (root, now) = (tempfile::tempdir().unwrap(), Instant::now());
-        let volume = Volume::new(Scratch::open(root.path()).unwrap(), 100);
+        let volume = Volume::new(Scratch::open(root.path()).unwrap(), scratch::REPLAYABLE, 100);
         ["kept/a", "kept/b"].iter().for_each(|file| volume.write(file, b"block", now).unwrap());
         ["kept/a", "kept/b"].iter().for_each(|file| volume.free(file));
         assert!(volume.write("nowhere/c", b"block", now).is_err());
@@ -133,8 +136,10 @@ mod tests {
     fn blocks_of_any_sizes_read_back_and_spares_keep_within_the_buffer() {
         const BUFFER: usize = 20_000;
         let (root, mut now, mut random) = (tempfile::tempdir().unwrap(), Instant::now(), fastrand::Rng::with_seed(3));
-        let (volume, mut held) =
-            (Volume::new(Scratch::open(root.path()).unwrap(), BUFFER as u64), Vec::<(String, Vec<u8>)>::new());
+        let (volume, mut held) = (
+            Volume::new(Scratch::open(root.path()).unwrap(), scratch::REPLAYABLE, BUFFER as u64),
+            Vec::<(String, Vec<u8>)>::new(),
+        );
         for number in 0..2_000 {
             // Runs of small blocks leave spares that the large ones must grow.
             let contents = vec![number as u8; random.usize(1..[600, 9_000][number / 100 % 2])];
