@@ -17,5 +17,15 @@ pub fn fit(container: &Resources) {
         unsafe {
             libmimalloc_sys::mi_option_set(PURGE_DELAY_MS, 10);
         }
+        let _ = weir_engine::executor::ON_IDLE.set(give_back);
+    }
+}
+
+/// A thread keeps pages of up to 4 MiB for each size of block, even after other threads have freed all that is in them.
+fn give_back() {
+    #[expect(unsafe_code, reason = "mimalloc has no safe way to collect")]
+    // SAFETY: it releases only pages that hold no block.
+    unsafe {
+        libmimalloc_sys::mi_collect(false);
     }
 }

@@ -29,6 +29,7 @@ use weir_protocol::{
 use weir_receiver::ReaderOptions;
 
 use self::epoch::Epoch;
+pub use self::service::ON_IDLE;
 pub(crate) use self::{
     intake::{Fetched, FileOrder, Order},
     scan::MOST_DECODERS,

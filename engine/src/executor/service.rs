@@ -1,6 +1,9 @@
 //! What an executor serves: DataFusion's tasks, and the driver's calls around them.
 
-use std::{net::TcpListener, sync::Arc};
+use std::{
+    net::TcpListener,
+    sync::{Arc, OnceLock},
+};
 
 use datafusion::execution::{memory_pool::FairSpillPool, runtime_env::RuntimeEnvBuilder};
 use datafusion_distributed::{Worker, WorkerQueryContext};
@@ -17,6 +20,9 @@ use weir_protocol::{
 
 use super::{Executor, epoch::Epoch};
 use crate::{plan, sink::SinkError};
+
+/// What each compute thread does when it runs out of work. It is for whoever chooses the allocator.
+pub static ON_IDLE: OnceLock<fn()> = OnceLock::new();
 
 /// Queries get threads of their own, so that a long one cannot make the executor look frozen to its driver.
 pub(super) struct Server {
@@ -44,7 +50,7 @@ impl Server {
         // peers for their rows only after computing its own, and the readers would take turns.
         let threads = std::thread::available_parallelism().map_or(1, usize::from) + 3;
         let mut builder = tokio::runtime::Builder::new_multi_thread();
-        builder.worker_threads(threads);
+        builder.worker_threads(threads).on_thread_park(|| ON_IDLE.get().into_iter().for_each(|hook| hook()));
         let compute = builder.thread_name("compute").thread_stack_size(plan::PLANNING_STACK).enable_all().build()?;
         compute.spawn(async move {
             // Without TCP_NODELAY a query of 10 ms takes 50.
