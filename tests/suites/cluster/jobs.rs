@@ -51,7 +51,6 @@ fn bad_jobs_are_refused_and_disturb_no_other() {
 #[ignore = "needs a cluster: tests/run cluster"]
 fn the_schema_refuses_what_it_can_and_nothing_that_is_valid() {
     let _release = Release::install(&["--set", "replicas=0"], false);
-    kubectl(&["wait", CRD, "--for", "condition=Established"]);
     let examples =
         all_files(&repository("examples")).into_iter().filter(|file| file.extension().is_some_and(|end| end == "yaml"));
     examples.for_each(|file| drop(kubectl(&["apply", "--dry-run=server", "--filename", file.to_str().unwrap()])));

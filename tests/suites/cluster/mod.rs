@@ -186,6 +186,8 @@ impl Release {
         let image = image_values("WEIR_TEST_IMAGE");
         let install = ["install", "weir", "charts/weir", "--namespace", OPERATOR, "--wait", "--set-string", &image];
         run("helm", &[&install, values].concat(), "").unwrap();
+        // A new CRD's short name and schema reach kubectl some time after the CRD itself.
+        wait("the CRD", || [["get", "sj"], ["explain", "sj.spec"]].iter().all(|call| try_kubectl(call, "").is_ok()));
         release
     }
 
