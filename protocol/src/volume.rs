@@ -46,7 +46,9 @@ impl Volume {
         let spare = fitting.and_then(|key| files.spares.remove_entry(&key));
         files.bytes = files.bytes + bytes - spare.map_or(0, |((bytes, _), _)| bytes);
         files.in_use.insert(file.to_owned(), (bytes, spare.map_or(now, |(_, made)| made)));
-        self.remove_spares(&mut files, |total, _| total > self.most_bytes);
+        if files.bytes > self.most_bytes {
+            self.remove_spares(&mut files, |total, _| total > self.most_bytes);
+        }
         drop(files);
         let written = match spare {
             Some(((_, number), _)) => self.scratch.write_over(&self.spare_name(number), file, contents),
