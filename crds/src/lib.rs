@@ -10,6 +10,7 @@ mod crd;
 mod expand;
 mod fault;
 pub mod fetch;
+mod idle;
 mod job;
 pub mod limits;
 pub mod manifest;
@@ -27,6 +28,7 @@ mod units;
 
 pub use crd::{crd, crd_yaml};
 pub use fault::{Fault, Faults, suggest};
+pub use idle::IdleTimeout;
 pub use job::{Job, Place, Setting, StreamCheck};
 pub use pods::*;
 pub use reference::reference;

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ByteSize, CsvOptions, Files, Scalar, Span,
+    ByteSize, CsvOptions, Files, IdleTimeout, Scalar, Span,
     columns::{self, Column, Kind, MessagePart},
 };
 
@@ -26,6 +26,11 @@ pub struct Source {
     /// SQL columns, as in "id BIGINT, tags ARRAY<STRING>". With Kafka or Pub/Sub, the names _key, _timestamp, _topic,
     /// _partition, _offset, _id and _headers get that part of the message.
     pub schema: Option<String>,
+    /// For steps with eventTime: how long a quiet partition holds the watermark back, as a duration or Never. With a
+    /// duration, the watermark follows the clock once all partitions are idle. Default: a partition is idle after 10s
+    /// while others flow, and a source that is silent as a whole holds the watermark.
+    #[serde(rename = "idleTimeout", skip_serializing_if = "Option::is_none")]
+    pub idle_timeout: Option<IdleTimeout>,
 }
 
 impl Source {

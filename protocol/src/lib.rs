@@ -27,6 +27,9 @@ pub mod wire {
             self.rejected += more.rejected;
             self.first_rejection = self.first_rejection.take().or(more.first_rejection);
             self.late += more.late;
+            self.unmatched += more.unmatched;
+            self.first_unmatched = self.first_unmatched.take().or(more.first_unmatched);
+            self.lost += more.lost;
             more.times.into_iter().for_each(|(key, times)| self.times.entry(key).or_default().add(times));
         }
     }

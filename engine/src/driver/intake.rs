@@ -68,6 +68,8 @@ impl Ranged {
                 moved += (offset - intake.progress.offsets.insert(partition, offset).unwrap_or(0)).max(0) as u64;
             }
             intake.progress.within.extend(fetched.within);
+            intake.progress.leader_epochs.extend(fetched.leader_epochs);
+            intake.progress.file_ids.extend(fetched.file_id);
             (intake.records, intake.held_back) =
                 (intake.records + fetched.records, intake.held_back || fetched.held_back);
         }

@@ -7,6 +7,7 @@ mod graph;
 mod pipeline;
 mod placement;
 mod query;
+mod rehearse;
 mod round;
 mod scan;
 mod sql;

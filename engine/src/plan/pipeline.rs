@@ -185,17 +185,6 @@ impl Pipeline {
         &self.channels
     }
 
-    /// Plans every query for an empty batch, to find what only physical planning refuses.
-    pub fn rehearse(&self) -> Result<(), Faults> {
-        let round = self.round(&BatchPlan::default(), 0);
-        for query in &self.queries {
-            let planned =
-                futures::executor::block_on(round.place(&query.plan, query.reads_time, Target::Nowhere, false));
-            planned.map_err(|error| Faults::one(&query.path, describe(&error)))?;
-        }
-        Ok(())
-    }
-
     /// Of the windows that have rows which they have not shown yet, when the first and the last will have.
     pub fn unshown_ms(&self, memory: &Memory) -> Option<(i64, i64)> {
         let times = || self.windows().filter_map(|window| window.unshown_until_ms(memory, memory.ticked_ms));

@@ -59,6 +59,12 @@ pub struct Progress {
     /// The id of each Kafka topic, which tells it from a later one of the same name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub topic_ids: BTreeMap<String, String>,
+    /// The leader epoch of the last record that was read from each Kafka partition, which shows a truncated log.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub leader_epochs: BTreeMap<String, i32>,
+    /// What tells each file from a later one of the same name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub file_ids: BTreeMap<String, String>,
     /// For a source that cannot be read again: how far each incarnation's blocks are consumed.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub blocks: BTreeMap<String, Consumed>,

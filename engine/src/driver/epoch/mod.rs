@@ -176,6 +176,7 @@ impl Epoch {
             Up::Failure(failure) => return Err(Stop::Failed(failure)),
             Up::Usage(usage) if let Some(index) = index_of(&usage.source) => {
                 driver.sources[index].usage(&reader).throttled_seconds += usage.throttled_seconds;
+                driver.report.records_lost(&usage.source, usage.lost);
             }
             Up::Ended(slot) if let Some(index) = index_of(&slot.source) => {
                 driver.sources[index].ended.insert(slot.partition);

@@ -19,6 +19,8 @@ pub(super) struct Metrics {
     pub last_commit: Gauge,
     pub last_batch: Gauge,
     pub source_records: IntCounterVec,
+    pub source_unmatched: IntCounterVec,
+    pub source_lost: IntCounterVec,
     pub source_throttled: CounterVec,
     pub source_limit: GaugeVec,
     pub source_backlog: GaugeVec,
@@ -78,6 +80,16 @@ impl Metrics {
             last_commit: gauge("last_commit_timestamp_seconds", "When progress was last committed, as Unix time.")?,
             last_batch: gauge("last_batch_timestamp_seconds", "When a batch last finished, as Unix time.")?,
             source_records: counter("source_records_total", "Records in finished batches.", &["source"])?,
+            source_unmatched: counter(
+                "source_unmatched_records_total",
+                "Records that had none of the schema's columns.",
+                &["source"],
+            )?,
+            source_lost: counter(
+                "source_lost_records_total",
+                "Records that were gone from the source before they were read.",
+                &["source"],
+            )?,
             source_throttled: registered(&registry, CounterVec::new(throttled, &["source"])?)?,
             source_limit: source_gauge(
                 "source_rate_limit",

@@ -2,6 +2,7 @@
 
 mod metrics;
 mod overview;
+mod sources;
 mod watermarks;
 
 use std::{
@@ -139,6 +140,7 @@ impl Report {
         // Counters start at 0, so that a rate over their first rise is not empty.
         for source in &job.spec.sources {
             report.read(&source.name, 0, 0);
+            report.source_tally(&source.name, &Tally::default());
             report.throttled(&source.name, 0.0, 0);
         }
         job.spec.outlets().iter().for_each(|sink| report.wrote(&sink.name, 0, 0));
@@ -273,6 +275,11 @@ impl Report {
     }
 
     pub(super) fn counted(&self, tallies: &BTreeMap<String, Tally>) {
+        for source in &self.0.job.spec.sources {
+            if let Some(tally) = tallies.get(&source.name) {
+                self.source_tally(&source.name, tally);
+            }
+        }
         let State { graph, errors, .. } = &mut *self.0.state.lock();
         for (node, tally) in graph.iter_mut().filter_map(|node| tallies.get(&node.id).map(|tally| (node, tally))) {
             node.count(tally.records, &self.0.metrics);

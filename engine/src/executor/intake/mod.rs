@@ -42,6 +42,8 @@ pub struct Fetched {
     /// The new positions, as in a commit.
     pub offsets: Vec<(String, i64)>,
     pub within: Option<(String, u64)>,
+    pub leader_epochs: Vec<(String, i32)>,
+    pub file_id: Option<(String, String)>,
     /// A limit ended the fetch.
     pub held_back: bool,
     /// The part of its time in which it waited for decoding, and not for the source.

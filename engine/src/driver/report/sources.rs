@@ -1,0 +1,20 @@
+//! Shows the records that a source has lost, and those that have none of its columns.
+
+use weir_protocol::{now_ms, wire::Tally};
+
+use super::Report;
+
+impl Report {
+    pub(super) fn source_tally(&self, source: &str, tally: &Tally) {
+        self.records_lost(source, tally.lost);
+        self.0.metrics.source_unmatched.with_label_values(&[source]).inc_by(tally.unmatched);
+        if let Some(fields) = &tally.first_unmatched {
+            let message = format!("source {source}: records have none of the schema's columns; one has {fields}");
+            self.0.state.lock().errors.note(&message, now_ms());
+        }
+    }
+
+    pub(in crate::driver) fn records_lost(&self, source: &str, records: u64) {
+        self.0.metrics.source_lost.with_label_values(&[source]).inc_by(records);
+    }
+}

@@ -1,0 +1,1 @@
+//! Edits and restarts that must lose, double and miscount nothing.

@@ -1,0 +1,1 @@
+//! SQL gives the right rows, or is refused.

@@ -1,0 +1,1 @@
+//! Values and files as other systems write them.
