@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::{
     crd,
+    idle::IDLE_PATTERN,
     units::{SIZE_PATTERN, SPAN_PATTERN},
 };
 
@@ -62,6 +63,7 @@ fn kind(field: &Value) -> String {
     let kind = match (field["pattern"].as_str(), field["type"].as_str()) {
         _ if !choices.is_empty() => choices.join(", "),
         (Some(SPAN_PATTERN), _) => "duration".to_owned(),
+        (Some(IDLE_PATTERN), _) => "duration or `Never`".to_owned(),
         (Some(SIZE_PATTERN), _) => "size".to_owned(),
         (_, Some("array")) => format!("list of {}s", kind(&field["items"])),
         (_, Some("object")) if field.get("additionalProperties").is_some() => "map".to_owned(),

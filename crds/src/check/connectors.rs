@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use crate::{
-    CsvOptions, Delivery, Faults, HttpBody, KafkaMode, KafkaSource, Sink, SinkConnector, SinkFormat, Source,
-    SourceConnector, SourceFormat, Span,
+    CsvOptions, Delivery, Faults, HttpBody, IdleTimeout, KafkaMode, KafkaSource, Sink, SinkConnector, SinkFormat,
+    Source, SourceConnector, SourceFormat, Span,
     columns::{Column, Kind, MessagePart},
 };
 
@@ -15,6 +15,9 @@ fn is_known(text: &str) -> bool {
 
 pub(super) fn source(source: &Source, path: &str, faults: &mut Faults) {
     let at = |field: &str| format!("{path}.{}.{field}", source.connector.kind());
+    if let Some(IdleTimeout::After(timeout)) = source.idle_timeout {
+        span(Some(timeout), &format!("{path}.idleTimeout"), faults);
+    }
     match &source.connector {
         SourceConnector::Kafka(kafka) => {
             brokers(&kafka.brokers, &at("brokers"), faults);

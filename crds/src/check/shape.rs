@@ -4,8 +4,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::{
-    ByteSize, Faults, Scalar, Span,
+    ByteSize, Faults, IdleTimeout, Scalar, Span,
     crd::spec_schema,
+    idle::IDLE_PATTERN,
     suggest,
     units::{SIZE_PATTERN, SPAN_PATTERN},
 };
@@ -98,6 +99,7 @@ fn check_leaf(value: &mut Value, schema: &Value) -> Result<(), String> {
     let as_message = |error: serde_json::Error| error.to_string();
     match (schema["pattern"].as_str(), schema["type"].as_str()) {
         (Some(SPAN_PATTERN), _) => Span::deserialize(&*value).map(drop).map_err(as_message),
+        (Some(IDLE_PATTERN), _) => IdleTimeout::deserialize(&*value).map(drop).map_err(as_message),
         (Some(SIZE_PATTERN), _) => ByteSize::deserialize(&*value).map(drop).map_err(as_message),
         (_, None) => Scalar::deserialize(&*value).map(drop).map_err(as_message),
         (_, Some("string")) => check_string(value, &names(&schema["enum"])),
