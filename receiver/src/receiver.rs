@@ -236,7 +236,9 @@ impl Receiver {
                 self.shelf.add(block.clone(), slot.is_none());
                 Some(Up::Block(block))
             }
-            PumpEvent::Throttled(time) => Some(Up::Usage(Usage { source, throttled_seconds: time.as_secs_f64(), lost: 0 })),
+            PumpEvent::Throttled(time) => {
+                Some(Up::Usage(Usage { source, throttled_seconds: time.as_secs_f64(), lost: 0 }))
+            }
             PumpEvent::Finished(result) => {
                 self.pumps.remove(&id);
                 match result {

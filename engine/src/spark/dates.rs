@@ -3,7 +3,7 @@
 use chrono::format::{Item, StrftimeItems};
 
 /// A pattern with a `%` is chrono's already. A Java letter without an exact match is refused.
-pub(super) fn translate(pattern: &str) -> Result<String, String> {
+pub(crate) fn translate(pattern: &str) -> Result<String, String> {
     if pattern.contains('%') {
         let is_sound = StrftimeItems::new(pattern).all(|item| item != Item::Error);
         return if is_sound { Ok(pattern.to_owned()) } else { Err("it has an unknown % code".to_owned()) };
@@ -61,7 +61,7 @@ fn code(letters: &str) -> Option<&'static str> {
 }
 
 /// What to append to a text and to its pattern so that the month, day, hour and minute are all there.
-pub(super) fn missing_fields(pattern: &str) -> (String, String) {
+pub(crate) fn missing_fields(pattern: &str) -> (String, String) {
     let codes: String =
         pattern.split('%').skip(1).filter_map(|code| code.chars().find(|c| !"-_0.:".contains(*c))).collect();
     let fields =

@@ -1,6 +1,6 @@
 //! Spark's SQL habits, on top of DataFusion's dialect.
 
-mod dates;
+pub(crate) mod dates;
 mod having;
 mod json;
 mod split;
