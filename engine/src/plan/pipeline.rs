@@ -17,7 +17,7 @@ use super::{
     Compiler, Graph, Pace, Peer, Piece, Query, Receipt, Round, StreamTable, Target, describe,
     graph::{Node, Stream},
     placement,
-    query::columns_read,
+    query::{columns_read, scans_of},
     scan::Inputs,
 };
 use crate::{
@@ -152,7 +152,7 @@ impl Pipeline {
         if !faults.is_empty() {
             return Err(faults);
         }
-        let session = placement::session(&channels).map_err(|error| Faults::one("spec", describe(&error)))?;
+        let session = placement::session(spec, &channels).map_err(|error| Faults::one("spec", describe(&error)))?;
         let (mut compiler, mut stages, reads) = (Compiler::new(&session), Vec::new(), count_reads(spec, &graph));
         for stream in &graph.streams {
             if let Some(reads) = reads.get(&stream.name) {
@@ -336,7 +336,7 @@ fn add_stages(
         Node::Query(plan) => (plan, Target::Round),
         Node::Program(plan) => (plan, Target::Program(stream.name.clone())),
     };
-    if reads == 1 && target == Target::Round {
+    if reads == 1 && target == Target::Round && compiler.can_splice(plan) {
         return compiler.splice(stream, plan);
     }
     stages.push(Stage::Keep { query: Box::new(compiler.compile(stream, plan)?), target, pace: stream.pace() });
@@ -354,7 +354,7 @@ fn count_reads(spec: &JobSpec, graph: &Graph) -> HashMap<String, usize> {
     spec.sinks.iter().for_each(|sink| *reads.entry(sink.from.clone()).or_default() += 1);
     for stream in graph.streams.iter().rev() {
         if reads.contains_key(&stream.name) {
-            stream.node.reads().into_iter().for_each(|name| *reads.entry(name).or_default() += 1);
+            scans_of(&stream.node).into_iter().for_each(|name| *reads.entry(name).or_default() += 1);
         }
     }
     reads

@@ -34,7 +34,7 @@ pub(super) struct Destination {
 }
 
 /// The driver's session. Each query runs in a copy, made by [`prepare`].
-pub(super) fn session(channels: &Channels) -> Result<SessionState> {
+pub(super) fn session(_spec: &weir_crds::JobSpec, channels: &Channels) -> Result<SessionState> {
     Ok(super::session(channels)
         .with_query_planner(Arc::new(WritePlanner))
         .with_distributed_planner()

@@ -12,7 +12,15 @@ use datafusion::{
 };
 use weir_crds::Faults;
 
-use super::{StreamTable, count::counted, describe, graph::Stream};
+use super::{
+    StreamTable,
+    count::counted,
+    describe,
+    graph::{Node, Stream},
+};
+
+/// Protobuf decodes 100 levels. A plan takes two for each node, and gains nodes when it is optimised and spread.
+const DEEPEST_SPLICE: usize = 14;
 
 #[derive(Clone, Debug)]
 pub struct Query {
@@ -37,6 +45,11 @@ pub struct Compiler<'a> {
 impl<'a> Compiler<'a> {
     pub(super) fn new(session: &'a SessionState) -> Self {
         Self { session, spliced: HashMap::new(), queries: Vec::new() }
+    }
+
+    /// Whether the plan, with all that is spliced into it, leaves room for a query on top.
+    pub(super) fn can_splice(&self, plan: &LogicalPlan) -> bool {
+        self.expand(plan).is_ok_and(|(plan, _)| depth(&plan) <= DEEPEST_SPLICE)
     }
 
     /// Whoever reads the stream from now on runs `plan` as part of its own query.
@@ -77,6 +90,20 @@ impl<'a> Compiler<'a> {
         })?;
         Ok((expanded.data, parts))
     }
+}
+
+fn depth(plan: &LogicalPlan) -> usize {
+    let own = match plan {
+        LogicalPlan::SubqueryAlias(_) => 0,
+        LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_) | LogicalPlan::Window(_) | LogicalPlan::Join(_) => 3,
+        _ => 1,
+    };
+    own + plan.inputs().into_iter().map(depth).max().unwrap_or(0)
+}
+
+/// The streams and tables that a step scans, once for each time that it may.
+pub(super) fn scans_of(node: &Node) -> Vec<String> {
+    node.reads()
 }
 
 /// Whether the plan calls `now()` or its kin, which the optimiser replaces with the batch's time.
