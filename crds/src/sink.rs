@@ -118,6 +118,10 @@ pub struct CsvOptions {
     pub delimiter: Option<String>,
     /// Whether each file begins with the column names. Default: true; detected in a file that is read.
     pub header: Option<bool>,
+    /// In a sink: puts ' before a text that begins with =, +, - or @, so that a spreadsheet does not run it as a
+    /// formula. Default: false.
+    #[serde(rename = "escapeFormulas", skip_serializing_if = "Option::is_none")]
+    pub escape_formulas: Option<bool>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]

@@ -23,6 +23,13 @@ pub struct Source {
     pub csv: Option<CsvOptions>,
     /// Settings of the format Avro.
     pub avro: Option<AvroOptions>,
+    /// How times are written, where that is not ISO 8601 or Unix seconds in UTC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timestamps: Option<Timestamps>,
+    /// For text files: a WHATWG label, such as windows-1252 or shift_jis. A byte-order mark outranks it. Default: UTF-8
+    /// or UTF-16.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub encoding: Option<String>,
     /// SQL columns, as in "id BIGINT, tags ARRAY<STRING>". With Kafka or Pub/Sub, the names _key, _timestamp, _topic,
     /// _partition, _offset, _id and _headers get that part of the message.
     pub schema: Option<String>,
@@ -110,6 +117,25 @@ pub enum SourceFormat {
     Csv,
     Avro,
     Parquet,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Timestamps {
+    /// What a number in a TIMESTAMP column counts since 1970: Seconds (the default), Millis, Micros or Nanos.
+    pub unit: Option<TimestampUnit>,
+    /// How a TIMESTAMP or DATE is spelled, in Java's letters (dd/MM/yyyy HH:mm) or in % codes. ISO 8601 is still read.
+    pub pattern: Option<String>,
+    /// The zone of a time that names none, such as Europe/Berlin or +01:00. Default: UTC.
+    pub time_zone: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum TimestampUnit {
+    Seconds,
+    Millis,
+    Micros,
+    Nanos,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]

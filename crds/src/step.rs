@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CsvOptions, Scalar, SourceFormat, Span,
+    CsvOptions, Scalar, SourceFormat, Span, Timestamps,
     columns::{self, Column},
 };
 
@@ -140,6 +140,13 @@ pub struct Table {
     pub format: Option<SourceFormat>,
     /// Settings of the format Csv. What is not set is detected.
     pub csv: Option<CsvOptions>,
+    /// How times are written, where that is not ISO 8601 or Unix seconds in UTC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timestamps: Option<Timestamps>,
+    /// For text files: a WHATWG label, such as windows-1252 or shift_jis. A byte-order mark outranks it. Default: UTF-8
+    /// or UTF-16.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub encoding: Option<String>,
     /// SQL columns, as in "id BIGINT, name STRING".
     pub schema: Option<String>,
     /// How often the table is loaded again. Default: never.

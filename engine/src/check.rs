@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use weir_crds::{AvroOptions, Faults, JobSpec, Scalar, SinkConnector, SourceConnector, TableOrigin};
+use weir_crds::{AvroOptions, Faults, JobSpec, Scalar, SinkConnector, SourceConnector, TableOrigin, Timestamps};
 use weir_protocol::store;
 use weir_receiver::kafka::check_property;
 
 use crate::{
     channels::Channels,
-    format::avro::Avro,
+    format::{avro::Avro, settings, times},
     plan::{self, Graph, Pipeline, Sinks},
     sink,
 };
@@ -22,6 +22,12 @@ pub fn check_streams(spec: &JobSpec) -> Faults {
             if let TableOrigin::File(file) = &table.origin {
                 options(&file.path, &file.options, &format!("spec.tables[{index}].file"), &mut faults);
             }
+            decoding(
+                table.timestamps.as_ref(),
+                table.encoding.as_deref(),
+                &format!("spec.tables[{index}]"),
+                &mut faults,
+            );
         }
         for (index, source) in spec.sources.iter().enumerate() {
             let path = format!("spec.sources[{index}].{}", source.connector.kind());
@@ -30,6 +36,12 @@ pub fn check_streams(spec: &JobSpec) -> Faults {
                 SourceConnector::File(file) => options(&file.path, &file.options, &path, &mut faults),
                 _ => {}
             }
+            decoding(
+                source.timestamps.as_ref(),
+                source.encoding.as_deref(),
+                &format!("spec.sources[{index}]"),
+                &mut faults,
+            );
             let schema =
                 source.avro.as_ref().and_then(|avro| avro.schema.clone()).filter(|schema| !schema.contains("${"));
             if let Err(message) = Avro::new(&AvroOptions { schema, registry: None }, &[]) {
@@ -73,6 +85,21 @@ pub fn check_plans(spec: &JobSpec) -> Faults {
     let rehearse =
         || Pipeline::compile(spec, Sinks::Written, Channels::default()).and_then(|pipeline| pipeline.rehearse());
     plan::on_large_stack(rehearse).err().unwrap_or_default()
+}
+
+fn decoding(timestamps: Option<&Timestamps>, encoding: Option<&str>, path: &str, faults: &mut Faults) {
+    let is_known = |text: &&str| !text.contains("${");
+    let pattern = timestamps.and_then(|timestamps| timestamps.pattern.as_deref());
+    if let Some(Err(message)) = pattern.filter(is_known).map(times::Pattern::new) {
+        faults.add(format!("{path}.timestamps.pattern"), message);
+    }
+    let zone = timestamps.and_then(|timestamps| timestamps.time_zone.as_deref());
+    if let Some(Err(message)) = zone.filter(is_known).map(times::zone) {
+        faults.add(format!("{path}.timestamps.timeZone"), message);
+    }
+    if let Some(Err(message)) = encoding.filter(is_known).map(settings::encoding) {
+        faults.add(format!("{path}.encoding"), message);
+    }
 }
 
 fn properties(properties: &BTreeMap<String, Scalar>, path: &str, faults: &mut Faults) {

@@ -1,22 +1,31 @@
 //! The files that a path names, on a disk or in an object store. Every call blocks.
 
+mod identity;
+
 use std::{
     fs,
     io::{self, ErrorKind, Read},
-    os::unix::fs::FileExt,
+    os::unix::fs::{FileExt, MetadataExt},
     path::{Component, Path, PathBuf},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
-    time::SystemTime,
+    time::Duration,
 };
 
 use bytes::Bytes;
 use datafusion::parquet::file::reader::{ChunkReader, Length};
+use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
-use weir_protocol::{Troubles, store::Cloud};
+use weir_protocol::{
+    Troubles,
+    store::{Cloud, Object},
+};
+
+pub use self::identity::Identity;
+use crate::format::records::SAMPLE_BYTES;
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];
 /// Each read of an object is a request, so a reader takes this much at a time.
@@ -38,13 +47,16 @@ struct Bucket {
     patience: Option<(Troubles, String, CancellationToken)>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Found {
     /// Absolute or a URL, so that positions mean the same from any working directory.
     pub path: String,
     pub size: u64,
-    /// `None` for an object, which appears whole.
-    pub modified: Option<SystemTime>,
+    /// How long it has been left alone. `None` for an object, which appears whole.
+    pub age: Option<Duration>,
+    /// Changes whenever the file may have.
+    pub stamp: u32,
+    pub etag: Option<String>,
 }
 
 impl Folder {
@@ -82,16 +94,32 @@ impl Folder {
             }
         }
         found.sort_by(|a, b| a.path.cmp(&b.path));
+        // A glob such as `**/*` matches both a folder and what is in it.
+        found.dedup_by(|a, b| a.path == b.path);
         Ok(found)
     }
 
-    /// The first `size` bytes of a file that was listed.
-    pub fn open(&self, path: &str, size: u64) -> io::Result<File> {
-        let backing = match &self.bucket {
-            Some(bucket) => Backing::Object(bucket.clone(), path.strip_prefix(&bucket.url).unwrap_or(path).to_owned()),
-            None => Backing::Local(fs::File::open(path)?),
+    /// A local file may have another size by now. An object that has changed is not found.
+    pub fn open(&self, found: &Found) -> io::Result<File> {
+        let (backing, size) = match &self.bucket {
+            Some(bucket) => {
+                let name = found.path.strip_prefix(&bucket.url).unwrap_or(&found.path).to_owned();
+                (Backing::Object { bucket: bucket.clone(), name, etag: found.etag.clone() }, found.size)
+            }
+            None => {
+                let file = fs::File::open(&found.path)?;
+                let size = file.metadata()?.len();
+                (Backing::Local(file), size)
+            }
         };
-        Ok(File { backing: Arc::new(backing), size, position: 0, reached: Arc::default() })
+        let file = File { backing: Arc::new(backing), size, head: Bytes::new(), position: 0, reached: Arc::default() };
+        Ok(File { head: file.read_at(0, SAMPLE_BYTES)?, ..file })
+    }
+
+    /// A listed path without the working directory, which is no part of what the job has named.
+    pub fn as_spelled<'a>(&self, path: &'a str) -> &'a str {
+        let here = std::env::current_dir().ok().filter(|_| self.is_local() && Path::new(&self.pattern).is_relative());
+        here.and_then(|here| Path::new(path).strip_prefix(here).ok()?.to_str()).unwrap_or(path)
     }
 
     fn roots(&self) -> Result<Vec<PathBuf>, String> {
@@ -117,8 +145,8 @@ impl Folder {
 }
 
 impl Bucket {
-    async fn read(&self, name: &str, range: std::ops::Range<u64>) -> io::Result<Bytes> {
-        let read = || self.store.read_range(name, range.clone());
+    async fn read(&self, name: &str, etag: Option<&str>, range: std::ops::Range<u64>) -> io::Result<Bytes> {
+        let read = || self.store.read_range(name, etag, range.clone());
         let found = match &self.patience {
             Some((troubles, subject, ended)) => {
                 let found = ended.run_until_cancelled(troubles.about(subject).persist(read)).await;
@@ -126,7 +154,7 @@ impl Bucket {
             }
             None => read().await.map_err(io::Error::other)?,
         };
-        found.ok_or_else(|| ErrorKind::NotFound.into())
+        found.ok_or_else(gone)
     }
 
     fn list(&self, pattern: &str) -> Result<Vec<Found>, String> {
@@ -144,9 +172,20 @@ impl Bucket {
                 && any_depth.iter().flatten().next().map_or_else(by_part, |glob| glob.matches(&below.join("/")))
         };
         let objects = self.runtime.block_on(self.store.walk(&parts[..spelled].join("/")));
-        let objects = objects.map_err(|error| error.to_string())?.into_iter().filter(|(name, _)| chosen(name));
-        Ok(objects.map(|(name, size)| Found { path: format!("{}{name}", self.url), size, modified: None }).collect())
+        let objects = objects.map_err(|error| error.to_string())?.into_iter().filter(|object| chosen(&object.name));
+        let found = objects.map(|Object { name, size, etag, modified_ms }| Found {
+            path: format!("{}{name}", self.url),
+            size,
+            age: None,
+            stamp: crc32c::crc32c(format!("{size} {etag:?} {modified_ms}").as_bytes()),
+            etag,
+        });
+        Ok(found.collect())
     }
+}
+
+fn gone() -> io::Error {
+    io::Error::new(ErrorKind::NotFound, "it was replaced or removed while it was read")
 }
 
 fn is_hidden(name: &[u8]) -> bool {
@@ -161,7 +200,15 @@ fn walk(path: &Path, depth: usize, found: &mut Vec<Found>) -> io::Result<()> {
     if metadata.is_file() {
         let name =
             path.to_str().ok_or_else(|| io::Error::other(format!("{} is not UTF-8; rename it", path.display())))?;
-        found.push(Found { path: name.to_owned(), size: metadata.len(), modified: Some(metadata.modified()?) });
+        // Unlike the time of modification, that of the last change cannot be set back.
+        let traits = [metadata.len(), metadata.ino(), metadata.ctime() as u64, metadata.ctime_nsec() as u64];
+        found.push(Found {
+            path: name.to_owned(),
+            size: metadata.len(),
+            age: metadata.modified()?.elapsed().ok(),
+            stamp: crc32c::crc32c(traits.map(u64::to_le_bytes).as_flattened()),
+            etag: None,
+        });
     } else if metadata.is_dir() && (depth == 0 || !path.is_symlink()) {
         // A linked folder could lead back to its parent.
         for entry in fs::read_dir(path)? {
@@ -177,13 +224,15 @@ fn walk(path: &Path, depth: usize, found: &mut Vec<Found>) -> io::Result<()> {
 #[derive(Debug)]
 enum Backing {
     Local(fs::File),
-    Object(Bucket, String),
+    Object { bucket: Bucket, name: String, etag: Option<String> },
 }
 
 #[derive(Clone, Debug)]
 pub struct File {
     backing: Arc<Backing>,
     size: u64,
+    /// Its first bytes, which tell what it is. Most objects then take one request.
+    head: Bytes,
     position: u64,
     /// How far any reader of it has come.
     reached: Arc<AtomicU64>,
@@ -195,12 +244,26 @@ impl File {
         let range = start..start.saturating_add(length).min(self.size);
         match &*self.backing {
             _ if range.is_empty() => Ok(Bytes::new()),
+            _ if range.end <= self.head.len() as u64 => Ok(self.head.slice(start as usize..range.end as usize)),
             Backing::Local(file) => {
                 let mut bytes = vec![0; (range.end - start) as usize];
-                file.read_exact_at(&mut bytes, start).map(|()| bytes.into())
+                match file.read_exact_at(&mut bytes, start) {
+                    Err(error) if error.kind() == ErrorKind::UnexpectedEof => Err(gone()),
+                    read => read.map(|()| bytes.into()),
+                }
             }
-            Backing::Object(bucket, name) => bucket.runtime.block_on(bucket.read(name, range)),
+            Backing::Object { bucket, name, etag } => {
+                bucket.runtime.block_on(bucket.read(name, etag.as_deref(), range))
+            }
         }
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub fn head(&self) -> &Bytes {
+        &self.head
     }
 
     pub fn bytes_read(&self) -> u64 {
@@ -254,9 +317,12 @@ mod tests {
             fs::create_dir_all(folder.path().join(name).parent().unwrap()).unwrap();
             fs::write(folder.path().join(name), "").unwrap();
         }
-        for (pattern, expected) in
-            [("", "day=1/a.jsonl"), ("**/*.jsonl", "day=1/a.jsonl"), ("_temporary", "_temporary/a.jsonl")]
-        {
+        for (pattern, expected) in [
+            ("", "day=1/a.jsonl"),
+            ("**/*.jsonl", "day=1/a.jsonl"),
+            ("**/*", "day=1/a.jsonl"),
+            ("_temporary", "_temporary/a.jsonl"),
+        ] {
             let files = weir_crds::Files {
                 path: folder.path().join(pattern).display().to_string(),
                 options: Default::default(),

@@ -6,7 +6,7 @@ use weir_crds::{SourceFormat, Span, Table, TableOrigin};
 use crate::{
     executor::Task,
     files::Folder,
-    format::{parquet::Parquet, rows},
+    format::{parquet::Parquet, rows, settings::Settings},
     plan::{Held, KeptFile, Memory, Round},
 };
 
@@ -31,7 +31,7 @@ impl TableStage {
             return Ok(());
         }
         let is_fresh =
-            |old: &Loaded| self.refresh.is_none_or(|refresh| round.time_ms - old.at_ms < refresh.as_millis());
+            |old: &Loaded| self.refresh.is_none_or(|refresh| (round.time_ms - old.at_ms).abs() < refresh.as_millis());
         let loaded = match old {
             Some(old) if is_fresh(&old) => old,
             old => match (self.load(round).await, old) {
@@ -61,14 +61,18 @@ impl TableStage {
 
 /// Decodes the table a batch at a time. It blocks.
 pub fn read(table: &Table, mut emit: impl FnMut(RecordBatch) -> Result<(), String>) -> Result<(), String> {
-    let (columns, csv) = (table.columns()?, table.csv.clone().unwrap_or_default());
-    let format = table.format.unwrap_or(SourceFormat::Json);
+    let (settings, subject) = (Settings::of_table(table)?, format!("table {}", table.name));
     let folder = match &table.origin {
         TableOrigin::Inline(text) => {
-            return rows::read_text(std::io::Cursor::new(text.clone()), (format, &csv), &columns, emit);
+            rows::read_text(std::io::Cursor::new(text.clone()), &settings, emit)?.warn(&subject);
+            return Ok(());
         }
         TableOrigin::Postgres(query) => {
-            return tokio::runtime::Handle::current().block_on(crate::postgres::table::read(query, &columns, emit));
+            return tokio::runtime::Handle::current().block_on(crate::postgres::table::read(
+                query,
+                &settings.columns,
+                emit,
+            ));
         }
         TableOrigin::File(files) => Folder::new(files)?,
     };
@@ -77,16 +81,18 @@ pub fn read(table: &Table, mut emit: impl FnMut(RecordBatch) -> Result<(), Strin
         return Err("its path has no file; put one there, or correct the path".to_owned());
     }
     for found in found {
-        let read =
-            folder.open(&found.path, found.size).map_err(|error| error.to_string()).and_then(|file| match format {
-                SourceFormat::Parquet => {
-                    let parquet = Parquet::open(file)?;
-                    let rows = 0..parquet.rows();
-                    parquet.read(rows, &columns)?.try_for_each(|batch| emit(batch?))
-                }
-                _ => rows::read_text(file.reader(0), (format, &csv), &columns, &mut emit),
-            });
-        read.map_err(|cause| format!("{}: {cause}", found.path))?;
+        let settings = settings.for_file(folder.as_spelled(&found.path));
+        let mut read = || -> Result<(), String> {
+            let file = folder.open(&found).map_err(|error| error.to_string())?;
+            if table.format == Some(SourceFormat::Parquet) {
+                let parquet = Parquet::open(file)?;
+                let rows = 0..parquet.rows();
+                return parquet.read(rows, &settings)?.try_for_each(|batch| emit(batch?));
+            }
+            rows::read_text(file.reader(0), &settings, &mut emit)?.warn(&format!("{subject}: {}", found.path));
+            Ok(())
+        };
+        read().map_err(|cause| format!("{}: {cause}", found.path))?;
     }
     Ok(())
 }

@@ -58,7 +58,12 @@ pub(super) fn source(source: &Source, path: &str, faults: &mut Faults) {
         SourceConnector::File(file) => location(&file.path, &at("path"), faults),
         SourceConnector::Generator(generator) => {
             rate(generator.rate, &at("rate"), faults);
-            for (field, given) in [("format", source.format.is_some()), ("schema", source.schema.is_some())] {
+            for (field, given) in [
+                ("format", source.format.is_some()),
+                ("schema", source.schema.is_some()),
+                ("timestamps", source.timestamps.is_some()),
+                ("encoding", source.encoding.is_some()),
+            ] {
                 if given {
                     faults
                         .add(format!("{path}.{field}"), "a generator makes the columns id and time; remove this field");
@@ -69,7 +74,7 @@ pub(super) fn source(source: &Source, path: &str, faults: &mut Faults) {
     }
     format(source, path, faults);
     let problems = match source.columns() {
-        Ok(columns) => columns.iter().filter_map(|column| column_problem(source, column)).collect(),
+        Ok(columns) => columns.iter().filter_map(|column| column_problem(source, column, &columns)).collect(),
         Err(_) if source.format.is_none() && source.schema.is_none() => Vec::new(),
         Err(message) => vec![message],
     };
@@ -111,7 +116,8 @@ fn format(source: &Source, path: &str, faults: &mut Faults) {
         }
         Some(_) => {}
     }
-    csv(source.csv.as_ref(), source.format == Some(SourceFormat::Csv), path, faults);
+    csv_input(source.csv.as_ref(), source.format, path, faults);
+    encoding(source.encoding.as_deref(), is_file, source.format, path, faults);
     if !is_file && source.csv.as_ref().is_some_and(|csv| csv.header == Some(true)) {
         faults.add(
             format!("{path}.csv.header"),
@@ -124,7 +130,10 @@ fn format(source: &Source, path: &str, faults: &mut Faults) {
             faults.add(format!("{path}.avro"), "has no effect without format: Avro; set that, or remove this")
         }
         Some(avro) if avro.registry.as_deref().is_some_and(|url| !is_url(url, &["http", "https"])) => {
-            faults.add(format!("{path}.avro.registry"), "must be an http:// or https:// URL");
+            faults.add(
+                format!("{path}.avro.registry"),
+                "must be an http:// or https:// URL, with %-escapes in its password",
+            );
         }
         _ => {}
     }
@@ -143,14 +152,41 @@ pub(super) fn postgres_url(url: &str, path: &str, faults: &mut Faults) {
     }
 }
 
-fn column_problem(source: &Source, column: &Column) -> Option<String> {
+fn column_problem(source: &Source, column: &Column, all: &[Column]) -> Option<String> {
     let name = &column.name;
     match source.message_part(name) {
         Some(MessagePart::Key | MessagePart::Timestamp) if column.required => {
             Some(format!("a message may lack `{name}`; remove NOT NULL"))
         }
         Some(part) => part.accepts(&column.kind).err().map(|expected| format!("`{name}` must be {expected}")),
+        None if matches!(source.connector, SourceConnector::File(_)) && may_be_folder(source.format, column, all) => {
+            None
+        }
         None => unreadable(source.format, column),
+    }
+}
+
+/// Beside the `value` of a Text file, the names of its folders can give columns.
+pub(super) fn may_be_folder(format: Option<SourceFormat>, column: &Column, all: &[Column]) -> bool {
+    format == Some(SourceFormat::Text) && column.name != "value" && all.iter().any(|other| other.name == "value")
+}
+
+pub(super) fn encoding(
+    label: Option<&str>,
+    is_file: bool,
+    format: Option<SourceFormat>,
+    path: &str,
+    faults: &mut Faults,
+) {
+    if label.is_some() && (!is_file || format == Some(SourceFormat::Parquet)) {
+        faults.add(format!("{path}.encoding"), "is for files of Json, Csv or Text; remove it");
+    }
+}
+
+pub(super) fn csv_input(options: Option<&CsvOptions>, format: Option<SourceFormat>, path: &str, faults: &mut Faults) {
+    csv(options, format == Some(SourceFormat::Csv), path, faults);
+    if options.is_some_and(|csv| csv.escape_formulas.is_some()) {
+        faults.add(format!("{path}.csv.escapeFormulas"), "is for sinks; remove it");
     }
 }
 
@@ -221,7 +257,7 @@ pub(super) fn command(command: &[String], path: &str, faults: &mut Faults) {
     }
 }
 
-pub(super) fn csv(options: Option<&CsvOptions>, is_csv: bool, path: &str, faults: &mut Faults) {
+fn csv(options: Option<&CsvOptions>, is_csv: bool, path: &str, faults: &mut Faults) {
     if let Some(csv) = options {
         if !is_csv {
             faults.add(format!("{path}.csv"), "has no effect without format: Csv; set that, or remove this");

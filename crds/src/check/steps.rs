@@ -89,7 +89,12 @@ pub(super) fn table(table: &Table, path: &str, faults: &mut Faults) {
             connectors::postgres_url(&postgres.url, &format!("{path}.postgres.url"), faults)
         }
     }
-    connectors::csv(table.csv.as_ref(), table.format == Some(SourceFormat::Csv), path, faults);
+    let is_file = matches!(table.origin, TableOrigin::File(_));
+    connectors::csv_input(table.csv.as_ref(), table.format, path, faults);
+    connectors::encoding(table.encoding.as_deref(), is_file, table.format, path, faults);
+    if table.timestamps.is_some() && matches!(table.origin, TableOrigin::Postgres(_)) {
+        faults.add(format!("{path}.timestamps"), "has no effect on a query; convert the times in it, and remove this");
+    }
     match (&table.origin, table.format) {
         (TableOrigin::Postgres(_), None) => {}
         (TableOrigin::Postgres(_), Some(_)) => faults.add(format!("{path}.format"), "a query needs none; remove it"),
@@ -100,7 +105,12 @@ pub(super) fn table(table: &Table, path: &str, faults: &mut Faults) {
     }
     match table.columns() {
         Ok(columns) => {
-            for message in columns.iter().filter_map(|column| connectors::unreadable(table.format, column)) {
+            let is_folder = |column| is_file && connectors::may_be_folder(table.format, column, &columns);
+            for message in columns
+                .iter()
+                .filter(|column| !is_folder(*column))
+                .filter_map(|column| connectors::unreadable(table.format, column))
+            {
                 faults.add(format!("{path}.schema"), message);
             }
         }

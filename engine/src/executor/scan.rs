@@ -105,7 +105,10 @@ impl Executor {
         if let Some(first) = &decoded.first_rejection {
             tracing::warn!("source {source}: rejected {} of {} records; {first}", decoded.rejected, decoded.records);
         }
-        let Decoded { records, rejected, first_rejection, batches, tally, timeless, .. } = decoded;
+        decoder.warn_of(&decoded.unmatched);
+        let Decoded { records, rejected, first_rejection, unmatched, batches, mut tally, timeless, .. } = decoded;
+        tally.unmatched = unmatched.records;
+        tally.first_unmatched = unmatched.first;
         epoch.timeless.lock().extend(timeless);
         epoch.count(batch, source, Tally { records, rejected, first_rejection, ..tally });
         Ok(batches)

@@ -14,7 +14,7 @@ use super::{
     keep::{Keeper, Lifetime},
 };
 use crate::{
-    format::encode,
+    format::{encode, rows::Rows, settings::Settings},
     plan::{KeptFile, Piece, Receipt, describe},
     sink::Turn,
     state::{Recall, Settle},
@@ -106,18 +106,19 @@ impl Executor {
     }
 
     fn enter(&self, epoch: &Epoch, batch: u64, source: &str, records: &[Value]) -> Result<Vec<KeptFile>> {
-        let settings = self.job.spec.sources.iter().find(|settings| settings.name == source);
-        let columns =
-            settings.and_then(|source| source.columns().ok()).ok_or_else(|| exec_datafusion_err!("it is unknown"))?;
+        let known = self.job.spec.sources.iter().find(|known| known.name == source);
+        let known = known.ok_or_else(|| exec_datafusion_err!("it is unknown"))?;
+        let settings = Settings::of_source(known).map_err(DataFusionError::Execution)?;
+        let mut rows = Rows::json_with(&settings.columns, &settings.times);
         let mut keeper = Keeper::new(self, epoch, batch, Lifetime::Lasting);
         for records in records.chunks(crate::format::BATCH_ROWS) {
-            let mut rows = crate::format::rows::Rows::json(&columns);
             records
                 .iter()
                 .try_for_each(|record| rows.push(record.to_string().as_bytes()))
                 .map_err(DataFusionError::Execution)?;
             keeper.add(rows.take().map_err(DataFusionError::Execution)?)?;
         }
+        rows.unmatched.warn(&format!("source {source}"));
         keeper.finish()
     }
 

@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use datafusion::arrow::{
     array::{
-        ArrayRef, BinaryArray, BooleanArray, Decimal128Array, Float64Array, Int64Array, ListArray, MapArray,
-        StringArray, StructArray,
+        Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Decimal128Array, Float64Array, Int64Array, ListArray,
+        MapArray, StringArray, StructArray, UInt32Array, make_comparator,
     },
     buffer::{NullBuffer, OffsetBuffer},
-    compute::cast,
+    compute::{SortOptions, cast, take},
     datatypes::DataType,
     error::ArrowError,
 };
 use weir_crds::columns::{Column, Kind};
 
-use super::{data_type, fields, list_item, map_entries, map_fields};
+use super::{data_type, fields, folders::FolderValue, list_item, map_entries, map_fields, times::Times};
 
 #[derive(Debug)]
 pub(super) struct Builder {
@@ -25,6 +25,9 @@ pub(super) struct Builder {
     pub required: bool,
     /// False for a column that no query reads, whose text is then not kept.
     pub is_wanted: bool,
+    pub times: Arc<Times>,
+    /// What the file's folder gives the records that lack the column.
+    pub folder: Option<FolderValue>,
     pub valid: Vec<bool>,
     pub values: Values,
 }
@@ -49,9 +52,13 @@ pub(super) enum Values {
 }
 
 impl Builder {
-    pub fn new(column: &Column, parent: &str) -> Self {
+    pub fn new(column: &Column, times: &Arc<Times>) -> Self {
+        Self::below("", column, times)
+    }
+
+    fn below(parent: &str, column: &Column, times: &Arc<Times>) -> Self {
         let path = if parent.is_empty() { column.name.clone() } else { format!("{parent}.{}", column.name) };
-        let child = |name: &str, kind: &Kind| Self::new(&Column::new(name, kind.clone()), &path);
+        let child = |name: &str, kind: &Kind| Self::below(&path, &Column::new(name, kind.clone()), times);
         let repeated = |children| Values::Repeated { ends: vec![0], children };
         let values = match &column.kind {
             Kind::Boolean => Values::Booleans(Vec::new()),
@@ -63,7 +70,9 @@ impl Builder {
             Kind::String | Kind::Binary => Values::Bytes { ends: vec![0], data: Vec::new() },
             Kind::Array(item) => repeated(vec![child("element", item)]),
             Kind::Map(key, value) => repeated(vec![child("key", key), child("value", value)]),
-            Kind::Struct(columns) => Values::Fields(columns.iter().map(|column| Self::new(column, &path)).collect()),
+            Kind::Struct(columns) => {
+                Values::Fields(columns.iter().map(|column| Self::below(&path, column, times)).collect())
+            }
         };
         Self {
             name: column.name.clone(),
@@ -71,6 +80,8 @@ impl Builder {
             kind: column.kind.clone(),
             required: column.required,
             is_wanted: true,
+            times: times.clone(),
+            folder: None,
             valid: Vec::new(),
             values,
         }
@@ -86,6 +97,26 @@ impl Builder {
         }
         self.pad();
         Ok(())
+    }
+
+    /// For a record that does not have the column.
+    #[inline]
+    pub fn push_missing(&mut self) -> Result<(), String> {
+        if self.folder.is_none() {
+            return self.push_null();
+        }
+        let folder = self.folder.take();
+        let pushed = self.push_folder(folder.as_ref().and_then(|folder| folder.bytes.as_deref()));
+        self.folder = folder;
+        pushed.map_err(|cause| format!("in its folder's name, {cause}"))
+    }
+
+    fn push_folder(&mut self, value: Option<&[u8]>) -> Result<(), String> {
+        match value {
+            _ if matches!(self.kind, Kind::String | Kind::Binary) => self.push_bytes(value),
+            None | Some(b"") => self.push_null(),
+            Some(bytes) => self.push_text(&String::from_utf8_lossy(bytes), true),
+        }
     }
 
     fn pad(&mut self) {
@@ -190,6 +221,7 @@ impl Builder {
             }
             (Values::Repeated { ends, children }, Kind::Map(key, value)) => {
                 let entries = StructArray::try_new(map_fields(key, value), finish_all(children)?, None)?;
+                let (entries, ends) = last_of_each_key(entries, ends)?;
                 Arc::new(MapArray::try_new(map_entries(key, value), offsets(ends), entries, nulls, false)?)
             }
             (Values::Fields(children), Kind::Struct(columns)) => {
@@ -198,4 +230,24 @@ impl Builder {
             _ => return Err(ArrowError::SchemaError(format!("`{}` does not hold its type", self.path))),
         })
     }
+}
+
+/// Of a map's entries with one key, the last counts, as it does for most JSON parsers and for Kafka's headers.
+fn last_of_each_key(entries: StructArray, ends: Vec<i32>) -> Result<(StructArray, Vec<i32>), ArrowError> {
+    let keys = entries.column(0);
+    let compare = make_comparator(keys, keys, SortOptions::default())?;
+    let (mut kept, mut kept_ends, mut of_map) = (Vec::with_capacity(entries.len()), vec![0], Vec::new());
+    for bounds in ends.windows(2) {
+        of_map.extend((bounds[0] as usize..bounds[1] as usize).rev());
+        // The sort is stable, so a key's last entry stays ahead of its others.
+        of_map.sort_by(|a, b| compare(*a, *b));
+        of_map.dedup_by(|a, b| compare(*a, *b).is_eq());
+        of_map.sort_unstable();
+        kept.extend(of_map.drain(..).map(|entry| entry as u32));
+        kept_ends.push(kept.len() as i32);
+    }
+    if kept.len() == entries.len() {
+        return Ok((entries, ends));
+    }
+    Ok((take(&entries, &UInt32Array::from(kept), None)?.as_struct().clone(), kept_ends))
 }

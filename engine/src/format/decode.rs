@@ -2,12 +2,18 @@
 
 mod located;
 
-use std::{io::Write, sync::Arc};
+use std::{
+    io::Write,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use datafusion::arrow::{
     array::{Array, ArrayRef, AsArray, RecordBatch},
     datatypes::{Schema, SchemaRef, TimestampMicrosecondType},
 };
+use encoding_rs::Encoding;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use weir_crds::{
     JobSpec, OnBadRecord, Source, SourceConnector, SourceFormat,
@@ -22,15 +28,22 @@ use weir_protocol::{
 use self::located::Located;
 use super::{
     BATCH_ROWS,
-    avro::{Avro, Writers},
+    avro::{self, Avro, Writers},
     column::Builder,
     csv::Dialect,
+    folders::{self, FolderValue},
     json,
     messages::{Messages, bytes_at},
-    records,
-    rows::Reader,
+    names::Matched,
+    records::{self, Declared},
+    rows::{Reader, Unmatched},
+    settings::Settings,
+    times,
 };
 use crate::{event::Gauge, sink::Letter};
+
+/// A topic may well hold records that are not for this job, so they must not flood the log.
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 
 /// Where a block's records came from, so that a bad one can be named.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,7 +51,24 @@ pub enum Origin {
     #[default]
     Source,
     /// The block's offsets are bytes of this file's text.
-    File { path: String, dialect: Option<Dialect> },
+    File {
+        path: String,
+        dialect: Option<Dialect>,
+        /// The name of the records' encoding, unless it is UTF-8.
+        encoding: Option<String>,
+        folders: Vec<FolderValue>,
+    },
+}
+
+impl Origin {
+    fn encoding(&self) -> Declared {
+        let Self::File { encoding: Some(name), .. } = self else { return None };
+        Encoding::for_label(name.as_bytes())
+    }
+
+    fn folders(&self) -> &[FolderValue] {
+        if let Self::File { folders, .. } = self { folders } else { &[] }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -49,6 +79,7 @@ pub struct Decoded {
     pub rejected: u64,
     /// Names the first record that was rejected.
     pub first_rejection: Option<String>,
+    pub unmatched: Unmatched,
     /// The rejected records, where the job has `deadLetter`.
     pub letters: Vec<Letter>,
     /// The block's name, if a receiver made it. The caller sets it.
@@ -64,22 +95,26 @@ pub struct Decoded {
 #[derive(Debug)]
 pub struct Decoder {
     source: Source,
-    columns: Vec<Column>,
+    settings: Settings,
     schema: SchemaRef,
     avro: Option<Avro>,
     stops_at_bad_record: bool,
     keeps_letters: bool,
+    last_warning: Mutex<Option<Instant>>,
     pub gauges: Vec<Gauge>,
 }
 
 impl Decoder {
     pub fn new(source: &Source, spec: &JobSpec) -> Result<Self, String> {
-        let (columns, keeps_letters) = (source.columns()?, spec.dead_letter.is_some());
+        let (settings, keeps_letters) = (Settings::of_source(source)?, spec.dead_letter.is_some());
+        let in_payload = settings.columns.iter().filter(|column| source.message_part(&column.name).is_none());
+        let in_payload: Vec<Column> = in_payload.cloned().collect();
         Ok(Self {
             source: source.clone(),
-            schema: super::schema(&columns),
-            avro: source.avro.as_ref().map(|options| Avro::new(options, &columns)).transpose()?,
-            columns,
+            schema: super::schema(&settings.columns),
+            avro: source.avro.as_ref().map(|options| Avro::new(options, &in_payload)).transpose()?,
+            settings,
+            last_warning: Mutex::default(),
             stops_at_bad_record: spec.on_bad_record == OnBadRecord::Fail && !keeps_letters,
             keeps_letters,
             gauges: Vec::new(),
@@ -111,7 +146,9 @@ impl Decoder {
                     let times = times.unary::<_, TimestampMicrosecondType>(|millis| millis * 1_000);
                     vec![Arc::new(ids.clone()) as ArrayRef, Arc::new(times)]
                 }
-                _ if let Some(texts) = self.is_bare_text().then(|| messages.texts()).flatten() => {
+                _ if let Some(texts) =
+                    (self.is_bare_text() && origin.encoding().is_none()).then(|| messages.texts()).flatten() =>
+                {
                     decoded.records += texts.len() as u64;
                     vec![Arc::new(texts) as ArrayRef]
                 }
@@ -140,11 +177,23 @@ impl Decoder {
         Ok(())
     }
 
+    pub fn warn_of(&self, unmatched: &Unmatched) {
+        if unmatched.records == 0 {
+            return;
+        }
+        let mut last = self.last_warning.lock();
+        if last.is_none_or(|last| last.elapsed() >= BETWEEN_WARNINGS) {
+            *last = Some(Instant::now());
+            unmatched.warn(&format!("source {}", self.source.name));
+        }
+    }
+
     /// Whether a row is its record as a string, and nothing else.
     fn is_bare_text(&self) -> bool {
         let is_value =
             |column: &Column| column.kind == Kind::String && self.source.message_part(&column.name).is_none();
-        self.source.format == Some(SourceFormat::Text) && matches!(&self.columns[..], [column] if is_value(column))
+        self.source.format == Some(SourceFormat::Text)
+            && matches!(&self.settings.columns[..], [column] if is_value(column))
     }
 
     fn reader(&self, origin: &Origin, columns: usize) -> Reader {
@@ -168,34 +217,61 @@ impl Decoder {
         decoded: &mut Decoded,
     ) -> Result<Vec<ArrayRef>, String> {
         let (mut payload, mut parts) = (Vec::new(), Vec::new());
-        for column in &self.columns {
+        for column in &self.settings.columns {
+            let builder = Builder::new(column, &self.settings.times);
             match self.source.message_part(&column.name) {
-                Some(part) => parts.push((part, Builder::new(column, ""))),
-                None => payload
-                    .push(Builder { is_wanted: wanted.index_of(&column.name).is_ok(), ..Builder::new(column, "") }),
+                Some(part) => parts.push((part, builder)),
+                None => payload.push(Builder {
+                    is_wanted: wanted.index_of(&column.name).is_ok(),
+                    folder: folders::value_of(origin.folders(), &column.name).cloned(),
+                    ..builder
+                }),
             }
         }
         let (mut reader, is_lines) = (self.reader(origin, payload.len()), !self.source.connector.has_messages());
-        let (mut rows, mut transcoded) = (0, Vec::new());
+        let (mut rows, mut transcoded, encoding) = (0, Vec::new(), origin.encoding());
+        let may_be_framed = !is_lines && self.source.format == Some(SourceFormat::Json);
         for index in 0..messages.values.len() {
-            let value = bytes_at(messages.values, index);
+            let mut value = bytes_at(messages.values, index);
+            // Confluent's JSON Schema serializer frames its messages as the Avro one does. No JSON begins so.
+            if may_be_framed
+                && let Some((_, json)) = value.and_then(avro::unframe).filter(|(_, json)| json.starts_with(b"{"))
+            {
+                value = Some(json);
+            }
             if is_lines && value.is_some_and(|line| reader.is_blank(line)) {
                 decoded.skipped.push(index);
                 continue;
             }
             decoded.records += 1;
+            let mut fields = None;
             let result = match (value, &self.avro) {
                 // A tombstone is a row of nulls, so that its key can still be read.
-                (None, _) => payload.iter_mut().try_for_each(Builder::push_null),
-                (Some(value), Some(avro)) if value.len() <= MAX_RECORD_BYTES => avro
-                    .transcode(value, writers, &mut transcoded)
-                    .and_then(|()| json::read_record(&transcoded, &mut payload, rows)),
+                (None, _) => payload.iter_mut().try_for_each(Builder::push_null).map(|()| Matched::Yes),
+                (Some(value), Some(avro)) if value.len() <= MAX_RECORD_BYTES => {
+                    avro.transcode(value, writers, &mut transcoded).and_then(|unmatched| {
+                        fields = unmatched;
+                        json::read_record(&transcoded, &mut payload, rows)?;
+                        Ok(if unmatched.is_some() { Matched::No } else { Matched::Yes })
+                    })
+                }
+                (Some(value), _) if encoding.is_some() => {
+                    records::to_utf8(value, encoding).and_then(|text| reader.read(&text, &mut payload, rows))
+                }
                 (Some(value), _) => reader.read(value, &mut payload, rows),
             };
-            let push_parts =
-                |()| parts.iter_mut().try_for_each(|(part, column)| self.push_part(*part, column, messages, index));
+            let push_parts = |matched| {
+                parts.iter_mut().try_for_each(|(part, column)| self.push_part(*part, column, messages, index))?;
+                Ok(matched)
+            };
             match result.and_then(push_parts) {
-                Ok(()) => rows += 1,
+                Ok(matched) => {
+                    rows += 1;
+                    if matched.is_miss(&payload) {
+                        let of_json = || json::list_fields(value.unwrap_or_default());
+                        decoded.unmatched.note(|| fields.map_or_else(of_json, str::to_owned));
+                    }
+                }
                 Err(cause) => {
                     payload
                         .iter_mut()
@@ -208,7 +284,7 @@ impl Decoder {
         }
         let mut builders: Vec<Builder> =
             payload.into_iter().chain(parts.into_iter().map(|(_, column)| column)).collect();
-        builders.sort_by_key(|builder| self.columns.iter().position(|column| column.name == builder.name));
+        builders.sort_by_key(|builder| self.settings.columns.iter().position(|column| column.name == builder.name));
         builders.into_iter().map(|builder| builder.finish().map_err(|error| error.to_string())).collect()
     }
 
@@ -248,7 +324,7 @@ impl Decoder {
         match part {
             MessagePart::Key => column.push_bytes(messages.keys.and_then(|keys| bytes_at(keys, index)))?,
             MessagePart::Timestamp => match messages.times.filter(|times| times.is_valid(index)) {
-                Some(times) => column.push_integer(times.value(index).saturating_mul(1_000)),
+                Some(stamps) => column.push_integer(message_time(stamps.value(index))?),
                 None => column.push_null()?,
             },
             MessagePart::Topic => column.push_bytes(Some(self.topic(messages, index).as_bytes()))?,
@@ -285,7 +361,7 @@ impl Decoder {
     fn name_record(&self, messages: &Messages<'_>, index: usize, origin: &Origin) -> String {
         // Counting lines reads the file up to here, which only a job that stops can afford.
         if let (Origin::File { path, .. }, true) = (origin, self.stops_at_bad_record)
-            && let Ok(line) = records::line_at(path, messages.offset(index) as u64)
+            && let Ok(line) = records::line_at(path, messages.offset(index) as u64, self.settings.encoding)
         {
             return format!("line {line} of {path}");
         }
@@ -309,6 +385,11 @@ impl Decoder {
             _ => line(),
         }
     }
+}
+
+fn message_time(millis: i64) -> Result<i64, String> {
+    let micros = millis.checked_mul(1_000).filter(|micros| times::YEARS.contains(micros));
+    micros.ok_or_else(|| format!("`_timestamp` is {millis}, which as milliseconds lies outside the years 1 to 9999"))
 }
 
 #[cfg(test)]

@@ -4,14 +4,21 @@
 use weir_crds::columns::Kind;
 use wide::i8x16;
 
-use super::column::{Builder, Values};
+use super::{
+    column::{Builder, Values},
+    names::{self, Found, Matched},
+};
 
 /// Bounds what a record with endless fields can make it hold.
 const MOST_FIELDS: usize = 1_024;
 
 /// The fields of the last record. A producer writes the same ones in the same order, so names are rarely parsed.
 #[derive(Debug, Default)]
-pub(super) struct Layout(Vec<Field>);
+pub(super) struct Layout {
+    fields: Vec<Field>,
+    /// Whether any field has had `yields_to`.
+    has_rivals: bool,
+}
 
 #[derive(Debug)]
 struct Field {
@@ -20,27 +27,35 @@ struct Field {
     /// Its first 16 bytes and their mask, which are compared at once.
     head: (u128, u128),
     column: Option<usize>,
+    is_exact: bool,
+    /// It is passed over, since another field seemed to have this column's name exactly, as `e` has beside `E`.
+    yields_to: Option<usize>,
 }
 
 impl Layout {
     /// Appends row number `row`. After `None` the caller must truncate the columns.
     #[inline]
-    pub fn read(&mut self, record: &[u8], columns: &mut [Builder], row: usize) -> Option<()> {
+    pub fn read(&mut self, record: &[u8], columns: &mut [Builder], row: usize) -> Option<Matched> {
         let (mut rest, mut filled, last_stops) = (record, 0, record.last_chunk().map_or(0, stops));
         for index in 0..MOST_FIELDS {
-            if !self.0.get(index).is_some_and(|field| field.leads(rest)) {
+            if !self.fields.get(index).is_some_and(|field| field.leads(rest)) {
                 if index > 0 && (rest == b"}" || skip_spaces(rest).strip_prefix(b"}").is_some_and(is_end)) {
+                    if self.has_rivals && !yielded_rightly(&self.fields[..index]) {
+                        return None;
+                    }
                     let missing = columns.len() - filled;
                     let unfilled = columns.iter_mut().filter(|column| column.len() == row);
-                    return unfilled.take(missing).try_for_each(Builder::push_null).ok();
+                    unfilled.take(missing).try_for_each(Builder::push_missing).ok()?;
+                    return Some(if filled > 0 { Matched::Yes } else { Matched::No });
                 }
-                let field = Field::parse(rest, if index == 0 { b"{" } else { b"," }, columns)?;
-                match self.0.get_mut(index) {
+                let field = Field::parse(rest, if index == 0 { b"{" } else { b"," }, columns, record)?;
+                self.has_rivals |= field.yields_to.is_some();
+                match self.fields.get_mut(index) {
                     Some(old) => *old = field,
-                    None => self.0.push(field),
+                    None => self.fields.push(field),
                 }
             }
-            let Field { lead, column, .. } = &self.0[index];
+            let Field { lead, column, .. } = &self.fields[index];
             let (value, is_quoted);
             (value, is_quoted, rest) = split_value(&rest[lead.len()..], last_stops)?;
             if let Some(column) = column {
@@ -52,16 +67,30 @@ impl Layout {
     }
 }
 
+fn yielded_rightly(fields: &[Field]) -> bool {
+    let is_named = |column| fields.iter().any(|field| field.is_exact && field.column == Some(column));
+    fields.iter().filter_map(|field| field.yields_to).all(is_named)
+}
+
 impl Field {
     #[cold]
-    fn parse(text: &[u8], opener: &[u8], columns: &[Builder]) -> Option<Self> {
+    fn parse(text: &[u8], opener: &[u8], columns: &[Builder], record: &[u8]) -> Option<Self> {
         let quoted = skip_spaces(skip_spaces(text).strip_prefix(opener)?).strip_prefix(b"\"")?;
         let name = any_string(quoted)?;
         let rest = skip_spaces(skip_spaces(&quoted[name.len() + 1..]).strip_prefix(b":")?);
         let (lead, mut head, mut mask) = (&text[..text.len() - rest.len()], [0; 16], [0; 16]);
         lead.iter().zip(head.iter_mut().zip(&mut mask)).for_each(|(byte, (head, mask))| (*head, *mask) = (*byte, 0xff));
-        let column = columns.iter().position(|column| column.name.as_bytes() == name);
-        Some(Self { lead: lead.into(), head: (u128::from_ne_bytes(head), u128::from_ne_bytes(mask)), column })
+        let head = (u128::from_ne_bytes(head), u128::from_ne_bytes(mask));
+        let unread = Self { lead: lead.into(), head, column: None, is_exact: false, yields_to: None };
+        let is_in_record = |name: &str| memchr::memmem::find(record, format!("\"{name}\":").as_bytes()).is_some();
+        Some(match names::find(std::str::from_utf8(name).ok()?, columns.iter().map(|column| column.name.as_str())) {
+            Some(Found::Exact(column)) => Self { column: Some(column), is_exact: true, ..unread },
+            Some(Found::OtherCase(column)) if is_in_record(&columns[column].name) => {
+                Self { yields_to: Some(column), ..unread }
+            }
+            Some(Found::OtherCase(column)) => Self { column: Some(column), ..unread },
+            None => unread,
+        })
     }
 
     #[inline]
@@ -180,6 +209,7 @@ mod tests {
             ("t", "0"),
             ("x", "\"AA==\""),
             ("a", "null"),
+            ("S", "\"upper\""),
         ];
         let odd = [
             "null",
@@ -211,6 +241,7 @@ mod tests {
         for (position, field) in usual.into_iter().enumerate().filter(|_| random.u8(..9) > 0).collect::<Vec<_>>() {
             let name = if random.u8(..30) == 0 { usual[random.usize(..=position)].0 } else { field.0 };
             let value = if random.u8(..12) == 0 { odd[random.usize(..odd.len())] } else { field.1 };
+            let name = if random.u8(..15) == 0 { name.to_uppercase() } else { name.to_owned() };
             text += &format!("{}{space}\"{name}\":{space}{value}", if text.is_empty() { '{' } else { ',' });
         }
         let mut bytes = (text + ["}", "}", " } ", "}\n"][random.usize(..4)]).into_bytes();
@@ -223,17 +254,22 @@ mod tests {
 
     #[test]
     fn whatever_it_takes_it_reads_as_the_plain_path_does() {
-        let builders =
-            || columns::parse(SCHEMA).unwrap().iter().map(|column| Builder::new(column, "")).collect::<Vec<_>>();
+        let builders = || {
+            columns::parse(SCHEMA)
+                .unwrap()
+                .iter()
+                .map(|column| Builder::new(column, &Default::default()))
+                .collect::<Vec<_>>()
+        };
         let (mut random, mut layout, mut taken) = (Rng::with_seed(8), Layout::default(), 0);
         let (mut fast, mut plain) = (builders(), builders());
         let rounds = std::env::var("WEIR_TEST_FUZZ").map_or(100_000, |rounds| rounds.parse().unwrap());
         for _ in 0..rounds {
             let record = record(&mut random);
-            if layout.read(&record, &mut fast, taken).is_some() {
+            if let Some(matched) = layout.read(&record, &mut fast, taken) {
                 assert_eq!(
                     json::read_record(&record, &mut plain, taken),
-                    Ok(()),
+                    Ok(matched),
                     "{}",
                     String::from_utf8_lossy(&record)
                 );
@@ -241,7 +277,7 @@ mod tests {
             }
             fast.iter_mut().for_each(|column| column.truncate(taken));
         }
-        assert!((rounds / 4..rounds * 3 / 4).contains(&taken), "{taken}");
+        assert!((rounds / 5..rounds * 3 / 4).contains(&taken), "{taken}");
         let finish =
             |builders: Vec<Builder>| builders.into_iter().map(|column| column.finish().unwrap()).collect::<Vec<_>>();
         assert!(finish(fast) == finish(plain));

@@ -7,12 +7,17 @@ pub mod dates;
 mod decode;
 pub mod encode;
 mod flat;
+pub mod folders;
 mod json;
 mod messages;
+mod names;
 pub mod parquet;
+pub mod printable;
 pub mod records;
 pub mod rows;
-pub(crate) mod scalar;
+mod scalar;
+pub mod settings;
+pub mod times;
 pub mod types;
 
 use std::sync::Arc;

@@ -1,8 +1,11 @@
 //! Cuts a file's text into records, whatever its compression, encoding and line ends.
 
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::{
+    borrow::Cow,
+    io::{self, BufRead, BufReader, Cursor, Read},
+};
 
-use encoding_rs::{UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use weir_crds::memory::MAX_RECORD_BYTES;
 
@@ -11,11 +14,20 @@ use super::csv::Quoting;
 /// How much of a file shows its encoding and its dialect.
 pub const SAMPLE_BYTES: u64 = 256 << 10;
 
+pub(super) const NOT_UTF8: &str = "for a file, set encoding, as in encoding: windows-1252";
+
 pub type Text = Box<dyn BufRead + Send>;
+/// `None` for UTF-8, or for what a byte-order mark says.
+pub type Declared = Option<&'static Encoding>;
 type Rewound<R> = io::Chain<Cursor<Vec<u8>>, R>;
 
 /// The file as UTF-8 with newlines, unpacked and without a byte-order mark.
 pub fn text(file: impl Read + Send + 'static) -> io::Result<Text> {
+    open(file, None).map(|(text, _)| text)
+}
+
+/// As `text`, for a file in the `declared` encoding. Also returns the encoding that its records are still in.
+pub fn open(file: impl Read + Send + 'static, declared: Declared) -> io::Result<(Text, Declared)> {
     let (head, file) = peek(file, 4)?;
     let unpacked: Box<dyn Read + Send> = match head[..] {
         [0x1F, 0x8B, ..] => Box::new(flate2::read::MultiGzDecoder::new(file)),
@@ -27,11 +39,32 @@ pub fn text(file: impl Read + Send + 'static) -> io::Result<Text> {
     };
     let (head, unpacked) = peek(unpacked, 4)?;
     let mut decoder = DecodeReaderBytesBuilder::new();
-    let decoded = decoder.encoding(utf16(&head)).utf8_passthru(true).strip_bom(true).build(unpacked);
+    let decoded = decoder.encoding(of_stream(&head, declared)).utf8_passthru(true).strip_bom(true).build(unpacked);
+    let left = of_records(&head, declared);
     let (head, decoded) = peek(decoded, SAMPLE_BYTES)?;
     let text: Box<dyn Read + Send> =
         if has_bare_returns(&head) { Box::new(Newlines(decoded)) } else { Box::new(decoded) };
-    Ok(Box::new(BufReader::with_capacity(64 << 10, text)))
+    Ok((Box::new(BufReader::with_capacity(64 << 10, text)), left))
+}
+
+/// The encoding of a file that must be decoded before it can be cut into lines.
+fn of_stream(head: &[u8], declared: Declared) -> Declared {
+    let is_marked = Encoding::for_bom(head).is_some();
+    declared.filter(|encoding| !encoding.is_ascii_compatible() && !is_marked).or_else(|| utf16(head))
+}
+
+/// Most encodings are decoded record by record, so that positions stay bytes, and a fault spoils one record.
+pub fn of_records(head: &[u8], declared: Declared) -> Declared {
+    declared.filter(|_| Encoding::for_bom(head).is_none() && of_stream(head, declared).is_none())
+}
+
+pub(super) fn to_utf8(record: &[u8], encoding: Declared) -> Result<Cow<'_, [u8]>, String> {
+    let Some(encoding) = encoding else { return Ok(record.into()) };
+    match encoding.decode_without_bom_handling_and_without_replacement(record) {
+        Some(Cow::Borrowed(text)) => Ok(text.as_bytes().into()),
+        Some(Cow::Owned(text)) => Ok(text.into_bytes().into()),
+        None => Err(format!("it is not {}; correct encoding", encoding.name())),
+    }
 }
 
 /// The first bytes, and a reader that still has them.
@@ -47,15 +80,18 @@ pub fn whole_lines(sample: &[u8], is_cut: bool) -> &[u8] {
 }
 
 /// Whether the bytes of a file that begins so are its text, so that it can be read from any line on.
-pub fn is_plain(head: &[u8]) -> bool {
+pub fn is_plain(head: &[u8], declared: Declared) -> bool {
     let signatures: [&[u8]; 5] = [b"\x1F\x8B", b"\x28\xB5\x2F\xFD", b"PK\x03\x04", b"PAR1", b"\0\0\xFE\xFF"];
-    !signatures.iter().any(|signature| head.starts_with(signature)) && utf16(head).is_none() && !has_bare_returns(head)
+    !signatures.iter().any(|signature| head.starts_with(signature))
+        && of_stream(head, declared).is_none()
+        && !has_bare_returns(head)
 }
 
 /// The number of the line at an offset of a local file: of its bytes if it is plain, or else of its text.
-pub fn line_at(path: &str, offset: u64) -> io::Result<usize> {
+pub fn line_at(path: &str, offset: u64, declared: Declared) -> io::Result<usize> {
     let (head, file) = peek(std::fs::File::open(path)?, SAMPLE_BYTES)?;
-    let mut before = if is_plain(&head) { Box::new(BufReader::new(file)) } else { text(file)? }.take(offset);
+    let mut before =
+        if is_plain(&head, declared) { Box::new(BufReader::new(file)) } else { open(file, declared)?.0 }.take(offset);
     let mut line = 1;
     while before.skip_until(b'\n')? > 0 {
         line += 1;
@@ -67,7 +103,7 @@ fn refusal(cause: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, cause)
 }
 
-fn utf16(head: &[u8]) -> Option<&'static encoding_rs::Encoding> {
+fn utf16(head: &[u8]) -> Declared {
     match head {
         [0xFF, 0xFE, ..] | [1..=255, 0, 1..=255, 0, ..] => Some(UTF_16LE),
         [0xFE, 0xFF, ..] | [0, 1..=255, 0, 1..=255, ..] => Some(UTF_16BE),

@@ -1,9 +1,9 @@
 //! Builds rows from records that have no message around them: those of tables, programs and test cases.
 
-use std::io::Read;
+use std::{io::Read, sync::Arc};
 
 use datafusion::arrow::array::RecordBatch;
-use weir_crds::{CsvOptions, SourceFormat, columns::Column, memory::MAX_RECORD_BYTES};
+use weir_crds::{SourceFormat, columns::Column, memory::MAX_RECORD_BYTES};
 
 use super::{
     BATCH_ROWS,
@@ -11,7 +11,10 @@ use super::{
     csv::{Dialect, Fields},
     flat::Layout,
     json,
-    records::{self, Record, Records},
+    names::Matched,
+    records::{self, Declared, Record, Records},
+    settings::Settings,
+    times::Times,
 };
 
 /// How a record's bytes turn into a row.
@@ -43,7 +46,7 @@ impl Reader {
 
     /// Appends row number `row`. After an error the caller must truncate the columns.
     #[inline]
-    pub fn read(&mut self, record: &[u8], columns: &mut [Builder], row: usize) -> Result<(), String> {
+    pub fn read(&mut self, record: &[u8], columns: &mut [Builder], row: usize) -> Result<Matched, String> {
         match self {
             _ if record.len() > MAX_RECORD_BYTES => Err("it is larger than 16 MiB".to_owned()),
             Self::Json(layout) => layout.read(record, columns, row).map_or_else(
@@ -53,38 +56,75 @@ impl Reader {
                 },
                 Ok,
             ),
-            Self::Text => columns.iter_mut().try_for_each(|column| column.push_bytes(Some(record))),
-            Self::Csv(dialect, fields) => dialect.read_record(record, fields, columns),
+            Self::Text => {
+                for column in columns {
+                    if column.folder.is_some() { column.push_missing()? } else { column.push_bytes(Some(record))? }
+                }
+                Ok(Matched::Yes)
+            }
+            Self::Csv(dialect, fields) => dialect.read_record(record, fields, columns).map(|()| Matched::Yes),
+        }
+    }
+}
+
+/// Records that have none of the schema's columns, and so become rows of nulls.
+#[derive(Debug, Default)]
+pub struct Unmatched {
+    pub records: u64,
+    /// The fields that the first of them has.
+    pub first: Option<String>,
+}
+
+impl Unmatched {
+    pub(super) fn note(&mut self, fields: impl FnOnce() -> String) {
+        self.records += 1;
+        self.first.get_or_insert_with(fields);
+    }
+
+    /// `subject` is as in `source orders`.
+    pub fn warn(&self, subject: &str) {
+        if let Some(fields) = &self.first {
+            let records =
+                if self.records == 1 { "1 record has".to_owned() } else { format!("{} records have", self.records) };
+            tracing::warn!("{subject}: {records} none of the schema's columns; one has {fields}");
         }
     }
 }
 
 #[derive(Debug)]
 pub struct Rows {
-    columns: Vec<Column>,
+    settings: Settings,
     reader: Reader,
     builders: Vec<Builder>,
     rows: usize,
     bytes: usize,
+    pub unmatched: Unmatched,
 }
 
 impl Rows {
     pub fn json(columns: &[Column]) -> Self {
-        Self::new(columns, Reader::json())
+        Self::json_with(columns, &Arc::default())
     }
 
-    fn new(columns: &[Column], reader: Reader) -> Self {
-        let builders = columns.iter().map(|column| Builder::new(column, "")).collect();
-        Self { columns: columns.to_vec(), reader, builders, rows: 0, bytes: 0 }
+    pub fn json_with(columns: &[Column], times: &Arc<Times>) -> Self {
+        Self::new(Settings { columns: columns.to_vec(), times: times.clone(), ..Settings::default() }, Reader::json())
+    }
+
+    fn new(settings: Settings, reader: Reader) -> Self {
+        Self { builders: settings.builders(), settings, reader, rows: 0, bytes: 0, unmatched: Unmatched::default() }
     }
 
     pub fn push(&mut self, record: &[u8]) -> Result<(), String> {
-        let pushed = self.reader.read(record, &mut self.builders, self.rows);
-        match pushed {
-            Ok(()) => (self.rows, self.bytes) = (self.rows + 1, self.bytes + record.len()),
-            Err(_) => self.builders.iter_mut().for_each(|column| column.truncate(self.rows)),
+        let read = self.reader.read(record, &mut self.builders, self.rows);
+        if read.is_err() {
+            self.builders.iter_mut().for_each(|column| column.truncate(self.rows));
         }
-        pushed
+        if read?.is_miss(&self.builders) {
+            self.unmatched.note(|| json::list_fields(record));
+        }
+        self.rows += 1;
+        self.bytes += record.len();
+        Ok(())
     }
 
     pub fn is_full(&self) -> bool {
@@ -93,47 +133,65 @@ impl Rows {
 
     /// The rows since the last call.
     pub fn take(&mut self) -> Result<RecordBatch, String> {
-        let fresh = self.columns.iter().map(|column| Builder::new(column, "")).collect();
         (self.rows, self.bytes) = (0, 0);
-        let arrays = std::mem::replace(&mut self.builders, fresh).into_iter().map(Builder::finish);
+        let arrays = std::mem::replace(&mut self.builders, self.settings.builders()).into_iter().map(Builder::finish);
         let batch = arrays
             .collect::<Result<_, _>>()
-            .and_then(|arrays| RecordBatch::try_new(super::schema(&self.columns), arrays));
+            .and_then(|arrays| RecordBatch::try_new(super::schema(&self.settings.columns), arrays));
         batch.map_err(|error| error.to_string())
+    }
+}
+
+/// What the beginning of a text file says about the rest.
+#[derive(Debug, Default)]
+pub struct Preamble {
+    pub dialect: Option<Dialect>,
+    /// The offset of the first row.
+    pub start: u64,
+}
+
+impl Preamble {
+    /// `sample` is in `encoding`, and `is_cut` if the file goes on.
+    pub fn of(sample: &[u8], is_cut: bool, encoding: Declared, settings: &Settings) -> Result<Self, String> {
+        let lines = records::whole_lines(sample, is_cut);
+        match settings.format {
+            Some(SourceFormat::Csv) => {
+                let (dialect, start) = Dialect::detect(lines, encoding, settings)?;
+                Ok(Self { dialect: Some(dialect), start })
+            }
+            Some(SourceFormat::Text) => settings.check_text_columns().map(|()| Self::default()),
+            _ => json::check_lines(lines, is_cut).map(|()| Self::default()),
+        }
     }
 }
 
 /// Decodes a whole file of Json, Csv or Text, and fails at its first bad line.
 pub fn read_text(
     file: impl Read + Send + 'static,
-    (format, options): (SourceFormat, &CsvOptions),
-    columns: &[Column],
+    settings: &Settings,
     mut emit: impl FnMut(RecordBatch) -> Result<(), String>,
-) -> Result<(), String> {
-    let peeked = records::text(file).and_then(|text| records::peek(text, records::SAMPLE_BYTES));
-    let (sample, text) = peeked.map_err(|error| error.to_string())?;
-    let (reader, delimiter, start) = match format {
-        SourceFormat::Csv => {
-            let (dialect, start) = Dialect::detect(
-                records::whole_lines(&sample, sample.len() as u64 >= records::SAMPLE_BYTES),
-                options,
-                columns,
-            )?;
-            let delimiter = Some(dialect.delimiter);
-            (Reader::csv(dialect), delimiter, start)
-        }
-        SourceFormat::Text => (Reader::Text, None, 0),
-        _ => (Reader::json(), None, 0),
+) -> Result<Unmatched, String> {
+    let (text, encoding) = records::open(file, settings.encoding).map_err(|error| error.to_string())?;
+    let (sample, text) = records::peek(text, records::SAMPLE_BYTES).map_err(|error| error.to_string())?;
+    let is_cut = sample.len() as u64 >= records::SAMPLE_BYTES;
+    let Preamble { dialect, start } = Preamble::of(&sample, is_cut, encoding, settings)?;
+    let mut records = Records::new(text, dialect.as_ref().map(|dialect| dialect.delimiter));
+    let reader = match dialect {
+        Some(dialect) => Reader::csv(dialect),
+        None if settings.format == Some(SourceFormat::Text) => Reader::Text,
+        None => Reader::json(),
     };
-    let (mut records, mut rows, mut line) = (Records::new(text, delimiter), Rows::new(columns, reader), 1);
+    let (mut rows, mut line) = (Rows::new(settings.clone(), reader), 1);
     while let Some(Record { offset, bytes: record, .. }) = records.next().map_err(|error| error.to_string())? {
         if offset >= start && !rows.reader.is_blank(record) {
-            rows.push(record).map_err(|cause| format!("line {line} does not decode: {cause}"))?;
+            let pushed = records::to_utf8(record, encoding).and_then(|record| rows.push(&record));
+            pushed.map_err(|cause| format!("line {line} does not decode: {cause}"))?;
         }
         line += 1 + memchr::memchr_iter(b'\n', record).count();
         if rows.is_full() {
             emit(rows.take()?)?;
         }
     }
-    emit(rows.take()?)
+    emit(rows.take()?)?;
+    Ok(rows.unmatched)
 }

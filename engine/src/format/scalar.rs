@@ -3,17 +3,11 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use datafusion::arrow::{
     compute::kernels::cast_utils::parse_decimal,
-    datatypes::{Date32Type, Decimal256Type, i256},
+    datatypes::{Decimal256Type, i256},
 };
 use weir_crds::columns::Kind;
 
-use super::{
-    column::{Builder, Values},
-    dates,
-};
-
-/// The year 10000, in Unix seconds. Any recent time in milliseconds is beyond it.
-const END_OF_TIME: f64 = 253_402_300_800.0;
+use super::column::{Builder, Values};
 
 impl Builder {
     /// `quoted` tells a JSON string from a bare number or word.
@@ -29,9 +23,11 @@ impl Builder {
                 _ => None,
             },
             (Values::Booleans(values), _) => boolean(text).map(|value| values.push(value)),
-            (Values::Integers(values), Kind::Timestamp) => timestamp(text, quoted).map(|value| values.push(value)),
+            (Values::Integers(values), Kind::Timestamp) => {
+                self.times.timestamp(text, quoted).map(|value| values.push(value))
+            }
             (Values::Integers(values), Kind::Date) => {
-                date(text).filter(|_| quoted).map(|days| values.push(days.into()))
+                self.times.date(text, quoted).map(|days| values.push(days.into()))
             }
             (Values::Integers(values), kind) => integer(text, kind).map(|value| values.push(value)),
             (Values::Floats(values), kind) => float(text, kind).map(|value| values.push(value)),
@@ -40,13 +36,22 @@ impl Builder {
             }
             _ => None,
         };
-        pushed.map(|()| self.valid.push(true)).ok_or_else(|| {
-            let shown: String = text.chars().take(40).collect();
-            if matches!(self.kind, Kind::Date | Kind::Timestamp) && dates::is_ambiguous(text) {
-                return format!("`{}` is {shown:?}, whose day and month could be either; write 2026-01-31", self.path);
-            }
-            format!("`{}` is {shown:?}, which is not {}", self.path, expectation(&self.kind))
-        })
+        pushed.map(|()| self.valid.push(true)).ok_or_else(|| self.misfit(text, quoted))
+    }
+
+    #[cold]
+    fn misfit(&self, text: &str, quoted: bool) -> String {
+        let shown: String = text.chars().take(40).collect();
+        let is_base64 = || quoted && text.parse::<f64>().is_err() && BASE64_STANDARD.decode(text).is_ok();
+        let cause = match &self.kind {
+            Kind::Date | Kind::Timestamp => self.times.misfit(text, &self.kind),
+            Kind::Decimal { .. } if !text.is_empty() && is_base64() => format!(
+                "which is not {} (if it is Debezium's base64, set decimal.handling.mode=string there)",
+                expectation(&self.kind)
+            ),
+            kind => format!("which is not {}", expectation(kind)),
+        };
+        format!("`{}` is {shown:?}, {cause}", self.path)
     }
 }
 
@@ -63,9 +68,7 @@ pub(super) fn expectation(kind: &Kind) -> String {
         Kind::String => "a string".into(),
         Kind::Binary => "base64".into(),
         Kind::Date => "a date such as 2026-01-31".into(),
-        Kind::Timestamp => "a time such as 2026-01-31T09:00:00Z, or Unix seconds (read milliseconds as BIGINT, and \
-                            use to_timestamp_millis)"
-            .into(),
+        Kind::Timestamp => "a time such as 2026-01-31T09:00:00Z".into(),
         Kind::Array(_) => "an array".into(),
         Kind::Struct(_) | Kind::Map(..) => "an object".into(),
     }
@@ -98,25 +101,11 @@ fn float(text: &str, kind: &Kind) -> Option<f64> {
 /// Rounds half up, as Spark does.
 fn decimal(text: &str, precision: u8, scale: u8) -> Option<i128> {
     // arrow's parser counts digits and exponents in small integers.
-    let magnitude = text.parse::<f64>().ok().filter(|number| text.len() < 72 && number.abs() < 1e38)?.abs();
+    let magnitude = text.parse::<f64>().ok().filter(|number| text.len() < 72 && number.abs() <= 1e38)?.abs();
     if magnitude < 1e-40 {
         return Some(0);
     }
     let tenths = parse_decimal::<Decimal256Type>(text, 76, scale as i8 + 1).ok()?;
     let rounded = tenths.checked_add(tenths.signum() * i256::from(5))?.checked_div(i256::from(10))?.to_i128()?;
     (rounded.unsigned_abs() < 10_u128.pow(precision.into())).then_some(rounded)
-}
-
-fn date(text: &str) -> Option<i32> {
-    let compact = || chrono::NaiveDate::parse_from_str(text, "%Y%m%d").ok().filter(|_| text.len() == 8);
-    dates::parse(text, None).map(|time| time.date()).or_else(compact).map(Date32Type::from_naive_date)
-}
-
-/// Unix microseconds, from a text or, without quotes, from Unix seconds.
-pub fn timestamp(text: &str, quoted: bool) -> Option<i64> {
-    if quoted {
-        return dates::parse(text, None).map(|time| time.and_utc().timestamp_micros());
-    }
-    let seconds = text.parse::<f64>().ok().filter(|seconds| seconds.abs() < END_OF_TIME)?;
-    Some(seconds.trunc() as i64 * 1_000_000 + (seconds.fract() * 1e6).round() as i64)
 }

@@ -20,7 +20,10 @@ pub fn sql_type(data_type: &DataType) -> String {
         T::Int64 | T::UInt32 | T::UInt64 => "BIGINT".into(),
         T::Float16 | T::Float32 => "FLOAT".into(),
         T::Float64 => "DOUBLE".into(),
-        T::Decimal128(precision, scale) | T::Decimal256(precision, scale) => format!("DECIMAL({precision},{scale})"),
+        T::Decimal32(precision, scale)
+        | T::Decimal64(precision, scale)
+        | T::Decimal128(precision, scale)
+        | T::Decimal256(precision, scale) => format!("DECIMAL({precision},{scale})"),
         T::Utf8 | T::LargeUtf8 | T::Utf8View => "STRING".into(),
         T::Binary | T::LargeBinary | T::BinaryView | T::FixedSizeBinary(_) => "BINARY".into(),
         T::Date32 | T::Date64 => "DATE".into(),

@@ -11,7 +11,7 @@ use weir_crds::{
 };
 
 use super::{Script, compare};
-use crate::format::rows::Rows;
+use crate::format::{rows::Rows, settings::Settings};
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -57,14 +57,15 @@ impl Case {
                 continue;
             };
             let (source, mut offsets) = (&spec.sources[index], 0..);
-            let columns = source.columns().unwrap_or_default();
+            let settings = Settings::of_source(source).unwrap_or_default();
             for (batch, rows) in batches.iter_mut().enumerate() {
                 let time_ms = (batch as i64 + 1) * spec.batch_interval.as_millis();
                 rows.iter_mut()
                     .zip(&mut offsets)
-                    .for_each(|(row, offset)| complete(row, source, &columns, offset, time_ms));
+                    .for_each(|(row, offset)| complete(row, source, &settings.columns, offset, time_ms));
                 refusals.extend(
-                    first_bad_row(rows, &columns).map(|(row, cause)| (format!("inputs.{name}[{batch}][{row}]"), cause)),
+                    first_bad_row(rows, &settings)
+                        .map(|(row, cause)| (format!("inputs.{name}[{batch}][{row}]"), cause)),
                 );
             }
         }
@@ -73,7 +74,7 @@ impl Case {
             else {
                 continue;
             };
-            let bad = first_bad_row(rows, &spec.tables[index].columns().unwrap_or_default());
+            let bad = first_bad_row(rows, &Settings::of_table(&spec.tables[index]).unwrap_or_default());
             refusals.extend(bad.map(|(row, cause)| (format!("tables.{name}[{row}]"), cause)));
         }
         for (name, batches) in &case.expected {
@@ -104,6 +105,7 @@ impl Case {
                 table.schema = table.schema.take().or(Some("value STRING".to_owned()));
                 table.origin = TableOrigin::Inline(rows.iter().map(|row| format!("{row}\n")).collect());
                 table.format = Some(SourceFormat::Json);
+                table.encoding = None;
             }
         }
         let (interval_ms, sinks) = (job.spec.batch_interval.as_millis(), job.spec.sinks.clone());
@@ -154,7 +156,7 @@ fn complete(row: &mut Value, source: &Source, columns: &[Column], offset: i64, t
         let value = match source.message_part(name) {
             Some(MessagePart::Offset) => json!(offset),
             Some(MessagePart::Partition) => json!(0),
-            Some(MessagePart::Timestamp) => json!(time_ms as f64 / 1e3),
+            Some(MessagePart::Timestamp) => json!(chrono::DateTime::from_timestamp_millis(time_ms)),
             Some(MessagePart::Topic) => json!(source.name),
             Some(MessagePart::Id) => json!(format!("{}/0/{offset}", source.name)),
             Some(MessagePart::Key | MessagePart::Headers) | None => continue,
@@ -163,7 +165,7 @@ fn complete(row: &mut Value, source: &Source, columns: &[Column], offset: i64, t
     }
 }
 
-fn first_bad_row(rows: &[Value], columns: &[Column]) -> Option<(usize, String)> {
-    let mut decoded = Rows::json(columns);
+fn first_bad_row(rows: &[Value], settings: &Settings) -> Option<(usize, String)> {
+    let mut decoded = Rows::json_with(&settings.columns, &settings.times);
     rows.iter().enumerate().find_map(|(index, row)| Some((index, decoded.push(row.to_string().as_bytes()).err()?)))
 }

@@ -6,7 +6,7 @@ use chrono::DateTime;
 use datafusion::arrow::datatypes::{DataType, Schema};
 use serde_json::{Map, Value, json};
 
-use crate::format::{dates, scalar};
+use crate::format::{dates, times::Times};
 
 const MOST_SHOWN: usize = 20;
 
@@ -61,7 +61,7 @@ fn canonical(value: &Value, data_type: &DataType) -> Value {
         }
         (Value::Number(seconds), DataType::Timestamp(..))
             if let Some(time) =
-                scalar::timestamp(&seconds.to_string(), false).and_then(DateTime::from_timestamp_micros) =>
+                Times::default().timestamp(&seconds.to_string(), false).and_then(DateTime::from_timestamp_micros) =>
         {
             json!(time.naive_utc().to_string())
         }
@@ -74,7 +74,7 @@ fn canonical(value: &Value, data_type: &DataType) -> Value {
             json!(number.as_f64().unwrap_or_default() as i64)
         }
         (Value::String(text), DataType::Timestamp(..)) if let Some(time) = dates::parse(text, None) => {
-            json!(time.to_string())
+            json!(time.naive().to_string())
         }
         _ => value.clone(),
     }

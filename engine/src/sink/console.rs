@@ -3,9 +3,7 @@
 use std::io::{IsTerminal, Write};
 
 use async_trait::async_trait;
-use datafusion::{
-    arrow::util::pretty::pretty_format_batches_with_options, common::Result, execution::SendableRecordBatchStream,
-};
+use datafusion::{common::Result, execution::SendableRecordBatchStream};
 use futures::TryStreamExt;
 use weir_crds::{ConsoleSink, SinkFormat};
 
@@ -42,8 +40,9 @@ impl Console {
 #[async_trait]
 impl Sink for Console {
     async fn write(&self, mut rows: SendableRecordBatchStream, turn: Turn) -> Result<Receipt> {
-        let (mut count, mut shown) = (0, Vec::new());
+        let (mut count, mut rejected, mut shown) = (0, 0, Vec::new());
         while let Some(batch) = rows.try_next().await? {
+            let batch = self.outlet.printable(batch, &mut rejected)?;
             match self.format {
                 Some(format) => self.print(encode::lines(&encode::records(format, &batch)?)).await?,
                 None if count < self.limit => shown.push(batch.slice(0, batch.num_rows().min(self.limit - count))),
@@ -59,10 +58,10 @@ impl Sink for Console {
                 if count == 1 { "row" } else { "rows" }
             );
             if !shown.is_empty() {
-                text += &format!("{}\n", pretty_format_batches_with_options(&shown, &encode::DISPLAY)?);
+                text += &format!("{}\n", encode::table(&shown)?);
             }
             self.print(text.into_bytes()).await?;
         }
-        Ok(Receipt { written: count as u64, ..Receipt::default() })
+        Ok(Receipt { written: count as u64, rejected, ..Receipt::default() })
     }
 }

@@ -34,6 +34,7 @@ impl Sink for Exec {
     async fn write(&self, mut rows: SendableRecordBatchStream, _: Turn) -> Result<Receipt> {
         let (mut receipt, mut trouble) = (Receipt::default(), self.outlet.trouble());
         while let Some(batch) = rows.try_next().await? {
+            let batch = self.outlet.printable(batch, &mut receipt.rejected)?;
             for start in (0..batch.num_rows()).step_by(CHUNK_ROWS) {
                 let chunk = batch.slice(start, CHUNK_ROWS.min(batch.num_rows() - start));
                 let lines = encode::lines(

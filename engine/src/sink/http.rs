@@ -161,6 +161,8 @@ impl Http {
 impl Sink for Http {
     async fn write(&self, rows: SendableRecordBatchStream, turn: Turn) -> Result<Receipt> {
         let size = if self.settings.body == HttpBody::Object { 1 } else { self.settings.max_records as usize };
+        let mut unprintable = 0;
+        let rows = rows.and_then(|batch| std::future::ready(self.outlet.printable(batch, &mut unprintable)));
         let requests = rows.and_then(|batch| {
             let split = move |records: BinaryArray| {
                 let starts = (0..records.len()).step_by(size);
@@ -179,6 +181,8 @@ impl Sink for Http {
             receipt.written += records - rejected;
             receipt.rejected += rejected;
         }
+        drop(deliveries);
+        receipt.rejected += unprintable;
         Ok(receipt)
     }
 }

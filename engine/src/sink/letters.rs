@@ -8,18 +8,22 @@ use std::{
 
 use datafusion::{
     arrow::{
-        array::{ArrayRef, BinaryArray, RecordBatch, StringArray},
+        array::{ArrayRef, BinaryArray, BooleanArray, RecordBatch, StringArray},
+        compute::filter_record_batch,
         datatypes::{DataType, Field, Schema, SchemaRef},
     },
-    common::{Result, exec_datafusion_err},
+    common::{DataFusionError, Result, exec_datafusion_err},
     physical_plan::stream::RecordBatchStreamAdapter,
 };
 use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 use weir_protocol::{block, envelope::Kind};
 
-use super::{Sink, Turn};
-use crate::plan::Receipt;
+use super::{Outlet, Sink, Turn};
+use crate::{
+    format::{encode, printable},
+    plan::Receipt,
+};
 
 /// Letters beyond this wait on the executor's volume.
 const MEMORY_BYTES: usize = 1 << 20;
@@ -104,6 +108,23 @@ fn rows(letters: &[Letter]) -> Result<RecordBatch> {
         bytes(|letter| letter.payload.as_deref()),
     ];
     Ok(RecordBatch::try_new(SCHEMA.clone(), columns)?)
+}
+
+impl Outlet {
+    /// The rows that can be written. One with a time that is out of range is a bad record, and adds to `rejected`.
+    pub(super) fn printable(&self, batch: RecordBatch, rejected: &mut u64) -> Result<RecordBatch> {
+        let faults = printable::faults(&batch)?;
+        if faults.is_empty() {
+            return Ok(batch);
+        }
+        for (row, cause) in &faults {
+            let record = encode::evidence(&batch.slice(*row, 1))?;
+            self.reject(None, record.value(0), cause).map_err(DataFusionError::Execution)?;
+            *rejected += 1;
+        }
+        let is_kept: BooleanArray = (0..batch.num_rows()).map(|row| Some(!faults.contains_key(&row))).collect();
+        Ok(filter_record_batch(&batch, &is_kept)?)
+    }
 }
 
 /// An executor's way to `deadLetter`.

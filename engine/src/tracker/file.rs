@@ -1,20 +1,22 @@
-//! Files: which there are, and which of them the next batch goes on with. The driver reads none of their bytes.
+//! Files: which there are, and which of them the next batch goes on with.
 
-use std::time::Duration;
+use std::{io, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use weir_crds::StartFrom;
-use weir_protocol::commit::Progress;
+use weir_protocol::{commit::Progress, now_ms};
 
 use super::{Appetite, Bounds, Extent, Ranges, Rewind, Tracker, blocking};
 use crate::{
     executor::{FileOrder, Order},
-    files::{Folder, Found},
+    files::{Folder, Found, Identity},
 };
 
 /// A local file may be half written, until it has been left alone for this long.
 const SETTLED_AFTER: Duration = Duration::from_secs(2);
+/// A file that is missing may be on a volume that is away, or in the middle of a move.
+const FORGOTTEN_AFTER_SECONDS: i64 = 3_600;
 const MOST_FILES_IN_A_BATCH: usize = 2_000;
 /// Until records have been counted. A low guess takes too few files, where a high one would take too many records.
 const FIRST_BYTES_PER_RECORD: f64 = 8.0;
@@ -22,6 +24,8 @@ const FIRST_BYTES_PER_RECORD: f64 = 8.0;
 pub(super) struct Files {
     folder: Folder,
     until_end: bool,
+    /// That of the last survey, sorted by path. It says more of each file than an extent does.
+    listing: Mutex<Arc<Vec<Found>>>,
     bytes_per_record: Mutex<Option<f64>>,
 }
 
@@ -32,15 +36,19 @@ impl Files {
         if until_end && folder.is_local() {
             folder.list()?;
         }
-        Ok(Self { folder, until_end, bytes_per_record: Mutex::default() })
+        Ok(Self { folder, until_end, listing: Mutex::default(), bytes_per_record: Mutex::default() })
     }
 }
 
 #[async_trait]
 impl Tracker for Files {
     async fn begin(&self, stored: Progress, rewind: Option<Rewind<'_>>) -> Result<Progress, String> {
-        let Some(rewind) = rewind else { return Ok(stored) };
         let folder = self.folder.clone();
+        let Some(rewind) = rewind else {
+            // If no file is longer than its position, such a job ends before any executor has looked at one.
+            let must_look = self.until_end && !stored.offsets.is_empty();
+            return if must_look { blocking(move || rewind_replaced(stored, &folder)).await } else { Ok(stored) };
+        };
         let passed =
             if rewind.to == StartFrom::Earliest { Vec::new() } else { blocking(move || folder.list()).await? };
         let offsets = passed.into_iter().map(|found| (found.path, found.size as i64)).collect();
@@ -48,19 +56,25 @@ impl Tracker for Files {
     }
 
     async fn survey(&self, _: &Progress) -> Result<Extent, String> {
-        let (folder, mut extent) = (self.folder.clone(), Extent::default());
-        for Found { path, size, modified } in blocking(move || folder.list()).await? {
-            if !self.until_end && modified.is_some_and(|time| time.elapsed().is_ok_and(|age| age < SETTLED_AFTER)) {
-                extent.unsettled.insert(path.clone());
-            }
-            extent.partitions.insert(path, Bounds { start: 0, end: Some(size as i64) });
+        let folder = self.folder.clone();
+        let mut listing = blocking(move || folder.list()).await?;
+        if self.until_end {
+            listing.iter_mut().for_each(|found| found.age = None);
         }
-        extent.bytes_per_record = Some(self.bytes_per_record.lock().unwrap_or(100.0));
-        Ok(extent)
+        let bounds = |found: &Found| (found.path.clone(), Bounds { start: 0, end: Some(found.size as i64) });
+        let partitions = listing.iter().map(bounds).collect();
+        *self.listing.lock() = Arc::new(listing);
+        Ok(Extent {
+            partitions,
+            bytes_per_record: Some(self.bytes_per_record.lock().unwrap_or(100.0)),
+            ..Extent::default()
+        })
     }
 
-    async fn cut(&self, from: &Progress, extent: &Extent, appetite: Appetite) -> Result<Option<Ranges>, String> {
-        cut(from.clone(), extent, appetite, self.bytes_per_record.lock().unwrap_or(FIRST_BYTES_PER_RECORD)).map(Some)
+    async fn cut(&self, from: &Progress, _: &Extent, appetite: Appetite) -> Result<Option<Ranges>, String> {
+        let (mut progress, listing) = (from.clone(), self.listing.lock().clone());
+        forget_late(&mut progress, &listing, now_ms() / 1_000);
+        Ok(Some(cut(progress, &listing, appetite, self.bytes_per_record.lock().unwrap_or(FIRST_BYTES_PER_RECORD))))
     }
 
     fn note_fetch(&self, records: u64, offsets: u64) {
@@ -70,61 +84,123 @@ impl Tracker for Files {
     }
 }
 
-fn cut(mut progress: Progress, extent: &Extent, appetite: Appetite, bytes_per_record: f64) -> Result<Ranges, String> {
-    // An empty listing may be a volume that is not mounted yet, so it makes nothing forgotten.
-    if !extent.partitions.is_empty() {
-        progress.offsets.retain(|path, _| extent.partitions.contains_key(path));
-        progress.within.retain(|path, _| extent.partitions.contains_key(path));
-    }
-    let (Appetite { mut records, mut bytes, readers, .. }, mut orders, mut held_back) = (appetite, Vec::new(), false);
-    for (path, bounds) in &extent.partitions {
-        let (offset, size) = (progress.offsets.get(path).copied().unwrap_or(0) as u64, bounds.end.unwrap_or(0) as u64);
-        if offset > size {
-            return Err(format!(
-                "{path} is shorter than the {offset} bytes already read; give new contents a new name"
-            ));
+fn identity_in(progress: &Progress, path: &str) -> Option<Identity> {
+    Identity::parse(progress.file_ids.get(path)?)
+}
+
+/// Looks into the files that have changed since they were read. It blocks.
+fn rewind_replaced(mut progress: Progress, folder: &Folder) -> Result<Progress, String> {
+    for found in folder.list()? {
+        let known = identity_in(&progress, &found.path);
+        let Some(offset) = progress.offsets.get_mut(&found.path) else { continue };
+        if known.is_some_and(|known| known.is_current(&found)) {
+            continue;
         }
-        if offset == size {
+        let looked = folder.open(&found).and_then(|file| {
+            if Identity::notice_replacement(known, *offset as u64, &file, &found)? {
+                *offset = 0;
+                progress.within.remove(&found.path);
+            }
+            Identity::of(&file, &found)
+        });
+        match looked {
+            Ok(identity) => _ = progress.file_ids.insert(found.path, identity.to_string()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => return Err(format!("cannot read {}: {error}", found.path)),
+        }
+    }
+    Ok(progress)
+}
+
+/// Notes when a file went missing, and drops its position once it has stayed away.
+fn forget_late(progress: &mut Progress, listing: &[Found], now_seconds: i64) {
+    // An empty listing may be a volume that is not mounted yet, so it makes nothing forgotten.
+    if listing.is_empty() {
+        return;
+    }
+    let Progress { offsets, within, file_ids, .. } = progress;
+    let mut listed = listing.iter().map(|found| &found.path).peekable();
+    offsets.retain(|path, _| {
+        while listed.next_if(|listed| *listed < path).is_some() {}
+        if listed.peek().is_some_and(|listed| *listed == path) {
+            return true;
+        }
+        let mut identity = file_ids.get(path).and_then(|text| Identity::parse(text)).unwrap_or_default();
+        if now_seconds - *identity.missing_since.get_or_insert(now_seconds) < FORGOTTEN_AFTER_SECONDS {
+            file_ids.insert(path.clone(), identity.to_string());
+            return true;
+        }
+        within.remove(path);
+        file_ids.remove(path);
+        false
+    });
+}
+
+fn cut(mut progress: Progress, listing: &[Found], appetite: Appetite, bytes_per_record: f64) -> Ranges {
+    // An executor can only set a position, so it leaves these two at 0 for a file that was replaced.
+    progress.within.retain(|path, within| *within > 0 || progress.offsets.get(path).is_some_and(|offset| *offset > 0));
+    let (Appetite { mut records, mut bytes, readers, .. }, mut orders, mut held_back) = (appetite, Vec::new(), false);
+    for found in listing {
+        let (path, known) = (&found.path, identity_in(&progress, &found.path));
+        let offset = progress.offsets.get(path).copied().unwrap_or(0) as u64;
+        let is_unchanged = known.map_or(offset == 0, |known| known.is_current(found) && known.missing_since.is_none());
+        if offset == found.size && is_unchanged {
             continue;
         }
         if records == 0 || bytes == 0 || orders.len() == MOST_FILES_IN_A_BATCH {
             held_back = true;
             break;
         }
-        let (within, is_settled) = (progress.within.get(path).copied(), !extent.unsettled.contains(path));
+        let (within, is_settled) =
+            (progress.within.get(path).copied(), found.age.is_none_or(|age| age >= SETTLED_AFTER));
         // A file stays with one executor, which keeps it open between batches.
         let peer = path.bytes().map(usize::from).sum::<usize>() % readers;
-        orders.push((
-            peer,
-            Order::File(FileOrder { path: path.clone(), size, is_settled, offset, within, records, bytes }),
-        ));
-        records = records.saturating_sub(((size - offset) as f64 / bytes_per_record).ceil() as u64);
-        bytes = bytes.saturating_sub(size - offset);
+        let order = FileOrder { found: found.clone(), known, is_settled, offset, within, records, bytes };
+        orders.push((peer, Order::File(order)));
+        let left = found.size.saturating_sub(offset);
+        records = records.saturating_sub((left as f64 / bytes_per_record).ceil() as u64);
+        bytes = bytes.saturating_sub(left);
     }
-    Ok(Ranges { orders, progress, held_back })
+    Ranges { orders, progress, held_back }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn listing(sizes: &[(&str, u64)]) -> Vec<Found> {
+        sizes
+            .iter()
+            .map(|(path, size)| Found { path: (*path).to_owned(), size: *size, stamp: 7, ..Found::default() })
+            .collect()
+    }
+
     #[test]
     fn files_are_taken_in_order_as_far_as_the_appetite_goes() {
-        let sizes = [("done", 50), ("next", 300), ("then", 900), ("waits", 10)];
-        let partitions = sizes.map(|(path, size)| (path.to_owned(), Bounds { start: 0, end: Some(size) })).into();
-        let extent = Extent { partitions, ..Extent::default() };
-        let at = |done: i64| Progress {
-            offsets: [("done".into(), done), ("next".into(), 100), ("gone".into(), 5)].into(),
+        let listing = listing(&[("changed", 20), ("done", 50), ("next", 300), ("then", 900), ("waits", 10)]);
+        let progress = Progress {
+            offsets: [("changed".into(), 20), ("done".into(), 50), ("next".into(), 100)].into(),
+            file_ids: [("changed".into(), "6:20:0".into()), ("done".into(), "7:50:0".into())].into(),
             ..Progress::default()
         };
         let appetite = Appetite { records: 50, bytes: 1 << 20, readers: 2, per_partition: f64::MAX };
-        let ranges = cut(at(50), &extent, appetite, 10.0).unwrap();
+        let ranges = cut(progress, &listing, appetite, 10.0);
         let orders = ranges.orders.iter().map(|(_, order)| match order {
-            Order::File(order) => (order.path.as_str(), order.offset, order.records),
+            Order::File(order) => (order.found.path.as_str(), order.offset, order.records),
             Order::Kafka { .. } => unreachable!(),
         });
-        assert_eq!(orders.collect::<Vec<_>>(), [("next", 100, 50), ("then", 0, 30)]);
-        assert!(ranges.held_back && !ranges.progress.offsets.contains_key("gone"));
-        assert!(cut(at(51), &extent, appetite, 10.0).unwrap_err().contains("done is shorter"));
+        assert_eq!(orders.collect::<Vec<_>>(), [("changed", 20, 50), ("next", 100, 50), ("then", 0, 30)]);
+        assert!(ranges.held_back);
+    }
+
+    #[test]
+    fn a_missing_file_is_forgotten_only_after_an_hour_in_which_others_were_listed() {
+        let mut progress = Progress { offsets: [("a".into(), 5), ("b".into(), 5)].into(), ..Progress::default() };
+        for (now_seconds, listed) in [(100, &[("b", 5)][..]), (3_699, &[("b", 5)]), (9_000, &[])] {
+            forget_late(&mut progress, &listing(listed), now_seconds);
+            assert_eq!(progress.offsets.len(), 2);
+        }
+        forget_late(&mut progress, &listing(&[("b", 5)]), 3_700);
+        assert_eq!(progress, Progress { offsets: [("b".into(), 5)].into(), ..Progress::default() });
     }
 }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use object_store::{
-    BackoffConfig, Error, ObjectStore, ObjectStoreExt, PutMode, RetryConfig,
+    BackoffConfig, Error, GetOptions, ObjectStore, ObjectStoreExt, PutMode, RetryConfig,
     aws::{AmazonS3Builder, AmazonS3ConfigKey as S3},
     azure::{AzureConfigKey as Azure, MicrosoftAzureBuilder},
     buffered::BufWriter,
@@ -41,6 +41,16 @@ pub struct Cloud {
     store: Arc<dyn ObjectStore>,
     location: String,
     prefix: String,
+}
+
+/// An entry of a listing.
+#[derive(Debug)]
+pub struct Object {
+    /// From the top of the bucket.
+    pub name: String,
+    pub size: u64,
+    pub etag: Option<String>,
+    pub modified_ms: i64,
 }
 
 /// Applies the settings that a builder knows, and notes whether one of them gives credentials.
@@ -109,16 +119,23 @@ impl Cloud {
         Ok(Self { store, location: location.to_owned(), prefix: prefix.to_owned() })
     }
 
-    pub async fn read_range(&self, file: &str, range: Range<u64>) -> Result<Option<Bytes>, StoreError> {
-        match self.store.get_range(&self.path(file), range).await {
+    /// `None` if the object is gone, or no longer has this `etag`.
+    pub async fn read_range(
+        &self,
+        file: &str,
+        etag: Option<&str>,
+        range: Range<u64>,
+    ) -> Result<Option<Bytes>, StoreError> {
+        let options = GetOptions::new().with_range(Some(range)).with_if_match(etag);
+        match async { self.store.get_opts(&self.path(file), options).await?.bytes().await }.await {
             Ok(contents) => Ok(Some(contents)),
-            Err(Error::NotFound { .. }) => Ok(None),
+            Err(Error::NotFound { .. } | Error::Precondition { .. }) => Ok(None),
             Err(error) => Err(self.error("read", file, &error)),
         }
     }
 
-    /// All objects at any depth below `name`, or else the one of that name. Each has its full name and its size.
-    pub async fn walk(&self, name: &str) -> Result<Vec<(String, u64)>, StoreError> {
+    /// All objects at any depth below `name`, or else the one of that name.
+    pub async fn walk(&self, name: &str) -> Result<Vec<Object>, StoreError> {
         let listed = self.store.list(Some(&self.path(name))).try_collect::<Vec<_>>().await;
         let mut objects = listed.map_err(|error| self.error("list", name, &error))?;
         if objects.is_empty() && !name.is_empty() {
@@ -128,7 +145,13 @@ impl Cloud {
                 Err(error) => return Err(self.error("look for", name, &error)),
             }
         }
-        Ok(objects.into_iter().map(|object| (object.location.into(), object.size)).collect())
+        let objects = objects.into_iter().map(|object| Object {
+            name: object.location.into(),
+            size: object.size,
+            etag: object.e_tag,
+            modified_ms: object.last_modified.timestamp_millis(),
+        });
+        Ok(objects.collect())
     }
 
     /// Names are taken as they are: encoding them again would change `%` in partition folders.

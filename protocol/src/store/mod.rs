@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use weir_crds::Scalar;
 
-pub use self::cloud::{Cloud, check_option};
+pub use self::cloud::{Cloud, Object, check_option};
 
 /// An operation that failed, and may or may not have taken effect.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -13,12 +13,13 @@ use weir_protocol::block::{self, BlockBuilder};
 use super::{Fetched, Sealer};
 use crate::{
     executor::keep::{Keeper, Lifetime},
-    files::{File, Folder},
+    files::{File, Folder, Found, Identity},
     format::{
         Origin,
-        csv::Dialect,
         parquet::Parquet,
         records::{self, Records, SAMPLE_BYTES, Text},
+        rows::Preamble,
+        settings::Settings,
     },
     plan::describe,
 };
@@ -28,8 +29,9 @@ const MOST_CURSORS: usize = 8;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FileOrder {
-    pub path: String,
-    pub size: u64,
+    pub found: Found,
+    /// What the file was when it was last read.
+    pub known: Option<Identity>,
     /// Whether its writer seems to be done with it.
     pub is_settled: bool,
     pub offset: u64,
@@ -40,10 +42,23 @@ pub struct FileOrder {
 }
 
 pub(super) struct Cursor {
+    identity: Identity,
     size: u64,
+    is_settled: bool,
     /// In the text's bytes, or in rows.
     position: u64,
+    origin: Origin,
     contents: Contents,
+}
+
+enum Opened {
+    Cursor(Cursor),
+    /// It cannot be read until it is whole.
+    Unsettled,
+    /// It has nothing new.
+    Finished(Identity),
+    /// Another file has taken its name.
+    Replaced(Identity),
 }
 
 enum Contents {
@@ -59,57 +74,69 @@ struct Lines {
     records: Records<Text>,
     /// The position at which `records` began.
     start: u64,
-    dialect: Option<Dialect>,
     /// For a file whose bytes are not its text: the reader of those bytes.
     packed: Option<File>,
 }
 
-pub(super) fn fetch(mut sealer: Sealer<'_>, batch: u64, source: &Source, order: &FileOrder) -> Result<Fetched> {
-    let (intake, key, position) =
-        (&sealer.epoch.intake, (source.name.clone(), order.path.clone()), order.within.unwrap_or(order.offset));
-    let failure = |cause: &dyn std::fmt::Display| exec_datafusion_err!("cannot read {}: {cause}", order.path);
-    let kept =
-        intake.files.lock().remove(&key).filter(|cursor| (cursor.size, cursor.position) == (order.size, position));
-    let mut cursor =
-        match kept.map_or_else(|| open(&folder(&sealer, source)?, source, order), |cursor| Ok(Some(cursor))) {
-            Ok(Some(cursor)) => cursor,
-            Ok(None) => return Ok(Fetched::default()),
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Fetched::default()),
-            Err(error) => return Err(failure(&error)),
-        };
-    let read = match &mut cursor.contents {
-        Contents::Text(lines) => read_lines(&mut sealer, lines, &mut cursor.position, order),
-        Contents::Rows { batches, left_over, total } => {
-            let batches = left_over.take().map(Ok).into_iter().chain(batches);
-            read_rows(&mut sealer, batch, batches, order).map(|rest| {
-                (*left_over, cursor.position) = (rest, cursor.position + sealer.fetched.records);
-                cursor.position >= *total
-            })
-        }
+pub(super) fn fetch(sealer: Sealer<'_>, batch: u64, source: &Source, order: &FileOrder) -> Result<Fetched> {
+    let (intake, path) = (&sealer.epoch.intake, &order.found.path);
+    let key = (source.name.clone(), path.clone());
+    let failure = |cause: &dyn std::fmt::Display| exec_datafusion_err!("cannot read {path}: {cause}");
+    let goes_on = |cursor: &Cursor| {
+        cursor.identity.is_current(&order.found) && cursor.position == order.within.unwrap_or(order.offset)
     };
-    let dialect = if let Contents::Text(lines) = &cursor.contents { lines.dialect.clone() } else { None };
-    sealer.fetched.origin = Origin::File { path: order.path.clone(), dialect };
-    let is_done = read.map_err(|error| failure(&describe(&error)))?;
-    // Until a packed file is done, its offset only tells the backlog.
-    let estimate = match &cursor.contents {
-        Contents::Text(lines) => lines.packed.as_ref().map(File::bytes_read),
-        Contents::Rows { total, .. } => {
-            Some((order.size as f64 * cursor.position as f64 / (*total).max(1) as f64) as u64)
-        }
+    let kept = intake.files.lock().remove(&key).filter(goes_on);
+    let opened = match kept {
+        Some(cursor) => Ok(Opened::Cursor(cursor)),
+        None => folder(&sealer, source).and_then(|folder| open(&folder, source, order)),
     };
-    let offset =
-        if is_done { order.size } else { estimate.map_or(cursor.position, |offset| offset.min(order.size - 1)) };
-    sealer.fetched.offsets.push((order.path.clone(), offset as i64));
-    sealer.fetched.within = estimate.map(|_| (order.path.clone(), cursor.position));
-    sealer.fetched.held_back = !is_done && (sealer.fetched.held_back || sealer.fetched.records >= order.records);
-    if sealer.fetched.held_back {
+    let known_as =
+        |identity: Identity| Fetched { file_id: Some((path.clone(), identity.to_string())), ..Fetched::default() };
+    let mut cursor = match opened {
+        Ok(Opened::Cursor(cursor)) => cursor,
+        Ok(Opened::Unsettled) => return Ok(Fetched::default()),
+        Ok(Opened::Finished(identity)) => return Ok(known_as(identity)),
+        Ok(Opened::Replaced(identity)) => {
+            let (offsets, within) = (vec![(path.clone(), 0)], Some((path.clone(), 0)));
+            return Ok(Fetched { offsets, within, ..known_as(identity) });
+        }
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Fetched::default()),
+        Err(error) => return Err(failure(&error)),
+    };
+    let fetched = read(sealer, batch, &mut cursor, order).map_err(|error| failure(&describe(&error)))?;
+    if fetched.held_back {
         let mut cursors = intake.files.lock();
         if cursors.len() >= MOST_CURSORS {
             cursors.clear();
         }
         cursors.insert(key, cursor);
     }
-    Ok(sealer.fetched)
+    Ok(fetched)
+}
+
+fn read(mut sealer: Sealer<'_>, batch: u64, cursor: &mut Cursor, order: &FileOrder) -> Result<Fetched> {
+    let (path, size) = (&order.found.path, cursor.size);
+    // Until a packed file is done, its offset is an estimate that only tells the backlog.
+    let (is_done, estimate) = match &mut cursor.contents {
+        Contents::Text(lines) => {
+            let is_done = read_lines(&mut sealer, lines, &mut cursor.position, cursor.is_settled, order)?;
+            (is_done, lines.packed.as_ref().map(File::bytes_read))
+        }
+        Contents::Rows { batches, left_over, total } => {
+            *left_over = read_rows(&mut sealer, batch, left_over.take().map(Ok).into_iter().chain(batches), order)?;
+            cursor.position += sealer.fetched.records;
+            let share = cursor.position as f64 / (*total).max(1) as f64;
+            (cursor.position >= *total, Some((size as f64 * share) as u64))
+        }
+    };
+    let offset = if is_done { size } else { estimate.map_or(cursor.position, |offset| offset.min(size - 1)) };
+    let mut fetched = sealer.fetched;
+    fetched.origin = cursor.origin.clone();
+    fetched.offsets.push((path.clone(), offset as i64));
+    fetched.within = estimate.map(|_| (path.clone(), cursor.position));
+    fetched.file_id = Some((path.clone(), cursor.identity.to_string()));
+    fetched.held_back = !is_done && (fetched.held_back || fetched.records >= order.records);
+    Ok(fetched)
 }
 
 /// One for each source, so that its connections last.
@@ -126,57 +153,74 @@ fn folder(sealer: &Sealer<'_>, source: &Source) -> io::Result<Folder> {
     folders.get(&source.name).cloned().ok_or_else(|| io::Error::other("the source has no files"))
 }
 
-/// `None` for a file that cannot be read until it is whole.
-fn open(folder: &Folder, source: &Source, order: &FileOrder) -> io::Result<Option<Cursor>> {
-    let (file, size) = (folder.open(&order.path, order.size)?, order.size);
-    let (columns, mut position) = (source.columns().map_err(io::Error::other)?, order.within.unwrap_or(order.offset));
-    if source.format == Some(SourceFormat::Parquet) {
-        let opened = order.is_settled.then(|| {
-            let parquet = Parquet::open(file)?;
-            let total = parquet.rows();
-            let batches = Box::new(parquet.read(position.min(total)..total, &columns)?);
-            Ok::<_, String>(Cursor { size, position, contents: Contents::Rows { batches, left_over: None, total } })
-        });
-        return opened.transpose().map_err(io::Error::other);
+fn open(folder: &Folder, source: &Source, order: &FileOrder) -> io::Result<Opened> {
+    let (file, path) = (folder.open(&order.found)?, &order.found.path);
+    let (identity, size) = (Identity::of(&file, &order.found)?, file.size());
+    if Identity::notice_replacement(order.known, order.offset, &file, &order.found)? {
+        return Ok(Opened::Replaced(identity));
     }
-    let head = file.read_at(0, SAMPLE_BYTES)?;
-    let is_plain = records::is_plain(&head);
+    if order.offset == size {
+        return Ok(Opened::Finished(identity));
+    }
+    let is_settled = order.is_settled && size == order.found.size;
+    let settings = Settings::of_source(source).map_err(io::Error::other)?.for_file(folder.as_spelled(path));
+    let position = order.within.unwrap_or(order.offset);
+    let is_plain = source.format != Some(SourceFormat::Parquet) && records::is_plain(file.head(), settings.encoding);
     // A header may be half written too.
-    if !order.is_settled && (!is_plain || source.format == Some(SourceFormat::Csv) && position == 0) {
-        return Ok(None);
+    if !is_settled && (!is_plain || source.format == Some(SourceFormat::Csv) && position == 0) {
+        return Ok(Opened::Unsettled);
     }
-    let mark = if is_plain && head.starts_with(b"\xEF\xBB\xBF") { 3 } else { 0 };
-    let (sample, unpacked) = match is_plain {
-        true => (head[mark..].to_vec(), None),
-        false => {
-            records::peek(records::text(file.reader(0))?, SAMPLE_BYTES).map(|(sample, text)| (sample, Some(text)))?
-        }
+    let (contents, origin, position) = if source.format == Some(SourceFormat::Parquet) {
+        let parquet = Parquet::open(file).map_err(io::Error::other)?;
+        let total = parquet.rows();
+        let batches = Box::new(parquet.read(position.min(total)..total, &settings).map_err(io::Error::other)?);
+        let origin = Origin::File { path: path.clone(), dialect: None, encoding: None, folders: Vec::new() };
+        (Contents::Rows { batches, left_over: None, total }, origin, position)
+    } else {
+        let (lines, origin) = open_text(file, path, is_plain, position, settings)?;
+        let start = lines.start;
+        (Contents::Text(Box::new(lines)), origin, start)
     };
-    let detected = (source.format == Some(SourceFormat::Csv)).then(|| {
-        let whole = records::whole_lines(&sample, sample.len() + mark >= SAMPLE_BYTES as usize);
-        Dialect::detect(whole, &source.csv.clone().unwrap_or_default(), &columns).map_err(io::Error::other)
-    });
-    let (dialect, first_row) = detected.transpose()?.unzip();
-    position = position.max(mark as u64 + first_row.unwrap_or(0));
+    Ok(Opened::Cursor(Cursor { identity, size, is_settled, position, origin, contents }))
+}
+
+fn open_text(file: File, path: &str, is_plain: bool, position: u64, settings: Settings) -> io::Result<(Lines, Origin)> {
+    let head = file.head().clone();
+    let mark = if is_plain && head.starts_with(b"\xEF\xBB\xBF") { 3 } else { 0 };
+    let (sample, unpacked, encoding) = if is_plain {
+        (head[mark..].to_vec(), None, records::of_records(&head, settings.encoding))
+    } else {
+        let (text, encoding) = records::open(file.reader(0), settings.encoding)?;
+        let (sample, text) = records::peek(text, SAMPLE_BYTES)?;
+        (sample, Some(text), encoding)
+    };
+    let is_cut = sample.len() + mark >= SAMPLE_BYTES as usize;
+    let Preamble { dialect, start } = Preamble::of(&sample, is_cut, encoding, &settings).map_err(io::Error::other)?;
+    let start = position.max(mark as u64 + start);
     let text: Text = match unpacked {
-        Some(mut text) => io::copy(&mut text.by_ref().take(position), &mut io::sink()).map(|_| Box::new(text))?,
-        None if mark as u64 + sample.len() as u64 == size => {
-            Box::new(io::Cursor::new(head.slice((position.min(size)) as usize..)))
-        }
-        None => Box::new(file.reader(position)),
+        Some(mut text) => io::copy(&mut text.by_ref().take(start), &mut io::sink()).map(|_| Box::new(text))?,
+        None => Box::new(file.reader(start)),
     };
     let records = Records::new(text, dialect.as_ref().map(|dialect| dialect.delimiter));
-    let lines = Lines { records, start: position, dialect, packed: (!is_plain).then_some(file) };
-    Ok(Some(Cursor { size, position, contents: Contents::Text(Box::new(lines)) }))
+    let encoding = encoding.map(|encoding| encoding.name().to_owned());
+    let origin = Origin::File { path: path.to_owned(), dialect, encoding, folders: settings.folders };
+    Ok((Lines { records, start, packed: (!is_plain).then_some(file) }, origin))
 }
 
 /// Returns whether the file is read to its end.
-fn read_lines(sealer: &mut Sealer<'_>, lines: &mut Lines, position: &mut u64, order: &FileOrder) -> Result<bool> {
+fn read_lines(
+    sealer: &mut Sealer<'_>,
+    lines: &mut Lines,
+    position: &mut u64,
+    is_settled: bool,
+    order: &FileOrder,
+) -> Result<bool> {
     // Several blocks, so that other readers can share the decoding.
-    let block_bytes = (order.size / 16).clamp(64 << 10, sealer.executor.budgets.block.max(64 << 10));
+    let block_bytes = (order.found.size / 16).clamp(64 << 10, sealer.executor.budgets.block.max(64 << 10));
     let mut block = BlockBuilder::default();
     let is_done = loop {
-        if lines.records.text().fill_buf()?.is_empty() {
+        let Some(is_at_end) = unless_gone(lines.records.text().fill_buf().map(<[u8]>::is_empty))? else { break false };
+        if is_at_end {
             break true;
         }
         if sealer.fetched.records + block.records() as u64 >= order.records
@@ -184,14 +228,22 @@ fn read_lines(sealer: &mut Sealer<'_>, lines: &mut Lines, position: &mut u64, or
         {
             break false;
         }
-        let Some(record) = lines.records.next()? else { break true };
-        if !order.is_settled && !record.is_closed {
+        let Some(Some(record)) = unless_gone(lines.records.next())? else { break false };
+        if !is_settled && !record.is_closed {
             break false;
         }
         block.value(Some(record.bytes)).offset((lines.start + record.offset) as i64);
         *position = lines.start + lines.records.position();
     };
     sealer.seal(&mut block).map(|()| is_done)
+}
+
+/// `None` if the file was replaced or removed meanwhile. The next batch finds out which.
+fn unless_gone<T>(read: io::Result<T>) -> io::Result<Option<T>> {
+    match read {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        read => read.map(Some),
+    }
 }
 
 /// Returns the rest of a batch of which only some rows were taken.

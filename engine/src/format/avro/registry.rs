@@ -10,7 +10,7 @@ use weir_protocol::{Trouble, chain};
 use super::Writer;
 
 const MOST_SCHEMAS: usize = 1_000;
-const MOST_REFERENCES: usize = 100;
+const MOST_REFERENCES: usize = 1_000;
 const LARGEST_ANSWER: usize = 4 << 20;
 
 #[derive(Debug)]
@@ -60,8 +60,10 @@ impl Registry {
             return Ok(writer.clone());
         }
         let path = ["schemas".to_owned(), "ids".to_owned(), id.to_string()];
-        let found =
-            trouble.persist(|| self.get(&path)).await.ok_or_else(|| format!("the registry has no schema {id}"))?;
+        let found = trouble
+            .persist(|| self.get(&path, None))
+            .await
+            .ok_or_else(|| format!("the registry has no schema {id}"))?;
         if let Some(kind) = found.schema_type.filter(|kind| kind != "AVRO") {
             return Err(format!("its schema {id} is {kind}, not Avro"));
         }
@@ -71,7 +73,7 @@ impl Registry {
         {
             let path = ["subjects".to_owned(), subject, "versions".to_owned(), version.to_string()];
             let found = trouble
-                .persist(|| self.get(&path))
+                .persist(|| self.reference(&path))
                 .await
                 .ok_or_else(|| format!("the registry lacks a part of schema {id}"))?;
             let new: Vec<Reference> =
@@ -79,7 +81,6 @@ impl Registry {
             wanted.extend(new);
             references.push(found.schema);
         }
-        references.reverse();
         let writer = Arc::new(parse(&found.schema, &references)?);
         if known.len() >= MOST_SCHEMAS {
             known.clear();
@@ -88,11 +89,22 @@ impl Registry {
         Ok(writer)
     }
 
+    /// A schema goes on using a version that has been soft-deleted, which the registry shows only when asked.
+    async fn reference(&self, path: &[String]) -> Result<Option<Registered>, String> {
+        match self.get(path, None).await? {
+            None => self.get(path, Some("deleted=true")).await,
+            found => Ok(found),
+        }
+    }
+
     /// `None` only if the registry itself says that there is no such thing. A wrong URL must not make records bad.
-    async fn get(&self, path: &[String]) -> Result<Option<Registered>, String> {
+    async fn get(&self, path: &[String], query: Option<&str>) -> Result<Option<Registered>, String> {
         let failure = |cause: String| format!("the registry at {}: {cause}", self.url.origin().ascii_serialization());
         let mut url = self.url.clone();
         url.path_segments_mut().map_err(|()| failure("its URL has no path".to_owned()))?.pop_if_empty().extend(path);
+        if query.is_some() {
+            url.set_query(query);
+        }
         let mut response = self.client.get(url).send().await.map_err(|error| failure(chain(&error.without_url())))?;
         let mut body = Vec::new();
         while let Some(chunk) = response
@@ -108,7 +120,7 @@ impl Registry {
             StatusCode::OK => {
                 serde_json::from_slice(&body).map(Some).map_err(|_| failure("its answer is not a schema".to_owned()))
             }
-            StatusCode::NOT_FOUND if (40_401..=40_403).contains(&code) => Ok(None),
+            StatusCode::NOT_FOUND if matches!(code, 40_401..=40_404 | 40_406) => Ok(None),
             status => Err(failure(format!("it answered {status}"))),
         }
     }

@@ -105,3 +105,87 @@ fn a_small_message_can_claim_neither_endless_items_nor_endless_depth() {
         assert!(error.contains(expected), "{error}");
     }
 }
+
+fn read(fields: Value, columns: &str, message: &[u8]) -> Result<Value, String> {
+    decode(&decoder_of(source(fields, columns), OnBadRecord::Fail), &[message]).map(|rows| rows[0].clone())
+}
+
+#[test]
+fn schemas_that_java_reads_are_read() {
+    let decimal = json!({"type": "bytes", "logicalType": "decimal", "precision": 4, "scale": 1});
+    let fixed =
+        json!({"type": "fixed", "name": "a-b.Sum", "size": 1, "logicalType": "decimal", "precision": 2, "scale": 1});
+    let twin = |kind: &str| json!({"type": "record", "name": "Twin", "fields": [{"name": "v", "type": kind}]});
+    for (fields, columns, message, expected) in [
+        (json!([{"name": "a", "type": decimal, "default": "\0"}]), "a DECIMAL(4,1)", &[2, 15][..], json!({"a": 1.5})),
+        (json!([{"name": "a-1", "type": "string", "default": null}]), "`a-1` STRING", b"\x02x", json!({"a-1": "x"})),
+        (
+            json!([{"name": "a", "type": fixed}, {"name": "b", "type": "a-b.Sum"}]),
+            "b DECIMAL(2,1)",
+            &[1, 25],
+            json!({"b": 2.5}),
+        ),
+        (
+            json!([{"name": "a", "type": twin("int")}, {"name": "b", "type": twin("boolean")}]),
+            "a STRING, b STRING",
+            &[2, 1],
+            json!({"a": "{\"v\":1}", "b": "{\"v\":true}"}),
+        ),
+        (
+            json!([{"name": "a", "type": "bytes"}, {"name": "b", "type": "string"}]),
+            "a STRING, b BINARY",
+            b"\x02x\x02x",
+            json!({"a": "x", "b": "eA=="}),
+        ),
+        (
+            json!([{"name": "ID", "type": "int"}, {"name": "At", "type": twin("int")}]),
+            "id INT, at STRUCT<V: INT>",
+            &[2, 4],
+            json!({"id": 1, "at": {"V": 2}}),
+        ),
+        (
+            json!([{"name": "id", "type": "int"}, {"name": "ID", "type": "string"}]),
+            "id INT",
+            b"\x02\x02\xff",
+            json!({"id": 1}),
+        ),
+    ] {
+        assert_eq!(read(fields, columns, message), Ok(expected));
+    }
+}
+
+#[test]
+fn only_a_value_that_the_job_reads_can_be_bad() {
+    let never = [0xFE, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 1];
+    for (kind, value, column) in [
+        (json!({"type": "long", "logicalType": "timestamp-millis"}), &never[..], "TIMESTAMP"),
+        (json!({"type": "bytes", "logicalType": "decimal", "precision": 200, "scale": 127}), &[2, 1], "DOUBLE"),
+        (json!("string"), &[2, 0xFF], "STRING"),
+    ] {
+        let fields = json!([{"name": "odd", "type": kind}, {"name": "id", "type": "int"}]);
+        let nested = json!([{"name": "in", "type": {"type": "record", "name": "In", "fields": fields}}]);
+        let message = [value, &[2]].concat();
+        assert_eq!(read(fields.clone(), "id INT", &message), Ok(json!({"id": 1})));
+        assert_eq!(read(nested, "in STRUCT<id: INT>", &message), Ok(json!({"in": {"id": 1}})));
+        assert!(read(fields, &format!("odd {column}"), &message).unwrap_err().contains("in `odd`, it has"));
+    }
+}
+
+#[test]
+fn the_given_schema_has_defaults_of_every_kind_for_what_a_writer_lacks() {
+    let record = |name: &str, fields: Value| json!({"type": "record", "name": name, "fields": fields});
+    let given = record(
+        "Row",
+        json!([
+            {"name": "sum", "type": {"type": "bytes", "logicalType": "decimal", "precision": 4, "scale": 1}, "default": "\u{ff}"},
+            {"name": "day", "type": ["null", {"type": "int", "logicalType": "date"}], "default": 365},
+            {"name": "at", "type": record("At", json!([{"name": "x", "type": {"type": "array", "items": "float"}, "default": [0.5]}])), "default": {}},
+            {"name": "misfit", "type": "string", "default": 1},
+        ]),
+    );
+    let columns = weir_crds::columns::parse("sum DOUBLE, day DATE, at STRING, misfit STRING").unwrap();
+    let avro = super::Avro::new(&weir_crds::AvroOptions { schema: Some(given.to_string()), registry: None }, &columns)
+        .unwrap();
+    let defaults = String::from_utf8(avro.defaults(&[])).unwrap();
+    assert_eq!(defaults, r#""sum":"-0.1","day":"1971-01-01","at":{"x":[0.5]},"#);
+}

@@ -1,6 +1,7 @@
 //! Reads CSV records into column builders.
 
 mod detect;
+mod header;
 #[cfg(test)]
 mod tests;
 
@@ -11,15 +12,16 @@ use weir_crds::columns::Kind;
 
 use super::{
     column::Builder,
-    dates::{self, Order},
+    dates::{self, Order, Written},
+    records::NOT_UTF8,
 };
 
 /// How the records of one file, or of one source's messages, are written.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Dialect {
     pub delimiter: u8,
-    /// For each column, its place in a record.
-    places: Vec<usize>,
+    /// For each column, its place in a record. One without a place is in the name of the file's folder.
+    places: Vec<Option<usize>>,
     /// The number of fields in a record.
     width: usize,
     /// A space follows each delimiter, and is no part of the value.
@@ -82,7 +84,7 @@ impl Dialect {
         let decimal_mark = (delimiter == b',').then_some('.');
         Self {
             delimiter,
-            places: (0..columns).collect(),
+            places: (0..columns).map(Some).collect(),
             width: columns,
             is_padded: false,
             decimal_mark,
@@ -90,9 +92,10 @@ impl Dialect {
         }
     }
 
-    /// A spreadsheet writes an empty row as its delimiters.
+    /// A spreadsheet writes an empty row as its delimiters. Where folders give columns, such a row still has values.
     pub fn is_blank(&self, record: &[u8]) -> bool {
-        record.iter().all(|byte| *byte == self.delimiter || byte.is_ascii_whitespace())
+        let is_bare = record.iter().all(|byte| *byte == self.delimiter || byte.is_ascii_whitespace());
+        is_bare && (record.is_empty() || !self.places.contains(&None))
     }
 
     /// Appends one row. After an error the caller must truncate the columns.
@@ -109,13 +112,17 @@ impl Dialect {
         if !fields.split(&self.unpadded(record)) {
             return Err("it has more than one line; send one record in each message".to_owned());
         }
-        let needed = self.places.iter().max().map_or(0, |last| last + 1);
+        let needed = self.places.iter().flatten().max().map_or(0, |last| last + 1);
         if fields.count < needed || fields.iter().skip(self.width).any(|field| !field.trim_ascii().is_empty()) {
             return Err(format!("it has {} fields, and {} are expected", fields.count, self.width));
         }
         for (column, place) in columns.iter_mut().zip(&self.places) {
+            let Some(place) = place else {
+                column.push_missing()?;
+                continue;
+            };
             let field = std::str::from_utf8(fields.get(*place));
-            let field = field.map_err(|_| format!("`{}` is not UTF-8; save the data as UTF-8", column.path))?;
+            let field = field.map_err(|_| format!("`{}` is not UTF-8; {NOT_UTF8}", column.path))?;
             match if column.kind == Kind::String { field } else { field.trim() } {
                 "" => column.push_null()?,
                 text => self.push(column, text)?,
@@ -136,7 +143,8 @@ impl Dialect {
     fn push(&self, column: &mut Builder, text: &str) -> Result<(), String> {
         match column.kind {
             Kind::Date | Kind::Timestamp => match self.date_order.and_then(|order| dates::parse(text, Some(order))) {
-                Some(time) => column.push_text(&time.to_string(), true),
+                Some(Written::Utc(time)) => column.push_text(&format!("{time}Z"), true),
+                Some(Written::Local(time)) => column.push_text(&time.to_string(), true),
                 None => column.push_text(text, column.kind == Kind::Date || text.parse::<f64>().is_err()),
             },
             _ if is_number(&column.kind) => {

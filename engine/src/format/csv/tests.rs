@@ -1,6 +1,6 @@
-use weir_crds::{CsvOptions, SinkFormat, SourceFormat, columns};
+use weir_crds::{SinkFormat, SourceFormat, columns};
 
-use crate::format::{encode, records::Records, rows::read_text};
+use crate::format::{encode, records::Records, rows::read_text, settings::Settings};
 
 const SCHEMA: &str = "name STRING, unit_price DOUBLE, sold DATE";
 const ROWS: &str = concat!(
@@ -13,7 +13,8 @@ const CLEAN: &str = "name,unit_price,sold\n\"Müller, \"\"big\"\"\",1234.5,2026-
 
 fn read(file: impl Into<Vec<u8>>) -> Result<String, String> {
     let (mut lines, columns) = (Vec::new(), columns::parse(SCHEMA).unwrap());
-    read_text(std::io::Cursor::new(file.into()), (SourceFormat::Csv, &CsvOptions::default()), &columns, |batch| {
+    let settings = Settings { columns, format: Some(SourceFormat::Csv), ..Settings::default() };
+    read_text(std::io::Cursor::new(file.into()), &settings, |batch| {
         lines.extend(encode::lines(&encode::records(SinkFormat::Json, &batch).unwrap()));
         Ok(())
     })?;

@@ -77,7 +77,7 @@ fn a_value_that_does_not_fit_names_its_record_and_column() {
         ("INT NOT NULL", "null", "`v` is NOT NULL"),
         ("STRUCT<a: ARRAY<INT>>", r#"{"a": [true]}"#, "`v.a.element` is \"true\""),
         ("ARRAY<INT>", "{}", "`v` is not an array"),
-        ("INT", "1} {\"v\": 2", "it is not JSON: trailing characters"),
+        ("INT", "1} {\"v\": 2", "several JSON values in a row"),
     ] {
         let error = value(kind, text).unwrap_err();
         assert!(error.starts_with("source in: topic t, partition 3, offset 0 does not decode"), "{error}");

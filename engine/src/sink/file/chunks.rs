@@ -2,14 +2,13 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    fmt::Write,
     sync::Arc,
 };
 
 use datafusion::{
     arrow::{
         array::{Array, BinaryArray, RecordBatch, UInt32Array},
-        compute::{cast, take_record_batch},
+        compute::{CastOptions, cast_with_options, take_record_batch},
         datatypes::{DataType, FieldRef, Schema, SchemaRef, TimeUnit},
         error::ArrowError,
     },
@@ -18,18 +17,16 @@ use datafusion::{
 use weir_crds::{CsvOptions, FileSink, SinkFormat};
 use weir_protocol::{block, envelope::Kind};
 
-use crate::{format::encode, sink::staged::Pairs};
+use crate::{
+    format::{encode, folders},
+    sink::staged::Pairs,
+};
 
 /// Notes that go with chunks: the file's extension, and the text that it begins with.
 pub(super) const EXTENSION: &str = "extension";
 pub(super) const HEADER: &str = "header";
 /// Its chunks are Arrow streams, which become Parquet when the file is built.
 pub(super) const PARQUET: &str = "parquet";
-
-/// What Hive and Spark name the folder of a null or empty value.
-const NO_VALUE: &str = "__HIVE_DEFAULT_PARTITION__";
-/// File systems allow no longer name.
-const LONGEST_NAME: usize = 255;
 
 pub(super) struct Chunker {
     format: SinkFormat,
@@ -100,7 +97,7 @@ impl Chunker {
         for row in 0..columns.first().map_or(0, Array::len) {
             folder.clear();
             for (name, column) in self.partition_by.iter().zip(&columns) {
-                push_folder(&mut folder, name, if column.is_valid(row) { column.value(row) } else { b"" })?;
+                folders::push(&mut folder, name, column.value(row)).map_err(ArrowError::InvalidArgumentError)?;
             }
             match folders.get_mut(&folder) {
                 Some(rows) => rows.push(row as u32),
@@ -136,49 +133,13 @@ impl Chunker {
     }
 }
 
-/// Appends `name=value/`, escaped as Hive does, so that a value is never more than one folder's name.
-fn push_folder(folder: &mut String, name: &str, value: &[u8]) -> Result<(), ArrowError> {
-    let start = folder.len();
-    // Names that begin with `_` or `.` are not output.
-    let hidden = usize::from(name.starts_with(['_', '.']));
-    escape_all(folder, &name.as_bytes()[..hidden]);
-    escape(folder, &name.as_bytes()[hidden..]);
-    folder.push('=');
-    escape(folder, if value.is_empty() { NO_VALUE.as_bytes() } else { value });
-    if folder.len() - start > LONGEST_NAME {
-        let shown = String::from_utf8_lossy(&value[..value.len().min(40)]);
-        return Err(ArrowError::InvalidArgumentError(format!(
-            "the value {shown:?} of `{name}` is too long for a folder's name; shorten it in a step, as with left({name}, 80)"
-        )));
-    }
-    folder.push('/');
-    Ok(())
-}
-
-fn escape(folder: &mut String, text: &[u8]) {
-    for run in text.utf8_chunks() {
-        for character in run.valid().chars() {
-            if character.is_control() || "\"#%'*/:=?\\{[]^".contains(character) {
-                escape_all(folder, character.encode_utf8(&mut [0; 4]).as_bytes());
-            } else {
-                folder.push(character);
-            }
-        }
-        escape_all(folder, run.invalid());
-    }
-}
-
-fn escape_all(folder: &mut String, bytes: &[u8]) {
-    for byte in bytes {
-        let _ = write!(folder, "%{byte:02X}");
-    }
-}
-
 /// All chunks of a file get one schema, with times as UTC microseconds, which is what Spark reads.
 fn for_parquet(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
     let fields = batch.schema_ref().fields().iter().map(|field| portable(field).as_ref().clone().with_nullable(true));
     let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-    let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
+    let strictly = CastOptions { safe: false, ..CastOptions::default() };
+    let columns = batch.columns().iter().zip(schema.fields());
+    let columns = columns.map(|(column, field)| cast_with_options(column, field.data_type(), &strictly));
     RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)
 }
 
@@ -193,23 +154,4 @@ fn portable(field: &FieldRef) -> FieldRef {
         other => other.clone(),
     };
     Arc::new(field.as_ref().clone().with_data_type(data_type))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn folder(name: &str, value: &[u8]) -> Result<String, ArrowError> {
-        let mut folder = String::new();
-        push_folder(&mut folder, name, value).map(|()| folder)
-    }
-
-    #[test]
-    fn a_value_stays_one_visible_folder() {
-        assert_eq!(folder("k", b"../../etc").unwrap(), "k=..%2F..%2Fetc/");
-        assert_eq!(folder("k", "é 09:00\n".as_bytes()).unwrap(), "k=é 09%3A00%0A/");
-        assert_eq!(folder("_topic", b"\xff").unwrap(), "%5Ftopic=%FF/");
-        assert_eq!(folder("k", b"").unwrap(), "k=__HIVE_DEFAULT_PARTITION__/");
-        assert!(folder("k", &[b'x'; 254]).unwrap_err().to_string().contains("too long for a folder"));
-    }
 }

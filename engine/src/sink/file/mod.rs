@@ -98,6 +98,7 @@ impl Sink for Files {
             self.staging.as_ref().map(|checkpoint| Stager::new(checkpoint, turn, self.part_bytes, notes.clone()));
         let mut receipt = Receipt::default();
         while let Some(batch) = rows.try_next().await? {
+            let batch = self.outlet.printable(batch, &mut receipt.rejected)?;
             for (chunk, rows) in self.chunker.chunks(&batch).map_err(|error| self.outlet.error(error))? {
                 match &mut stager {
                     Some(stager) => stager.add(chunk, rows).await?,
