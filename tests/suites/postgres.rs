@@ -96,6 +96,128 @@ fn a_row_that_is_refused_stops_the_job_or_goes_to_the_dead_letter_alone() {
 
 #[test]
 #[ignore = "needs PostgreSQL: tests/run postgres"]
+fn values_arrive_as_the_servers_own_casts_would_have_them() {
+    let server = Postgres::start();
+    server.run(
+        "CREATE DOMAIN document AS jsonb; CREATE DOMAIN tally AS int; CREATE TYPE blob AS (raw bytea, weight float8)",
+    );
+    let bytes = "decode('ff00', 'hex')";
+    // A column's type, weir's expression, and PostgreSQL's for the same value.
+    let columns = [
+        ("jsonb", r#"'{"a": [1]}'"#.to_owned(), r#"'{"a": [1]}'"#),
+        ("json", r#"'"quoted"'"#.to_owned(), r#"'"quoted"'"#),
+        ("document", "'[true]'".to_owned(), "'[true]'"),
+        ("jsonb", "CAST(NULL AS STRING)".to_owned(), "NULL"),
+        ("jsonb[]", r#"['{"a": 1}', NULL]"#.to_owned(), r#"ARRAY['{"a": 1}', NULL]"#),
+        ("jsonb", "['{}']".to_owned(), r#"'["{}"]'"#),
+        ("jsonb", "CAST(1.5 AS DOUBLE)".to_owned(), "'1.5'"),
+        ("text", r#"'{"a": 1}'"#.to_owned(), r#"'{"a": 1}'"#),
+        ("int", "round(CAST(2.6 AS DOUBLE))".to_owned(), "3"),
+        ("tally", "CAST(-4 AS FLOAT)".to_owned(), "-4"),
+        ("bigint", "CAST(4611686018427387904 AS DOUBLE)".to_owned(), "4611686018427387904"),
+        ("smallint", "CAST(7 AS DECIMAL(5,2))".to_owned(), "7"),
+        ("int", "CAST(NULL AS DOUBLE)".to_owned(), "NULL"),
+        ("int[]", "[CAST(1 AS DOUBLE), NULL]".to_owned(), "ARRAY[1, NULL]"),
+        ("float8[]", "[CAST('NaN' AS DOUBLE), CAST('-inf' AS DOUBLE), 0.1, NULL]".to_owned(), "'{NaN,-inf,0.1,NULL}'"),
+        ("bytea[]", format!("[{bytes}, nullif({bytes}, {bytes})]"), r"ARRAY['\xff00'::bytea, NULL]"),
+        ("bytea[]", format!("[[{bytes}], [{bytes}]]"), r"ARRAY[['\xff00'::bytea], ['\xff00']]"),
+        ("blob", format!("named_struct('raw', {bytes}, 'weight', CAST('NaN' AS DOUBLE))"), r"ROW('\xff00', 'NaN')"),
+        ("blob[]", format!("[named_struct('raw', {bytes})]"), r"ARRAY[ROW('\xff00', NULL)]"),
+        ("jsonb", format!("named_struct('raw', [{bytes}])"), r#"'{"raw": ["/wA="]}'"#),
+    ];
+    let (mut declared, mut ours, mut theirs) = (Vec::new(), Vec::new(), Vec::new());
+    for (index, (kind, our, their)) in columns.iter().enumerate() {
+        declared.push(format!("c{index} {kind}"));
+        ours.push(format!("{our} AS c{index}"));
+        theirs.push(format!("{their}::{kind} AS c{index}"));
+    }
+    let expected = server.rows(&format!("SELECT 0 AS id, {}", theirs.join(", ")));
+    for (delivery, key) in [("AtLeastOnce", json!([])), ("ExactlyOnce", json!(["id"]))] {
+        server.run(&format!("CREATE TABLE {delivery} (id int PRIMARY KEY, {})", declared.join(", ")));
+        let sink = json!({"url": Postgres::url(server.address), "table": delivery, "upsertKey": key});
+        let sql = format!("SELECT CAST(id AS DOUBLE) AS id, {} FROM rows", ours.join(", "));
+        Project::new(writing(1, &sql, sink, delivery)).run_to_end(&[]).expect(0);
+        assert_eq!(server.rows(&format!("SELECT * FROM {delivery}")), expected);
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: tests/run postgres"]
+fn null_keys_are_distinct_unless_the_index_says_otherwise() {
+    let server = Postgres::start();
+    let sql = "SELECT 1 AS a, nullif(id % 2, 0) AS b, id FROM rows";
+    for (table, unique, expected) in [
+        ("apart", "UNIQUE (b, a)", &[0, 2, 4, 5][..]),
+        ("together", "UNIQUE NULLS NOT DISTINCT (b, a)", &[4, 5]),
+        ("covering", "UNIQUE NULLS NOT DISTINCT (b, a) INCLUDE (id)", &[4, 5]),
+    ] {
+        // That clause came with PostgreSQL 15.
+        if unique.contains("NULLS") && server.run("SHOW server_version_num")[0].as_str() < "150000" {
+            continue;
+        }
+        server.run(&format!("CREATE TABLE {table} (a int, b int, id int, {unique})"));
+        let sink = json!({"url": Postgres::url(server.address), "table": table, "upsertKey": ["a", "b"]});
+        Project::new(writing(6, sql, sink, "AtLeastOnce")).run_to_end(&[]).expect(0);
+        assert_eq!(ids(&server.rows(&format!("SELECT id FROM {table} ORDER BY id"))), expected, "{table}");
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: tests/run postgres"]
+fn rows_that_are_skipped_are_counted_in_the_log_with_a_reason() {
+    let server = Postgres::start();
+    server.run("CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE EXCEPTION 'unlucky'; END$$");
+    // Every fourth row has a fraction, one has text that is not JSON, and a trigger refuses one.
+    let sql = "SELECT id, CASE WHEN id % 4 = 0 THEN 0.5 ELSE 1.0 END AS n, CASE WHEN id = 7 THEN 'plain' END AS doc FROM rows";
+    for delivery in ["AtLeastOnce", "ExactlyOnce"] {
+        server.run(&format!(
+            "CREATE TABLE {delivery} (id int, n int, doc jsonb);
+             CREATE TRIGGER refuse BEFORE INSERT ON {delivery} FOR EACH ROW WHEN (NEW.id = 13) EXECUTE FUNCTION refuse()"
+        ));
+        let mut spec = writing(200, sql, json!({"url": Postgres::url(server.address), "table": delivery}), delivery);
+        spec["onBadRecord"] = json!("Skip");
+        let log = Project::new(spec).run_to_end(&[]).expect(0).stderr;
+        assert_eq!(server.run(&format!("SELECT count(*) FROM {delivery}")), ["148"]);
+        assert_contains(&log, "invalid input syntax for type bigint: \"0.5\"");
+        let counts = log.split("sink out: rejected ").skip(1).map(|rest| rest.split(' ').next().unwrap());
+        let counts: Vec<u64> = counts.map(|count| count.parse().unwrap()).collect();
+        assert!(counts.iter().sum::<u64>() == 52 && counts.len() < 10, "{log}");
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: tests/run postgres"]
+fn a_statement_that_is_given_up_has_no_effect_and_does_not_run_on() {
+    let server = Postgres::start();
+    server.run(
+        "CREATE TABLE t (id bigint, timeout text DEFAULT current_setting('statement_timeout')); CREATE TABLE gate ();
+         CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS
+           $$BEGIN WHILE NOT EXISTS (SELECT FROM gate) LOOP PERFORM pg_sleep(0.02); END LOOP; RETURN NULL; END$$;
+         CREATE TRIGGER stall BEFORE INSERT ON t EXECUTE FUNCTION stall()",
+    );
+    let stalled = || server.run("SELECT pid FROM pg_stat_activity WHERE state = 'active' AND query LIKE 'INSERT%'");
+    let mut spec =
+        writing(1, "SELECT id FROM rows", json!({"url": Postgres::url(server.address), "table": "t"}), "AtLeastOnce");
+    spec["checkpoint"] = json!({"path": "checkpoint"});
+    let mut pods = Pods::start(spec, 1);
+    wait("the statement", || stalled().len() == 1);
+
+    // A new driver rolls the batch back, and the executor cancels its statement.
+    let first = stalled().remove(0);
+    drop(pods.replace_driver());
+    wait("another statement alone", || matches!(&stalled()[..], [only] if *only != first));
+
+    // An executor that dies cancels nothing.
+    pods.destroy_reader(&pods.names()[0]);
+    pods.add_reader();
+    wait("two statements", || stalled().len() == 2);
+    server.run("INSERT INTO gate DEFAULT VALUES");
+    wait("the row", || stalled().is_empty() && pods.project.metric(&["weir_sink_records_total"]) == 1.0);
+    assert_eq!(server.rows("SELECT * FROM t"), [json!({"id": 0, "timeout": "1min"})]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: tests/run postgres"]
 fn tls_is_verified_where_the_url_asks_and_mistakes_are_named_without_the_password() {
     let server = Postgres::start();
     let (url, roots) = (Postgres::url(server.address), server.certificates.path("ca.pem"));

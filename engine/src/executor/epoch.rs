@@ -70,6 +70,7 @@ impl Epoch {
                 name: settings.name.clone(),
                 on_bad_record: spec.on_bad_record,
                 dead_letters,
+                refusals: Arc::default(),
                 is_publishing: false,
                 buffer: executor.budgets.sink_buffer as usize,
                 troubles: executor.troubles.clone(),

@@ -6,27 +6,53 @@ mod tls;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio_postgres::{Client, Config, config::SslMode};
+use tokio::{
+    runtime::Handle,
+    sync::{Semaphore, SemaphorePermit},
+    task::AbortHandle,
+};
+use tokio_postgres::{CancelToken, Client, Config, config::SslMode};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use url::Url;
 use weir_protocol::chain;
 
 const MOST_CONNECTIONS: usize = 4;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Pool {
     config: Config,
     tls: MakeRustlsConnect,
     /// The host and the port. The rest of the URL holds the password.
     server: String,
-    idle: Mutex<Vec<Client>>,
+    idle: Mutex<Vec<(Client, AbortHandle)>>,
     turns: Semaphore,
 }
 
 /// It is closed when dropped, unless it is given back: a call that failed or was cancelled may have left it in a transaction.
 pub struct Connection<'a> {
     pub client: Client,
+    hangup: Hangup,
     _turn: SemaphorePermit<'a>,
+}
+
+/// Ends what a dropped connection is doing. Its task would wait for the answer, and the server would work on it.
+struct Hangup {
+    /// `None` once the connection is given back.
+    task: Option<AbortHandle>,
+    statement: CancelToken,
+    tls: MakeRustlsConnect,
+}
+
+impl Drop for Hangup {
+    fn drop(&mut self) {
+        let (Some(task), Ok(runtime)) = (self.task.take(), Handle::try_current()) else { return };
+        let (statement, tls) = (self.statement.clone(), self.tls.clone());
+        runtime.spawn(async move {
+            // If this fails, the statement's time-out ends it.
+            let _ = tokio::time::timeout(CONNECT_TIMEOUT, statement.cancel_query(tls)).await;
+            task.abort();
+        });
+    }
 }
 
 impl Pool {
@@ -58,6 +84,10 @@ impl Pool {
             config.application_name("weir");
         }
         config.keepalives_idle(Duration::from_secs(15)).keepalives_interval(Duration::from_secs(5));
+        // Keepalives are not sent while data is unacknowledged, and a commit has no time-out of its own.
+        if config.get_tcp_user_timeout().is_none() {
+            config.tcp_user_timeout(Duration::from_secs(60));
+        }
         let server = format!("{}:{}", url.host_str().unwrap_or("localhost"), url.port().unwrap_or(5432));
         let tls = MakeRustlsConnect::new(tls::config(verifies, roots.as_deref().filter(|roots| *roots != "system"))?);
         Ok(Self { config, tls, server, idle: Mutex::default(), turns: Semaphore::new(MOST_CONNECTIONS) })
@@ -65,18 +95,25 @@ impl Pool {
 
     pub async fn take(&self) -> Result<Connection<'_>, String> {
         let turn = self.turns.acquire().await.map_err(|error| error.to_string())?;
-        if let Some(client) = std::iter::from_fn(|| self.idle.lock().pop()).find(|client| !client.is_closed()) {
-            return Ok(Connection { client, _turn: turn });
-        }
-        let connected = tokio::time::timeout(Duration::from_secs(10), self.config.connect(self.tls.clone())).await;
+        let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(|(client, _)| !client.is_closed());
+        let (client, task) = match idle {
+            Some(idle) => idle,
+            None => self.connect().await?,
+        };
+        let hangup = Hangup { task: Some(task), statement: client.cancel_token(), tls: self.tls.clone() };
+        Ok(Connection { client, hangup, _turn: turn })
+    }
+
+    async fn connect(&self) -> Result<(Client, AbortHandle), String> {
+        let connected = tokio::time::timeout(CONNECT_TIMEOUT, self.config.connect(self.tls.clone())).await;
         let (client, connection) =
             connected.map_err(|_| self.blame("no answer"))?.map_err(|error| self.explain(&error))?;
-        tokio::spawn(connection);
-        Ok(Connection { client, _turn: turn })
+        Ok((client, tokio::spawn(connection).abort_handle()))
     }
 
     pub fn give_back(&self, connection: Connection<'_>) {
-        self.idle.lock().push(connection.client);
+        let Connection { client, mut hangup, .. } = connection;
+        self.idle.lock().extend(hangup.task.take().map(|task| (client, task)));
     }
 
     pub fn blame(&self, cause: impl std::fmt::Display) -> String {

@@ -49,5 +49,6 @@ pub async fn read(
             emit(rows.take()?)?;
         }
     }
+    pool.give_back(connection);
     emit(rows.take()?)
 }

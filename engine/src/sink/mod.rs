@@ -8,6 +8,7 @@ mod kafka;
 mod letters;
 mod outlet;
 mod postgres;
+mod refusals;
 mod staged;
 
 use async_trait::async_trait;
@@ -23,6 +24,7 @@ use datafusion::{
 use weir_crds::{Faults, SinkConnector, suggest};
 use weir_protocol::{Checkpoint, commit::RollPolicy, wire::PublishRequest};
 
+use self::refusals::Reporting;
 pub use self::{
     letters::{DeadLetters, Letter, Mailbox, SCHEMA as LETTER_SCHEMA},
     outlet::Outlet,
@@ -68,14 +70,21 @@ pub struct Turn {
 /// Connects to nothing yet. With `staging`, output goes there until it is committed.
 pub fn open(settings: &weir_crds::Sink, outlet: Outlet, staging: Option<Checkpoint>) -> Result<Box<dyn Sink>, String> {
     let format = settings.format.unwrap_or_default();
-    Ok(match &settings.connector {
+    let reporter = outlet.clone();
+    let sink: Box<dyn Sink> = match &settings.connector {
         SinkConnector::Console(console) => Box::new(console::Console::new(outlet, console, settings.format)),
         SinkConnector::Http(http) => Box::new(http::Http::new(outlet, http, format)?),
         SinkConnector::Kafka(kafka) => kafka::open(outlet, kafka, format, staging)?,
         SinkConnector::Postgres(postgres) => Box::new(postgres::Postgres::new(outlet, postgres, staging)?),
         SinkConnector::Exec(exec) => Box::new(exec::Exec::new(outlet, exec)),
         SinkConnector::File(file) => Box::new(file::Files::new(outlet, settings, file, staging)?),
-    })
+    };
+    Ok(Box::new(Reporting { sink, outlet: reporter }))
+}
+
+/// Whether staged output must wait for that of earlier rounds, since a key's rows may be in any lane.
+pub fn keeps_key_order(settings: &weir_crds::Sink) -> bool {
+    matches!(&settings.connector, SinkConnector::Kafka(kafka) if kafka.key.is_some())
 }
 
 /// Whether the sink needs all of a batch's rows on one executor.

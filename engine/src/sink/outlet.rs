@@ -9,6 +9,7 @@ use weir_protocol::{Trouble, Troubles};
 use super::{
     SinkError, Turn,
     letters::{DeadLetters, Letter},
+    refusals::Refusals,
 };
 use crate::plan::describe;
 
@@ -17,6 +18,7 @@ pub struct Outlet {
     pub name: String,
     pub on_bad_record: OnBadRecord,
     pub dead_letters: Option<Arc<DeadLetters>>,
+    pub refusals: Arc<Refusals>,
     /// Its records have been committed already.
     pub is_publishing: bool,
     /// The bytes that it may hold in memory.
@@ -29,6 +31,11 @@ pub struct Outlet {
 impl Outlet {
     pub(super) fn publishing(self) -> Self {
         Self { is_publishing: true, ..self }
+    }
+
+    /// For records that are rejected before they are staged, whose letters are committed with their batch.
+    pub(super) fn in_batch(&self) -> Self {
+        Self { is_publishing: false, ..self.clone() }
     }
 
     pub(super) fn trouble(&self) -> Trouble {
@@ -56,7 +63,7 @@ impl Outlet {
 
     pub(super) fn reject(&self, key: Option<&[u8]>, record: &[u8], reason: &str) -> Result<(), String> {
         self.check_tolerates(record, reason)?;
-        tracing::debug!("sink {}: a record is refused: {reason}", self.name);
+        self.refusals.add(reason);
         let Some(letters) = &self.dead_letters else { return Ok(()) };
         let (key, payload) = (key.map(<[u8]>::to_vec), Some(record.to_vec()));
         let letter = Letter { origin: self.name.clone(), position: None, error: reason.to_owned(), key, payload };

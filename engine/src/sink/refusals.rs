@@ -1,0 +1,61 @@
+//! Logs the records that a destination has refused: one line for each write, however many they are.
+
+use async_trait::async_trait;
+use datafusion::{common::Result, execution::SendableRecordBatchStream};
+use parking_lot::Mutex;
+use weir_protocol::wire::PublishRequest;
+
+use super::{Outlet, Sink, SinkError, Turn};
+use crate::plan::Receipt;
+
+/// Those that are not logged yet.
+#[derive(Debug, Default)]
+pub struct Refusals(Mutex<Option<Summary>>);
+
+#[derive(Debug)]
+struct Summary {
+    records: u64,
+    first_reason: String,
+}
+
+impl Refusals {
+    pub(super) fn add(&self, reason: &str) {
+        self.0.lock().get_or_insert_with(|| Summary { records: 0, first_reason: reason.to_owned() }).records += 1;
+    }
+}
+
+/// Wraps every sink, so that none can drop records in silence.
+pub(super) struct Reporting {
+    pub sink: Box<dyn Sink>,
+    pub outlet: Outlet,
+}
+
+impl Reporting {
+    fn report(&self) {
+        let Some(Summary { records, first_reason }) = self.outlet.refusals.0.lock().take() else { return };
+        let noun = if records == 1 { "record" } else { "records" };
+        let fate = if self.outlet.dead_letters.is_some() { "sent to deadLetter" } else { "skipped" };
+        tracing::warn!("sink {}: rejected {records} {noun}, {fate}; of the first, {first_reason}", self.outlet.name);
+    }
+}
+
+#[async_trait]
+impl Sink for Reporting {
+    async fn write(&self, rows: SendableRecordBatchStream, turn: Turn) -> Result<Receipt> {
+        let receipt = self.sink.write(rows, turn).await;
+        self.report();
+        receipt
+    }
+
+    async fn flush(&self) -> Result<(), SinkError> {
+        let flushed = self.sink.flush().await;
+        self.report();
+        flushed
+    }
+
+    async fn publish(&self, request: &PublishRequest) -> Result<u64, SinkError> {
+        let rejected = self.sink.publish(request).await;
+        self.report();
+        rejected
+    }
+}
