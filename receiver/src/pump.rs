@@ -42,6 +42,8 @@ pub(crate) enum Stop {
 pub(crate) enum PumpEvent {
     Sealed(Block, Option<Acknowledgement>),
     Throttled(Duration),
+    /// The source has lost this many records.
+    Lost(u64),
     /// The last event: whether the source was read to its end, or why the job cannot go on.
     Finished(Result<Flow, String>),
 }
@@ -139,6 +141,9 @@ impl Pump {
                 let result = connector.read(&mut open.records, demand);
                 let taken = open.records.records() - before;
                 gate.spend(&self.source, taken as u64);
+                if let lost @ 1.. = connector.take_lost() {
+                    self.send(PumpEvent::Lost(lost));
+                }
                 throttling.has_more = taken == demand.records || open.records.bytes() >= *block_bytes;
                 match result {
                     Ok(state) if taken > 0 || failed_at.elapsed() > QUIET_AFTER_ERROR => {

@@ -239,6 +239,7 @@ impl Receiver {
             PumpEvent::Throttled(time) => {
                 Some(Up::Usage(Usage { source, throttled_seconds: time.as_secs_f64(), lost: 0 }))
             }
+            PumpEvent::Lost(lost) => Some(Up::Usage(Usage { source, throttled_seconds: 0.0, lost })),
             PumpEvent::Finished(result) => {
                 self.pumps.remove(&id);
                 match result {

@@ -140,6 +140,11 @@ impl Commits {
                 .extend(receipts.iter().filter(|receipt| receipt.gathered > 0).map(|receipt| receipt.reader.clone()));
             let bytes: u64 = receipts.iter().map(|receipt| receipt.gathered).sum();
             let settings = self.outlets.iter().find(|settings| settings.name == *sink);
+            if settings.is_some_and(sink::keeps_key_order)
+                && let Some(first) = receipts.iter().flat_map(|receipt| &receipt.staged).next()
+            {
+                self.ledger.begin_wave_at(first);
+            }
             if let Some(policy) = settings.filter(|_| bytes > 0).and_then(sink::roll_policy) {
                 let gathered = self
                     .gathered

@@ -37,6 +37,8 @@ pub(super) struct Feed {
     pub processed: Progress,
     /// Each partition's offset after the last accepted block.
     pub accepted: BTreeMap<String, i64>,
+    /// The leader epochs that go with those.
+    pub accepted_epochs: BTreeMap<String, i32>,
     /// Each incarnation's sequence after the last accepted block.
     next_blocks: BTreeMap<String, u64>,
     /// Accepted, and not yet cut into a batch.
@@ -47,7 +49,7 @@ impl Feed {
     pub fn new(progress: Progress, replays: bool, logged: bool) -> Self {
         let next_blocks =
             progress.blocks.iter().map(|(incarnation, consumed)| (incarnation.clone(), consumed.next)).collect();
-        let accepted = progress.offsets.clone();
+        let (accepted, accepted_epochs) = (progress.offsets.clone(), progress.leader_epochs.clone());
         Self {
             replays,
             logged,
@@ -55,6 +57,7 @@ impl Feed {
             is_in_use: false,
             processed: progress,
             accepted,
+            accepted_epochs,
             next_blocks,
             waiting: VecDeque::new(),
         }
@@ -79,7 +82,7 @@ impl Feed {
             {
                 return false;
             }
-            self.accepted.extend(spans.iter().map(|span| (span.partition.clone(), span.until)));
+            advance(&mut self.accepted, &mut self.accepted_epochs, &spans);
         } else if !self.reach(&id, self.logged) {
             // It is on its way already, and is freed once it is committed.
             return true;
@@ -132,13 +135,23 @@ impl Feed {
 
     pub fn finish(&mut self, blocks: &[Queued], now_ms: i64) {
         for block in blocks {
-            self.processed.offsets.extend(block.spans.iter().map(|span| (span.partition.clone(), span.until)));
+            advance(&mut self.processed.offsets, &mut self.processed.leader_epochs, &block.spans);
             if !self.replays {
                 self.processed
                     .blocks
                     .insert(block.id.incarnation.clone(), Consumed { next: block.id.sequence + 1, at_ms: now_ms });
             }
         }
+    }
+}
+
+fn advance(offsets: &mut BTreeMap<String, i64>, leader_epochs: &mut BTreeMap<String, i32>, spans: &[Span]) {
+    for span in spans {
+        offsets.insert(span.partition.clone(), span.until);
+        match span.leader_epoch {
+            Some(epoch) => leader_epochs.insert(span.partition.clone(), epoch),
+            None => leader_epochs.remove(&span.partition),
+        };
     }
 }
 
@@ -162,7 +175,7 @@ mod tests {
             generation,
             records: 1,
             bytes: 1,
-            spans: vec![Span { partition: "t/0".into(), from, until }],
+            spans: vec![Span { partition: "t/0".into(), from, until, leader_epoch: None }],
         }
     }
 

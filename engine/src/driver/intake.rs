@@ -65,6 +65,8 @@ impl Ranged {
             intake.pieces.extend(rows.map(|piece| (holder, piece)));
             intake.files.extend(fetched.blocks.into_iter().chain(fetched.rows));
             for (partition, offset) in fetched.offsets {
+                // An epoch goes only with the offset that it came with.
+                intake.progress.leader_epochs.remove(&partition);
                 moved += (offset - intake.progress.offsets.insert(partition, offset).unwrap_or(0)).max(0) as u64;
             }
             intake.progress.within.extend(fetched.within);

@@ -175,12 +175,22 @@ impl Source {
         feed.generation += 1;
         for reader in readers {
             let own = self.owners.iter().filter(|(_, owner)| *owner == reader);
-            let partitions =
+            let partitions: BTreeMap<String, i64> =
                 own.map(|(name, _)| (name.clone(), feed.accepted.get(name).copied().unwrap_or_default())).collect();
+            let mut leader_epochs = feed.accepted_epochs.clone();
+            leader_epochs.retain(|name, _| partitions.contains_key(name));
             let (source, generation, schedule) = (self.name.clone(), feed.generation, feed.processed.schedule);
             roster.tell_receiver(
                 reader,
-                Down::Assignment(Assignment { source, generation, partitions, schedule, until_end, brokers }),
+                Down::Assignment(Assignment {
+                    source,
+                    generation,
+                    partitions,
+                    leader_epochs,
+                    schedule,
+                    until_end,
+                    brokers,
+                }),
             );
         }
         true
@@ -220,7 +230,7 @@ impl Source {
             }
             (false, _) => extent.partitions.keys().all(|slot| self.ended.contains(slot)),
             (true, true) => !extent.continues && extent.backlog(&feed.accepted) == Some(0),
-            (true, false) => extent.backlog(&feed.processed.offsets) == Some(0),
+            (true, false) => !extent.continues && extent.backlog(&feed.processed.offsets) == Some(0),
         })
     }
 }

@@ -33,6 +33,8 @@ pub struct Ledger {
     draft: Commit,
     /// Positions that are committed, and whose output may not be published yet.
     unacknowledged: VecDeque<(u64, Sources)>,
+    /// The files of the open parts that begin a wave.
+    wave_starts: HashSet<String>,
 }
 
 impl Ledger {
@@ -47,7 +49,8 @@ impl Ledger {
         now_ms: i64,
     ) -> (Self, Commit) {
         let draft = Commit { epoch: last.number + 1, writer: writer.to_owned(), sources, ..last.clone() };
-        let mut ledger = Self { policies, committed: last, draft, unacknowledged: VecDeque::new() };
+        let mut ledger =
+            Self { policies, committed: last, draft, unacknowledged: VecDeque::new(), wave_starts: HashSet::new() };
         let commit = ledger.propose(now_ms, true);
         (ledger, commit)
     }
@@ -74,6 +77,12 @@ impl Ledger {
             let connector = self.policies.get(&sink).map(|policy| policy.connector.clone()).unwrap_or_default();
             self.draft.outputs.entry(sink).or_insert(Outbox { connector, ..Outbox::default() }).open.push(part);
         }
+    }
+
+    /// This part, and those after it, are to be published only after their sink's earlier parts, whatever the lanes.
+    /// It is for a sink that rolls with every commit.
+    pub fn begin_wave_at(&mut self, part: &Part) {
+        self.wave_starts.insert(part.file.clone());
     }
 
     /// Notes the windows and keyed state that the batch last recorded has left.
@@ -122,11 +131,15 @@ impl Ledger {
             if !roll_all && policy.interval_ms > 0 && roll_time(policy, outbox).is_none_or(|due| due > now_ms) {
                 continue;
             }
-            for parts in group(std::mem::take(&mut outbox.open), policy) {
-                // Following the clock keeps sequences above the markers even after a restore from a backup.
-                *last_delivery = (*last_delivery + 1).max(now_ms.max(0) as u64);
-                let lane = if policy.keeps_lanes { parts[0].lane } else { (*last_delivery % u64::from(LANES)) as u32 };
-                outbox.deliveries.push(Delivery { sequence: *last_delivery, lane, commit: *number, parts });
+            let waves = waves(std::mem::take(&mut outbox.open), &mut self.wave_starts);
+            for (parts, wave) in waves.into_iter().zip(0..) {
+                for parts in group(parts, policy) {
+                    // Following the clock keeps sequences above the markers even after a restore from a backup.
+                    *last_delivery = (*last_delivery + 1).max(now_ms.max(0) as u64);
+                    let lane =
+                        if policy.keeps_lanes { parts[0].lane } else { (*last_delivery % u64::from(LANES)) as u32 };
+                    outbox.deliveries.push(Delivery { sequence: *last_delivery, lane, commit: *number, wave, parts });
+                }
             }
         }
         self.draft.clone()
@@ -145,7 +158,7 @@ impl Ledger {
         self.committed = commit;
     }
 
-    /// What may be published now, by sink: the first delivery of each lane, from the oldest commit that has any.
+    /// What may be published now, by sink: the first delivery of each lane, from the oldest wave that has any.
     pub fn publishable(&self) -> Vec<(&str, &Delivery)> {
         let mut ready = Vec::new();
         for (sink, outbox) in &self.draft.outputs {
@@ -153,7 +166,8 @@ impl Ledger {
                 continue;
             };
             let mut lanes = HashSet::new();
-            let deliveries = outbox.deliveries.iter().take_while(|delivery| delivery.commit == oldest.commit);
+            let is_as_old = |delivery: &&Delivery| (delivery.commit, delivery.wave) == (oldest.commit, oldest.wave);
+            let deliveries = outbox.deliveries.iter().take_while(is_as_old);
             ready.extend(
                 deliveries.filter(|delivery| lanes.insert(delivery.lane)).map(|delivery| (sink.as_str(), delivery)),
             );
@@ -182,6 +196,21 @@ fn roll_time(policy: &RollPolicy, outbox: &Outbox) -> Option<i64> {
     let bytes: u64 = outbox.open.iter().map(|part| part.bytes).sum();
     let full = bytes >= policy.size || outbox.open.len() >= MOST_OPEN_PARTS;
     Some(if full { i64::MIN } else { oldest + policy.interval_ms })
+}
+
+/// Splits parts where waves begin. Waves that all lie in one lane keep their order anyway, and stay together.
+fn waves(parts: Vec<Part>, starts: &mut HashSet<String>) -> Vec<Vec<Part>> {
+    let mut waves: Vec<Vec<Part>> = Vec::new();
+    for wave in parts.chunk_by(|_, next| !starts.contains(&next.file)) {
+        match waves.last_mut() {
+            Some(last) if last.iter().chain(wave).all(|part| part.lane == wave[0].lane) => last.extend_from_slice(wave),
+            _ => waves.push(wave.to_vec()),
+        }
+    }
+    for part in &parts {
+        starts.remove(&part.file);
+    }
+    waves
 }
 
 /// Splits parts into deliveries, in order. No group is empty.
@@ -257,6 +286,49 @@ mod tests {
         (1..=3).for_each(|second| run_batch(&mut ledger, second, 4_000));
         let sizes: Vec<usize> = ledger.publishable().iter().map(|(_, delivery)| delivery.parts.len()).collect();
         assert_eq!(sizes, [2, 1]);
+    }
+
+    /// Publishes rounds of parts in random lanes, in any order that the ledger allows. Returns each part's round.
+    fn publish_rounds(random: &mut fastrand::Rng, has_waves: bool) -> Vec<u64> {
+        let mut ledger = ledger(0);
+        let policy = RollPolicy { connector: "kafka".into(), interval_ms: 0, size: 3, keeps_lanes: true };
+        ledger.policies.insert("out".into(), policy);
+        for round in 0..20 {
+            let readers = random.u32(1..4);
+            let part = |index: u32| {
+                let (file, lane) = (format!("{round}-{index}"), index % readers);
+                Part { file, rows: round, bytes: 1, lane, staged_ms: 0, commit: 0 }
+            };
+            if has_waves {
+                ledger.begin_wave_at(&part(0));
+            }
+            ledger.record(round, 0, at(0), (0..5).map(|index| ("out".into(), part(index))).collect());
+            if round % 5 == 4 {
+                let commit = ledger.propose(0, false);
+                ledger.confirm(commit);
+            }
+        }
+        assert!(ledger.wave_starts.is_empty());
+        let mut rounds = Vec::new();
+        while let Some(delivery) = random.choice(ledger.publishable()).map(|(_, delivery)| delivery.clone()) {
+            rounds.extend(delivery.parts.iter().map(|part| part.rows));
+            ledger.published(delivery.sequence);
+            // Another driver knows only what is stored.
+            let policies = ledger.policies.clone();
+            let stored = serde_json::to_vec(&ledger.into_last()).unwrap();
+            let (next, first) = Ledger::begin(serde_json::from_slice(&stored).unwrap(), "w", at(0), policies, 0);
+            ledger = next;
+            ledger.confirm(first);
+        }
+        assert_eq!(rounds.len(), 100);
+        rounds
+    }
+
+    #[test]
+    fn waves_are_published_in_order_through_restarts_and_lanes_alone_are_not() {
+        let mut random = fastrand::Rng::with_seed(4);
+        assert!((0..10).all(|_| publish_rounds(&mut random, true).is_sorted()));
+        assert!(!publish_rounds(&mut random, false).is_sorted());
     }
 
     #[test]

@@ -110,7 +110,14 @@ pub struct Delivery {
     pub lane: u32,
     /// The commit that made it.
     pub commit: u64,
+    /// It waits for the earlier waves of its commit.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub wave: u32,
     pub parts: Vec<Part>,
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
 }
 
 impl Outbox {

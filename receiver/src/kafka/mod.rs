@@ -1,6 +1,8 @@
 //! What all of weir's Kafka clients share: settings, and the cause of the last connection error.
 
+pub mod audit;
 pub mod bulk;
+pub mod positions;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -115,13 +117,17 @@ pub fn config(brokers: &[String], defaults: &[(&str, String)], properties: &BTre
 }
 
 /// A consumer that joins no group, commits nothing by itself, and never skips to another offset.
-pub fn consumer(mut config: ClientConfig, group: &str) -> Result<BaseConsumer<Diagnosis>, String> {
+pub fn consumer(config: ClientConfig, group: &str) -> Result<BaseConsumer<Diagnosis>, String> {
+    resetting_consumer(config, group, "error")
+}
+
+fn resetting_consumer(mut config: ClientConfig, group: &str, reset: &str) -> Result<BaseConsumer<Diagnosis>, String> {
     config
         .set("group.id", group)
         .set("group.protocol", "classic")
         .set("enable.auto.commit", "false")
         .set("enable.auto.offset.store", "false")
-        .set("auto.offset.reset", "error");
+        .set("auto.offset.reset", reset);
     config.create_with_context(Diagnosis::default()).map_err(creation_failure)
 }
 

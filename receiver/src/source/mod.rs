@@ -68,6 +68,11 @@ pub trait Connector {
         Vec::new()
     }
 
+    /// How many records the source has lost since the last call.
+    fn take_lost(&mut self) -> u64 {
+        0
+    }
+
     /// For the records since the last call. It is run once their block is in the log, or else committed.
     fn take_acknowledgement(&mut self) -> Option<Acknowledgement> {
         None
@@ -113,15 +118,24 @@ struct Cursor {
     partition: String,
     sealed: i64,
     next: i64,
+    /// For Kafka. It goes with `next`.
+    leader_epoch: Option<i32>,
+    sealed_epoch: Option<i32>,
 }
 
 impl Cursor {
     fn new(partition: &str, offset: i64) -> Self {
-        Self { partition: partition.to_owned(), sealed: offset, next: offset }
+        Self::in_epoch(partition, offset, None)
+    }
+
+    fn in_epoch(partition: &str, offset: i64, leader_epoch: Option<i32>) -> Self {
+        Self { partition: partition.to_owned(), sealed: offset, next: offset, leader_epoch, sealed_epoch: leader_epoch }
     }
 
     fn take_span(&mut self) -> Option<Span> {
         let from = std::mem::replace(&mut self.sealed, self.next);
-        (from != self.next).then(|| Span { partition: self.partition.clone(), from, until: self.next })
+        let (until, leader_epoch) = (self.next, self.leader_epoch);
+        let has_new_epoch = std::mem::replace(&mut self.sealed_epoch, leader_epoch) != leader_epoch;
+        (from != until || has_new_epoch).then(|| Span { partition: self.partition.clone(), from, until, leader_epoch })
     }
 }

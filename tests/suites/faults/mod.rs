@@ -2,6 +2,7 @@
 
 mod disk;
 pub mod judge;
+pub mod order;
 mod stateful;
 
 use std::{
@@ -11,7 +12,7 @@ use std::{
 
 use serde_json::json;
 
-use self::judge::Judge;
+use self::{judge::Judge, order::KeyedTopics};
 use crate::support::{
     assert_contains, ids, lost_and_doubled,
     pods::Pods,
@@ -172,6 +173,9 @@ fn nothing_is_lost_and_nothing_is_doubled() {
         "checkpoint": {"path": "s3://weir/judge", "options": s3_options(store.address)},
     });
     spec["sinks"].as_array_mut().unwrap().extend(stateful::sinks());
+    let keyed = KeyedTopics::create(&kafka);
+    spec["steps"].as_array_mut().unwrap().push(KeyedTopics::step());
+    spec["sinks"].as_array_mut().unwrap().extend(keyed.sinks());
     let mut trial = Trial { pods: Pods::start(spec, 2), judge, store, broker, random: fastrand::Rng::with_seed(seed) };
     trial.judge.wait_for_flow();
 
@@ -211,6 +215,7 @@ fn nothing_is_lost_and_nothing_is_doubled() {
     );
     assert_eq!((in_topic, in_files), ((0, 0), (0, 0)));
     stateful::judge(&trial.pods.project, produced);
+    keyed.judge(produced);
     let (lost, doubled) = lost_and_doubled(&ids(&kafka.rows(&loose)), produced);
     println!("the at-least-once sink lost {lost} and doubled {doubled}");
     assert_eq!(lost, 0);

@@ -1,8 +1,10 @@
 //! The Kafka source and sink, on a real broker.
 
 mod bulk;
+mod harm;
 mod memory;
 mod offsets;
+mod order;
 mod wire;
 
 use serde_json::{Value, json};
@@ -12,6 +14,11 @@ use crate::support::{
 };
 
 const MODES: [&str; 2] = ["Receiver", "Direct"];
+
+/// The properties that choose the bulk client, and librdkafka.
+fn clients() -> [Value; 2] {
+    [json!({}), json!({"socket.keepalive.enable": true})]
+}
 
 fn in_mode(mode: &str, mut spec: Value) -> Value {
     spec["sources"][0]["kafka"]["mode"] = json!(mode);

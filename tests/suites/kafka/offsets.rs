@@ -101,7 +101,10 @@ fn records_lost_to_retention_stop_the_job_unless_it_is_told_to_continue() {
             &format!("{expected}, to retention or deletion; set onDataLoss"),
         );
         project.edit(with_checkpoint(&kafka, mode, &topic, "Continue"));
-        let ended = project.run_to_end(&[]).expect(0);
+        let mut run = project.start(&[]);
+        wait("the rest", || project.metric(&["weir_source_records_total"]) == 20.0);
+        wait("the count", || project.metric(&["weir_source_lost_records_total"]) == 20.0);
+        let ended = run.drain();
         assert_contains(&ended.stderr, &expected);
         assert!(ids(&ended.rows()).into_iter().eq(30..50));
     }

@@ -112,6 +112,13 @@ impl Kafka {
         producer.flush(TIMEOUT).unwrap();
     }
 
+    /// As one uncompressed batch.
+    pub fn produce_to(&self, topic: &str, partition: i32, records: impl Iterator<Item = String>) {
+        let producer: BaseProducer = self.config().set("linger.ms", "10000").create().unwrap();
+        records.for_each(|record| send(&producer, BaseRecord::to(topic).partition(partition).payload(&record)));
+        producer.flush(TIMEOUT).unwrap();
+    }
+
     fn consumer(&self, group: &str) -> BaseConsumer {
         let mut config = self.config();
         config.set("group.id", group).set("enable.auto.commit", "false").set("enable.partition.eof", "true");

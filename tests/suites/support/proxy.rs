@@ -3,8 +3,13 @@
 use std::{
     io::{Read, Write},
     net::{Shutdown, SocketAddr, TcpListener, TcpStream},
-    sync::{Arc, Condvar, Mutex},
+    sync::{
+        Arc, Condvar, Mutex,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
 };
+
+use super::wait;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Weather {
@@ -17,59 +22,143 @@ pub enum Weather {
     Stalled,
 }
 
+/// One request that arrives long after its client has lost the connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Straggler {
+    None,
+    /// It will be the next request that holds this text.
+    Wanted(&'static str),
+    Held,
+    Released,
+}
+
+struct State {
+    target: SocketAddr,
+    weather: Weather,
+    straggler: Straggler,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
 pub struct Proxy {
     pub address: SocketAddr,
-    state: Arc<(Mutex<(SocketAddr, Weather)>, Condvar)>,
+    shared: Arc<Shared>,
 }
 
 impl Proxy {
     pub fn start(target: SocketAddr) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let proxy = Self {
-            address: listener.local_addr().unwrap(),
-            state: Arc::new((Mutex::new((target, Weather::Clear)), Condvar::new())),
-        };
-        let state = proxy.state.clone();
-        std::thread::spawn(move || {
-            for client in listener.incoming().flatten() {
-                let (target, weather) = *state.0.lock().unwrap();
-                if weather == Weather::Down {
-                    continue;
-                }
-                let Ok(server) = TcpStream::connect(target) else { continue };
-                for (mut from, mut to, is_answer) in
-                    [(client.try_clone().unwrap(), server.try_clone().unwrap(), false), (server, client, true)]
-                {
-                    let state = state.clone();
-                    let _ = to.set_nodelay(true);
-                    std::thread::spawn(move || {
-                        let mut buffer = vec![0; 64 << 10];
-                        while let Ok(length @ 1..) = from.read(&mut buffer) {
-                            let weather = state
-                                .1
-                                .wait_while(state.0.lock().unwrap(), |state| state.1 == Weather::Stalled)
-                                .unwrap()
-                                .1;
-                            let is_cut = weather == Weather::Down || weather == Weather::AnswersLost && is_answer;
-                            if is_cut || to.write_all(&buffer[..length]).is_err() {
-                                break;
-                            }
-                        }
-                        let _ = (from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Both));
-                    });
-                }
-            }
-        });
+        let state = State { target, weather: Weather::Clear, straggler: Straggler::None };
+        let shared = Arc::new(Shared { state: Mutex::new(state), changed: Condvar::new() });
+        let proxy = Self { address: listener.local_addr().unwrap(), shared: shared.clone() };
+        std::thread::spawn(move || listener.incoming().flatten().for_each(|client| shared.connect(client)));
         proxy
     }
 
     /// Connections that are open stay where they are.
     pub fn point_at(&self, target: SocketAddr) {
-        self.state.0.lock().unwrap().0 = target;
+        self.shared.change(|state| state.target = target);
     }
 
     pub fn set(&self, weather: Weather) {
-        self.state.0.lock().unwrap().1 = weather;
-        self.state.1.notify_all();
+        self.shared.change(|state| state.weather = weather);
+    }
+
+    /// Waits for a request that holds `text`, keeps it back, and goes down.
+    pub fn hold_back(&self, text: &'static str) {
+        self.shared.change(|state| state.straggler = Straggler::Wanted(text));
+        wait("a request to hold back", || self.shared.state.lock().unwrap().straggler == Straggler::Held);
+    }
+
+    /// Lets that request arrive, and waits for the server's answer to it.
+    pub fn release(&self) {
+        self.shared.change(|state| state.straggler = Straggler::Released);
+        wait("the late request's answer", || self.shared.state.lock().unwrap().straggler == Straggler::None);
+    }
+}
+
+impl Shared {
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state.lock().unwrap());
+        self.changed.notify_all();
+    }
+
+    fn weather(&self) -> Weather {
+        self.changed.wait_while(self.state.lock().unwrap(), |state| state.weather == Weather::Stalled).unwrap().weather
+    }
+
+    fn connect(self: &Arc<Self>, client: TcpStream) {
+        let State { target, weather, .. } = *self.state.lock().unwrap();
+        if weather == Weather::Down {
+            return;
+        }
+        let Ok(server) = TcpStream::connect(target) else { return };
+        let _ = (client.set_nodelay(true), server.set_nodelay(true));
+        let link = Arc::new(Link { shared: self.clone(), client, server, has_straggler: AtomicBool::new(false) });
+        let other = link.clone();
+        std::thread::spawn(move || link.pass_requests());
+        std::thread::spawn(move || other.pass_answers());
+    }
+
+    fn catches(&self, request: &[u8]) -> bool {
+        let mut state = self.state.lock().unwrap();
+        let Straggler::Wanted(text) = state.straggler else { return false };
+        let is_caught = String::from_utf8_lossy(request).contains(text);
+        if is_caught {
+            (state.straggler, state.weather) = (Straggler::Held, Weather::Down);
+        }
+        is_caught
+    }
+}
+
+struct Link {
+    shared: Arc<Shared>,
+    client: TcpStream,
+    server: TcpStream,
+    has_straggler: AtomicBool,
+}
+
+impl Link {
+    fn pass_requests(&self) {
+        let (shared, mut buffer) = (&self.shared, vec![0; 64 << 10]);
+        while let Ok(length @ 1..) = (&self.client).read(&mut buffer) {
+            if shared.catches(&buffer[..length]) {
+                self.has_straggler.store(true, SeqCst);
+                let _ = self.client.shutdown(Shutdown::Both);
+                drop(
+                    shared.changed.wait_while(shared.state.lock().unwrap(), |state| state.straggler == Straggler::Held),
+                );
+                let _ = (&self.server).write_all(&buffer[..length]);
+                return;
+            }
+            if shared.weather() == Weather::Down || (&self.server).write_all(&buffer[..length]).is_err() {
+                break;
+            }
+        }
+        self.cut();
+    }
+
+    fn pass_answers(&self) {
+        let mut buffer = vec![0; 64 << 10];
+        while let Ok(length @ 1..) = (&self.server).read(&mut buffer) {
+            if self.has_straggler.load(SeqCst) {
+                // An answer that comes while the straggler is held is to an earlier request.
+                self.shared.change(|state| {
+                    if state.straggler == Straggler::Released {
+                        state.straggler = Straggler::None;
+                    }
+                });
+            } else if self.shared.weather() != Weather::Clear || (&self.client).write_all(&buffer[..length]).is_err() {
+                break;
+            }
+        }
+        self.cut();
+    }
+
+    fn cut(&self) {
+        let _ = (self.client.shutdown(Shutdown::Both), self.server.shutdown(Shutdown::Both));
     }
 }

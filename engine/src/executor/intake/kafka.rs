@@ -9,7 +9,7 @@ use datafusion::{
 };
 use tokio::runtime::Handle;
 use weir_crds::{Source, SourceConnector};
-use weir_protocol::block::BlockBuilder;
+use weir_protocol::{block::BlockBuilder, wire::Tally};
 use weir_receiver::source::{
     ReadError,
     kafka::{Direct, Range},
@@ -59,7 +59,7 @@ impl<'a> Fetch<'a> {
         let (executor, source, consumers) = (self.executor, self.source, &self.epoch.intake.consumers);
         let SourceConnector::Kafka(settings) = &source.connector else { return exec_err!("it is not Kafka") };
         let kept = consumers.lock().remove(&source.name);
-        let (mut direct, mut trouble) = match kept.and_then(|mut kept| kept.0.continues(ranges).then_some(kept)) {
+        let (mut direct, mut trouble) = match kept.filter(|(direct, _)| direct.continues(ranges)) {
             Some(kept) => kept,
             None if ranges.is_empty() => return Ok(Fetched::default()),
             None => (
@@ -85,7 +85,13 @@ impl<'a> Fetch<'a> {
         }
         sealed.and_then(|()| self.seal(&mut block)).and_then(|()| self.keep_all_but(0))?;
         self.fetched.rows = self.keeper.finish()?.into_iter().map(|kept| kept.file).collect();
-        self.fetched.offsets = direct.offsets().into_iter().collect();
+        for (partition, position) in direct.positions() {
+            self.fetched.leader_epochs.extend(position.leader_epoch.map(|epoch| (partition.clone(), epoch)));
+            self.fetched.offsets.push((partition, position.offset));
+        }
+        if let lost @ 1.. = direct.take_lost() {
+            self.epoch.count(self.batch, &source.name, Tally { lost, ..Tally::default() });
+        }
         consumers.lock().insert(source.name.clone(), (direct, trouble));
         Ok(self.fetched)
     }

@@ -4,8 +4,9 @@ use std::{io, sync::Arc};
 
 use datafusion::arrow::array::BinaryArray;
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 use weir_crds::KafkaSink;
-use weir_receiver::kafka::bulk::{Access, Message, Producer, Shortcut, Unsent, Writing};
+use weir_receiver::kafka::bulk::{Access, Idempotent, Message, Producer, Shortcut, Unsent, Writing};
 
 use super::TOO_LARGE;
 use crate::sink::{Outlet, staged::Pairs};
@@ -53,8 +54,14 @@ impl Bulk {
     }
 
     /// Gives the producer back, or else the messages that librdkafka must send.
-    pub fn send(&self, mut producer: Producer, messages: &[Pairs]) -> Result<Producer, Box<Pairs>> {
-        let unsent = producer.send(self.fitting(messages)).err();
+    pub fn send(
+        &self,
+        mut producer: Idempotent,
+        messages: &[Pairs],
+        abandoned: &CancellationToken,
+    ) -> Result<Idempotent, Box<Pairs>> {
+        let unsent =
+            producer.send(self.fitting(messages), &mut self.outlet.trouble(), || !abandoned.is_cancelled()).err();
         self.note(unsent.as_ref().map(|unsent| &unsent.cause));
         let Some(Unsent { messages, .. }) = unsent else { return Ok(producer) };
         let keys: BinaryArray = messages.iter().map(|(key, _)| *key).collect();

@@ -202,11 +202,13 @@ async fn bounded<T: Send + 'static>(call: impl FnOnce() -> KafkaResult<T> + Send
 impl Sink for ExactlyOnce {
     async fn write(&self, mut rows: SendableRecordBatchStream, turn: Turn) -> Result<Receipt> {
         let mut stager = Stager::new(&self.checkpoint, turn, self.outlet.buffer.min(PART_BYTES), HashMap::new());
+        let (outlet, mut rejected) = (self.outlet.in_batch(), 0);
         while let Some(batch) = rows.try_next().await? {
+            let batch = outlet.printable(batch, &mut rejected)?;
             let messages = messages(&self.settings, self.format, &batch).map_err(|error| self.outlet.error(error))?;
             stager.add(messages, batch.num_rows()).await?;
         }
-        Ok(Receipt { staged: stager.finish().await?, ..Receipt::default() })
+        Ok(Receipt { staged: stager.finish().await?, rejected, ..Receipt::default() })
     }
 
     async fn publish(&self, request: &PublishRequest) -> Result<u64, SinkError> {

@@ -17,8 +17,10 @@ use datafusion::{
 };
 use futures::TryStreamExt;
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 use weir_crds::{KafkaSink, SinkFormat};
 use weir_protocol::{Backoff, Checkpoint};
+use weir_receiver::kafka::bulk::Idempotent;
 
 use self::{bulk::Bulk, producer::Producer};
 use super::{Outlet, Sink, SinkError, Turn, staged::Pairs};
@@ -69,7 +71,7 @@ struct AtLeastOnce {
     format: SinkFormat,
     bulk: Arc<Bulk>,
     /// As many as have been at work at once.
-    idle: Mutex<Vec<weir_receiver::kafka::bulk::Producer>>,
+    idle: Mutex<Vec<Idempotent>>,
     producer: Mutex<Option<Arc<Producer>>>,
 }
 
@@ -81,9 +83,11 @@ impl AtLeastOnce {
         }
         let Some(access) = self.bulk.access() else { return self.deliver_plainly(&messages).await };
         let rejected = self.bulk.reject_large(&messages).map_err(DataFusionError::Execution)?;
-        let (bulk, producer) =
-            (self.bulk.clone(), self.idle.lock().pop().unwrap_or_else(|| self.bulk.producer(access)));
-        let sent = tokio::task::spawn_blocking(move || bulk.send(producer, &messages));
+        let producer = self.idle.lock().pop().unwrap_or_else(|| Idempotent::new(self.bulk.producer(access)));
+        // The thread outlives a batch that is rolled back, and must not go on writing behind the next.
+        let (bulk, abandoned) = (self.bulk.clone(), CancellationToken::new());
+        let _guard = abandoned.clone().drop_guard();
+        let sent = tokio::task::spawn_blocking(move || bulk.send(producer, &messages, &abandoned));
         match self.outlet.trouble().watch(sent).await.map_err(|error| self.outlet.error(error))? {
             Ok(producer) => {
                 self.idle.lock().push(producer);
@@ -129,8 +133,9 @@ impl Sink for AtLeastOnce {
     async fn write(&self, mut rows: SendableRecordBatchStream, _: Turn) -> Result<Receipt> {
         let (mut receipt, mut gathered, mut bytes) = (Receipt::default(), Vec::new(), 0);
         while let Some(batch) = rows.try_next().await? {
+            receipt.written += batch.num_rows() as u64;
+            let batch = self.outlet.printable(batch, &mut receipt.rejected)?;
             let pairs = messages(&self.settings, self.format, &batch).map_err(|error| self.outlet.error(error))?;
-            receipt.written += pairs.values.len() as u64;
             bytes += pairs.bytes() + pairs.values.len() * MESSAGE_OVERHEAD;
             gathered.push(pairs);
             if bytes >= self.outlet.buffer.min(2 * PART_BYTES) {

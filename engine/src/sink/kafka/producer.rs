@@ -34,6 +34,7 @@ pub(super) struct Producer {
     outlet: Outlet,
     brokers: Vec<String>,
     topic: String,
+    is_transactional: bool,
 }
 
 /// The messages of one `send` that the broker has not answered.
@@ -78,19 +79,21 @@ impl Producer {
             ("queue.buffering.max.messages", i32::MAX.to_string()),
             ("topic.metadata.propagation.max.ms", "2000".to_owned()),
             ("retry.backoff.ms", "20".to_owned()),
-            // A client that bootstraps again after an outage can wait for a dropped coordinator for good. Callers
-            // replace a client that fails, which finds moved brokers just as well.
-            ("metadata.recovery.strategy", "none".to_owned()),
         ];
         let mut config = kafka::config(&settings.brokers, &defaults, &settings.properties);
         config.set("enable.idempotence", "true");
-        if let Some(id) = transactional_id {
-            config.set("transactional.id", id);
-        }
+        match transactional_id {
+            // A client that bootstraps again after an outage can wait for a dropped coordinator for good. A lane
+            // replaces a client that fails, which finds moved brokers just as well.
+            Some(id) => config.set("transactional.id", id).set("metadata.recovery.strategy", "none"),
+            // A message that is given up may still arrive, after later ones that another producer id has written.
+            None => config.set("message.timeout.ms", "0"),
+        };
         let diagnosis = Diagnosis::default();
         let client = config.create_with_context(Context(diagnosis.clone())).map_err(kafka::creation_failure)?;
         let (brokers, topic) = (settings.brokers.clone(), settings.topic.clone());
-        Ok(Self { client: Some(client), diagnosis, outlet: outlet.clone(), brokers, topic })
+        let is_transactional = transactional_id.is_some();
+        Ok(Self { client: Some(client), diagnosis, outlet: outlet.clone(), brokers, topic, is_transactional })
     }
 
     pub fn client(&self) -> &Client {
@@ -120,7 +123,10 @@ impl Producer {
                         rejected += 1;
                         break;
                     }
-                    _ => return Err(self.classify(&error)),
+                    _ => {
+                        self.settle(&outstanding, trouble).await?;
+                        return Err(self.classify(&error));
+                    }
                 }
             }
         }
@@ -145,14 +151,15 @@ impl Producer {
         })
     }
 
-    /// A client that makes no progress is given up, since it may be waiting for a broker that has moved.
+    /// A transactional client that makes no progress is given up, since it may be waiting for a broker that has moved.
+    /// Any other is waited for: nothing could fence the requests that it has under way.
     async fn settle(&self, outstanding: &Outstanding, trouble: &mut Trouble) -> Result<(), SinkError> {
         let mut stuck_seconds = 0;
         while let waiting @ 1.. = outstanding.count.load(Ordering::Acquire) {
             let _ = tokio::time::timeout(Duration::from_secs(1), outstanding.answered.notified()).await;
             stuck_seconds = if outstanding.count.load(Ordering::Acquire) < waiting { 0 } else { stuck_seconds + 1 };
             let patience = if self.diagnosis.last().is_some() { PATIENCE_AFTER_ERROR } else { PATIENCE };
-            if stuck_seconds >= patience {
+            if self.is_transactional && stuck_seconds >= patience {
                 return Err(self.passing("no acknowledgement"));
             }
             if stuck_seconds >= PATIENCE_AFTER_ERROR {

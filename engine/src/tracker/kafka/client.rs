@@ -14,7 +14,7 @@ use rdkafka::{
 };
 use weir_crds::{Job, KafkaSource, StartFrom};
 use weir_protocol::commit::Progress;
-use weir_receiver::kafka::{self, Diagnosis};
+use weir_receiver::kafka::{self, Diagnosis, positions};
 
 use super::{resets::Resets, topic_ids::topic_ids};
 use crate::tracker::{Bounds, Extent};
@@ -61,12 +61,12 @@ impl Client {
         for topic in self.settings.topics.iter().filter(|topic| !known.contains(topic)) {
             found.extend(match rewind {
                 Some(to) => self.offsets_from(&self.partitions(topic)?, to)?,
-                None => self.starting_offsets(topic)?,
+                None => self.starting_offsets(topic, &mut progress.leader_epochs)?,
             });
         }
         // Otherwise a restart before the first commit would take `Latest` afresh, and skip what came in between.
         if self.relies_on_group {
-            self.commit(&found)?;
+            self.commit(&found, &progress.leader_epochs)?;
         }
         progress.topic_ids.retain(|topic, _| known.contains(topic));
         if progress.topic_ids.len() < self.settings.topics.len() {
@@ -85,9 +85,13 @@ impl Client {
         self.call(|| self.consumer.committed_offsets(list(partitions, Offset::Invalid)?, CALL_TIMEOUT))
     }
 
-    fn starting_offsets(&self, topic: &str) -> Result<Offsets, String> {
+    fn starting_offsets(&self, topic: &str, leader_epochs: &mut BTreeMap<String, i32>) -> Result<Offsets, String> {
         let partitions = self.partitions(topic)?;
-        let committed = self.committed(&partitions).and_then(|committed| self.call(|| offsets_of(&committed)))?;
+        let committed = self.committed(&partitions)?;
+        for (name, position) in positions::from_list(&committed) {
+            leader_epochs.extend(position.leader_epoch.map(|epoch| (name, epoch)));
+        }
+        let committed = self.call(|| offsets_of(&committed))?;
         if committed.is_empty() {
             return self.offsets_from(&partitions, self.settings.start()?);
         }
@@ -162,15 +166,10 @@ impl Client {
         self.call(|| offsets_of(&self.consumer.offsets_for_times(list(partitions, at)?, CALL_TIMEOUT)?))
     }
 
-    pub fn commit(&self, offsets: &Offsets) -> Result<(), String> {
-        let (mut list, metadata) = (TopicPartitionList::new(), self.resets.lock().metadata());
-        for ((topic, partition), offset) in
-            offsets.iter().filter_map(|(name, offset)| Some((kafka::parse_partition(name)?, offset)))
-        {
-            let mut element = list.add_partition(topic, partition);
-            element.set_metadata(&metadata);
-            self.call(|| element.set_offset(Offset::Offset(*offset)))?;
-        }
+    pub fn commit(&self, offsets: &Offsets, leader_epochs: &BTreeMap<String, i32>) -> Result<(), String> {
+        let list = self.call(|| positions::to_list(&positions::join(offsets, leader_epochs)))?;
+        let metadata = self.resets.lock().metadata();
+        list.elements().iter_mut().for_each(|element| element.set_metadata(&metadata));
         match if list.count() == 0 { Ok(()) } else { self.consumer.commit(&list, CommitMode::Sync) } {
             Err(KafkaError::ConsumerCommit(
                 Code::UnknownMemberId | Code::IllegalGeneration | Code::RebalanceInProgress,

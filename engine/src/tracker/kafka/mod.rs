@@ -1,6 +1,7 @@
 //! The driver's side of a Kafka source.
 
 mod client;
+mod epochs;
 mod resets;
 mod topic_ids;
 
@@ -12,34 +13,47 @@ use weir_crds::{Job, KafkaSource, OnDataLoss};
 use weir_protocol::commit::Progress;
 use weir_receiver::{kafka::parse_partition, source::kafka::Range};
 
-use self::client::Client;
+use self::{client::Client, epochs::Epochs};
 use super::{Appetite, Extent, Ranges, Rewind, Tracker, blocking};
 use crate::{executor::Order, rate::LagShares};
 
 pub(super) struct Kafka {
     client: Arc<Client>,
+    epochs: Arc<Epochs>,
     shares: Mutex<LagShares>,
 }
 
 impl Kafka {
     pub fn new(job: &Job, source: &str, settings: &KafkaSource) -> Result<Self, String> {
-        Ok(Self { client: Arc::new(Client::new(job, source, settings)?), shares: Mutex::default() })
+        let (client, epochs) = (Client::new(job, source, settings)?, Epochs::new(job, settings));
+        Ok(Self { client: Arc::new(client), epochs: Arc::new(epochs), shares: Mutex::default() })
     }
 }
 
 #[async_trait]
 impl Tracker for Kafka {
-    async fn begin(&self, stored: Progress, rewind: Option<Rewind<'_>>) -> Result<Progress, String> {
+    async fn begin(&self, mut stored: Progress, rewind: Option<Rewind<'_>>) -> Result<Progress, String> {
+        if rewind.is_some() {
+            stored.leader_epochs.clear();
+        }
         let (client, rewind) = (self.client.clone(), rewind.map(|rewind| (rewind.id.to_owned(), rewind.to)));
-        blocking(move || client.begin(stored, rewind)).await
+        let epochs = self.epochs.clone();
+        blocking(move || Ok(epochs.complete(client.begin(stored, rewind)?))).await
     }
 
-    async fn survey(&self, _: &Progress) -> Result<Extent, String> {
+    async fn survey(&self, from: &Progress) -> Result<Extent, String> {
         let client = self.client.clone();
-        blocking(move || client.survey()).await
+        let mut extent = blocking(move || client.survey()).await?;
+        if !self.epochs.has_audited() {
+            let (epochs, from, extent) = (self.epochs.clone(), from.clone(), extent.clone());
+            blocking(move || epochs.audit(&from, &extent)).await?;
+        }
+        extent.continues = self.epochs.has_unsound();
+        Ok(extent)
     }
 
     fn reconcile(&self, progress: &Progress, extent: &Extent) -> Result<Option<Progress>, String> {
+        self.epochs.note(progress);
         let is_new =
             |(topic, id): &(&String, &String)| progress.topic_ids.get(*topic).is_some_and(|known| known != *id);
         let new: Vec<&String> = extent.topic_ids.iter().filter(is_new).map(|(topic, _)| topic).collect();
@@ -54,6 +68,7 @@ impl Tracker for Kafka {
             parse_partition(name).is_some_and(|(topic, _)| new.iter().any(|new| *new == topic))
         });
         progress.offsets.retain(|name, _| !is_of_new(name));
+        progress.leader_epochs.retain(|name, _| !is_of_new(name));
         let starts = extent.partitions.iter().filter(|(name, _)| is_of_new(name));
         progress.offsets.extend(starts.map(|(name, bounds)| (name.clone(), bounds.start)));
         progress.topic_ids.extend(extent.topic_ids.clone());
@@ -61,8 +76,8 @@ impl Tracker for Kafka {
     }
 
     async fn acknowledge(&self, progress: &Progress) -> Result<(), String> {
-        let (client, offsets) = (self.client.clone(), progress.offsets.clone());
-        blocking(move || client.commit(&offsets)).await
+        let (client, progress) = (self.client.clone(), progress.clone());
+        blocking(move || client.commit(&progress.offsets, &progress.leader_epochs)).await
     }
 
     /// A partition stays with one executor for as long as the readers and the partitions stay the same.
@@ -72,8 +87,9 @@ impl Tracker for Kafka {
         let Ok(partitions) = blocking(move || client.with_ends(surveyed)).await else { return Ok(None) };
         let mut ranges: Vec<Range> = Vec::new();
         for (name, bounds) in partitions {
+            let leader_epoch = from.leader_epochs.get(&name).copied();
             let from = from.offsets.get(&name).copied().unwrap_or(bounds.start);
-            ranges.push(Range { partition: name, from, end: bounds.end.unwrap_or(from), records: 0 });
+            ranges.push(Range { partition: name, from, leader_epoch, end: bounds.end.unwrap_or(from), records: 0 });
         }
         let lag =
             |range: &Range| if extent.held.contains(&range.partition) { 0 } else { (range.end - range.from).max(0) };

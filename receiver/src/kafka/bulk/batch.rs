@@ -5,11 +5,14 @@ use std::{collections::HashSet, io};
 use bytes::{Buf, BufMut, Bytes};
 
 use super::{codec::invalid, compression};
+use crate::kafka::positions;
 
 const HEADER_BYTES: usize = 61;
 pub(crate) const SIZE_BYTES: usize = 12;
 /// The most that a record without headers takes beside its key and value.
 pub(super) const RECORD_OVERHEAD: usize = 36;
+/// The checksum ends here, and covers all that follows.
+const CHECKED_FROM: usize = 21;
 const MAGIC: u8 = 2;
 const CODEC: u8 = 0b111;
 const APPEND_TIME: u8 = 1 << 3;
@@ -35,6 +38,7 @@ pub(crate) struct Record<'a> {
 pub(crate) struct Batch {
     /// The offset after the batch. Its last records may have been compacted away.
     pub end: i64,
+    pub leader_epoch: Option<i32>,
     first_offset: i64,
     first_ms: i64,
     append_ms: Option<i64>,
@@ -58,16 +62,22 @@ pub(super) fn split(bytes: &mut Bytes, mut aborted: Vec<(i64, i64)>) -> io::Resu
         if length < HEADER_BYTES || records[16] != MAGIC {
             return Err(invalid("a batch is of another format"));
         }
-        let first_offset = records.get_i64();
-        // The length, the leader's epoch, the magic, the checksum, and attributes that are not in use.
-        records.advance(14);
+        let computed = crc32c::crc32c(&records[CHECKED_FROM..]);
+        let (first_offset, _length) = (records.get_i64(), records.get_i32());
+        let (leader_epoch, _magic) = (positions::known(records.get_i32()), records.get_u8());
+        if records.get_u32() != computed {
+            return Err(invalid(format!("the batch at offset {first_offset} fails its CRC check")));
+        }
+        // Attributes that are not in use.
+        records.advance(1);
         let (attributes, last_delta) = (records.get_u8(), records.get_i32());
         let (first_ms, last_ms, producer) = (records.get_i64(), records.get_i64(), records.get_i64());
         // The producer's epoch and sequence.
         records.advance(6);
         let (left, end) = (records.get_i32(), first_offset.saturating_add(i64::from(last_delta) + 1));
         let append_ms = (attributes & APPEND_TIME != 0).then_some(last_ms);
-        let mut batch = Batch { end, first_offset, first_ms, append_ms, codec: attributes & CODEC, left, records };
+        let codec = attributes & CODEC;
+        let mut batch = Batch { end, leader_epoch, first_offset, first_ms, append_ms, codec, left, records };
 
         while let Some((producer, _)) = aborted.pop_if(|(_, first_offset)| *first_offset < end) {
             aborting.insert(producer);
@@ -155,16 +165,17 @@ fn sized<'a>(rest: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     }
 }
 
-/// Who writes a batch in a transaction.
+/// Who writes a batch.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Author {
     pub producer: i64,
     pub epoch: i16,
     pub sequence: i32,
+    pub is_in_transaction: bool,
 }
 
 /// Appends one batch of `messages`, which are not none.
-pub(super) fn write(out: &mut Vec<u8>, messages: &[Message<'_>], time_ms: i64, codec: u8, author: Option<Author>) {
+pub(super) fn write(out: &mut Vec<u8>, messages: &[Message<'_>], time_ms: i64, codec: u8, author: Author) {
     let start = out.len();
     out.put_bytes(0, HEADER_BYTES);
     for (delta, (key, value)) in messages.iter().enumerate() {
@@ -184,14 +195,14 @@ pub(super) fn write(out: &mut Vec<u8>, messages: &[Message<'_>], time_ms: i64, c
         }
         out.push(0);
     }
-    let (records, mut attributes) = (start + HEADER_BYTES, author.map_or(0, |_| TRANSACTIONAL));
+    let (records, mut attributes) = (start + HEADER_BYTES, if author.is_in_transaction { TRANSACTIONAL } else { 0 });
     let packed = (codec != 0).then(|| compression::pack(codec, &out[records..]).ok()).flatten();
     if let Some(packed) = packed.filter(|packed| packed.len() < out.len() - records) {
         out.truncate(records);
         out.extend_from_slice(&packed);
         attributes |= codec;
     }
-    let Author { producer, epoch, sequence } = author.unwrap_or(Author { producer: -1, epoch: -1, sequence: -1 });
+    let Author { producer, epoch, sequence, .. } = author;
     let (length, mut header) = (out.len() - start - SIZE_BYTES, &mut out[start + 8..]);
     header.put_i32(length as i32);
     header.put_i32(-1);
@@ -201,8 +212,12 @@ pub(super) fn write(out: &mut Vec<u8>, messages: &[Message<'_>], time_ms: i64, c
     header.put_i16(epoch);
     header.put_i32(sequence);
     header.put_i32(messages.len() as i32);
-    let checksum = crc32c::crc32c(&out[start + 21..]);
-    out[start + 17..start + 21].copy_from_slice(&checksum.to_be_bytes());
+    seal(&mut out[start..]);
+}
+
+fn seal(batch: &mut [u8]) {
+    let checksum = crc32c::crc32c(&batch[CHECKED_FROM..]);
+    batch[CHECKED_FROM - 4..CHECKED_FROM].copy_from_slice(&checksum.to_be_bytes());
 }
 
 fn varint_bytes(number: usize) -> usize {
@@ -248,11 +263,17 @@ mod tests {
             let messages: Vec<Message<'_>> =
                 owned.iter().map(|(key, value)| (key.as_deref(), value.as_deref())).collect();
             let mut bytes = Vec::new();
-            write(&mut bytes, &messages, 5, (round % 5) as u8, None);
+            let author = Author { producer: 1, epoch: 0, sequence: 0, is_in_transaction: false };
+            write(&mut bytes, &messages, 5, (round % 5) as u8, author);
             let cut_short = &bytes[..random.usize(..bytes.len())];
             assert_eq!(read_all([&bytes, cut_short].concat()).unwrap(), owned);
+            let mut flipped = bytes.clone();
+            flipped[random.usize(CHECKED_FROM..bytes.len())] ^= 1 << random.u8(..8);
+            assert!(read_all(flipped).unwrap_err().to_string().contains("CRC"));
+            // A producer can seal nonsense too.
             let at = random.usize(..bytes.len().min(100));
             bytes[at] = random.u8(..);
+            seal(&mut bytes);
             refused += usize::from(read_all(bytes).is_err());
         }
         assert!(refused > 200, "{refused}");

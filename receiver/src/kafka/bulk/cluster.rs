@@ -9,12 +9,19 @@ use super::{
     codec::{Get, Put, check, invalid},
     connection::{Api, Body, CONNECT_TIMEOUT, Connection},
 };
+use crate::kafka::positions;
 
-const METADATA: Api = Api(3, 4);
+const METADATA: Api = Api(3, 7);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Leader {
+    pub address: String,
+    pub epoch: Option<i32>,
+}
 
 pub(crate) struct Cluster {
-    /// The address of each partition's leader, by topic.
-    pub leaders: HashMap<String, Vec<String>>,
+    /// Each partition's, by topic.
+    pub leaders: HashMap<String, Vec<Leader>>,
     /// A broker that has answered.
     pub(super) contact: String,
 }
@@ -43,7 +50,7 @@ pub(super) fn address(body: &mut Body<'_>) -> io::Result<String> {
     Ok(if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") })
 }
 
-fn leaders(body: &mut Body<'_>) -> io::Result<HashMap<String, Vec<String>>> {
+fn leaders(body: &mut Body<'_>) -> io::Result<HashMap<String, Vec<Leader>>> {
     let _throttle = body.i32()?;
     let brokers = body.list(|body| {
         let (node, address, _rack) = (body.i32()?, address(body)?, body.string()?);
@@ -56,10 +63,12 @@ fn leaders(body: &mut Body<'_>) -> io::Result<HashMap<String, Vec<String>>> {
         let mut partitions = body.list(|body| {
             // A replica that is down is an error here, and matters only if it leads.
             let (_error, partition, leader) = (body.i16()?, body.i32()?, body.i32()?);
-            let (_replicas, _in_sync) = (body.list(Get::i32)?, body.list(Get::i32)?);
-            Ok((partition, brokers.get(&leader).cloned().ok_or_else(|| invalid("a partition has no leader"))?))
+            let epoch = positions::known(body.i32()?);
+            let (_replicas, _in_sync, _offline) = (body.list(Get::i32)?, body.list(Get::i32)?, body.list(Get::i32)?);
+            let address = brokers.get(&leader).cloned().ok_or_else(|| invalid("a partition has no leader"))?;
+            Ok((partition, Leader { address, epoch }))
         })?;
-        partitions.sort();
+        partitions.sort_by_key(|(partition, _)| *partition);
         if partitions.is_empty() || partitions.iter().zip(0..).any(|((partition, _), place)| *partition != place) {
             return Err(invalid("a partition is missing"));
         }

@@ -107,7 +107,11 @@ impl Connection {
 
     /// `read` may leave the end of the response unread.
     pub fn receive<T>(&mut self, read: impl FnOnce(&mut Body<'_>) -> io::Result<T>) -> io::Result<T> {
-        let length = self.stream.i32()? as u32;
+        let length = self.stream.i32().map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => io::Error::other("the connection was closed"),
+            io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => io::Error::other("no answer"),
+            _ => error,
+        })? as u32;
         let mut body = self.stream.by_ref().take(length.into());
         if length as usize > MOST_BYTES || body.i32()? != self.number {
             return Err(invalid("the answer is too large, or not Kafka's"));

@@ -11,11 +11,12 @@ use bytes::BufMut;
 use super::{
     Access,
     batch::{self, Batch},
-    codec::{Get, Put, check},
+    codec::{Get, Put, check, invalid},
     connection::{Api, Body, Connection, LONGEST_IDLE},
 };
 
 const FETCH: Api = Api(1, 11);
+const OFFSET_FOR_LEADER_EPOCH: Api = Api(23, 3);
 /// Beyond the time for which the broker is asked to wait.
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -40,6 +41,10 @@ pub struct Position {
     pub topic: Arc<str>,
     pub partition: i32,
     pub offset: i64,
+    /// A leader of any other epoch refuses the fetch, so no change of leader goes unnoticed.
+    pub leader_epoch: Option<i32>,
+    /// The earlier leader from whose log the offset is, until the present one has confirmed it.
+    pub unconfirmed_epoch: Option<i32>,
     /// The size of the batch at that offset, where it is known.
     pub next_bytes: Option<usize>,
 }
@@ -71,6 +76,7 @@ pub fn spawn(
             if std::mem::replace(&mut used, Instant::now()).elapsed() > LONGEST_IDLE {
                 connection = open()?;
             }
+            confirm(&mut connection, &request)?;
             let fetched = connection.call(FETCH, |out| write(out, &request, limits), |body| read(body, limits))?;
             let _ = answers.send((broker, Ok(fetched)));
         }
@@ -78,6 +84,33 @@ pub fn spawn(
     };
     let run = move || serve(&answers).unwrap_or_else(|error| _ = answers.send((broker, Err(error))));
     std::thread::Builder::new().name("fetch".to_owned()).spawn(run).map(|_| sender)
+}
+
+/// Fails if a leader lacks records that lie before a position.
+fn confirm(connection: &mut Connection, request: &Request) -> io::Result<()> {
+    for position in &request.partitions {
+        let Some(earlier_epoch) = position.unconfirmed_epoch else { continue };
+        let write = |out: &mut Vec<u8>| {
+            // This is no replica.
+            out.put_i32(-1);
+            out.put_count(1);
+            out.put_string(&position.topic);
+            out.put_count(1);
+            out.put_i32(position.partition);
+            out.put_i32(position.leader_epoch.unwrap_or(-1));
+            out.put_i32(earlier_epoch);
+        };
+        let epoch_end = connection.call(OFFSET_FOR_LEADER_EPOCH, write, |body| {
+            let (_throttle, _topics, _topic, _partitions) = (body.i32()?, body.i32()?, body.string()?, body.i32()?);
+            check(body.i16()?)?;
+            let (_partition, _epoch) = (body.i32()?, body.i32()?);
+            body.i64()
+        })?;
+        if epoch_end < position.offset {
+            return Err(invalid(format!("the leader of {}/{} has another log", position.topic, position.partition)));
+        }
+    }
+    Ok(())
 }
 
 fn write(out: &mut Vec<u8>, request: &Request, limits: Limits) {
@@ -93,9 +126,10 @@ fn write(out: &mut Vec<u8>, request: &Request, limits: Limits) {
     for partitions in topics {
         out.put_string(&partitions[0].topic);
         out.put_count(partitions.len());
-        for Position { partition, offset, next_bytes, .. } in partitions {
-            // Neither the leader's epoch nor the log's start is known.
-            [*partition, -1].into_iter().for_each(|field| out.put_i32(field));
+        for Position { partition, offset, leader_epoch, next_bytes, .. } in partitions {
+            out.put_i32(*partition);
+            out.put_i32(leader_epoch.unwrap_or(-1));
+            // Only a replica tells the log's start.
             [*offset, -1].into_iter().for_each(|field| out.put_i64(field));
             // A batch that is cut short is fetched twice. So a large one is asked for alone, with the size of the next.
             let exact = next_bytes.map(|bytes| (bytes + batch::SIZE_BYTES) as u64);
@@ -120,7 +154,8 @@ fn read(body: &mut Body<'_>, limits: Limits) -> io::Result<Vec<Fetched>> {
             let (aborted, _replica) = (body.list(|body| Ok((body.i64()?, body.i64()?)))?, body.i32()?);
             let (end, aborted) = if limits.reads_committed { (stable, aborted) } else { (high, Vec::new()) };
             let mut bytes = body.sized()?.into();
-            let batches = batch::split(&mut bytes, aborted)?;
+            let batches =
+                batch::split(&mut bytes, aborted).map_err(|cause| invalid(format!("{topic}/{partition}: {cause}")))?;
             Ok(Fetched { topic: topic.clone(), partition, end, batches, next_bytes: batch::size(&bytes) })
         })
     })?;

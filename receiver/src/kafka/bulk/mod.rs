@@ -11,6 +11,7 @@ mod codec;
 mod compression;
 mod connection;
 pub(crate) mod fetch;
+mod idempotent;
 mod produce;
 mod sasl;
 mod transactions;
@@ -28,7 +29,8 @@ pub(crate) use self::cluster::Cluster;
 pub use self::{
     access::Access,
     batch::Message,
-    produce::{Producer, Unsent, Writing},
+    idempotent::{Idempotent, Unsent},
+    produce::{Producer, Writing},
     transactions::Transactions,
 };
 

@@ -1,7 +1,7 @@
 //! Writes messages to one topic, and waits until all replicas in sync have them.
 
 use std::{
-    collections::{BTreeMap, HashMap, hash_map::Entry},
+    collections::{BTreeMap, BTreeSet, HashMap, hash_map::Entry},
     io,
     sync::Arc,
     time::{Duration, Instant},
@@ -27,6 +27,13 @@ const PATIENCE: Duration = Duration::from_secs(20);
 const REQUEST_BYTES: usize = 1_000_000;
 /// Messages without a key move on to the next partition after this much.
 const RUN_BYTES: usize = 128 << 10;
+
+/// The broker has had this batch before.
+const DUPLICATE_SEQUENCE: i16 = 46;
+/// The leader has the batch, and too few replicas have it so far.
+const HALF_WRITTEN: [i16; 2] = [7, 20];
+/// The broker cannot take a batch for now: it does not lead the partition, lacks replicas, or its disk has failed.
+const NOT_NOW: [i16; 5] = [3, 5, 6, 19, 56];
 
 /// A sink's settings, as far as this client knows them.
 #[derive(Clone, Debug)]
@@ -59,15 +66,9 @@ fn size((key, value): &Message<'_>) -> usize {
     RECORD_OVERHEAD + key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len)
 }
 
-/// The messages that the broker has not acknowledged, in each partition's order. It may have the first of them.
-pub struct Unsent<'a> {
-    pub cause: io::Error,
-    pub messages: Vec<Message<'a>>,
-}
-
 /// After an error it is of no more use.
 pub struct Producer {
-    access: Arc<Access>,
+    pub(super) access: Arc<Access>,
     pub(super) writing: Writing,
     leaders: Vec<String>,
     pub(super) contact: String,
@@ -76,9 +77,9 @@ pub struct Producer {
     keyless: usize,
 }
 
-/// What a transaction adds to each batch.
+/// What lets the broker tell a batch that it has had before.
 pub(super) struct Signature {
-    pub id: String,
+    pub transactional_id: Option<String>,
     pub producer: i64,
     pub epoch: i16,
     pub sequences: BTreeMap<usize, i32>,
@@ -93,24 +94,26 @@ impl Producer {
         Self { access, writing, leaders, contact, connections, refreshed, keyless }
     }
 
-    pub fn send<'a>(&mut self, messages: impl Iterator<Item = Message<'a>>) -> Result<(), Unsent<'a>> {
-        if let Err(cause) = self.refresh() {
-            return Err(Unsent { cause, messages: messages.collect() });
-        }
-        let partitions = self.partition(messages);
-        let mut left: Vec<&[Message<'a>]> = partitions.iter().map(Vec::as_slice).collect();
-        self.deliver(&mut left, None).map_err(|cause| Unsent { cause, messages: left.concat() })
-    }
-
     /// Connects anew from time to time, which also finds new partitions.
     pub(super) fn refresh(&mut self) -> io::Result<()> {
         if self.refreshed.is_none_or(|refreshed| refreshed.elapsed() > LONGEST_IDLE) {
-            let topic = &self.writing.topic;
-            let Cluster { mut leaders, contact } = Cluster::look_up(&self.access, std::slice::from_ref(topic))?;
-            self.leaders = leaders.remove(topic).ok_or_else(|| invalid("the topic is missing"))?;
-            (self.contact, self.connections, self.refreshed) = (contact, HashMap::new(), Some(Instant::now()));
+            self.reconnect()?;
         }
         Ok(())
+    }
+
+    pub(super) fn reconnect(&mut self) -> io::Result<()> {
+        self.connections.clear();
+        let topic = &self.writing.topic;
+        let Cluster { mut leaders, contact } = Cluster::look_up(&self.access, std::slice::from_ref(topic))?;
+        let leaders = leaders.remove(topic).ok_or_else(|| invalid("the topic is missing"))?;
+        self.leaders = leaders.into_iter().map(|leader| leader.address).collect();
+        (self.contact, self.refreshed) = (contact, Some(Instant::now()));
+        Ok(())
+    }
+
+    pub(super) fn partitions(&self) -> usize {
+        self.leaders.len()
     }
 
     pub(super) fn connection(&mut self, address: &str) -> io::Result<&mut Connection> {
@@ -135,51 +138,65 @@ impl Producer {
         partitions
     }
 
-    /// Takes off each partition's messages as they are acknowledged. All brokers work at once.
-    pub(super) fn deliver(
+    /// Sends the next batch of `chosen` partitions, and takes those that are acknowledged off `left`. All brokers work
+    /// at once. `in_doubt` keeps the partitions whose next batch the broker may have, or may still get.
+    pub(super) fn exchange(
         &mut self,
         left: &mut [&[Message<'_>]],
-        mut signature: Option<&mut Signature>,
+        chosen: impl Fn(usize) -> bool,
+        signature: &mut Signature,
+        in_doubt: &mut BTreeSet<usize>,
     ) -> io::Result<()> {
-        while left.iter().any(|messages| !messages.is_empty()) {
-            let requests = self.next_requests(left);
-            let (writing, signed) = (self.writing.clone(), signature.as_deref());
-            let sent: Vec<io::Result<()>> = requests
-                .iter()
-                .map(|(leader, batches)| {
-                    self.connection(leader)?.send(PRODUCE, |out| write(out, &writing, batches, signed))
-                })
-                .collect();
-            // Every answer is read, even after an error, so that nothing that was taken is sent again.
-            let mut result = Ok(());
-            for ((leader, batches), sent) in requests.iter().zip(sent) {
-                let answers = sent.and_then(|()| self.connection(leader)?.receive(read));
-                let answers = answers.unwrap_or_else(|error| {
-                    result = Err(error);
-                    Vec::new()
-                });
-                for (partition, batch) in batches {
-                    let code = answers.iter().find(|(answered, _)| *answered == *partition as i32);
-                    match check(code.map_or(-1, |(_, code)| *code)) {
-                        Ok(()) => left[*partition] = &left[*partition][batch.len()..],
-                        Err(error) => result = result.and(Err(error)),
-                    }
-                    if let Some(signature) = &mut signature {
+        let (requests, writing) = (self.next_requests(left, chosen), self.writing.clone());
+        let (mut result, mut under_way) = (Ok(()), Vec::new());
+        for (leader, batches) in &requests {
+            match self.connection(leader) {
+                Ok(connection) => {
+                    let sent = connection.send(PRODUCE, |out| write(out, &writing, batches, signature));
+                    under_way.push((leader, batches, sent));
+                }
+                Err(error) => result = Err(error),
+            }
+        }
+        // Every answer is read, even after an error, so that nothing that was taken is sent again.
+        for (leader, batches, sent) in under_way {
+            let answers = sent.and_then(|()| self.connection(leader)?.receive(read)).unwrap_or_else(|error| {
+                result = Err(error);
+                Vec::new()
+            });
+            for (partition, batch) in batches {
+                let code = answers.iter().find(|(answered, _)| *answered == *partition as i32).map(|(_, code)| *code);
+                match code {
+                    Some(0 | DUPLICATE_SEQUENCE) => {
+                        in_doubt.remove(partition);
+                        left[*partition] = &left[*partition][batch.len()..];
                         let sequence = signature.sequences.entry(*partition).or_default();
                         *sequence = sequence.wrapping_add(batch.len() as i32) & i32::MAX;
+                        continue;
                     }
+                    None => _ = in_doubt.insert(*partition),
+                    Some(code) if HALF_WRITTEN.contains(&code) => _ = in_doubt.insert(*partition),
+                    // This says nothing of an earlier request with the same batch.
+                    Some(code) if NOT_NOW.contains(&code) => {}
+                    // The broker would refuse an earlier one likewise.
+                    Some(_) => _ = in_doubt.remove(partition),
                 }
+                result = result.and(check(code.unwrap_or(-1)));
             }
-            result?;
         }
-        Ok(())
+        result
     }
 
-    /// By leader, a batch for each of as many partitions as fill a request.
-    fn next_requests<'a>(&self, left: &[&'a [Message<'a>]]) -> BTreeMap<String, Vec<(usize, &'a [Message<'a>])>> {
+    /// By leader, a batch for each of as many partitions as fill a request. The same messages give the same batch.
+    fn next_requests<'a>(
+        &self,
+        left: &[&'a [Message<'a>]],
+        chosen: impl Fn(usize) -> bool,
+    ) -> BTreeMap<String, Vec<(usize, &'a [Message<'a>])>> {
         let (mut requests, mut filled) = (BTreeMap::<String, Vec<_>>::new(), HashMap::<&str, usize>::new());
         let most = REQUEST_BYTES.min(self.writing.largest).saturating_sub(100);
-        for (partition, messages) in left.iter().enumerate().filter(|(_, messages)| !messages.is_empty()) {
+        let due = left.iter().enumerate().filter(|(partition, messages)| !messages.is_empty() && chosen(*partition));
+        for (partition, messages) in due {
             let (leader, mut bytes) = (&self.leaders[partition], 0);
             let filled = filled.entry(leader).or_default();
             if *filled < REQUEST_BYTES / 2 {
@@ -195,19 +212,20 @@ impl Producer {
     }
 }
 
-fn write(out: &mut Vec<u8>, writing: &Writing, batches: &[(usize, &[Message<'_>])], signature: Option<&Signature>) {
-    out.put_optional(signature.map(|signature| signature.id.as_str()));
+fn write(out: &mut Vec<u8>, writing: &Writing, batches: &[(usize, &[Message<'_>])], signature: &Signature) {
+    out.put_optional(signature.transactional_id.as_deref());
     out.put_i16(ALL_REPLICAS);
     out.put_i32(BROKER_TIMEOUT.as_millis() as i32);
     out.put_count(1);
     out.put_string(&writing.topic);
     out.put_count(batches.len());
     for (partition, messages) in batches {
-        let author = signature.map(|Signature { producer, epoch, sequences, .. }| Author {
-            producer: *producer,
-            epoch: *epoch,
-            sequence: sequences.get(partition).copied().unwrap_or(0),
-        });
+        let author = Author {
+            producer: signature.producer,
+            epoch: signature.epoch,
+            sequence: signature.sequences.get(partition).copied().unwrap_or(0),
+            is_in_transaction: signature.transactional_id.is_some(),
+        };
         out.put_count(*partition);
         out.put_count(0);
         let start = out.len();

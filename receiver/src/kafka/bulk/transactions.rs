@@ -33,6 +33,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 /// After an error it is of no more use. Its open transaction lasts until the next fence.
 pub struct Transactions {
     producer: Producer,
+    id: String,
     signature: Signature,
     /// The coordinators of the transactional id, and of the group of the same name.
     coordinators: [String; 2],
@@ -56,14 +57,8 @@ impl Transactions {
             })
         };
         let coordinators = [find(1)?, find(0)?];
-        let write = |out: &mut Vec<u8>| {
-            out.put_string(id);
-            out.put_i32(TRANSACTION_TIMEOUT_MS);
-        };
-        let read = |body: &mut Body<'_>| Ok((body.i16()?, (body.i64()?, body.i16()?)));
-        let (number, epoch) = call(&mut producer, &coordinators[0], INIT_PRODUCER_ID, write, read)?;
-        let signature = Signature { id: id.to_owned(), producer: number, epoch, sequences: BTreeMap::new() };
-        Ok(Self { producer, signature, coordinators, joined: BTreeSet::new() })
+        let signature = new_signature(&mut producer, &coordinators[0], Some(id))?;
+        Ok(Self { producer, id: id.to_owned(), signature, coordinators, joined: BTreeSet::new() })
     }
 
     pub fn send<'a>(&mut self, messages: impl Iterator<Item = Message<'a>>) -> io::Result<()> {
@@ -82,12 +77,16 @@ impl Transactions {
             self.tell_coordinator(ADD_PARTITIONS, write, partitions_code)?;
         }
         let mut left: Vec<&[Message<'a>]> = partitions.iter().map(Vec::as_slice).collect();
-        self.producer.deliver(&mut left, Some(&mut self.signature))
+        while left.iter().any(|messages| !messages.is_empty()) {
+            // The next fence ends any doubt.
+            self.producer.exchange(&mut left, |_| true, &mut self.signature, &mut BTreeSet::new())?;
+        }
+        Ok(())
     }
 
     /// Commits what was sent, and with it `marker` as the group's offset for the topic's first partition.
     pub fn commit(&mut self, marker: i64) -> io::Result<()> {
-        let (id, topic) = (self.signature.id.clone(), self.producer.writing.topic.clone());
+        let (id, topic) = (self.id.clone(), self.producer.writing.topic.clone());
         self.tell_coordinator(ADD_OFFSETS, |out| out.put_string(&id), code)?;
         let write = |out: &mut Vec<u8>| {
             out.put_string(&id);
@@ -117,8 +116,25 @@ impl Transactions {
     }
 }
 
+/// Any broker can give one that has no transactional id.
+pub(super) fn new_signature(
+    producer: &mut Producer,
+    broker: &str,
+    transactional_id: Option<&str>,
+) -> io::Result<Signature> {
+    let write = |out: &mut Vec<u8>| {
+        out.put_optional(transactional_id);
+        out.put_i32(TRANSACTION_TIMEOUT_MS);
+    };
+    call(producer, broker, INIT_PRODUCER_ID, write, |body| {
+        let (code, producer, epoch) = (body.i16()?, body.i64()?, body.i16()?);
+        let transactional_id = transactional_id.map(str::to_owned);
+        Ok((code, Signature { transactional_id, producer, epoch, sequences: BTreeMap::new() }))
+    })
+}
+
 fn sign(out: &mut Vec<u8>, signature: &Signature) {
-    out.put_string(&signature.id);
+    out.put_optional(signature.transactional_id.as_deref());
     out.put_i64(signature.producer);
     out.put_i16(signature.epoch);
 }

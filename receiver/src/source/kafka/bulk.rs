@@ -11,10 +11,13 @@ use weir_crds::{KafkaMode, KafkaSource, fetch::FetchPlan};
 use weir_protocol::block::BlockBuilder;
 
 use super::taker::Taker;
-use crate::kafka::bulk::{
-    Access, Cluster,
-    batch::Batch,
-    fetch::{self, Answer, Limits, Position, Request},
+use crate::kafka::{
+    bulk::{
+        Access, Cluster,
+        batch::Batch,
+        fetch::{self, Answer, Limits, Position, Request},
+    },
+    positions,
 };
 
 pub(super) const PROPERTIES: [&str; 3] = ["isolation.level", "fetch.max.bytes", "max.partition.fetch.bytes"];
@@ -22,6 +25,8 @@ pub(super) const PROPERTIES: [&str; 3] = ["isolation.level", "fetch.max.bytes", 
 const RESPONSE_BYTES: u64 = 2 << 20;
 /// A request for all of a broker's partitions holds nothing up, and is answered at their first record.
 const QUIET_WAIT: Duration = Duration::from_secs(2);
+/// How often `Direct` mode asks for partitions that have nothing new, to learn that their logs still hold the positions.
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 pub(super) struct Bulk {
     /// In the order of the taker's partitions.
@@ -37,6 +42,7 @@ pub(super) struct Bulk {
     budget: usize,
     /// Whether anything has happened that may allow a request.
     is_changed: bool,
+    checked: Instant,
 }
 
 #[derive(Default)]
@@ -78,25 +84,46 @@ impl Bulk {
             let (topic, number) = (taker.topics[partition.topic].as_str(), partition.number);
             let leader = cluster.leaders.get(topic).and_then(|leaders| leaders.get(number as usize));
             let leader = leader.ok_or_else(|| io::Error::other("a partition is missing"))?;
-            let broker = addresses.iter().position(|known| *known == leader).unwrap_or(addresses.len());
+            let broker = addresses.iter().position(|known| *known == &leader.address).unwrap_or(addresses.len());
             if broker == addresses.len() {
-                let requests = fetch::spawn(access.clone(), (broker, leader.clone()), limits, sender.clone())?;
+                let requests = fetch::spawn(access.clone(), (broker, leader.address.clone()), limits, sender.clone())?;
                 brokers.push(Broker { requests, turns: Vec::new(), is_busy: false, asked: Instant::now() });
-                addresses.push(leader);
+                addresses.push(&leader.address);
             }
             brokers[broker].turns.push(queues.len());
-            let offset = partition.cursor.next;
-            let fetched = Position { topic: topic.into(), partition: number, offset, next_bytes: None };
+            let is_of_another_leader = |epoch: &i32| leader.epoch.is_some_and(|present| present != *epoch);
+            let fetched = Position {
+                topic: topic.into(),
+                partition: number,
+                offset: partition.cursor.next,
+                leader_epoch: leader.epoch,
+                unconfirmed_epoch: partition.cursor.leader_epoch.filter(is_of_another_leader),
+                next_bytes: None,
+            };
             // The first fetch shows whether the position is still there.
             queues.push(Queue { fetched, end: i64::MAX, ..Queue::default() });
         }
         let (short_wait, budget) = (plan.max_wait, limits.max_bytes as usize * brokers.len());
-        Ok(Self { queues, brokers, answers, limits, short_wait, polls, budget, is_changed: true })
+        Ok(Self {
+            queues,
+            brokers,
+            answers,
+            limits,
+            short_wait,
+            polls,
+            budget,
+            is_changed: true,
+            checked: Instant::now(),
+        })
     }
 
     /// Says which partitions are waited for, each with an offset up to which it has records.
     pub fn await_only(&mut self, partitions: impl Iterator<Item = (usize, i64)>) {
         self.queues.iter_mut().for_each(|queue| queue.is_awaited = false);
+        if self.checked.elapsed() > CHECK_INTERVAL {
+            self.checked = Instant::now();
+            self.queues.iter_mut().for_each(|queue| queue.end = i64::MAX);
+        }
         for (index, end) in partitions {
             let queue = &mut self.queues[index];
             (queue.is_awaited, queue.end) = (true, queue.end.max(end));
@@ -126,6 +153,7 @@ impl Bulk {
                 let index = index.ok_or_else(|| io::Error::other("a partition came unasked"))?;
                 let queue = &mut self.queues[index];
                 (queue.end, served[index]) = (fetched.end, !fetched.batches.is_empty());
+                queue.fetched.unconfirmed_epoch = None;
                 if let Some(last) = fetched.batches.last() {
                     (queue.fetched.offset, queue.fetched.next_bytes) = (last.end.max(queue.fetched.offset), None);
                 }
@@ -183,16 +211,18 @@ impl Bulk {
         let queue = &mut self.queues[index];
         let Some(batch) = queue.batches.front_mut() else { return Ok(true) };
         queue.bytes -= batch.bytes();
+        let leader_epoch = batch.leader_epoch;
+        let at = |offset| positions::Position { offset, leader_epoch };
         batch.read(|record| {
-            let (place, message) = ((index, record.offset), (record.key, record.value));
-            let is_new = taker.take(place, message, || record.time_ms, || record.headers(), block);
+            let message = (record.key, record.value);
+            let is_new = taker.take(index, at(record.offset), message, || record.time_ms, || record.headers(), block);
             Ok(!is_new.map_err(io::Error::other)? || goes_on(block))
         })?;
         if !batch.is_read() {
             queue.bytes += batch.bytes();
             return Ok(false);
         }
-        taker.pass(index, batch.end);
+        taker.pass(index, at(batch.end));
         queue.batches.pop_front();
         self.is_changed |= queue.bytes == 0;
         Ok(true)

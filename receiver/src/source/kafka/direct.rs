@@ -2,17 +2,17 @@
 //!
 //! It reports how far it came, and the driver goes on from there. So a fetch that ends early skips nothing.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use weir_crds::{Job, KafkaSource, Source};
 use weir_protocol::block::BlockBuilder;
 
 use super::reader::{Client, Reader};
-use crate::source::ReadError;
+use crate::{
+    kafka::positions::{Position, Positions},
+    source::ReadError,
+};
 
 /// A fetch ends once nothing has come for this long.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -21,9 +21,16 @@ const PATIENCE: Duration = Duration::from_secs(1);
 pub struct Range {
     pub partition: String,
     pub from: i64,
+    /// It goes with `from`.
+    pub leader_epoch: Option<i32>,
     /// Offsets have gaps, so there may be fewer than `records` before this.
     pub end: i64,
     pub records: u64,
+}
+
+fn starts(ranges: &[Range]) -> Positions {
+    let start = |range: &Range| Position { offset: range.from, leader_epoch: range.leader_epoch };
+    ranges.iter().map(|range| (range.partition.clone(), start(range))).collect()
 }
 
 pub struct Direct {
@@ -40,18 +47,21 @@ impl Direct {
         ranges: &[Range],
         brokers: u32,
     ) -> Result<Self, String> {
-        let offsets = ranges.iter().map(|range| (range.partition.clone(), range.from)).collect();
-        Ok(Self { reader: Reader::new(job, source, settings, &offsets, brokers)?, first: 0 })
+        Ok(Self { reader: Reader::new(job, source, settings, &starts(ranges), brokers)?, first: 0 })
     }
 
-    pub fn offsets(&mut self) -> BTreeMap<String, i64> {
-        let cursors = self.reader.taker.partitions.iter().map(|partition| &partition.cursor);
-        cursors.map(|cursor| (cursor.partition.clone(), cursor.next)).collect()
+    pub fn positions(&self) -> Positions {
+        self.reader.taker.positions()
     }
 
-    /// Whether it has these partitions and no others, at these offsets.
-    pub fn continues(&mut self, ranges: &[Range]) -> bool {
-        self.offsets() == ranges.iter().map(|range| (range.partition.clone(), range.from)).collect()
+    /// How many records the source has lost since the last call.
+    pub fn take_lost(&mut self) -> u64 {
+        self.reader.recovery.take_lost()
+    }
+
+    /// Whether it has these partitions and no others, at these positions.
+    pub fn continues(&self, ranges: &[Range]) -> bool {
+        self.positions() == starts(ranges)
     }
 
     /// Appends the ranges' records to `block`. `between` may seal it, and returns whether to go on.
@@ -66,7 +76,16 @@ impl Direct {
         self.first = (self.first + 1) % wanted.len().max(1);
         wanted.rotate_left(self.first);
         let (run, mut has_room) = (self.reader.plan.max_poll_records as u64, true);
+        let is_quiet = |range: &&Range| range.end <= range.from;
+        let quiet: Vec<usize> =
+            ranges.iter().filter(is_quiet).filter_map(|range| self.reader.taker.named(&range.partition)).collect();
         self.reader.read(|client, taker| {
+            if let Client::Plain(plain) = client {
+                // A log that was cut has nothing new, and says so only in its partition's queue.
+                for index in &quiet {
+                    plain.take(Some(*index), Duration::ZERO, taker, block)?;
+                }
+            }
             let (mut progressed_at, mut patience) = (Instant::now(), Duration::ZERO);
             loop {
                 if let Client::Plain(plain) = client {

@@ -4,6 +4,7 @@ mod bulk;
 mod direct;
 mod plain;
 mod reader;
+mod recovery;
 mod taker;
 
 use std::time::Duration;
@@ -17,6 +18,7 @@ use weir_protocol::{
 pub use self::direct::{Direct, Range};
 use self::reader::{Client, Reader};
 use super::{Connector, Demand, Flow, ReadError};
+use crate::kafka::positions;
 
 /// `Receiver` mode.
 pub(super) struct Kafka {
@@ -32,7 +34,8 @@ impl Kafka {
         settings: &KafkaSource,
         assignment: &Assignment,
     ) -> Result<Self, String> {
-        Ok(Self { reader: Reader::new(job, source, settings, &assignment.partitions, assignment.brokers)?, turn: 0 })
+        let positions = positions::join(&assignment.partitions, &assignment.leader_epochs);
+        Ok(Self { reader: Reader::new(job, source, settings, &positions, assignment.brokers)?, turn: 0 })
     }
 }
 
@@ -76,6 +79,10 @@ impl Connector for Kafka {
         for name in partitions {
             taker.named(name).into_iter().for_each(|index| taker.partitions[index].is_held = true);
         }
+    }
+
+    fn take_lost(&mut self) -> u64 {
+        self.reader.recovery.take_lost()
     }
 
     fn take_spans(&mut self) -> Vec<Span> {

@@ -1,72 +1,67 @@
-//! Reads through librdkafka, which also sees every error through: it retries, and tells when records are gone.
+//! Reads through librdkafka, which also sees every error through: it retries, and tells when a position is lost.
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use rdkafka::{
-    Message, Offset, TopicPartitionList,
+    ClientConfig, Message, TopicPartitionList,
     consumer::{BaseConsumer, Consumer, base_consumer::PartitionQueue},
-    error::{KafkaError, KafkaResult, RDKafkaErrorCode},
+    error::KafkaError,
     message::Headers,
 };
-use weir_crds::{KafkaMode, KafkaSource, OnDataLoss, fetch::FetchPlan};
+use weir_crds::{KafkaMode, KafkaSource, fetch::FetchPlan};
 use weir_protocol::block::BlockBuilder;
 
-use super::taker::{Partition, Taker};
+use super::{
+    reader::Failure,
+    taker::{Partition, Taker},
+};
 use crate::{
-    kafka::{self, Diagnosis},
+    kafka::{
+        self, Diagnosis,
+        audit::First,
+        positions::{self, Position},
+    },
     source::ReadError,
 };
-
-const CALL_TIMEOUT: Duration = Duration::from_secs(3);
-/// A position beyond a partition's end mostly means a new topic, which the driver notices within this time.
-const BEYOND_END_PATIENCE: Duration = Duration::from_secs(15);
 
 pub(super) struct Plain {
     /// In `Direct` mode, one for each of the taker's partitions. They are dropped before their consumer. Otherwise all
     /// partitions share the consumer's own queue, which bounds memory however many there are.
     queues: Vec<PartitionQueue<Diagnosis>>,
     consumer: Arc<BaseConsumer<Diagnosis>>,
-    source: String,
-    settings: KafkaSource,
-    beyond_end_since: Option<Instant>,
-    /// A cursor has gone back, and the client's position may still be the old one.
-    is_rewound: bool,
+    brokers: Vec<String>,
     paused: Vec<bool>,
 }
 
+pub(super) fn config(settings: &KafkaSource, plan: FetchPlan) -> ClientConfig {
+    let defaults = [
+        ("fetch.min.bytes", plan.min_bytes),
+        ("fetch.wait.max.ms", plan.max_wait.as_millis() as u64),
+        ("fetch.max.bytes", plan.max_bytes),
+        ("max.partition.fetch.bytes", plan.max_partition_bytes),
+        // librdkafka refuses a fetch size below this. It limits only what is sent.
+        ("message.max.bytes", plan.max_bytes.min(1_000_000)),
+        // Likewise, and it is the one hard limit on a response.
+        ("receive.message.max.bytes", (plan.max_bytes + 512).max(100_000_000)),
+        // A full queue otherwise stops fetching for a second, however soon it drains.
+        ("fetch.queue.backoff.ms", 10),
+        ("queued.max.messages.kbytes", plan.queue_bytes >> 10),
+        // The byte limit counts values alone.
+        ("queued.min.messages", plan.queue_messages),
+    ];
+    let mut defaults = defaults.map(|(key, value)| (key, value.to_string())).to_vec();
+    defaults.push(("check.crcs", "true".to_owned()));
+    kafka::config(&settings.brokers, &defaults, &settings.properties)
+}
+
 impl Plain {
-    pub fn connect(
-        source: &str,
-        settings: &KafkaSource,
-        group: &str,
-        plan: FetchPlan,
-        taker: &Taker,
-    ) -> Result<Self, String> {
-        let defaults = [
-            ("fetch.min.bytes", plan.min_bytes),
-            ("fetch.wait.max.ms", plan.max_wait.as_millis() as u64),
-            ("fetch.max.bytes", plan.max_bytes),
-            ("max.partition.fetch.bytes", plan.max_partition_bytes),
-            // librdkafka refuses a fetch size below this. It limits only what is sent.
-            ("message.max.bytes", plan.max_bytes.min(1_000_000)),
-            // Likewise, and it is the one hard limit on a response.
-            ("receive.message.max.bytes", (plan.max_bytes + 512).max(100_000_000)),
-            // A full queue otherwise stops fetching for a second, however soon it drains.
-            ("fetch.queue.backoff.ms", 10),
-            ("queued.max.messages.kbytes", plan.queue_bytes >> 10),
-            // The byte limit counts values alone.
-            ("queued.min.messages", plan.queue_messages),
-        ];
-        let config = kafka::config(
-            &settings.brokers,
-            &defaults.map(|(key, value)| (key, value.to_string())),
-            &settings.properties,
-        );
-        let consumer = Arc::new(kafka::consumer(config, group)?);
+    /// Fetches every partition from its cursor on.
+    pub fn connect(settings: &KafkaSource, group: &str, plan: FetchPlan, taker: &Taker) -> Result<Self, String> {
+        let consumer = Arc::new(kafka::consumer(config(settings, plan), group)?);
         // Queues that are split off before the assignment get even the first records.
         let split = |Partition { topic, number, cursor, .. }: &Partition| {
             let queue = consumer.split_partition_queue(&taker.topics[*topic], *number);
@@ -74,16 +69,8 @@ impl Plain {
         };
         let apart = taker.partitions.iter().filter(|_| settings.mode == KafkaMode::Direct);
         let queues = apart.map(split).collect::<Result<_, _>>()?;
-        let (source, settings) = (source.to_owned(), settings.clone());
-        let paused = vec![false; taker.partitions.len()];
-        let plain = Self { queues, consumer, source, settings, beyond_end_since: None, is_rewound: false, paused };
-        plain.assign(taker).map(|()| plain)
-    }
-
-    /// Fetches every partition from its cursor on.
-    fn assign(&self, taker: &Taker) -> Result<(), String> {
-        let list = list(taker, |partition| Offset::Offset(partition.cursor.next));
-        list.and_then(|list| self.consumer.assign(&list)).map_err(|error| error.to_string())
+        positions::assign(&consumer, &taker.positions()).map_err(|error| error.to_string())?;
+        Ok(Self { queues, consumer, brokers: settings.brokers.clone(), paused: vec![false; taker.partitions.len()] })
     }
 
     pub fn hold(&mut self, taker: &Taker) -> Result<(), ReadError> {
@@ -105,7 +92,7 @@ impl Plain {
         patience: Duration,
         taker: &mut Taker,
         block: &mut BlockBuilder,
-    ) -> Result<bool, ReadError> {
+    ) -> Result<bool, Failure> {
         let error = match queue.map_or_else(|| self.consumer.poll(patience), |index| self.queues[index].poll(patience))
         {
             None => return Ok(false),
@@ -121,81 +108,27 @@ impl Plain {
                     });
                     headers.map(|header| (header.key, header.value))
                 };
-                let (place, time_ms) = ((index, message.offset()), || message.timestamp().to_millis());
-                let is_new = taker.take(place, (message.key(), message.payload()), time_ms, headers, block);
-                self.is_rewound &= !is_new.map_err(ReadError::Fatal)?;
+                let position = Position { offset: message.offset(), leader_epoch: positions::leader_epoch(&message) };
+                let time_ms = || message.timestamp().to_millis();
+                let taken = taker.take(index, position, (message.key(), message.payload()), time_ms, headers, block);
+                taken.map_err(ReadError::Fatal)?;
                 return Ok(true);
             }
         };
-        self.recover(&error, taker).map(|()| false)
+        let cause = self.consumer.context().explain(&self.brokers, &error);
+        Err(match First::of_error(&error) {
+            Some(First::Refusal | First::Damage) => Failure::Doubt(cause),
+            _ if matches!(error, KafkaError::MessageConsumptionFatal(_)) => ReadError::Fatal(cause).into(),
+            _ => ReadError::Passing(cause).into(),
+        })
     }
 
     /// The client's position moves over transaction markers and aborted records, which no message would show.
     pub fn pass_over_gaps(&self, taker: &mut Taker) {
-        for position in self.consumer.position().iter().flat_map(TopicPartitionList::elements) {
-            let index = taker.find(position.topic(), position.partition()).filter(|_| !self.is_rewound);
-            if let (Some(index), Offset::Offset(offset)) = (index, position.offset()) {
-                taker.pass(index, offset);
+        for (name, position) in self.consumer.position().iter().flat_map(positions::from_list) {
+            if let Some(index) = taker.named(&name) {
+                taker.pass(index, position);
             }
         }
     }
-
-    /// `Ok` if reading can go on at once, from a new assignment.
-    fn recover(&mut self, error: &KafkaError, taker: &mut Taker) -> Result<(), ReadError> {
-        let cause = self.consumer.context().explain(&self.settings.brokers, error);
-        match error.rdkafka_error_code() {
-            Some(RDKafkaErrorCode::AutoOffsetReset | RDKafkaErrorCode::OffsetOutOfRange) => {
-                let skipped = self.skip_lost_records(taker);
-                // The client has stopped fetching the partition, and would not fail on it again.
-                self.assign(taker).map_err(ReadError::Fatal).and(skipped)
-            }
-            _ if matches!(error, KafkaError::MessageConsumptionFatal(_)) => Err(ReadError::Fatal(cause)),
-            _ => Err(ReadError::Passing(cause)),
-        }
-    }
-
-    fn skip_lost_records(&mut self, taker: &mut Taker) -> Result<(), ReadError> {
-        let bounds = |at: Offset| {
-            let found = list(taker, |_| at).and_then(|list| self.consumer.offsets_for_times(list, CALL_TIMEOUT));
-            found.map_err(|error| ReadError::Passing(self.consumer.context().explain(&self.settings.brokers, error)))
-        };
-        let (starts, ends) = (bounds(Offset::Beginning)?, bounds(Offset::End)?);
-        for (start, end) in starts.elements().iter().zip(ends.elements()) {
-            let (Some(index), Offset::Offset(start), Offset::Offset(end)) =
-                (taker.find(start.topic(), start.partition()), start.offset(), end.offset())
-            else {
-                continue;
-            };
-            let cursor = &mut taker.partitions[index].cursor;
-            let (name, next) = (&cursor.partition, cursor.next);
-            let loss = match next {
-                _ if next < start => {
-                    format!("offsets {next} to {} of {name} are gone, to retention or deletion", start - 1)
-                }
-                _ if next > end => {
-                    format!("{name} ends at offset {end}, before the job's {next}; it was cut or made anew")
-                }
-                _ => continue,
-            };
-            if self.settings.on_data_loss == OnDataLoss::Fail {
-                return Err(ReadError::Fatal(format!("{loss}; set onDataLoss: Continue to go on with what is there")));
-            }
-            if next > end && self.beyond_end_since.get_or_insert_with(Instant::now).elapsed() < BEYOND_END_PATIENCE {
-                return Err(ReadError::Passing(loss));
-            }
-            tracing::warn!("source {}: {loss}; going on from offset {start}", self.source);
-            cursor.next = start;
-            self.is_rewound |= start < next;
-        }
-        self.beyond_end_since = None;
-        Ok(())
-    }
-}
-
-fn list(taker: &Taker, offset: impl Fn(&Partition) -> Offset) -> KafkaResult<TopicPartitionList> {
-    let mut list = TopicPartitionList::new();
-    for partition in &taker.partitions {
-        list.add_partition_offset(&taker.topics[partition.topic], partition.number, offset(partition))?;
-    }
-    Ok(list)
 }

@@ -1,6 +1,6 @@
 //! What both Kafka modes share: the positions, and the client that reads from them for now.
 
-use std::{collections::BTreeMap, io};
+use std::io;
 
 use weir_crds::{
     Job, KafkaSource, Source,
@@ -9,11 +9,12 @@ use weir_crds::{
 
 use super::{
     bulk::{self, Bulk},
-    plain::Plain,
+    plain::{self, Plain},
+    recovery::Recovery,
     taker::Taker,
 };
 use crate::{
-    kafka::{self, bulk::Shortcut},
+    kafka::{self, audit::Auditor, bulk::Shortcut, positions::Positions},
     source::ReadError,
 };
 
@@ -25,6 +26,8 @@ pub(super) enum Client {
 pub(super) enum Failure {
     Bulk(io::Error),
     Plain(ReadError),
+    /// librdkafka cannot read on from a position, or would skip a batch.
+    Doubt(String),
 }
 
 impl From<io::Error> for Failure {
@@ -43,8 +46,8 @@ pub(super) struct Reader {
     pub taker: Taker,
     pub plan: FetchPlan,
     pub client: Option<Client>,
+    pub recovery: Recovery,
     shortcut: Shortcut,
-    source: String,
     group: String,
     settings: KafkaSource,
 }
@@ -54,18 +57,20 @@ impl Reader {
         job: &Job,
         source: &Source,
         settings: &KafkaSource,
-        offsets: &BTreeMap<String, i64>,
+        positions: &Positions,
         brokers: u32,
     ) -> Result<Self, String> {
         let (subject, spread) =
-            (format!("source {}", source.name), Spread { brokers: brokers.into(), partitions: offsets.len() as u64 });
+            (format!("source {}", source.name), Spread { brokers: brokers.into(), partitions: positions.len() as u64 });
+        let (plan, group) = (FetchPlan::of(&job.spec, settings, spread), job.kafka_group(settings));
+        let auditor = Auditor::new(plain::config(settings, plan), &settings.brokers, &group);
         Ok(Self {
-            taker: Taker::new(job, source, settings, offsets)?,
-            plan: FetchPlan::of(&job.spec, settings, spread),
+            taker: Taker::new(job, source, settings, positions)?,
+            plan,
             client: None,
+            recovery: Recovery::new(auditor, &source.name, settings.on_data_loss, job.spec.batch_interval.0),
             shortcut: Shortcut::new(subject, &settings.brokers, &settings.properties, &bulk::PROPERTIES),
-            source: source.name.clone(),
-            group: job.kafka_group(settings),
+            group,
             settings: settings.clone(),
         })
     }
@@ -76,6 +81,7 @@ impl Reader {
         mut read: impl FnMut(&mut Client, &mut Taker) -> Result<(), Failure>,
     ) -> Result<(), ReadError> {
         loop {
+            self.recovery.settle(&mut self.taker)?;
             let mut client = self.connect().map_err(ReadError::Fatal)?;
             match read(&mut client, &mut self.taker) {
                 Ok(()) => {
@@ -86,6 +92,10 @@ impl Reader {
                     self.client = Some(client);
                     self.shortcut.postpone();
                     return Err(error);
+                }
+                Err(Failure::Doubt(cause)) => {
+                    kafka::close(client);
+                    self.recovery.doubt(cause);
                 }
                 Err(Failure::Bulk(cause)) => self.shortcut.failed(&cause),
             }
@@ -106,7 +116,7 @@ impl Reader {
                 Err(cause) => self.shortcut.failed(&cause),
             }
         }
-        let plain = || Plain::connect(&self.source, &self.settings, &self.group, self.plan, &self.taker);
+        let plain = || Plain::connect(&self.settings, &self.group, self.plan, &self.taker);
         self.client.take().map_or_else(|| plain().map(Client::Plain), Ok)
     }
 }

@@ -1,12 +1,14 @@
 //! Copies records into blocks, and keeps each partition's position.
 
-use std::collections::BTreeMap;
-
 use weir_crds::{Job, KafkaSource, Source, columns::MessagePart};
 use weir_protocol::block::BlockBuilder;
 
 use crate::{
-    kafka::{self, bulk::Message},
+    kafka::{
+        self,
+        bulk::Message,
+        positions::{Position, Positions},
+    },
     source::{Cursor, wanted_parts},
 };
 
@@ -28,19 +30,15 @@ pub(super) struct Taker {
 }
 
 impl Taker {
-    pub fn new(
-        job: &Job,
-        source: &Source,
-        settings: &KafkaSource,
-        offsets: &BTreeMap<String, i64>,
-    ) -> Result<Self, String> {
-        let partition = |(name, offset): (&String, &i64)| {
+    pub fn new(job: &Job, source: &Source, settings: &KafkaSource, positions: &Positions) -> Result<Self, String> {
+        let partition = |(name, position): (&String, &Position)| {
             let unknown = || format!("the driver assigned the unknown partition {name}");
             let (topic, number) = kafka::parse_partition(name).ok_or_else(unknown)?;
             let topic = settings.topics.iter().position(|known| known == topic).ok_or_else(unknown)?;
-            Ok(Partition { topic, number, cursor: Cursor::new(name, *offset), is_held: false })
+            let cursor = Cursor::in_epoch(name, position.offset, position.leader_epoch);
+            Ok(Partition { topic, number, cursor, is_held: false })
         };
-        let mut partitions = offsets.iter().map(partition).collect::<Result<Vec<_>, String>>()?;
+        let mut partitions = positions.iter().map(partition).collect::<Result<Vec<_>, String>>()?;
         partitions.sort_by_key(|partition| (partition.topic, partition.number));
         let parts = wanted_parts(job, source)?;
         let [keeps_keys, keeps_times, keeps_headers] =
@@ -57,17 +55,33 @@ impl Taker {
         kafka::parse_partition(name).and_then(|(topic, number)| self.find(topic, number))
     }
 
+    pub fn positions(&self) -> Positions {
+        let position = |cursor: &Cursor| Position { offset: cursor.next, leader_epoch: cursor.leader_epoch };
+        self.partitions.iter().map(|Partition { cursor, .. }| (cursor.partition.clone(), position(cursor))).collect()
+    }
+
+    /// Moves a partition, forward or back, to where its log goes on.
+    pub fn move_to(&mut self, name: &str, position: Position) {
+        if let Some(index) = self.named(name) {
+            let cursor = &mut self.partitions[index].cursor;
+            (cursor.next, cursor.leader_epoch) = (position.offset, position.leader_epoch);
+        }
+    }
+
     /// Moves a partition on over offsets that hold no record.
-    pub fn pass(&mut self, index: usize, offset: i64) {
+    pub fn pass(&mut self, index: usize, position: Position) {
         let cursor = &mut self.partitions[index].cursor;
-        cursor.next = cursor.next.max(offset);
+        if position.offset > cursor.next {
+            (cursor.next, cursor.leader_epoch) = (position.offset, position.leader_epoch);
+        }
     }
 
     /// Returns false for a record that lies before the partition's position.
     #[inline]
     pub fn take<'a, H: Iterator<Item = (&'a str, Option<&'a [u8]>)>>(
         &mut self,
-        (index, offset): (usize, i64),
+        index: usize,
+        Position { offset, leader_epoch }: Position,
         (key, value): Message<'_>,
         time_ms: impl FnOnce() -> Option<i64>,
         headers: impl FnOnce() -> H,
@@ -77,7 +91,7 @@ impl Taker {
         if offset < partition.cursor.next {
             return Ok(false);
         }
-        partition.cursor.next = offset + 1;
+        (partition.cursor.next, partition.cursor.leader_epoch) = (offset + 1, leader_epoch);
         block.value(value).partition(partition.topic as i32, partition.number).offset(offset);
         if self.keeps_keys {
             block.key(key);
