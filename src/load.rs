@@ -30,7 +30,10 @@ fn read(path: &Path) -> Result<Value, Faults> {
 
 /// Checks the job as a cluster would, so `${NAME}` need not be set.
 pub fn validate(path: &Path) -> Result<Job, Faults> {
-    Job::parse(&read(path)?, Setting { place: Place::Cluster, environment: None, streams: weir_engine::check_plans })
+    let setting = Setting { place: Place::Cluster, environment: None, streams: weir_engine::check_plans };
+    let mut job = Job::parse(&read(path)?, setting)?;
+    job.warnings.0.extend(weir_engine::warnings(&job.spec).0);
+    Ok(job)
 }
 
 /// The job for a process that runs it.

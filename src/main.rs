@@ -83,8 +83,9 @@ fn block_on<F: Future<Output = anyhow::Result<()>>>(work: impl FnOnce() -> F + S
     let runtime = builder.worker_threads(2).thread_stack_size(weir_engine::PLANNING_STACK).enable_all().build()?;
     // Planning recurses, and the main thread's stack is small.
     let result = weir_engine::on_large_stack(|| runtime.block_on(work()));
-    // A client that is stuck on a dead server must not keep the process alive.
-    runtime.shutdown_background();
+    // A client that is stuck on a dead server must not keep the process alive. The other threads are joined, since
+    // glibc can crash when a thread is detached just as it ends.
+    runtime.shutdown_timeout(std::time::Duration::from_millis(200));
     result
 }
 

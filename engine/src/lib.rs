@@ -18,6 +18,7 @@ pub mod script;
 mod shape;
 mod sink;
 mod spark;
+mod sql;
 mod state;
 mod table;
 pub mod terminal;
@@ -27,5 +28,5 @@ mod window;
 pub use self::{
     check::{check_plans, check_streams},
     edit::check_edit,
-    plan::{Assumed, PLANNING_STACK, explain, on_large_stack},
+    plan::{Assumed, PLANNING_STACK, explain, on_large_stack, warnings},
 };

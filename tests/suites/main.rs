@@ -17,6 +17,7 @@ mod page;
 mod postgres;
 mod pubsub;
 mod queries;
+mod released;
 mod resets;
 mod s3;
 mod security;

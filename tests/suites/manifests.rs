@@ -1,6 +1,6 @@
 //! `weir validate` and `weir crds`.
 
-use std::{fs, process::Command};
+use std::{fs, path::Path, process::Command};
 
 use serde_json::{Value, json};
 
@@ -33,11 +33,15 @@ fn the_reference_is_what_the_types_give() {
     assert!(written == printed, "run: cargo run -- crds --reference > docs/reference.md");
 }
 
-/// Each example's comments give its commands. Those of one that prints to the console are run.
 #[test]
 fn every_example_is_valid_and_runs_as_it_stands() {
+    check_examples(&repository(""));
+}
+
+/// Each example's comments give its commands. Those of one that prints to the console are run.
+pub fn check_examples(root: &Path) {
     let examples =
-        all_files(&repository("examples")).into_iter().filter(|file| file.extension().is_some_and(|end| end == "yaml"));
+        all_files(&root.join("examples")).into_iter().filter(|file| file.extension().is_some_and(|end| end == "yaml"));
     let mut runs = Vec::new();
     for example in examples {
         assert_contains(
@@ -48,10 +52,7 @@ fn every_example_is_valid_and_runs_as_it_stands() {
         let commands = text.lines().filter_map(|line| line.strip_prefix("#   weir "));
         for command in commands.filter(|_| text.contains("console:")) {
             let arguments = command.split(' ').chain(command.starts_with("run").then_some("--listen=127.0.0.1:0"));
-            runs.push((
-                command.to_owned(),
-                Process::spawn(Command::new(WEIR).current_dir(repository("")).args(arguments)),
-            ));
+            runs.push((command.to_owned(), Process::spawn(Command::new(WEIR).current_dir(root).args(arguments))));
         }
     }
     assert!(runs.len() >= 9);

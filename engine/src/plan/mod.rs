@@ -12,6 +12,8 @@ mod round;
 mod scan;
 mod sql;
 mod timed;
+mod warnings;
+mod window_keys;
 mod write;
 
 use std::sync::Arc;
@@ -33,6 +35,7 @@ pub use self::{
     query::{Compiler, Query, mentioned_columns},
     round::{Held, Round},
     scan::{Inputs, Peer, Piece, ScanSpec, StreamTable},
+    warnings::warnings,
     write::{KeptFile, Receipt, Target, WriteSpec},
 };
 use crate::{channels::Channels, spark};
@@ -40,6 +43,7 @@ use crate::{channels::Channels, spark};
 /// Gives a session the settings and functions that driver and executors share. Executors inherit none.
 pub fn configure(builder: &mut SessionStateBuilder, channels: &Channels) {
     builder.scalar_functions().get_or_insert_default().extend(spark::functions());
+    crate::sql::register(builder);
     let config = builder.config().get_or_insert_default();
     let options = config.options_mut();
     options.sql_parser.enable_ident_normalization = false;
@@ -75,7 +79,7 @@ fn session(channels: &Channels) -> SessionStateBuilder {
 pub fn evaluator(expr: Expr, schema: DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
     let schema = Arc::new(schema);
     let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
-    let expr = simplifier.simplify(simplifier.coerce(expr, &schema)?)?;
+    let expr = simplifier.simplify(crate::sql::rewrite_time(simplifier.coerce(expr, &schema)?, schema.clone())?)?;
     session(&Channels::default()).build().create_physical_expr(expr, &schema)
 }
 

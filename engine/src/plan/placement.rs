@@ -17,10 +17,12 @@ use datafusion_distributed::{
     WorkerResolver,
 };
 use url::Url;
+use weir_crds::JobSpec;
 
 use super::{
     count::CountPlanner,
     scan::{Inputs, ScanExec},
+    window_keys,
     write::{WriteExec, WriteSpec},
 };
 use crate::{channels::Channels, event::AdmitPlanner};
@@ -34,8 +36,11 @@ pub(super) struct Destination {
 }
 
 /// The driver's session. Each query runs in a copy, made by [`prepare`].
-pub(super) fn session(_spec: &weir_crds::JobSpec, channels: &Channels) -> Result<SessionState> {
-    Ok(super::session(channels)
+pub(super) fn session(spec: &JobSpec, channels: &Channels) -> Result<SessionState> {
+    let mut builder = super::session(channels);
+    builder.config().get_or_insert_default().set_extension(Arc::new(super::sql::precision(spec)));
+    Ok(builder
+        .with_optimizer_rules(crate::sql::optimizer_rules())
         .with_query_planner(Arc::new(WritePlanner))
         .with_distributed_planner()
         .with_distributed_desired_task_count_handler(one_task_for_each_peer)
@@ -66,11 +71,16 @@ pub(super) fn prepare(
 pub(super) async fn place(session: &SessionState, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
     // A single task needs no shuffle, and fetches what other peers hold.
     if session.config().target_partitions() == 1 {
-        return send_whole(WritePlanner.create_physical_plan(plan, session).await?);
+        return send_whole(plan_whole(session, plan).await?);
     }
     let plan = session.query_planner().create_physical_plan(plan, session).await?;
     let head = if plan.is::<DistributedExec>() { plan.children()[0].clone() } else { plan.clone() };
     if writes_in_place(&head) { send_whole(head) } else { Ok(plan) }
+}
+
+/// The plan before it is cut into stages.
+pub(super) async fn plan_whole(session: &SessionState, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+    WritePlanner.create_physical_plan(plan, session).await
 }
 
 /// Whether the write would run on the driver, as it does above a global sort, limit or aggregate.
@@ -100,6 +110,9 @@ impl QueryPlanner for WritePlanner {
         let planner =
             DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(CountPlanner), Arc::new(AdmitPlanner)]);
         let mut rows = planner.create_physical_plan(plan, session).await?;
+        if session.config().target_partitions() > 1 {
+            rows = window_keys::sort_by_constants(rows)?;
+        }
         if destination.gathers && rows.output_partitioning().partition_count() > 1 {
             rows = Arc::new(CoalescePartitionsExec::new(rows));
         }

@@ -63,13 +63,13 @@ impl<'a> Compiler<'a> {
     pub fn compile(&mut self, stream: &Stream, plan: &LogicalPlan) -> Result<Query, Faults> {
         let compiled = self.expand(plan).and_then(|(plan, parts)| {
             let reads_time = reads_time(&plan);
-            let plan = if reads_time { plan } else { self.session.optimize(&plan)? };
+            let plan = if reads_time { plan } else { crate::sql::optimize(self.session, &plan)? };
             Ok(Query { stream: stream.name.clone(), path: stream.path.clone(), plan, reads_time, parts })
         });
         let query = compiled.map_err(|error| {
             // A constant that fails belongs to the earliest step that has it.
             let parts = self.expand(plan).map(|(_, parts)| parts).unwrap_or_default();
-            let culprit = parts.iter().find(|(_, plan)| self.session.optimize(plan).is_err());
+            let culprit = parts.iter().find(|(_, plan)| crate::sql::optimize(self.session, plan).is_err());
             let origin = culprit.filter(|(name, _)| *name != stream.name).map(|(name, _)| format!(" (in `{name}`)"));
             Faults::one(&stream.path, describe(&error) + &origin.unwrap_or_default())
         })?;
@@ -103,7 +103,20 @@ fn depth(plan: &LogicalPlan) -> usize {
 
 /// The streams and tables that a step scans, once for each time that it may.
 pub(super) fn scans_of(node: &Node) -> Vec<String> {
-    node.reads()
+    let repeated = plans_of(node).into_iter().flat_map(crate::sql::repeated_subqueries);
+    let again = repeated.flat_map(|rows| StreamTable::all_in(&rows)).map(|table| table.name);
+    node.reads().into_iter().chain(again).collect()
+}
+
+/// The plans that hold a step's SQL.
+pub(super) fn plans_of(node: &Node) -> Vec<&LogicalPlan> {
+    match node {
+        Node::Source | Node::Table { .. } | Node::Expired { .. } | Node::Program(_) => Vec::new(),
+        Node::Query(plan) => vec![plan],
+        Node::Window { plan, .. } => plan.plans(),
+        Node::Event(plan) => plan.stored.plans(),
+        Node::Keyed(plan) => vec![&plan.result],
+    }
 }
 
 /// Whether the plan calls `now()` or its kin, which the optimiser replaces with the batch's time.

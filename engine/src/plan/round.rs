@@ -9,7 +9,7 @@ use datafusion::{
     common::{Result, tree_node::TreeNode},
     execution::SessionState,
     logical_expr::LogicalPlan,
-    physical_plan::{ExecutionPlan, collect},
+    physical_plan::collect,
 };
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -138,17 +138,14 @@ impl Round<'_> {
         target: Target,
         gathers: bool,
     ) -> Result<Vec<Receipt>> {
-        let (plan, session) = self.place(plan, optimises, target, gathers).await?;
-        Receipt::read_all(&collect(plan, session.task_ctx()).await?)
+        let tasks = if self.is_for_one_task(plan) { 1 } else { self.peers().len() };
+        let session = self.session_for(plan, target, gathers, tasks);
+        let plan = if optimises { &crate::sql::optimize(&session, plan)? } else { plan };
+        let placed = placement::place(&session, plan).await?;
+        Receipt::read_all(&collect(placed, session.task_ctx()).await?)
     }
 
-    pub(super) async fn place(
-        &self,
-        plan: &LogicalPlan,
-        optimises: bool,
-        target: Target,
-        gathers: bool,
-    ) -> Result<(Arc<dyn ExecutionPlan>, SessionState)> {
+    pub(super) fn session_for(&self, plan: &LogicalPlan, target: Target, gathers: bool, tasks: usize) -> SessionState {
         let write = Arc::new(WriteSpec {
             epoch: self.inputs.epoch,
             batch: self.inputs.batch,
@@ -156,15 +153,9 @@ impl Round<'_> {
             columns: plan.schema().fields().iter().map(|field| field.name().clone()).collect(),
             readers: self.peers().iter().map(|peer| peer.reader.clone()).collect(),
         });
-        let tasks = if self.is_for_one_task(plan) { 1 } else { self.peers().len() };
         let mut session = placement::prepare(self.session, self.inputs.clone(), tasks, Destination { write, gathers });
         session.execution_props_mut().query_execution_start_time = DateTime::from_timestamp_millis(self.time_ms);
-        let plan = if optimises {
-            placement::place(&session, &session.optimize(plan)?).await?
-        } else {
-            placement::place(&session, plan).await?
-        };
-        Ok((plan, session))
+        session
     }
 
     /// Rows that pass straight through stay where they are, which keeps their order. A window's rows are not known to
@@ -235,7 +226,7 @@ fn way_out(cause: &str) -> &'static str {
         "; raise readers.resources.limits.memory, or add readers"
     } else if mentions(&["divide by zero"]) {
         ": a divisor is 0; write x / nullif(y, 0) to get null for it, as try_cast does for a bad cast"
-    } else if mentions(&["cast", "pars", "overflow"]) {
+    } else if mentions(&["cast", "pars", "overflow"]) && !cause.starts_with("overflow: ") {
         "; use try_cast to get null for such values, or filter them out"
     } else {
         ""

@@ -14,13 +14,18 @@ use datafusion::{
     },
 };
 use weir_crds::{
-    JobSpec, STATE_TABLE,
+    JobSpec, STATE_TABLE, StepWork,
     limits::{SQL_BYTES, SQL_NESTING},
     suggest,
 };
 
 use super::{StreamTable, describe};
-use crate::{channels::Channels, spark, window};
+use crate::{
+    channels::Channels,
+    spark,
+    sql::{Precision, check_correlation, syntax},
+    window,
+};
 
 /// `None` where the step only suffers from a fault that is reported elsewhere.
 pub(super) type Complaint = Option<String>;
@@ -75,6 +80,15 @@ pub(super) fn stream_schema(plan: &LogicalPlan) -> SchemaRef {
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }
 
+/// The finest that any step asks for.
+pub(super) fn precision(spec: &JobSpec) -> Precision {
+    let asked = spec.steps.iter().filter_map(|step| match &step.work {
+        StepWork::Sql(sql) if let Ok(Statement::Statement(query)) = parse(sql) => Some(Precision::of(&query)),
+        _ => None,
+    });
+    asked.max().unwrap_or(Precision::Microseconds)
+}
+
 fn parse(sql: &str) -> Result<Statement, String> {
     const ONE_SELECT: &str = "a step is one SELECT, and its result goes to a sink";
     if sql.len() > SQL_BYTES {
@@ -91,6 +105,7 @@ fn parse(sql: &str) -> Result<Statement, String> {
     match (statements.pop_front(), statements.len()) {
         (Some(Statement::Statement(mut query)), 0) if matches!(*query, ast::Statement::Query(_)) => {
             spark::translate(&mut query)?;
+            syntax::mend(&mut query)?;
             Ok(Statement::Statement(query))
         }
         (_, 0) => Err(format!("is not a SELECT; {ONE_SELECT}")),
@@ -115,6 +130,7 @@ fn plan(state: &SessionState, statement: Statement) -> Result<LogicalPlan> {
     if names.is_empty() {
         return refuse("gives no columns; select at least one".to_owned());
     }
+    check_correlation(&plan)?;
     state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})
 }
 

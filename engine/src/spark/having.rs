@@ -11,7 +11,7 @@ use datafusion::{
     },
 };
 
-static AGGREGATES: LazyLock<HashSet<String>> = LazyLock::new(|| {
+pub(crate) static AGGREGATES: LazyLock<HashSet<String>> = LazyLock::new(|| {
     let functions = all_default_aggregate_functions();
     functions
         .iter()

@@ -15,10 +15,12 @@ use datafusion::{
     common::Result,
     logical_expr::{ColumnarValue, ScalarUDF},
     sql::sqlparser::ast::{
-        BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident,
-        ObjectName, Select, SelectItem, Statement, UnaryOperator, Value, VisitMut, VisitorMut,
+        self, BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments,
+        Ident, ObjectName, Select, SelectItem, Statement, UnaryOperator, Value, VisitMut, VisitorMut,
     },
 };
+
+pub(crate) use self::having::AGGREGATES;
 
 /// The functions that DataFusion lacks. The driver and the executors must both know them.
 pub fn functions() -> [Arc<ScalarUDF>; 2] {
@@ -91,6 +93,12 @@ fn translate_call(function: &Function) -> Result<Option<Expr>, String> {
         ("from_unixtime", [seconds, format]) if literal(format).is_none_or(|zone| zone.parse::<Tz>().is_err()) => {
             call("to_char", vec![call("from_unixtime", vec![(*seconds).clone()]), text(pattern(format)?)])
         }
+        ("from_utc_timestamp" | "to_utc_timestamp", [time, zone]) => {
+            let data_type = ast::DataType::Timestamp(Some(6), ast::TimezoneInfo::None);
+            let expr = Box::new((*time).clone());
+            let time = Expr::Cast { kind: ast::CastKind::Cast, expr, data_type, array: false, format: None };
+            call(&name, vec![time, (*zone).clone()])
+        }
         ("unix_timestamp", [time]) => call("to_unixtime", vec![(*time).clone()]),
         ("unix_timestamp", [time, format]) => parse_time("to_unixtime", time, pattern(format)?),
         (_, [time, formats @ ..]) if !formats.is_empty() && is_time_parser(&name) => match formats {
@@ -127,7 +135,7 @@ fn regex(pattern: &Expr) -> Result<Expr, String> {
     split::compile(&meant).map(|_| text(meant))
 }
 
-fn name_of(function: &Function) -> String {
+pub(crate) fn name_of(function: &Function) -> String {
     function.name.to_string().to_lowercase()
 }
 
@@ -151,7 +159,7 @@ fn text(value: String) -> Expr {
     Expr::value(Value::SingleQuotedString(value))
 }
 
-fn call(name: &str, arguments: Vec<Expr>) -> Expr {
+pub(crate) fn call(name: &str, arguments: Vec<Expr>) -> Expr {
     let args = arguments.into_iter().map(|expr| FunctionArg::Unnamed(FunctionArgExpr::Expr(expr))).collect();
     Expr::Function(Function {
         name: ObjectName::from(vec![Ident::new(name)]),
@@ -165,6 +173,6 @@ fn call(name: &str, arguments: Vec<Expr>) -> Expr {
     })
 }
 
-fn strings(argument: &ColumnarValue, rows: usize) -> Result<StringArray> {
+pub(crate) fn strings(argument: &ColumnarValue, rows: usize) -> Result<StringArray> {
     Ok(argument.cast_to(&DataType::Utf8, None)?.into_array(rows)?.as_string().clone())
 }

@@ -1,0 +1,64 @@
+//! Makes DataFusion give SQL's answer where, left alone, it would silently give another.
+//!
+//! Plans are rewritten only when they are optimised, which is after windows have been split. The names and the types
+//! that checkpoints hold therefore come from the query as it was written, and no rewrite here can change them.
+
+mod correlation;
+mod kernel;
+mod over;
+mod overflow;
+mod rewrite;
+mod set_operations;
+mod subqueries;
+pub mod syntax;
+mod time;
+mod totals;
+
+use std::sync::Arc;
+
+use datafusion::{
+    common::{DFSchemaRef, Result, internal_datafusion_err},
+    execution::{SessionState, SessionStateBuilder},
+    logical_expr::{EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder},
+    optimizer::{Optimizer, OptimizerRule},
+};
+
+pub use self::{
+    correlation::{check_correlation, check_joined, repeated_subqueries},
+    time::Precision,
+};
+
+/// Adds the functions that rewritten plans call. A plan names them, so the executors must know them too.
+pub fn register(builder: &mut SessionStateBuilder) {
+    let scalars = overflow::functions().into_iter().chain(time::functions()).chain([subqueries::ONLY_ROW.clone()]);
+    builder.scalar_functions().get_or_insert_default().extend(scalars);
+    builder.window_functions().get_or_insert_default().extend(over::window_functions());
+    builder.aggregate_functions().get_or_insert_default().extend(over::aggregate_functions());
+}
+
+/// DataFusion's rules, with weir's reading of subqueries in place of its own.
+pub fn optimizer_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
+    let mut rules = Optimizer::new().rules;
+    rules.retain(|rule| rule.name() != "rewrite_set_comparison");
+    rules.insert(0, Arc::new(subqueries::Subqueries));
+    rules
+}
+
+/// Use this, and never the session's own `optimize`.
+pub fn optimize(session: &SessionState, plan: &LogicalPlan) -> Result<LogicalPlan> {
+    let precision = session.config().get_extension::<Precision>();
+    let precision = precision.ok_or_else(|| internal_datafusion_err!("the session has no precision of time"))?;
+    let plan = session.analyzer().execute_and_check(plan.clone(), session.config_options(), |_, _| {})?;
+    let plan = set_operations::count_repeats(plan)?;
+    let plan = time::rewrite(plan, *precision)?;
+    let plan = overflow::check(plan)?;
+    let plan = over::carry_modifiers(plan)?;
+    session.optimizer().optimize(plan, session, |_, _| {})
+}
+
+/// Gives an expression that is evaluated outside any query the meaning of time that it has inside one.
+pub fn rewrite_time(expr: Expr, schema: DFSchemaRef) -> Result<Expr> {
+    let rows = LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema });
+    let plan = time::rewrite(LogicalPlanBuilder::from(rows).project([expr])?.build()?, Precision::Microseconds)?;
+    plan.expressions().pop().map(Expr::unalias).ok_or_else(|| internal_datafusion_err!("an expression was lost"))
+}

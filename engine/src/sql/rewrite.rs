@@ -1,0 +1,73 @@
+//! Rewrites a plan, subqueries included, so that its columns keep their names and its schemas stay true.
+
+use std::sync::Arc;
+
+use datafusion::{
+    common::{
+        Column, DFSchema, Result,
+        tree_node::{Transformed, TreeNode},
+    },
+    logical_expr::{Expr, LogicalPlan, expr_rewriter::NamePreserver, utils::merge_schema},
+};
+
+/// Visits the nodes from the leaves up.
+pub(super) fn nodes(
+    plan: LogicalPlan,
+    mut rewrite: impl FnMut(LogicalPlan) -> Result<Transformed<LogicalPlan>>,
+) -> Result<Transformed<LogicalPlan>> {
+    let mut has_changed = false;
+    plan.transform_up_with_subqueries(|node| {
+        let rewritten = rewrite(node)?;
+        has_changed |= rewritten.transformed;
+        if has_changed { with_true_schema(rewritten.data).map(Transformed::yes) } else { Ok(rewritten) }
+    })
+}
+
+/// Visits each expression from its leaves up, with the columns that it may refer to.
+pub(super) fn expressions(
+    plan: LogicalPlan,
+    mut rewrite: impl FnMut(Expr, &DFSchema) -> Result<Transformed<Expr>>,
+) -> Result<LogicalPlan> {
+    Ok(nodes(plan, |node| expressions_of(node, &mut rewrite))?.data)
+}
+
+/// As [`expressions`], for one node.
+pub(super) fn expressions_of(
+    node: LogicalPlan,
+    rewrite: &mut impl FnMut(Expr, &DFSchema) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
+    let schema = merge_schema(&node.inputs());
+    let names = NamePreserver::new(&node);
+    let mut under_its_name = |expr: Expr| {
+        let name = names.save(&expr);
+        let rewritten = expr.transform_up(|part| rewrite(part, &schema))?;
+        Ok(rewritten.update_data(|expr| name.restore(expr)))
+    };
+    node.map_expressions(|expr| match expr {
+        // A set has no name of its own. Its members are the columns.
+        Expr::GroupingSet(_) => expr.map_children(&mut under_its_name),
+        _ => under_its_name(expr),
+    })
+}
+
+pub(super) fn columns(schema: &DFSchema) -> Vec<Expr> {
+    schema.columns().into_iter().map(Expr::Column).collect()
+}
+
+pub(super) fn column(name: &str) -> Expr {
+    Expr::Column(Column::new_unqualified(name))
+}
+
+/// A rewrite can change a column's type, or let it be null.
+fn with_true_schema(node: LogicalPlan) -> Result<LogicalPlan> {
+    // DataFusion leaves a union's schema as it is.
+    let LogicalPlan::Union(mut union) = node else { return node.recompute_schema() };
+    let fields = union.schema.iter().enumerate().map(|(index, (table, field))| {
+        let is_nullable = union.inputs.iter().any(|input| input.schema().field(index).is_nullable());
+        let data_type = union.inputs[0].schema().field(index).data_type().clone();
+        let field = field.as_ref().clone().with_data_type(data_type).with_nullable(is_nullable);
+        (table.cloned(), Arc::new(field))
+    });
+    union.schema = Arc::new(DFSchema::new_with_metadata(fields.collect(), union.schema.metadata().clone())?);
+    Ok(LogicalPlan::Union(union))
+}
