@@ -714,6 +714,12 @@ spec:
                           description: "One character. Default: a comma; detected in a file that is read."
                           nullable: true
                           type: string
+                        escapeFormulas:
+                          description: |-
+                            In a sink: puts ' before a text that begins with =, +, - or @, so that a spreadsheet does not run it as a
+                            formula. Default: false.
+                          nullable: true
+                          type: boolean
                         header:
                           description: "Whether each file begins with the column names. Default: true; detected in a file that is read."
                           nullable: true
@@ -941,11 +947,23 @@ spec:
                           description: "One character. Default: a comma; detected in a file that is read."
                           nullable: true
                           type: string
+                        escapeFormulas:
+                          description: |-
+                            In a sink: puts ' before a text that begins with =, +, - or @, so that a spreadsheet does not run it as a
+                            formula. Default: false.
+                          nullable: true
+                          type: boolean
                         header:
                           description: "Whether each file begins with the column names. Default: true; detected in a file that is read."
                           nullable: true
                           type: boolean
                       type: object
+                    encoding:
+                      description: |-
+                        For text files: a WHATWG label, such as windows-1252 or shift_jis. A byte-order mark outranks it. Default: UTF-8
+                        or UTF-16.
+                      nullable: true
+                      type: string
                     exec:
                       description: Runs a program in the receiver. Each line that it prints is a record.
                       properties:
@@ -1013,6 +1031,14 @@ spec:
                           - message: must be from 0.001 to 1e12 records a second; remove it for no limit
                             rule: self >= 0.001 && self <= 1e12
                       type: object
+                    idleTimeout:
+                      description: |-
+                        For steps with eventTime: how long a quiet partition holds the watermark back, as a duration or Never. With a
+                        duration, the watermark follows the clock once all partitions are idle. Default: a partition is idle after 10s
+                        while others flow, and a source that is silent as a whole holds the watermark.
+                      nullable: true
+                      pattern: ^(Never|([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+)$
+                      type: string
                     kafka:
                       description: Reads Kafka topics.
                       properties:
@@ -1150,6 +1176,31 @@ spec:
                           type: integer
                       required:
                       - address
+                      type: object
+                    timestamps:
+                      description: How times are written, where that is not ISO 8601 or Unix seconds in UTC.
+                      nullable: true
+                      properties:
+                        pattern:
+                          description: >-
+                            How a TIMESTAMP or DATE is spelled, in Java's letters (dd/MM/yyyy HH:mm) or in
+                            % codes. ISO 8601 is still read.
+                          nullable: true
+                          type: string
+                        timeZone:
+                          description: "The zone of a time that names none, such as Europe/Berlin or +01:00. Default: UTC."
+                          nullable: true
+                          type: string
+                        unit:
+                          description: "What a number in a TIMESTAMP column counts since 1970: Seconds (the default), Millis, Micros or Nanos."
+                          enum:
+                          - Seconds
+                          - Millis
+                          - Micros
+                          - Nanos
+                          - null
+                          nullable: true
+                          type: string
                       type: object
                   required:
                   - name
@@ -1343,11 +1394,23 @@ spec:
                           description: "One character. Default: a comma; detected in a file that is read."
                           nullable: true
                           type: string
+                        escapeFormulas:
+                          description: |-
+                            In a sink: puts ' before a text that begins with =, +, - or @, so that a spreadsheet does not run it as a
+                            formula. Default: false.
+                          nullable: true
+                          type: boolean
                         header:
                           description: "Whether each file begins with the column names. Default: true; detected in a file that is read."
                           nullable: true
                           type: boolean
                       type: object
+                    encoding:
+                      description: |-
+                        For text files: a WHATWG label, such as windows-1252 or shift_jis. A byte-order mark outranks it. Default: UTF-8
+                        or UTF-16.
+                      nullable: true
+                      type: string
                     file:
                       description: Reads the rows from files.
                       properties:
@@ -1405,6 +1468,31 @@ spec:
                       description: SQL columns, as in "id BIGINT, name STRING".
                       nullable: true
                       type: string
+                    timestamps:
+                      description: How times are written, where that is not ISO 8601 or Unix seconds in UTC.
+                      nullable: true
+                      properties:
+                        pattern:
+                          description: >-
+                            How a TIMESTAMP or DATE is spelled, in Java's letters (dd/MM/yyyy HH:mm) or in
+                            % codes. ISO 8601 is still read.
+                          nullable: true
+                          type: string
+                        timeZone:
+                          description: "The zone of a time that names none, such as Europe/Berlin or +01:00. Default: UTC."
+                          nullable: true
+                          type: string
+                        unit:
+                          description: "What a number in a TIMESTAMP column counts since 1970: Seconds (the default), Millis, Micros or Nanos."
+                          enum:
+                          - Seconds
+                          - Millis
+                          - Micros
+                          - Nanos
+                          - null
+                          nullable: true
+                          type: string
+                      type: object
                   required:
                   - name
                   type: object

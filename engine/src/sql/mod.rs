@@ -4,6 +4,7 @@
 //! that checkpoints hold therefore come from the query as it was written, and no rewrite here can change them.
 
 mod correlation;
+mod grouping_sets;
 mod kernel;
 mod over;
 mod overflow;
@@ -30,7 +31,10 @@ pub use self::{
 
 /// Adds the functions that rewritten plans call. A plan names them, so the executors must know them too.
 pub fn register(builder: &mut SessionStateBuilder) {
-    let scalars = overflow::functions().into_iter().chain(time::functions()).chain([subqueries::ONLY_ROW.clone()]);
+    let scalars = overflow::functions()
+        .into_iter()
+        .chain(time::functions())
+        .chain([subqueries::ONLY_ROW.clone(), grouping_sets::OPAQUE.clone()]);
     builder.scalar_functions().get_or_insert_default().extend(scalars);
     builder.window_functions().get_or_insert_default().extend(over::window_functions());
     builder.aggregate_functions().get_or_insert_default().extend(over::aggregate_functions());
@@ -53,6 +57,7 @@ pub fn optimize(session: &SessionState, plan: &LogicalPlan) -> Result<LogicalPla
     let plan = time::rewrite(plan, *precision)?;
     let plan = overflow::check(plan)?;
     let plan = over::carry_modifiers(plan)?;
+    let plan = grouping_sets::hide_keys(plan)?;
     session.optimizer().optimize(plan, session, |_, _| {})
 }
 

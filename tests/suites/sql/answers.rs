@@ -49,6 +49,10 @@ fn each_query_gives_sqls_answer_on_any_number_of_readers() {
         ("SELECT r FROM (SELECT i AS r FROM a) RIGHT JOIN (SELECT v AS r FROM a) USING (r)", json!([1, 1, 5, null])),
         ("SELECT r FROM (SELECT i AS r FROM a) FULL JOIN (SELECT v AS r FROM a) USING (r) WHERE r > 3", json!([4, 5])),
         ("SELECT sum(i) OVER (w ORDER BY i) AS r FROM a WINDOW w AS (PARTITION BY v)", json!([1, 3, 3, 4])),
+        (
+            "SELECT count(*) AS r FROM (SELECT 7 AS c FROM a UNION ALL SELECT 7 FROM a) GROUP BY ROLLUP (c)",
+            json!([8, 8]),
+        ),
         // Only the total has to fit.
         ("SELECT sum(CASE WHEN i < 3 THEN 1 ELSE -1 END * 9223372036854775807) AS r FROM a", json!([0])),
         (

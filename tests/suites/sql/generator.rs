@@ -65,8 +65,10 @@ impl Generator {
     fn relation(&mut self, depth: usize) -> String {
         let (from, t) = self.table(depth - 1);
         let all = format!("{t}.k, {t}.v, {t}.s");
-        match self.random.u8(..14) {
+        match self.random.u8(..15) {
             0 => format!("SELECT {t}.k, {} AS v, {t}.s FROM {from} WHERE {}", self.number(&t, 2), self.test(&t, 2)),
+            // What the optimiser knows of a column lets it leave out sorts and shuffles.
+            14 => format!("SELECT {all} FROM {from} WHERE {t}.{}", self.pick(&["k = 1", "s = 'x'", "k = v"])),
             1..=3 => format!("SELECT {all} FROM {from} WHERE {}", self.test_with_subquery(&t)),
             4 => format!("SELECT {t}.k, {} AS v, {t}.s FROM {from}", self.number_with_subquery(&t)),
             5 | 6 => self.join(&from, &t, depth - 1),
