@@ -111,7 +111,7 @@ impl QueryPlanner for WritePlanner {
             DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(CountPlanner), Arc::new(AdmitPlanner)]);
         let mut rows = planner.create_physical_plan(plan, session).await?;
         if session.config().target_partitions() > 1 {
-            rows = window_keys::sort_by_constants(rows)?;
+            rows = window_keys::sort_by_every_key(rows)?;
         }
         if destination.gathers && rows.output_partitioning().partition_count() > 1 {
             rows = Arc::new(CoalescePartitionsExec::new(rows));

@@ -53,6 +53,7 @@ fn each_query_gives_sqls_answer_on_any_number_of_readers() {
             "SELECT count(*) AS r FROM (SELECT 7 AS c FROM a UNION ALL SELECT 7 FROM a) GROUP BY ROLLUP (c)",
             json!([8, 8]),
         ),
+        ("SELECT row_number() OVER (PARTITION BY i, v ORDER BY gone) AS r FROM a WHERE i = v", json!([1])),
         // Only the total has to fit.
         ("SELECT sum(CASE WHEN i < 3 THEN 1 ELSE -1 END * 9223372036854775807) AS r FROM a", json!([0])),
         (
@@ -74,7 +75,7 @@ fn what_has_no_right_answer_is_an_error_that_says_why() {
     let digits = |first: &str| format!("CAST('{first}{}' AS DECIMAL(38,0))", "0".repeat(37));
     for (sql, expected) in [
         (
-            "SELECT i * CAST(2000000000 AS INT) AS r FROM a",
+            "SELECT i * CAST(2000000000 AS INT) AS r FROM a WHERE i < 3",
             "step q0: overflow: 2 * 2000000000 does not fit INT; CAST a",
         ),
         ("SELECT v + 9223372036854775807 AS r FROM a", "does not fit BIGINT"),
