@@ -117,6 +117,17 @@ fn a_number_is_seconds_whatever_its_type() {
 }
 
 #[test]
+fn a_time_out_of_a_functions_reach_is_never_null() {
+    let series = "generate_series(t, t + INTERVAL '1 hour', INTERVAL '1 hour')";
+    let before_1970 = one_row("1969-12-31T23:59:59.5Z", 0);
+    assert_values(
+        &before_1970,
+        &[(series, json!(["1969-12-31T23:59:59.500Z", "1970-01-01T00:59:59.500Z"])), ("unix_timestamp(t)", json!(-1))],
+    );
+    assert_contains(&run(&one_row(FAR, 0), &[format!("SELECT {series} AS r FROM a")], 1).unwrap_err(), "step q0: ");
+}
+
+#[test]
 fn a_time_is_the_number_that_it_was_in_the_first_release() {
     let input = one_row("1970-01-01T00:00:02Z", 0);
     assert_values(

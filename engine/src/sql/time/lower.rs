@@ -91,6 +91,19 @@ fn far_reaching(call: &ScalarFunction, schema: &DFSchema) -> Result<Option<Expr>
             cast(casts::FROM_SECONDS.call(vec![arguments[0].clone()]), MICROS)
         }
         ("to_timestamp", [_, ..]) => cast(arguments[0].clone(), MICROS),
+        // Before 1970, cutting off the fraction would give the second after.
+        ("to_unixtime", [DataType::Timestamp(_, zone)]) => {
+            let second = calendar::TRUNCATE.call(vec![lit("second"), in_micros(&arguments[0], zone)]);
+            cast(cast(second, DataType::Timestamp(TimeUnit::Second, zone.clone())), DataType::Int64)
+        }
+        // These stay within reach of nanoseconds. The casts make another time an error, where it would give null.
+        ("range" | "generate_series", [DataType::Timestamp(_, zone), ..]) => {
+            let mut call = call.clone();
+            for bound in call.args.iter_mut().take(2) {
+                *bound = cast(bound.clone(), DataType::Timestamp(TimeUnit::Nanosecond, zone.clone()));
+            }
+            lower_result(Expr::ScalarFunction(call), schema)?.data
+        }
         ("date_trunc", [_, time @ DataType::Timestamp(_, zone)]) => {
             cast(calendar::TRUNCATE.call(vec![arguments[0].clone(), in_micros(&arguments[1], zone)]), time.clone())
         }
