@@ -163,6 +163,8 @@ fn nothing_is_lost_and_nothing_is_doubled() {
     (direct["name"], direct["kafka"]["mode"], direct["kafka"]["group"]) =
         (json!("direct"), json!("Direct"), json!("direct"));
     let mut spec = json!({
+        // A commit then holds several batches, whose keys could pass each other.
+        "batchInterval": "500ms",
         "sources": [judge.source(), direct],
         "steps": stateful::steps(),
         "sinks": [

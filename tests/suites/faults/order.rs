@@ -22,7 +22,7 @@ impl KeyedTopics {
     }
 
     pub fn step() -> Value {
-        json!({"name": "stamped", "sql": "SELECT k, to_unixtime(now()) AS at FROM keyed"})
+        json!({"name": "stamped", "sql": "SELECT k, CAST(date_part('epoch', now()) * 1000 AS BIGINT) AS at FROM keyed"})
     }
 
     pub fn sinks(&self) -> [Value; 3] {

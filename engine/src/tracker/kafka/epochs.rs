@@ -47,7 +47,12 @@ impl Epochs {
 
     /// A log that was cut may seem to be read to its end. A job that stops there must wait for its reader's verdict.
     pub fn audit(&self, start: &Progress, extent: &Extent) -> Result<(), String> {
+        // The driver itself deals with a topic that was made anew.
+        let is_same_topic = |(topic, _): (&str, i32)| {
+            start.topic_ids.get(topic).is_none_or(|known| extent.topic_ids.get(topic).is_none_or(|id| id == known))
+        };
         let mut positions = positions_of(start);
+        positions.retain(|name, _| kafka::parse_partition(name).is_some_and(is_same_topic));
         positions.retain(|name, position| {
             let end = extent.partitions.get(name).and_then(|bounds| bounds.end);
             position.offset > 0 && end.is_some_and(|end| end <= position.offset)
