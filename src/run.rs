@@ -18,6 +18,7 @@ const LIVE_INTERVAL: Duration = Duration::from_millis(250);
 pub async fn run(arguments: cli::Run) -> anyhow::Result<()> {
     let mut job = load::to_run(&arguments.job, Place::ThisMachine, weir_engine::check_plans)?;
     crate::warn(&job.warnings);
+    crate::warn(&weir_engine::warnings(&job.spec));
     let scratch = tempfile::Builder::new().prefix("weir-").tempdir().context("cannot make a temporary folder")?;
     place_checkpoint(&mut job, arguments.checkpoint, scratch.path())?;
     let http = listen(arguments.listen.as_deref()).await?;

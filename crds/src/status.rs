@@ -17,7 +17,8 @@ pub struct JobStatus {
     /// The generation of the spec that this status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// Valid, Ready (batches are completing), Backpressured and ScalingLimited.
+    /// Valid, Ready (batches are completing), Backpressured and ScalingLimited. WatermarkHeld, StateIncomplete and
+    /// StateDropped are there only while they are true.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The readers that are ready.
@@ -82,6 +83,12 @@ pub struct DriverStatus {
     pub throttled: Vec<String>,
     /// What would limit the job, or does if it is throttled.
     pub bottleneck: Option<Bottleneck>,
+    /// What keeps a watermark from moving, where that is not a backlog.
+    pub watermark_held: Option<String>,
+    /// Why windows and state lack records that the sources have had.
+    pub state_incomplete: Option<String>,
+    /// The steps whose state this driver has deleted after an edit.
+    pub state_dropped: Option<String>,
 }
 
 /// What a job's batches spend their time on, or the setting that keeps them small.

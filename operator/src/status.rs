@@ -8,6 +8,8 @@ use crate::{Image, autoscale::Limit, check::Refusal, events::News};
 /// Keeps a status small, whatever a job's SQL or its driver says.
 const LONGEST_MESSAGE: usize = 2_000;
 const INCOMPATIBLE_EDIT: &str = "IncompatibleEdit";
+const STATE_INCOMPLETE: &str = "StateIncomplete";
+const STATE_DROPPED: &str = "StateDropped";
 
 #[derive(Debug, Default)]
 pub(crate) struct Observation {
@@ -83,8 +85,10 @@ pub(crate) fn status(seen: &Observation, previous: &JobStatus, now: &Time) -> Jo
         phase,
         observed_generation: seen.generation,
         conditions: [("Valid", valid), ("Ready", ready), ("Backpressured", backpressured), ("ScalingLimited", limited)]
+            .into_iter()
+            .chain(notices(driver, previous))
             .map(condition)
-            .into(),
+            .collect(),
         readers: seen.ready_readers,
         desired_readers: seen.desired_readers,
         selector: seen.selector.clone(),
@@ -96,6 +100,19 @@ pub(crate) fn status(seen: &Observation, previous: &JobStatus, now: &Time) -> Jo
         image: seen.image.as_ref().map(|image| image.name.clone()),
         image_pull_policy: seen.image.as_ref().map(|image| image.pull_policy.clone()),
     }
+}
+
+/// The conditions that are there only while they are true. Each is its own reason.
+fn notices(driver: Option<&DriverStatus>, previous: &JobStatus) -> Vec<(&'static str, Verdict)> {
+    // A driver that does not answer has not taken back what it said of the state.
+    let earlier =
+        |kind| previous.conditions.iter().find(|known| known.type_ == kind).map(|known| known.message.clone());
+    let messages = match driver {
+        Some(driver) => [driver.watermark_held.clone(), driver.state_incomplete.clone(), driver.state_dropped.clone()],
+        None => [None, earlier(STATE_INCOMPLETE), earlier(STATE_DROPPED)],
+    };
+    let notices = ["WatermarkHeld", STATE_INCOMPLETE, STATE_DROPPED].into_iter().zip(messages);
+    notices.filter_map(|(kind, message)| Some((kind, (true, kind, message?)))).collect()
 }
 
 pub(crate) fn shortened(message: &str) -> String {
@@ -115,13 +132,16 @@ pub(crate) fn news(previous: &JobStatus, next: &JobStatus) -> Vec<News> {
     let news = next.conditions.iter().filter_map(|condition| {
         let known = previous.conditions.iter().find(|known| known.type_ == condition.type_);
         let is_refusal = condition.type_ == "Valid" && condition.status == "False";
+        let is_of_state = [STATE_INCOMPLETE, STATE_DROPPED].contains(&condition.type_.as_str());
         let is_warning = match condition.reason.as_str() {
             "Failed" | "Retrying" | "Stalled" | "PodsNotRunning" | "DriverUnreachable" => true,
             "Updating" | "Suspended" | "BatchesCompleting" => false,
-            _ => is_refusal.then_some(true)?,
+            _ => (is_refusal || is_of_state).then_some(true)?,
         };
-        let is_known =
-            |known: &Condition| known.reason == condition.reason && (!is_refusal || known.message == condition.message);
+        let message_counts = is_refusal || is_of_state;
+        let is_known = |known: &Condition| {
+            known.reason == condition.reason && (!message_counts || known.message == condition.message)
+        };
         let note = if condition.message.is_empty() { "the job is ready" } else { &condition.message }.to_owned();
         (!known.is_some_and(is_known)).then(|| News { is_warning, reason: condition.reason.clone(), note })
     });
@@ -226,6 +246,31 @@ mod tests {
         assert_eq!(news(&JobStatus::default(), &first), [told]);
         let second = status(&failed("offset 2"), &first, &at(2));
         assert!(news(&first, &second).is_empty() && !differs_beyond_figures(&first, &second));
+    }
+
+    #[test]
+    fn what_became_of_state_is_a_condition_and_is_told_once_though_the_driver_is_out_of_reach_meanwhile() {
+        let healthy = DriverStatus { ready: true, readers: 1, ..DriverStatus::default() };
+        let noticing = |dropped: &str| {
+            running(DriverStatus {
+                watermark_held: Some("silent".into()),
+                state_incomplete: Some("replay".into()),
+                state_dropped: Some(dropped.into()),
+                ..healthy.clone()
+            })
+        };
+        let warning = |reason: &str, note: &str| News { is_warning: true, reason: reason.into(), note: note.into() };
+        let well = status(&running(healthy.clone()), &JobStatus::default(), &at(1));
+        let first = status(&noticing("one"), &well, &at(2));
+        let added: Vec<_> = first.conditions[4..].iter().map(|added| [&added.type_, &added.status]).collect();
+        assert_eq!(added, [["WatermarkHeld", "True"], ["StateIncomplete", "True"], ["StateDropped", "True"]]);
+        assert_eq!(news(&well, &first), [warning("StateIncomplete", "replay"), warning("StateDropped", "one")]);
+
+        let away = status(&Observation { driver: None, ..noticing("") }, &first, &at(3));
+        let mut told = news(&away, &status(&noticing("other"), &away, &at(4)));
+        told.retain(|news| news.is_warning);
+        assert_eq!(told, [warning("StateDropped", "other")]);
+        assert_eq!(status(&running(healthy.clone()), &first, &at(5)).conditions, well.conditions);
     }
 
     #[test]

@@ -141,6 +141,26 @@ tests:
       - expr: *WeirRecordsRejected
         eval_time: 13m
         exp_samples: [{labels: '{streaming_job="bad"}', value: 1}]
+  - name: records that are lost, at a start or later
+    interval: 1m
+    input_series:
+      - series: weir_source_lost_records_total{namespace="n", streaming_job="bad", source="in"}
+        values: "_x5 20x100 25x20"
+      - series: weir_source_lost_records_total{namespace="n", streaming_job="well", source="in"}
+        values: "0x130"
+    promql_expr_test:
+      - expr: &WeirRecordsLost count by (streaming_job) (ALERTS{alertname="WeirRecordsLost", alertstate="firing"})
+        eval_time: 3m
+        exp_samples: []
+      - expr: *WeirRecordsLost
+        eval_time: 8m
+        exp_samples: [{labels: '{streaming_job="bad"}', value: 1}]
+      - expr: *WeirRecordsLost
+        eval_time: 90m
+        exp_samples: []
+      - expr: *WeirRecordsLost
+        eval_time: 110m
+        exp_samples: [{labels: '{streaming_job="bad"}', value: 1}]
   - name: memory near its limit
     interval: 1m
     input_series:

@@ -81,6 +81,19 @@ groups:
           description: |
             The status page's last errors and the executors' logs give the cause; often a producer has changed its schema.
             With deadLetter the records are there. Correct the schema, and replay with reset.
+      - alert: WeirRecordsLost
+        # Records are mostly found missing as a driver starts, so its counter may never be scraped at 0.
+        expr: |
+          sum by (namespace, streaming_job, source) (
+            increase(weir_source_lost_records_total[1h]) > 0
+            or (weir_source_lost_records_total > 0 unless last_over_time(weir_source_lost_records_total[10m] offset 1h))
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "The source {{ $labels.source }} of {{ $labels.namespace }}/{{ $labels.streaming_job }} has lost records."
+          description: |
+            Kafka no longer had them, and onDataLoss: Continue let the job go on. The readers' logs name the offsets.
+            If retention took them, lengthen it or add readers. If an unclean election did, turn those off for the topic.
       - alert: WeirMemoryNearLimit
         expr: |
           max by (namespace, streaming_job, process) (weir_memory_bytes)

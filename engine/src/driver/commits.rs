@@ -3,10 +3,10 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use tokio::task::JoinSet;
 use weir_protocol::{
     commit::{Commit, Ledger, Part, Sources, Verdict},
@@ -29,6 +29,9 @@ use crate::{
 const SWEEP_INTERVAL_MS: i64 = 5_000;
 /// Changes that no batch follows, such as a publication, are committed this long after their interval.
 const STRAGGLER_MS: i64 = 1_000;
+/// A broker forgets a group's offsets some time after they were last committed, which may be as little as a minute.
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(20);
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What finished batches hold until they are committed.
 #[derive(Debug, Default)]
@@ -91,6 +94,13 @@ pub(super) struct Commits {
     publisher: Publisher,
     acknowledging: bool,
     acknowledged: Sources,
+    /// When all sources were last acknowledged, changed or not, and whether that was for the job's end.
+    renewed: Instant,
+    is_renewed_for_end: bool,
+    /// The time of the last call of `advance`.
+    clock_ms: i64,
+    /// Set by a step back of the clock, after which the age of open parts cannot be told.
+    rolls_all: bool,
     sweeping: bool,
     /// The commit number and the time of the last sweep.
     swept: Option<(u64, i64)>,
@@ -114,6 +124,10 @@ impl Commits {
             proposed_ms: now_ms,
             acknowledging: false,
             acknowledged: Sources::new(),
+            renewed: Instant::now(),
+            is_renewed_for_end: false,
+            clock_ms: now_ms,
+            rolls_all: false,
             sweeping: false,
             swept: None,
         }
@@ -156,6 +170,8 @@ impl Commits {
                 }
             }
         }
+        // An executor's clock may be ahead, and the parts would wait for the driver's to get there.
+        parts.iter_mut().for_each(|(_, part)| part.staged_ms = part.staged_ms.min(now_ms));
         let mut all = self.ledger.committed().sources.clone();
         all.extend(sources);
         self.ledger.record(batch, time_ms, all, parts);
@@ -167,17 +183,31 @@ impl Commits {
         self.ledger.has_changes() || !self.gathered.is_empty()
     }
 
+    fn rolls_all(&self, urgency: Urgency) -> bool {
+        urgency == Urgency::Everything || self.rolls_all
+    }
+
+    /// Nothing waits for a clock that has stepped back to reach the time at which it was due.
+    fn follow_clock(&mut self, now_ms: i64) {
+        if now_ms < std::mem::replace(&mut self.clock_ms, now_ms) {
+            self.rolls_all = self.ledger.has_open_parts();
+            self.proposed_ms = now_ms;
+            self.swept = self.swept.map(|(number, _)| (number, now_ms));
+            self.gathered.values_mut().for_each(|gathered| gathered.flush_at_ms = now_ms);
+        }
+    }
+
     /// When the next commit is due, if there is anything to commit.
     fn commit_at_ms(&self, urgency: Urgency) -> Option<i64> {
         let for_changes =
             self.has_work().then(|| match self.gathered.values().map(|gathered| gathered.flush_at_ms).min() {
                 _ if urgency > Urgency::None => i64::MIN,
                 Some(flush_at_ms) => flush_at_ms,
-                None if self.finished_slot > self.proposed_slot || self.ledger.is_congested() => i64::MIN,
+                None if self.finished_slot != self.proposed_slot || self.ledger.is_congested() => i64::MIN,
                 None => self.proposed_ms + self.interval_ms() + STRAGGLER_MS,
             });
-        let for_stop = (urgency == Urgency::Everything && self.ledger.has_open_parts()).then_some(i64::MIN);
-        [for_changes, for_stop, self.ledger.next_roll_ms()]
+        let for_open_parts = (self.rolls_all(urgency) && self.ledger.has_open_parts()).then_some(i64::MIN);
+        [for_changes, for_open_parts, self.ledger.next_roll_ms()]
             .into_iter()
             .flatten()
             .min()
@@ -203,6 +233,7 @@ impl Commits {
 
     /// Starts all that is due, and returns when it should be called again at the latest.
     pub fn advance(&mut self, urgency: Urgency, staying: &[Peer], all: &[Peer], now_ms: i64) -> Option<i64> {
+        self.follow_clock(now_ms);
         if self.commit_at_ms(urgency).is_some_and(|due| due <= now_ms) {
             self.propose(urgency, all, now_ms);
         }
@@ -212,9 +243,11 @@ impl Commits {
         }
         if !self.acknowledging
             && let Some(sources) = self.ledger.take_acknowledgeable()
+            && self.context.acknowledges
         {
             self.acknowledge(sources);
         }
+        self.renew_if_due(urgency == Urgency::Everything);
         if self.sweep_at_ms(urgency).is_some_and(|due| due <= now_ms)
             && let Some(checkpoint) = self.context.checkpoint.clone()
         {
@@ -226,7 +259,8 @@ impl Commits {
     }
 
     fn propose(&mut self, urgency: Urgency, peers: &[Peer], now_ms: i64) {
-        let commit = self.ledger.propose(now_ms, urgency == Urgency::Everything);
+        let commit = self.ledger.propose(now_ms, self.rolls_all(urgency));
+        self.rolls_all = false;
         let holdings = self.committing.insert(std::mem::take(&mut self.uncommitted));
         let peers: Vec<Peer> = peers.iter().filter(|peer| holdings.readers.contains(&peer.reader)).cloned().collect();
         (self.proposed_slot, self.proposed_ms) = (self.finished_slot, now_ms);
@@ -269,6 +303,29 @@ impl Commits {
             for (mut trouble, tracker, progress) in changed {
                 trouble.persist(|| tracker.acknowledge(&progress)).await;
             }
+            Ok(Done::Acknowledged)
+        });
+    }
+
+    /// Acknowledges the same positions again, so that a quiet source's do not expire. A failure can wait for the next time.
+    fn renew_if_due(&mut self, is_ending: bool) {
+        let is_due = self.renewed.elapsed() >= RENEWAL_INTERVAL || is_ending && !self.is_renewed_for_end;
+        if !is_due || self.acknowledging {
+            return;
+        }
+        (self.renewed, self.is_renewed_for_end, self.acknowledging) = (Instant::now(), is_ending, true);
+        let names = self.context.job.spec.sources.iter().map(|source| &source.name);
+        let renewals = names.zip(&self.context.trackers).filter_map(|(name, tracker)| {
+            let (name, tracker, progress) = (name.clone(), Arc::clone(tracker), self.acknowledged.get(name)?.clone());
+            Some(async move {
+                if let Ok(Err(cause)) = tokio::time::timeout(RENEWAL_TIMEOUT, tracker.acknowledge(&progress)).await {
+                    tracing::warn!("source {name}: cannot renew its group's offsets: {cause}");
+                }
+            })
+        });
+        let renewals = join_all(renewals.collect::<Vec<_>>());
+        self.tasks.spawn(async move {
+            renewals.await;
             Ok(Done::Acknowledged)
         });
     }

@@ -9,6 +9,7 @@ mod clock;
 mod commits;
 mod epoch;
 mod feed;
+mod group_check;
 mod http;
 mod intake;
 mod open;
@@ -21,7 +22,11 @@ mod source;
 mod standing;
 mod width;
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::anyhow;
 use tokio::{
@@ -132,6 +137,10 @@ struct Driver {
     slots_open_ms: i64,
     last_batch: u64,
     last_batch_time_ms: i64,
+    /// The origin of the steady clock.
+    began: Instant,
+    /// The steps that an edit has removed, and whose state the checkpoint still holds.
+    gone_steps: Vec<String>,
     /// When the present attempt after a failure began.
     retrying_since_ms: Option<i64>,
     backoff: Backoff,
@@ -182,7 +191,10 @@ impl Driver {
         stop: CancellationToken,
     ) -> Result<Self, String> {
         let until_idle = matches!(mode, Mode::Local { until_idle: true, .. });
-        let pipeline = plan::on_large_stack(|| Pipeline::compile(&job.spec, Sinks::Written, Channels::new(key)));
+        let pipeline = plan::on_large_stack(|| {
+            let pipeline = Pipeline::compile(&job.spec, Sinks::Written, Channels::new(key))?;
+            pipeline.rehearse().map(|()| pipeline)
+        });
         let pipeline = Arc::new(pipeline.map_err(|faults| faults.to_string())?);
         report.draw(&job.spec, &pipeline.graph);
         let sources = job.spec.sources.iter().map(|source| Source::new(&job, source, until_idle));
@@ -195,6 +207,7 @@ impl Driver {
             pipeline: pipeline.clone(),
             troubles,
             writer: random_id(),
+            acknowledges: job.spec.checkpoint.is_none() || !matches!(mode, Mode::Local { resumes: false, .. }),
         };
         let (sessions, surveys, rates) = inboxes;
         Ok(Self {
@@ -217,6 +230,8 @@ impl Driver {
             stop_asked_ms: None,
             last_batch: 0,
             last_batch_time_ms: 0,
+            began: Instant::now(),
+            gone_steps: Vec::new(),
             retrying_since_ms: None,
             backoff: AFTER_FAILURE,
         })
@@ -242,9 +257,10 @@ impl Driver {
                 None => return Ok(()),
             }
         };
+        self.report.begun_midway(&ledger.committed().begun_midway);
         self.start_surveys(ledger.committed(), tasks, &surveyed);
         loop {
-            let mut epoch = Epoch::new(self, ledger);
+            let mut epoch = Epoch::new(self, ledger)?;
             let stop = match epoch.run(self).await {
                 Err(stop @ (Stop::Lost(_) | Stop::Failed(_))) => stop,
                 end => return end,
@@ -287,7 +303,7 @@ impl Driver {
     /// A retry's first batches may not reach what it failed on, so it counts as mended only after a while.
     fn note_success(&mut self, now_ms: i64) {
         let proof_ms = (2 * self.job.spec.batch_interval.as_millis()).max(10_000);
-        if self.retrying_since_ms.take_if(|since_ms| now_ms - *since_ms >= proof_ms).is_some() {
+        if self.retrying_since_ms.take_if(|since_ms| (now_ms - *since_ms).abs() >= proof_ms).is_some() {
             self.backoff = AFTER_FAILURE;
             self.report.failed(None);
         }
@@ -304,6 +320,17 @@ impl Driver {
                 }
             });
         }
+    }
+
+    /// Unlike the wall clock, it never steps.
+    fn steady_ms(&self) -> i64 {
+        self.began.elapsed().as_millis() as i64
+    }
+
+    /// Tells of state that this commit is the first to do without.
+    fn note_dropped_state(&mut self, commit: &Commit) {
+        let dropped: Vec<String> = self.gone_steps.extract_if(.., |step| !commit.states.contains_key(step)).collect();
+        self.report.state_dropped(&dropped);
     }
 
     fn begin_drain(&mut self, now_ms: i64) {

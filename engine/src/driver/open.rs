@@ -2,16 +2,16 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use weir_crds::{Job, Reset, ResetState};
+use weir_crds::{Job, Reset, ResetState, SourceConnector};
 use weir_protocol::{
     Checkpoint, Troubles,
-    commit::{Commit, Identity, Ledger, Progress, RollPolicy, Sources, Verdict},
+    commit::{Commit, Identity, Ledger, RollPolicy, Verdict},
     layout, now_ms, random_id,
 };
 
-use super::Stop;
+use super::{Stop, group_check};
 use crate::{
-    edit,
+    edit::{self, Followed, Handover},
     plan::Pipeline,
     sink,
     tracker::{Rewind, Tracker},
@@ -26,6 +26,8 @@ pub(super) struct Opener {
     pub pipeline: Arc<Pipeline>,
     pub troubles: Troubles,
     pub writer: String,
+    /// False under a temporary checkpoint, whose run must leave no trace for the next one.
+    pub acknowledges: bool,
 }
 
 impl Opener {
@@ -36,25 +38,18 @@ impl Opener {
         let Some(checkpoint) = &self.checkpoint else {
             // Readers tell epochs apart by their numbers, and an earlier driver's are not known.
             let number = uuid::Uuid::new_v4().as_u64_pair().1 >> 16;
-            let sources = self.positions(&origin, self.job.spec.reset.as_ref()).await?;
-            return self.begin(Commit { number, ..origin }, sources).await;
+            let mut first = Commit { number, ..origin };
+            self.prepare(&mut first, self.job.spec.reset.as_ref()).await?;
+            return self.resume(first).await;
         };
         checkpoint.probe().await?;
         loop {
             let loaded = checkpoint.load(&self.job.namespace, &self.job.name).await?;
             let mut last = loaded.commit.unwrap_or_else(|| origin.clone());
             let reset = edit::pending_reset(&self.job.spec, &last.resets);
-            reset
-                .map_or(Ok(()), |reset| edit::check_rewind(reset, &self.job.spec, &last.states))
-                .map_err(Stop::Failed)?;
-            last.resets.extend(reset.map(|reset| reset.id.clone()));
-            if reset.is_some_and(|reset| reset.state == ResetState::Drop) {
-                last.states.clear();
-            }
-            last.states = self.pipeline.graph.adopt(&last.states).map_err(Stop::Failed)?;
-            self.check_nothing_is_orphaned(checkpoint, &last).await?;
-            let (number, sources) = (last.number, self.positions(&last, reset).await?);
-            let ledger = match self.begin(last, sources).await {
+            self.prepare(&mut last, reset).await?;
+            let number = last.number;
+            let ledger = match self.resume(last).await {
                 Err(Stop::Superseded) => continue,
                 result => result?,
             };
@@ -71,13 +66,9 @@ impl Opener {
         }
     }
 
-    /// For a driver that rolls back to its own last commit.
+    /// Commits a new epoch on top of `last`. A driver that rolls back needs no more than this.
     pub async fn resume(&self, last: Commit) -> Result<Ledger, Stop> {
         let sources = last.sources.clone();
-        self.begin(last, sources).await
-    }
-
-    async fn begin(&self, last: Commit, sources: Sources) -> Result<Ledger, Stop> {
         let (mut ledger, commit) = Ledger::begin(last, &self.writer, sources, self.policies(), now_ms());
         if let Some(checkpoint) = &self.checkpoint
             && checkpoint.commit(&commit).await == Verdict::Superseded
@@ -93,20 +84,73 @@ impl Opener {
         staging.filter_map(|settings| Some((settings.name.clone(), sink::roll_policy(&settings)?))).collect()
     }
 
-    /// The positions of sources that the job no longer has are kept, in case they come back.
-    async fn positions(&self, last: &Commit, reset: Option<&Reset>) -> Result<Sources, Stop> {
-        let rewind = reset.and_then(|reset| Some(Rewind { id: &reset.id, to: reset.start().ok()?? }));
-        let mut sources = last.sources.clone();
-        for (source, tracker) in self.job.spec.sources.iter().zip(&self.trackers) {
-            let (name, kind) = (&source.name, source.connector.kind());
-            let stored = sources.remove(name).unwrap_or(Progress { connector: kind.to_owned(), ..Progress::default() });
-            edit::check_kind(source, &stored.connector)
-                .map_err(|cause| Stop::Failed(format!("source {name}: {cause}")))?;
-            let progress =
-                self.troubles.about(format!("source {name}")).persist(|| tracker.begin(stored.clone(), rewind)).await;
-            sources.insert(name.clone(), progress);
+    /// Has `last` hold its positions and state under the names that the sources have now, and carries out a reset.
+    async fn prepare(&self, last: &mut Commit, reset: Option<&Reset>) -> Result<(), Stop> {
+        let (spec, graph) = (&self.job.spec, &self.pipeline.graph);
+        if let Some(reset) = reset {
+            edit::check_rewind(reset, spec, &last.states).map_err(Stop::Failed)?;
+            last.resets.push(reset.id.clone());
+            last.begun_midway.clear();
+            if reset.state == ResetState::Drop {
+                last.states.clear();
+            }
         }
-        Ok(sources)
+        let Followed { sources, renames } = edit::follow(&spec.sources, &last.sources).map_err(Stop::Failed)?;
+        last.sources = sources;
+        edit::rename_in_states(&mut last.states, &renames);
+        graph.label(&mut last.states, last.batch_time_ms);
+        let handover = Handover::new(&last.states, graph).map_err(Stop::Failed)?;
+        if let Some(checkpoint) = &self.checkpoint {
+            self.check_nothing_is_orphaned(checkpoint, last).await?;
+        }
+        self.begin_sources(last, reset).await?;
+        for (old, new) in renames {
+            tracing::info!("source {new}: goes on from where it was under the name {old}");
+        }
+        for step in handover.gone_steps() {
+            tracing::warn!(
+                "the job has no step `{step}` any more; its state is deleted with the first records that the job commits, \
+                 and until then undoing the edit finds it"
+            );
+        }
+        Ok(())
+    }
+
+    async fn begin_sources(&self, last: &mut Commit, reset: Option<&Reset>) -> Result<(), Stop> {
+        let rewind = reset.and_then(|reset| Some(Rewind { id: &reset.id, to: reset.start().ok()?? }));
+        for (source, tracker) in self.job.spec.sources.iter().zip(&self.trackers) {
+            let (name, trouble) = (&source.name, || self.troubles.about(format!("source {}", source.name)));
+            let stored = last.sources.remove(name).unwrap_or_default();
+            let mut begun = trouble().persist(|| tracker.begin(stored.clone(), rewind)).await;
+            begun.place = stored.place.clone();
+            let is_new = last.number == 0;
+            // Neither a rewind nor a new checkpoint without state has anything to hold against the group.
+            let is_checked = self.checkpoint.is_some() && rewind.is_none() && (!is_new || self.job.spec.remembers());
+            if let SourceConnector::Kafka(settings) = &source.connector
+                && is_checked
+            {
+                let findings = group_check::examine(&self.job, settings, &stored, &begun, trouble()).await;
+                if is_new && findings.begins_midway {
+                    last.begun_midway.push(name.clone());
+                }
+                let group = self.job.kafka_group(settings);
+                if !findings.overtaken.is_empty() && reset.is_none() {
+                    return Err(Stop::Failed(overtaken(name, &group)));
+                }
+                for (partition, offset) in findings.overtaken {
+                    begun.leader_epochs.remove(&partition);
+                    begun.offsets.insert(partition, offset);
+                }
+                if findings.goes_back {
+                    tracing::warn!(
+                        "source {name}: the group {group} is ahead of the checkpoint, as after a restore from a backup; the \
+                         job goes on from the checkpoint, and may repeat output"
+                    );
+                }
+            }
+            last.sources.insert(name.clone(), begun);
+        }
+        Ok(())
     }
 
     /// An edit must not strand records that were acknowledged, or output that was committed.
@@ -137,4 +181,12 @@ impl Opener {
         }
         Ok(())
     }
+}
+
+fn overtaken(source: &str, group: &str) -> String {
+    format!(
+        "source {source}: the job has read further under another checkpoint.path, as the offsets of the group {group} show, \
+         so going on from this one would repeat output; go back to that path, or go on from those offsets with reset: \
+         {{id: NEW, state: Drop}}, or accept the repeats by giving the source another `group`"
+    )
 }

@@ -15,8 +15,8 @@ pub(super) enum Lookout {
     /// With the position before the batch.
     Surveys {
         tracker: Arc<dyn Tracker>,
-        before: Progress,
-        forgets_finished: bool,
+        before: Box<Progress>,
+        has_files: bool,
     },
     Knows(Standing),
 }
@@ -26,22 +26,24 @@ impl Lookout {
         if !connector.replays() {
             return Self::Knows(unlisted);
         }
-        let forgets_finished = matches!(connector, SourceConnector::File(_));
-        Self::Surveys { tracker: tracker.clone(), before: before.clone(), forgets_finished }
+        let has_files = matches!(connector, SourceConnector::File(_));
+        Self::Surveys { tracker: tracker.clone(), before: Box::new(before.clone()), has_files }
     }
 
     /// The survey has to be later than the batch's records. An older one could call a partition quiet that was written
     /// to together with those that gave them.
     pub async fn look(&self, blocks: &[Queued], fetched: Option<&Progress>) -> Standing {
-        let (tracker, before, forgets_finished) = match self {
-            Self::Surveys { tracker, before, forgets_finished } => (tracker, before, *forgets_finished),
+        let (tracker, before, has_files) = match self {
+            Self::Surveys { tracker, before, has_files } => (tracker, before, *has_files),
             Self::Knows(standing) => return standing.clone(),
         };
         let Ok(extent) = tracker.survey(before).await else { return Standing::Unreachable };
         let mut after = fetched.unwrap_or(before).offsets.clone();
         after.extend(blocks.iter().flat_map(|block| &block.spans).map(|span| (span.partition.clone(), span.until)));
         let mut listed = list(&extent, &before.offsets, &after);
-        listed.retain(|listed| !forgets_finished || listed.unread > 0);
+        for listed in &mut listed {
+            listed.is_finished = has_files && listed.unread == 0;
+        }
         Standing::Listed(listed)
     }
 }
@@ -51,7 +53,7 @@ fn list(extent: &Extent, before: &BTreeMap<String, i64>, after: &BTreeMap<String
         let [before, after] = [before, after].map(|offsets| offsets.get(name).copied().unwrap_or(bounds.start));
         // A source without an end always has more.
         let unread = bounds.end.map_or(1, |end| (end - after).max(0) as u64);
-        Listed { name: name.clone(), unread, taken: (after - before).max(0) as u64 }
+        Listed { name: name.clone(), unread, taken: (after - before).max(0) as u64, is_finished: false }
     });
     listed.collect()
 }

@@ -38,6 +38,11 @@ pub fn admitted(step: &str) -> String {
     format!("{step}/admitted")
 }
 
+/// The name under which a round keeps a step's `spared_before_ms`.
+pub(super) fn spared(step: &str) -> String {
+    format!("{step}/spared")
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Hash, Serialize, Deserialize)]
 pub struct AdmitSpec {
     pub step: String,
@@ -51,6 +56,8 @@ pub struct AdmitSpec {
     pub epoch: u64,
     pub batch: u64,
     pub from_ms: i64,
+    /// While the watermark is ahead of the clock, a row before this is not late after all.
+    pub(super) spared_before_ms: Option<i64>,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -61,6 +68,10 @@ struct Admit {
 }
 
 impl AdmitSpec {
+    fn admits(&self, time_ms: Option<i64>) -> bool {
+        time_ms.is_some_and(|time_ms| time_ms >= self.from_ms || Some(time_ms) < self.spared_before_ms)
+    }
+
     /// The input's columns, and then the pane.
     pub(super) fn above(self, input: LogicalPlan) -> Result<LogicalPlan> {
         Ok(LogicalPlan::Extension(Extension { node: Arc::new(Admit::new(self, input)?) }))
@@ -130,7 +141,9 @@ impl ExtensionPlanner for AdmitPlanner {
         let (Some(admit), [input]) = (node.as_any().downcast_ref::<Admit>(), children) else { return Ok(None) };
         let inputs = Inputs::of(session)?;
         let from_ms = inputs.admitted_from_ms.get(&admit.spec.step).copied().unwrap_or(i64::MIN);
-        let spec = AdmitSpec { epoch: inputs.epoch, batch: inputs.batch, from_ms, ..admit.spec.clone() };
+        let spared_before_ms = inputs.admitted_from_ms.get(&spared(&admit.spec.step)).copied();
+        let spec =
+            AdmitSpec { epoch: inputs.epoch, batch: inputs.batch, from_ms, spared_before_ms, ..admit.spec.clone() };
         Ok(Some(Arc::new(AdmitExec::new(spec, input.clone()))))
     }
 }
@@ -207,9 +220,9 @@ impl ExecutionPlan for AdmitExec {
             if times.null_count() == 0 && times.values().iter().all(|time_ms| *time_ms >= spec.from_ms) {
                 return Ok(placed);
             }
-            let is_admitted: BooleanArray = times.iter().map(|time_ms| time_ms >= Some(spec.from_ms)).collect();
-            if spec.reports {
-                let times: Vec<Option<i64>> = times.iter().filter(|time_ms| *time_ms < Some(spec.from_ms)).collect();
+            let is_admitted: BooleanArray = times.iter().map(|time_ms| spec.admits(time_ms)).collect();
+            if spec.reports && is_admitted.false_count() > 0 {
+                let times: Vec<Option<i64>> = times.iter().filter(|time_ms| !spec.admits(*time_ms)).collect();
                 executor.turn_away(&spec, &filter_record_batch(&rows, &not(&is_admitted)?)?, &times)?;
             }
             Ok(filter_record_batch(&placed, &is_admitted)?)

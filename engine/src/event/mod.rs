@@ -27,7 +27,7 @@ pub use self::{
     lineage::origins,
     plan::{Clock, EventPlan, NEW, Work},
     stage::{Ending, EventStage, Firing, Outlook, Reading},
-    watermark::{Listed, Standing, Watermark},
+    watermark::{Listed, Moment, Standing, Standstill, Watermark},
 };
 
 /// The years 1 to 9999, in Unix milliseconds.

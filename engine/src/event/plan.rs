@@ -160,7 +160,13 @@ impl EventPlan {
             Work::Keyed { plan, .. } => Some(KeyedFiles { shape: plan.shape.clone(), files: Vec::new() }),
             _ => None,
         };
-        EventFiles { kind: self.kind().to_owned(), stores: self.stored.blank().stores, keyed, ..EventFiles::default() }
+        let (kind, stores) = (self.kind().to_owned(), self.stored.blank().stores);
+        EventFiles { kind, slide_ms: self.slide_ms(), stores, keyed, ..EventFiles::default() }
+    }
+
+    /// Only windows have one.
+    pub fn slide_ms(&self) -> Option<i64> {
+        matches!(self.work, Work::Windows { .. }).then_some(self.stored.frame.slide_ms)
     }
 
     /// The error says what the edit has changed.
@@ -173,6 +179,11 @@ impl EventPlan {
             StepState::Keyed(_) => return changed("state by batch time"),
         };
         files.stores = self.stored.adopt_stores(&files.stores)?;
+        // A new slide may have windows that end after the last one that ran, and yet before the watermark.
+        if let Some(old_ms) = files.slide_ms.filter(|old_ms| Some(*old_ms) != self.slide_ms()) {
+            files.watermark_ms = files.watermark_ms.map(|watermark_ms| watermark_ms - watermark_ms.rem_euclid(old_ms));
+        }
+        files.slide_ms = self.slide_ms();
         if let (Work::Keyed { plan, .. }, Some(keyed)) = (&self.work, &mut files.keyed) {
             *keyed = plan.adopt_files(keyed)?;
         }

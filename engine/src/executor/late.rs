@@ -5,7 +5,7 @@ use datafusion::{
     arrow::array::{Array, RecordBatch},
     common::{Result, exec_err},
 };
-use weir_crds::{OnBadRecord, SinkFormat};
+use weir_crds::OnBadRecord;
 use weir_protocol::wire::Tally;
 
 use super::Executor;
@@ -33,7 +33,7 @@ impl Executor {
         match (&epoch.dead_letters, timeless) {
             (Some(letters), _) => {
                 let part = |name| rows.column_by_name(name).map(encode::bytes).transpose();
-                let (ids, keys, payloads) = (part("_id")?, part("_key")?, encode::records(SinkFormat::Json, rows)?);
+                let (ids, keys, payloads) = (part("_id")?, part("_key")?, encode::evidence(rows)?);
                 for (row, time_ms) in times_ms.iter().enumerate() {
                     let [id, key] =
                         [&ids, &keys].map(|part| Some(part.as_ref().filter(|part| part.is_valid(row))?.value(row)));
@@ -47,7 +47,7 @@ impl Executor {
                 }
             }
             (None, Some(row)) if self.job.spec.on_bad_record == OnBadRecord::Fail => {
-                let shown = encode::records(SinkFormat::Json, &rows.slice(row, 1))?;
+                let shown = encode::evidence(&rows.slice(row, 1))?;
                 let shown: String = String::from_utf8_lossy(shown.value(0)).chars().take(200).collect();
                 let record = epoch.timeless.lock().get(step).map(|record| format!(", as in {record}"));
                 return exec_err!(

@@ -15,10 +15,10 @@ use super::{
     sql::{self, Complaint, Planner},
 };
 use crate::{
-    event::EventPlan,
+    event::{EventPlan, Work},
     format,
     state::{self, KeyedPlan},
-    window::{Frame, WindowPlan},
+    window::{Frame, Newest, WindowPlan},
 };
 
 #[derive(Debug)]
@@ -47,6 +47,15 @@ impl Stream {
         self.follows.clone().map_or(Pace::Batches(self.slide_ms), Pace::Watermark)
     }
 
+    /// Its plan, if it puts rows in windows. A stream that only waits for a tick, under the name STEP/STREAM, does not.
+    pub fn windows(&self) -> Option<&WindowPlan> {
+        match &self.node {
+            Node::Window { plan, .. } if !self.name.contains('/') => Some(plan),
+            Node::Event(plan) if matches!(plan.work, Work::Windows { .. }) => Some(&plan.stored),
+            _ => None,
+        }
+    }
+
     pub fn adopt(&self, stored: &StepState) -> Result<StepState, String> {
         let kept = match &self.node {
             Node::Keyed(plan) => plan.adopt(stored),
@@ -54,6 +63,12 @@ impl Stream {
             Node::Event(plan) => plan.adopt(stored),
             _ => Err("it has lost its `window` or `state`".to_owned()),
         };
+        let kept = kept.and_then(|mut kept| {
+            if let (Some(plan), Some(stores)) = (self.windows(), kept.stores_mut()) {
+                plan.check_panes(stores)?;
+            }
+            Ok(kept)
+        });
         kept.map_err(|cause| {
             format!(
                 "its stored state cannot be read after this edit, since {cause}; undo the edit, or rename the step to \
@@ -145,15 +160,29 @@ impl Graph {
     pub fn adopt(&self, stored: &States) -> Result<States, String> {
         let mut adopted = States::new();
         for (step, stored) in stored {
-            match self.stream(step) {
-                Some(stream) => {
-                    adopted
-                        .insert(step.clone(), stream.adopt(stored).map_err(|cause| format!("step {step}: {cause}"))?);
-                }
-                None => tracing::warn!("the job has no step `{step}` any more, so its state is dropped"),
+            if let Some(stream) = self.stream(step) {
+                adopted.insert(step.clone(), stream.adopt(stored).map_err(|cause| format!("step {step}: {cause}"))?);
             }
         }
         Ok(adopted)
+    }
+
+    /// Adds what [`Self::adopt`] needs to know to states that the first release stored, by a batch of this time.
+    pub fn label(&self, states: &mut States, batch_time_ms: i64) {
+        for (step, state) in states {
+            match (self.stream(step).map(|stream| &stream.node), state) {
+                (Some(Node::Window { plan, .. }), StepState::Window(files)) => {
+                    plan.label(step, &mut files.stores, Newest::Batch { time_ms: batch_time_ms });
+                }
+                (Some(Node::Event(plan)), StepState::Event(files)) if matches!(plan.work, Work::Windows { .. }) => {
+                    let lateness_ms = plan.clock.as_ref().map_or(0, |clock| clock.lateness_ms);
+                    let (mark_ms, watermark_ms) = (files.marks.latest_ms, files.watermark_ms);
+                    files.slide_ms = files.slide_ms.or(plan.slide_ms());
+                    plan.stored.label(step, &mut files.stores, Newest::Event { mark_ms, lateness_ms, watermark_ms });
+                }
+                _ => {}
+            }
+        }
     }
 
     fn add(&mut self, planner: &Planner, stream: Stream) {

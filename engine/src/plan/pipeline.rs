@@ -76,6 +76,9 @@ pub struct Memory {
     pub states: States,
     /// The time of the last round at a tick.
     ticked_ms: i64,
+    batch_time_ms: i64,
+    /// When the running batch began. `None` under a virtual clock.
+    pub(crate) wall_ms: Option<i64>,
     pub(crate) tables: HashMap<String, table::Loaded>,
     pub(crate) windows: HashMap<String, window::Cache>,
     pub(crate) owners: HashMap<String, state::Owners>,
@@ -90,12 +93,13 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn new(states: States) -> Self {
+    /// `states` are those after a batch of this time.
+    pub fn new(states: States, batch_time_ms: i64) -> Self {
         let fired = states.values().filter_map(|state| match state {
             StepState::Window(files) => Some(files.fired_ms),
             StepState::Keyed(_) | StepState::Event(_) => None,
         });
-        Self { ticked_ms: fired.max().unwrap_or_default(), states, ..Self::default() }
+        Self { ticked_ms: fired.max().unwrap_or_default(), batch_time_ms, states, ..Self::default() }
     }
 }
 
@@ -191,6 +195,11 @@ impl Pipeline {
         times().min().zip(times().max())
     }
 
+    /// Of the windows by batch time.
+    pub fn shortest_slide_ms(&self) -> Option<i64> {
+        self.windows().map(WindowStage::slide_ms).min()
+    }
+
     fn windows(&self) -> impl Iterator<Item = &WindowStage> {
         self.stages.iter().filter_map(|stage| if let Stage::Window(window) = stage { Some(window) } else { None })
     }
@@ -222,6 +231,11 @@ impl Pipeline {
     /// Runs one batch to its end.
     pub async fn run(&self, mut plan: BatchPlan, memory: &mut Memory) -> Result<Ran, BatchError> {
         let mut ran = Ran::default();
+        if plan.time_ms < memory.batch_time_ms {
+            self.turn_back(&plan, memory).await?;
+        }
+        memory.batch_time_ms = plan.time_ms;
+        memory.wall_ms = plan.outlook.moment.and_then(|moment| moment.wall_ms);
         while let Some(overdue_ms) = self.next_window_ms(memory).filter(|due_ms| *due_ms < plan.time_ms) {
             self.run_round(self.round(&plan, overdue_ms), memory, &mut ran).await?;
         }
@@ -237,6 +251,24 @@ impl Pipeline {
             }
         }
         Ok(ran)
+    }
+
+    /// Batch time has followed the clock back. Rows that are stored by batch time go back with it.
+    async fn turn_back(&self, plan: &BatchPlan, memory: &mut Memory) -> Result<(), BatchError> {
+        let (due_ms, by_ms) = (memory.batch_time_ms.max(memory.ticked_ms + 1), memory.batch_time_ms - plan.time_ms);
+        let mut round = self.round(plan, plan.time_ms);
+        for stage in &self.stages {
+            let moved = match stage {
+                Stage::Window(window) => window.turn_back(due_ms, &mut round, memory).await,
+                Stage::Event(event) => event.turn_back(by_ms, &mut round, memory).await,
+                Stage::Table(_) | Stage::Keep { .. } | Stage::Keyed(_) => Ok(()),
+            };
+            if let Err(failure) = moved {
+                return Err(round.fail(failure).await);
+            }
+        }
+        memory.ticked_ms = plan.time_ms - 1;
+        round.finish().await.map(drop).map_err(BatchError::Lost)
     }
 
     async fn follow_watermark(
@@ -326,8 +358,8 @@ fn add_stages(
             (&plan.result, Target::Round)
         }
         Node::Event(plan) => {
-            let (interval_ms, may_mix) = (spec.batch_interval.as_millis(), graph.may_mix_windows(&stream.name));
-            stages.push(Stage::Event(Box::new(EventStage::compile((stream, plan), interval_ms, may_mix, compiler)?)));
+            let may_mix = graph.may_mix_windows(&stream.name);
+            stages.push(Stage::Event(Box::new(EventStage::compile((stream, plan), spec, may_mix, compiler)?)));
             if plan.waits() {
                 return Ok(());
             }

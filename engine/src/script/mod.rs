@@ -18,7 +18,7 @@ use weir_protocol::{
 pub use self::case::{Case, Outcome};
 use crate::{
     channels::Channels,
-    event::{Ending, Listed, Standing},
+    event::{Ending, Listed, Moment, Standing},
     executor::{Standalone, Task},
     plan::{self, BatchError, BatchPlan, KeptFile, Memory, Peer, Piece, Pipeline, Sinks},
 };
@@ -46,6 +46,12 @@ pub struct Portion {
 pub struct Entered(BatchPlan);
 
 impl Entered {
+    /// Has the batch run under a wall clock, to which rows can be in the future.
+    pub fn at_wall_time(mut self, wall_ms: i64) -> Self {
+        self.0.outlook.moment = Some(Moment { steady_ms: self.0.time_ms, wall_ms: Some(wall_ms) });
+        self
+    }
+
     /// Makes it the last batch, which closes all that waits for a watermark.
     pub fn last(mut self) -> Self {
         self.0.outlook.ending = Some(Ending::ForGood);
@@ -127,10 +133,19 @@ impl Script {
     pub async fn crash(&mut self, readers: usize) -> anyhow::Result<()> {
         let mut last =
             self.checkpoint.load(&self.job.namespace, &self.job.name).await?.commit.context("there is no commit")?;
+        self.pipeline.graph.label(&mut last.states, last.batch_time_ms);
         last.states = self.pipeline.graph.adopt(&last.states).map_err(|failure| anyhow!(failure))?;
-        self.memory = Memory::new(last.states.clone());
+        self.memory = Memory::new(last.states.clone(), last.batch_time_ms);
         self.ledger = begin_epoch(&self.checkpoint, last).await;
         self.rescale(self.executors.len(), readers)
+    }
+
+    /// Goes on from the last commit with an edited job.
+    pub async fn edit(&mut self, edited: Job, readers: usize) -> anyhow::Result<()> {
+        let channels = Channels::new(self.key.clone());
+        self.pipeline = plan::on_large_stack(|| Pipeline::compile(&edited.spec, Sinks::Captured, channels))?;
+        Arc::make_mut(&mut self.job).spec.steps = edited.spec.steps;
+        self.crash(readers).await
     }
 
     pub async fn commit(&mut self) {
@@ -186,7 +201,7 @@ impl Script {
                 plan.pieces.entry(source.clone()).or_default().push((peer, piece));
                 plan.release.push(file);
             }
-            listed.entry(source).or_default().push(Listed { name: partition, unread, taken });
+            listed.entry(source).or_default().push(Listed { name: partition, unread, taken, is_finished: false });
         }
         plan.outlook.standings =
             listed.into_iter().map(|(source, listed)| (source, Standing::Listed(listed))).collect();

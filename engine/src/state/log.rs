@@ -159,6 +159,21 @@ impl Log {
         near.filter(move |entry| entry.touched_ms <= last_ms)
     }
 
+    /// Gives the entries that are later than this time that time.
+    pub fn turn_back(&mut self, time_ms: i64) {
+        if self.newest_ms <= Some(time_ms) {
+            return;
+        }
+        let mut later = Self::default();
+        for entry in self.live().filter(|entry| entry.touched_ms > time_ms) {
+            later.put(Entry { touched_ms: time_ms, ..entry });
+        }
+        for entry in later.live() {
+            self.put(entry);
+        }
+        self.compact();
+    }
+
     pub fn changes(&self) -> impl Iterator<Item = Entry<'_>> {
         self.from(self.stored).filter(|(_, kind, _)| *kind != REPLACED).map(|(entry, ..)| entry)
     }

@@ -32,6 +32,7 @@ pub type Emit<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
 pub struct Store {
     scope: Scope,
     timeout_ms: Option<i64>,
+    has_event_time: bool,
     required: Vec<String>,
     codec: Codec,
     held: Groups,
@@ -56,6 +57,7 @@ impl Store {
         Ok(Self {
             scope: settings.scope,
             timeout_ms: settings.timeout.map(|timeout| timeout.as_millis()),
+            has_event_time: settings.event_time.is_some(),
             required: columns.iter().filter(|column| column.required).map(|column| column.name.clone()).collect(),
             codec: Codec::new(format::schema(&columns), &settings.key)?,
             held: Groups::default(),
@@ -142,6 +144,10 @@ impl Store {
         let Some(timeout_ms) = self.timeout_ms else { return Ok(()) };
         let mut expired = Log::default();
         for log in &mut self.logs {
+            if !self.has_event_time {
+                // After a step of the clock, keys would otherwise wait for it to catch up with their last input.
+                log.turn_back(self.time_ms);
+            }
             let is_saved = |old: &Entry<'_>| {
                 let first_ms = |asked: Entry<'_>| asked.value?.last_chunk().copied().map(i64::from_ne_bytes);
                 self.asked.get(old.key).is_some_and(|asked| first_ms(asked) < Some(old.touched_ms + timeout_ms))

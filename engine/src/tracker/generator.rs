@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 use weir_crds::{GeneratorSource, StartFrom};
-use weir_protocol::{commit::Progress, now_ms, wire::Schedule};
-use weir_receiver::source::generator::{PARTITIONS, end_offset, rows_due};
+use weir_protocol::{commit::Progress, wire::Schedule};
+use weir_receiver::source::generator::{PARTITIONS, clock_ms, end_offset, rows_due};
 
 use super::{Bounds, Extent, Rewind, Tracker};
 
@@ -22,7 +22,7 @@ impl Tracker for GeneratorSource {
         // A new rate applies from the rows already made, or an edit would make a backlog or a silence of its own.
         if progress.schedule.map(|schedule| schedule.rate) != self.rate {
             let id = progress.offsets.values().sum();
-            progress.schedule = self.rate.map(|rate| Schedule { id, time_ms: now_ms(), rate });
+            progress.schedule = self.rate.map(|rate| Schedule { id, time_ms: clock_ms(), rate });
         }
         for partition in 0..PARTITIONS {
             progress.offsets.entry(partition.to_string()).or_default();
@@ -31,7 +31,7 @@ impl Tracker for GeneratorSource {
     }
 
     async fn survey(&self, from: &Progress) -> Result<Extent, String> {
-        let due = rows_due(self.count, from.schedule.as_ref(), now_ms());
+        let due = rows_due(self.count, from.schedule.as_ref(), clock_ms());
         let bounds = |partition| Bounds { start: 0, end: due.map(|due| end_offset(due, partition)) };
         let partitions = (0..PARTITIONS).map(|partition| (partition.to_string(), bounds(partition))).collect();
         Ok(Extent { partitions, continues: self.count.is_none() || due < self.count, ..Extent::default() })

@@ -2,6 +2,7 @@
 
 mod file;
 mod generator;
+pub mod group;
 mod kafka;
 
 use std::{
@@ -59,8 +60,6 @@ pub struct Extent {
     pub continues: bool,
     /// For offsets that count bytes: about how many make a record.
     pub bytes_per_record: Option<f64>,
-    /// Files that may still be written to.
-    pub unsettled: BTreeSet<String>,
     /// For Kafka: how many brokers there are, and the topics' ids.
     pub brokers: u32,
     pub topic_ids: BTreeMap<String, String>,

@@ -30,11 +30,7 @@ impl Frame {
     }
 
     pub fn pane_ms(self) -> i64 {
-        let (mut pane_ms, mut rest) = (self.length_ms, self.slide_ms);
-        while rest != 0 {
-            (pane_ms, rest) = (rest, pane_ms % rest);
-        }
-        pane_ms
+        gcd(self.length_ms, self.slide_ms)
     }
 
     /// The end of the first window after `after_ms` that holds any of these panes.
@@ -46,6 +42,13 @@ impl Frame {
     pub(super) fn is_long(self) -> bool {
         self.length_ms > 3 * self.slide_ms
     }
+}
+
+pub(super) fn gcd(mut divisor: i64, mut rest: i64) -> i64 {
+    while rest != 0 {
+        (divisor, rest) = (rest, divisor % rest);
+    }
+    divisor.abs()
 }
 
 pub fn round_up(time_ms: i64, step_ms: i64) -> i64 {
@@ -104,7 +107,7 @@ mod tests {
     fn a_day_of_small_slides_stays_in_few_runs_and_is_rewritten_seldom() {
         let (mut runs, mut most, mut written) = (Vec::new(), 0, 0);
         for pane in 1..=86_400 {
-            runs.push(Run { first_pane_ms: pane, last_pane_ms: pane, rows: 1, bytes: 1_000, files: Vec::new() });
+            runs.push(Run { first_pane_ms: pane, last_pane_ms: pane, rows: 1, bytes: 1_000, ..Run::default() });
             if let Some(count) = runs_to_merge(&runs, true, pane) {
                 let merged = runs.split_off(runs.len() - count);
                 let bytes = merged.iter().map(|run| run.bytes).sum();

@@ -3,8 +3,10 @@
 //! Each batch adds a run of rows or partial aggregates, which the executor that made it keeps on its volume and in the
 //! checkpoint. Runs are only ever added, merged and dropped whole, so any executor can take one over.
 
+mod adopt;
 mod bounds;
 mod frame;
+mod label;
 mod partial;
 mod split;
 mod turn;
@@ -13,8 +15,10 @@ use weir_crds::Faults;
 use weir_protocol::commit::{Run, Slides, StepState, WindowFiles};
 
 pub use self::{
+    adopt::rename_streams,
     bounds::{BOUNDS, bounds},
     frame::{Frame, round_up},
+    label::Newest,
     split::{WindowPlan, is_nested, is_row_wise, varies_by_batch},
     turn::{Cache, Store, Turn},
 };
@@ -66,6 +70,25 @@ impl WindowStage {
         self.frame.next_showing(newest, newest, 0).filter(|end_ms| *end_ms > ticked_ms)
     }
 
+    pub fn slide_ms(&self) -> i64 {
+        self.frame.slide_ms
+    }
+
+    /// Batch time has gone back to the round's. The window that was to run next, at or after `due_ms`, becomes the next
+    /// from here, so each stored row is still in as many windows as it would have been.
+    pub async fn turn_back(&self, due_ms: i64, round: &mut Round<'_>, memory: &mut Memory) -> Result<(), String> {
+        let Some(StepState::Window(files)) = memory.states.get_mut(&self.step) else { return Ok(()) };
+        let next_ms = round_up(round.time_ms, self.frame.slide_ms);
+        let by_ms = round_up(due_ms, self.frame.slide_ms) - next_ms;
+        files.fired_ms = next_ms - self.frame.slide_ms;
+        for store in &self.stores {
+            let Some(Slides { runs, .. }) = files.stores.get_mut(&store.name) else { continue };
+            let cache = memory.windows.entry(store.stream.clone()).or_default();
+            Turn { frame: self.frame, store, round, runs, cache }.move_back(by_ms).await?;
+        }
+        Ok(())
+    }
+
     pub async fn run(&self, round: &mut Round<'_>, memory: &mut Memory, ticked_ms: i64) -> Result<(), String> {
         let mut files = match memory.states.remove(&self.step) {
             Some(StepState::Window(files)) => files,
@@ -76,7 +99,7 @@ impl WindowStage {
         let is_ever_shown = self.frame.next_showing(pane_ms, pane_ms, 0).is_some();
         let arriving = Some(pane_ms).filter(|_| is_ever_shown && round.includes(self.input_slide_ms));
         for store in &self.stores {
-            let new = || Slides { shape: store.shape.clone(), runs: Vec::new() };
+            let new = || Slides { shape: store.shape.clone(), input: store.input.clone(), runs: Vec::new() };
             let runs = &mut files.stores.entry(store.name.clone()).or_insert_with(new).runs;
             let cache = memory.windows.entry(store.stream.clone()).or_default();
             Turn { frame: self.frame, store, round, runs, cache }.run(arriving).await?;

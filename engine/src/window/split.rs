@@ -1,22 +1,19 @@
 //! Splits a windowed query in two: what runs on each batch and is stored, and what runs on the stored panes.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::HashSet, sync::Arc};
 
 use datafusion::{
     arrow::datatypes::{DataType, Field, Schema, SchemaRef},
     common::{
-        JoinType, Result,
+        JoinType, NullEquality, Result,
         tree_node::{Transformed, TreeNode, TreeNodeRecursion},
     },
     logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Volatility, cast, lit},
 };
-use weir_protocol::commit::{Shape, Slides, StepState, WindowFiles};
+use weir_protocol::commit::{AggregateInput, Shape, Slides, WindowFiles};
 
 use super::{
-    Frame, PANE,
+    Frame, PANE, label,
     partial::{Measure, Partials, ROWS, column, final_name},
 };
 use crate::{
@@ -39,6 +36,7 @@ pub struct StorePlan {
     /// Its name in plans.
     pub(super) stream: String,
     pub(super) shape: Shape,
+    pub(super) input: Option<AggregateInput>,
     pub(super) is_aggregate: bool,
     /// Gives the rows to store for one batch.
     pub absorb: LogicalPlan,
@@ -99,35 +97,15 @@ impl WindowPlan {
 
     /// What it stores, without any rows.
     pub fn blank(&self) -> WindowFiles {
-        let slides = |store: &StorePlan| (store.name.clone(), Slides { shape: store.shape.clone(), runs: Vec::new() });
+        let slides = |store: &StorePlan| {
+            (store.name.clone(), Slides { shape: store.shape.clone(), input: store.input.clone(), runs: Vec::new() })
+        };
         WindowFiles { fired_ms: 0, stores: self.stores.iter().map(slides).collect() }
     }
 
     /// The streams and tables that it reads are in these.
     pub(crate) fn plans(&self) -> Vec<&LogicalPlan> {
         self.stores.iter().map(|store| &store.absorb).chain([&self.result]).collect()
-    }
-
-    /// The error says what the edit has changed.
-    pub fn adopt(&self, stored: &StepState) -> Result<StepState, String> {
-        let files = match stored {
-            StepState::Window(files) => files,
-            StepState::Keyed(_) => return Err("it had `state`, and has a window now".to_owned()),
-            StepState::Event(files) => {
-                return Err(format!("it had {}, and has a window by batch time now", files.kind));
-            }
-        };
-        Ok(StepState::Window(WindowFiles { fired_ms: files.fired_ms, stores: self.adopt_stores(&files.stores)? }))
-    }
-
-    pub(crate) fn adopt_stores(&self, stored: &BTreeMap<String, Slides>) -> Result<BTreeMap<String, Slides>, String> {
-        let stores = self.stores.iter().map(|store| {
-            let stored = stored.get(&store.name);
-            let stored = stored.ok_or_else(|| format!("it needs {}, which are not stored", store.describe()))?;
-            let shape = shape::evolve(&stored.shape, &store.shape, !store.is_aggregate)?;
-            Ok((store.name.clone(), Slides { shape, runs: stored.runs.clone() }))
-        });
-        stores.collect()
     }
 }
 
@@ -204,7 +182,8 @@ fn aggregate_store(
         regroup(scan(&stream, &schema)?.union(negated.build()?)?, &names, &schema)
     });
     let (shape, slide) = (shape::of(&schema, names.clone()), slide.transpose()?);
-    Ok(Some((StorePlan { name, stream, shape, is_aggregate: true, absorb, merge, slide }, merged)))
+    let input = Some(label::input_of(input)?);
+    Ok(Some((StorePlan { name, stream, shape, input, is_aggregate: true, absorb, merge, slide }, merged)))
 }
 
 /// Groups `rows` into the columns of `schema`, and leaves out keys that no row stands behind.
@@ -218,8 +197,11 @@ fn group(rows: LogicalPlanBuilder, keys: Vec<Expr>, calls: Vec<Expr>, schema: &S
     rows.aggregate(keys, calls)?.project(named)?.filter(column(ROWS).gt(lit(0_i64)))?.build()
 }
 
+/// Begins the name of a store of a stream's plain rows.
+pub(super) const ROWS_OF: &str = "rows of ";
+
 fn rows_of(step: &str, table: &StreamTable) -> (String, String) {
-    (format!("rows of {}", table.name), format!("{step}/rows of {}", table.name))
+    (format!("{ROWS_OF}{}", table.name), format!("{step}/{ROWS_OF}{}", table.name))
 }
 
 fn row_store(step: &str, table: &StreamTable, mentioned: &HashSet<String>) -> Result<StorePlan> {
@@ -234,6 +216,7 @@ fn row_store(step: &str, table: &StreamTable, mentioned: &HashSet<String>) -> Re
         name,
         stream,
         shape: shape::of(&schema, Vec::new()),
+        input: None,
         is_aggregate: false,
         absorb,
         merge,
@@ -279,6 +262,8 @@ pub fn varies_by_batch(plan: &LogicalPlan, is_steady: &dyn Fn(&str) -> bool) -> 
             _,
         ) => true,
         (LogicalPlan::Union(_), _) => !inputs.contains(&false),
+        // These stand for INTERSECT ALL and EXCEPT ALL, which count repeats over the whole window.
+        (LogicalPlan::Join(join), _) if join.null_equality == NullEquality::NullEqualsNull => false,
         (LogicalPlan::Join(join), [true, false]) => matches!(join.join_type, Inner | Left | LeftSemi | LeftAnti),
         (LogicalPlan::Join(join), [false, true]) => matches!(join.join_type, Inner | Right | RightSemi | RightAnti),
         _ => false,

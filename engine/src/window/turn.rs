@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use weir_crds::Faults;
-use weir_protocol::commit::{Run, Shape};
+use weir_protocol::commit::{AggregateInput, Run, Shape};
 
 use super::{Frame, WindowPlan, frame, split};
 use crate::plan::{Compiler, Held, Peer, Piece, Query, Round, Stream, Target};
@@ -17,6 +17,7 @@ pub struct Store {
     pub name: String,
     pub stream: String,
     pub(super) shape: Shape,
+    pub(super) input: Option<AggregateInput>,
     is_aggregate: bool,
     absorb: Query,
     merge: Query,
@@ -39,6 +40,7 @@ impl Store {
                 name: store.name.clone(),
                 stream: store.stream.clone(),
                 shape: store.shape.clone(),
+                input: store.input.clone(),
                 is_aggregate: store.is_aggregate,
                 absorb: compiler.compile(stream, &store.absorb)?,
                 slide: store.slide.as_ref().map(|slide| compiler.compile(stream, slide)).transpose()?,
@@ -118,16 +120,56 @@ impl Turn<'_, '_> {
 
     async fn merge(&mut self, merged: Vec<Run>, after_ms: i64, apart: bool) -> Result<(), String> {
         let pieces = place(&merged, (after_ms, i64::MAX), self.cache, self.round.peers());
+        self.replace(merged, pieces, apart).await
+    }
+
+    /// Writes anew the runs that still hold panes up to `dead_ms`, without those.
+    pub async fn purge(&mut self, dead_ms: i64) -> Result<(), String> {
+        let stale: Vec<Run> = self.runs.extract_if(.., |run| run.first_pane_ms <= dead_ms).collect();
+        if stale.is_empty() {
+            return Ok(());
+        }
+        self.merge(stale, dead_ms, !self.store.is_aggregate).await
+    }
+
+    /// Writes every run anew, with panes that are so much earlier.
+    pub async fn move_back(&mut self, by_ms: i64) -> Result<(), String> {
+        if let Some((_, totals)) = self.cache.totals.take() {
+            self.round.release.extend(totals.into_iter().map(|held| held.kept.file));
+        }
+        // With windows of one millisecond, a row's nth window ends n milliseconds from its pane.
+        let (frame, nth) = (Frame { length_ms: 1, slide_ms: 1 }, -by_ms);
+        for run in std::mem::take(self.runs) {
+            let run = vec![run];
+            let mut pieces = place(&run, (i64::MIN, i64::MAX), self.cache, self.round.peers());
+            for (_, piece) in &mut pieces {
+                if let Piece::Panes { file, after_ms, until_ms } = piece {
+                    *piece =
+                        Piece::Windows { file: file.clone(), frame, nth, after_ms: *after_ms, until_ms: *until_ms };
+                }
+            }
+            self.replace(run, pieces, false).await?;
+        }
+        Ok(())
+    }
+
+    /// Stores `pieces` of the `old` runs in their stead.
+    async fn replace(&mut self, old: Vec<Run>, pieces: Vec<(usize, Piece)>, apart: bool) -> Result<(), String> {
+        let first_new = self.runs.len();
         self.round.provide(&self.store.stream, pieces);
         self.add_runs(&self.store.merge, None, apart).await?;
-        self.release(merged);
+        for run in &mut self.runs[first_new..] {
+            run.pane_length_ms = old.iter().filter_map(|old| old.pane_length_ms).max();
+        }
+        self.release(old);
         Ok(())
     }
 
     async fn add_runs(&mut self, query: &Query, pane_ms: Option<i64>, apart: bool) -> Result<(), String> {
         let files = self.round.keep(query, Target::Panes(pane_ms)).await?;
         for files in files.chunks(if apart { 1 } else { usize::MAX }) {
-            let mut run = Run { first_pane_ms: i64::MAX, last_pane_ms: i64::MIN, rows: 0, bytes: 0, files: Vec::new() };
+            let pane_length_ms = Some(self.frame.pane_ms());
+            let mut run = Run { first_pane_ms: i64::MAX, last_pane_ms: i64::MIN, pane_length_ms, ..Run::default() };
             for Held { peer, kept } in files {
                 run.first_pane_ms = run.first_pane_ms.min(kept.panes_ms.0);
                 run.last_pane_ms = run.last_pane_ms.max(kept.panes_ms.1);

@@ -8,6 +8,8 @@ use std::{
 
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
 use kube::ResourceExt;
+use serde_json::{Value, json};
+use weir_crds::DriverStatus;
 
 use super::Pass;
 use crate::{
@@ -45,7 +47,9 @@ impl Pass<'_> {
         };
         let silence = answer.as_ref().and_then(|answer| answer.as_ref().err().cloned());
         let mut driver = answer.and_then(Result::ok);
-        self.memory.stored = driver.as_mut().and_then(|driver| driver.stored.take()).or(self.memory.stored.take());
+        if let Some(driver) = &mut driver {
+            self.remember_outline(driver);
+        }
         let pods = [drivers.as_slice(), &readers].concat();
         self.tell_of_crash(&pods).await;
         let wanted_drivers = deployments[0].as_ref().and_then(|driver| driver.spec.as_ref()?.replicas);
@@ -63,6 +67,16 @@ impl Pass<'_> {
             selector: Role::Reader.selector(&self.name),
             ..Observation::default()
         }
+    }
+
+    /// A driver of the first release says too little of its checkpoint. The spec that it runs makes up for that.
+    fn remember_outline(&mut self, driver: &mut DriverStatus) {
+        let Some(Value::Object(mut outline)) = driver.stored.take() else { return };
+        let running = self.memory.in_effect.as_ref().filter(|accepted| accepted.job.fingerprint == driver.fingerprint);
+        if let Some(running) = running.filter(|_| !outline.contains_key("reads")) {
+            outline.insert("runningSpec".to_owned(), json!(running.job.spec));
+        }
+        self.memory.stored = Some(Value::Object(outline));
     }
 
     async fn pod_problem(&mut self, pods: &[Arc<Pod>]) -> Option<String> {

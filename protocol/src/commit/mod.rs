@@ -21,8 +21,8 @@ pub use self::{
     ledger::{LANES, Ledger, RollPolicy},
     record::{Commit, Consumed, Delivery, Identity, Outbox, Part, Progress, Sources},
     state::{
-        EventFiles, GroupFile, Groups, KEY_GROUPS, KeyedFiles, Marks, Run, Shape, Slides, States, StepState,
-        WindowFiles,
+        AggregateInput, EventFiles, GroupFile, Groups, KEY_GROUPS, KeyedFiles, Marks, Run, Shape, Slides, States,
+        StepState, WindowFiles,
     },
     write::{CommitWrite, Found, Reply, Request, Step, Verdict},
 };

@@ -1,4 +1,5 @@
-//! What a commit holds. These types are the stored format: a change to them needs a new format version.
+//! What a commit holds. These types are the stored format: any change but a field that an older release can ignore
+//! needs a new format version.
 
 use std::collections::BTreeMap;
 
@@ -34,6 +35,9 @@ pub struct Commit {
     /// The id of every reset that has been carried out, so that going back to an old manifest repeats none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub resets: Vec<String>,
+    /// The Kafka sources that began at their group's offsets, so that state lacks the records before those.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub begun_midway: Vec<String>,
 }
 
 /// Fixed by the first commit.
@@ -49,6 +53,12 @@ pub struct Identity {
 pub struct Progress {
     /// The kind of source that these positions belong to.
     pub connector: String,
+    /// Where the source reads: its brokers, its path, or a generator's settings. The first release did not note that.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub place: Vec<String>,
+    /// The job no longer has the source. Its position is kept in case it comes back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_retired: bool,
     /// The next offset of each partition, or the next byte of each file.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub offsets: BTreeMap<String, i64>,
@@ -141,6 +151,7 @@ impl Commit {
             outputs: BTreeMap::new(),
             last_delivery: 0,
             resets: Vec::new(),
+            begun_midway: Vec::new(),
         }
     }
 

@@ -56,6 +56,9 @@ pub struct EventFiles {
     pub kind: String,
     /// All that is due by this time has run.
     pub watermark_ms: Option<i64>,
+    /// Of windows: the slide by which they have run. The first release did not note it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slide_ms: Option<i64>,
     pub marks: Marks,
     pub stores: BTreeMap<String, Slides>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -75,21 +78,44 @@ pub struct Marks {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Slides {
     pub shape: Shape,
+    /// Set for partial aggregates, unless the first release stored them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input: Option<AggregateInput>,
     /// Oldest first.
     pub runs: Vec<Run>,
 }
 
+/// The rows that an aggregate is over, by which an edited query finds its partial results again.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AggregateInput {
+    pub streams: Vec<String>,
+    /// Of the filters, joins and expressions between those streams and the aggregate.
+    pub digest: String,
+}
+
 /// The rows of one or more panes. A pane is named by its end, and lies wholly inside or outside any window.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
     pub first_pane_ms: i64,
     pub last_pane_ms: i64,
+    /// How long its longest panes are. The first release did not note that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pane_length_ms: Option<i64>,
     pub rows: u64,
     pub bytes: u64,
     pub files: Vec<String>,
 }
 
 impl StepState {
+    /// `None` for keyed state by batch time, which has no panes.
+    pub fn stores_mut(&mut self) -> Option<&mut BTreeMap<String, Slides>> {
+        match self {
+            Self::Keyed(_) => None,
+            Self::Window(window) => Some(&mut window.stores),
+            Self::Event(event) => Some(&mut event.stores),
+        }
+    }
+
     pub fn files(&self) -> Vec<&str> {
         match self {
             Self::Keyed(keyed) => keyed.files.iter().map(|file| file.file.as_str()).collect(),

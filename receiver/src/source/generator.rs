@@ -1,6 +1,11 @@
 //! Makes numbered rows. They are dealt round a fixed number of partitions, so that readers can share them.
 
-use std::{cmp::Reverse, collections::BinaryHeap, time::Duration};
+use std::{
+    cmp::Reverse,
+    collections::BinaryHeap,
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
 
 use weir_crds::GeneratorSource;
 use weir_protocol::{
@@ -13,6 +18,13 @@ use super::{Connector, Cursor, Demand, Flow, ReadError};
 
 /// Offset `n` of partition `p` is the row `n * PARTITIONS + p`. Checkpoints depend on this number.
 pub const PARTITIONS: i64 = 64;
+
+/// Unix time without the wall clock's steps, each of which would make a flood of rows or a silence.
+pub fn clock_ms() -> i64 {
+    static ORIGIN: LazyLock<(Instant, i64)> = LazyLock::new(|| (Instant::now(), now_ms()));
+    let (began, began_ms) = *ORIGIN;
+    began_ms + began.elapsed().as_millis() as i64
+}
 
 /// How many rows have fallen due. `None`: there is no end to them.
 pub fn rows_due(count: Option<i64>, schedule: Option<&Schedule>, now_ms: i64) -> Option<i64> {
@@ -54,7 +66,7 @@ impl Generator {
 
 impl Connector for Generator {
     fn read(&mut self, block: &mut BlockBuilder, demand: Demand) -> Result<Flow, ReadError> {
-        let now = now_ms();
+        let now = clock_ms();
         let due = rows_due(self.count, self.schedule.as_ref(), now).unwrap_or(i64::MAX);
         let mut taken = 0;
         while let Some(Reverse((id, index))) = self.upcoming.peek().copied() {

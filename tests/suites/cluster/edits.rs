@@ -150,6 +150,28 @@ fn a_reset_rewinds_once_with_a_checkpoint_or_without() {
     ["stateful", "plain"].into_iter().for_each(|job| release.delete_job(job));
     (stateful["reset"], plain["reset"]) = (reset("a", "Keep"), reset("a", "Keep"));
     turn(&stateful, &plain, 60 + 10, 40);
+
+    // A new checkpoint goes on from the group with empty state, and a renamed step starts empty. Each is told.
+    stateful["checkpoint"] = checkpoint("/moved");
+    stateful.as_object_mut().unwrap().remove("reset");
+    turn_after_edit(&kafka, &input, &stateful, 40..45);
+    wait_for_total(&kafka, &totals, 5);
+    wait_for_condition("stateful", "StateIncomplete", "True", "startFrom: Earliest, state: Drop");
+    stateful["steps"][1]["name"] = json!("renamed");
+    stateful["sinks"][1]["from"] = json!("renamed");
+    turn_after_edit(&kafka, &input, &stateful, 45..48);
+    wait_for_total(&kafka, &totals, 3);
+    wait_for_condition("stateful", "StateDropped", "True", "no step `total`");
+    for reason in ["StateIncomplete", "StateDropped"] {
+        wait(reason, || kubectl(&["events", "--for", "sj/stateful", "--types", "Warning"]).contains(reason));
+    }
+}
+
+/// The records come only once the edited job runs.
+fn turn_after_edit(kafka: &Kafka, input: &str, spec: &Value, ids: std::ops::Range<i64>) {
+    apply("stateful", spec);
+    wait_for_condition("stateful", "Ready", "True", "");
+    kafka.produce(input, numbers(ids));
 }
 
 #[test]

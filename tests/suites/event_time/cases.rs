@@ -1,6 +1,6 @@
 //! Single cases under a virtual clock: what runs in which batch, what is refused, and what is stored.
 
-use std::{collections::BTreeMap, fs};
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use weir_engine::script::Script;
@@ -8,7 +8,7 @@ use weir_engine::script::Script;
 use super::{counts, sessions};
 use crate::{
     steps::{block_on, job, parsed, weir_test},
-    support::{all_files, assert_contains, json_lines, process::Project, repository},
+    support::{all_files, assert_contains, copy_folder, json_lines, process::Project, repository},
 };
 
 const SCHEMA: &str = "k STRING, t TIMESTAMP, ms BIGINT";
@@ -25,12 +25,16 @@ fn count(start: i64, n: i64) -> Value {
 
 /// Each batch's input for `a` and `b`, and what `output` must give.
 fn expect(steps: Value, output: &str, batches: &[(&[i64], &[i64], Value)]) {
+    expect_of(job(SCHEMA, steps, &[output]), output, batches);
+}
+
+fn expect_of(spec: Value, output: &str, batches: &[(&[i64], &[i64], Value)]) {
     let inputs = json!({
         "a": batches.iter().map(|batch| rows(batch.0)).collect::<Vec<_>>(),
         "b": batches.iter().map(|batch| rows(batch.1)).collect::<Vec<_>>(),
     });
     let expected: Vec<&Value> = batches.iter().map(|batch| &batch.2).collect();
-    let project = Project::new(job(SCHEMA, steps, &[output]));
+    let project = Project::new(spec);
     weir_test(&project, json!({"inputs": inputs, "expected": {output: expected}}), 2).expect(0);
 }
 
@@ -50,10 +54,17 @@ fn a_window_runs_once_in_the_batch_whose_watermark_passes_its_end() {
 }
 
 #[test]
-fn a_quiet_source_closes_its_windows_by_the_clock() {
-    let mut batches: Vec<(&[i64], &[i64], Value)> = vec![(&[], &[], Value::Null); 17];
-    (batches[0].0, batches[15].2) = (&[50], json!([count(0, 1)]));
-    expect(json!([counts(json!({"length": "1m", "eventTime": "t", "lateness": "5s"}), "a")]), "out", &batches);
+fn a_quiet_source_closes_its_windows_by_the_clock_only_with_an_idle_timeout() {
+    let steps = json!([counts(json!({"length": "1m", "eventTime": "t", "lateness": "5s"}), "a")]);
+    let mut spec = job(SCHEMA, steps, &["out"]);
+    let mut batches: Vec<(&[i64], &[i64], Value)> = vec![(&[], &[], Value::Null); 20];
+    batches[0].0 = &[50];
+    batches[19] = (&[51, 65], &[], json!([count(0, 2)]));
+    expect_of(spec.clone(), "out", &batches);
+
+    spec["sources"][0]["idleTimeout"] = json!("10s");
+    batches[15].2 = json!([count(0, 1)]);
+    expect_of(spec, "out", &batches[..17]);
 }
 
 #[test]
@@ -153,12 +164,7 @@ fn stored_steps() -> Value {
 
 async fn resume(steps: Value) -> Result<BTreeMap<String, Vec<Value>>, String> {
     let mut script = Script::start(parsed(job(SCHEMA, steps, &["out", "session_expired", "near"])), 2).await.unwrap();
-    let folder = script.checkpoint_path();
-    fs::remove_dir_all(&folder).unwrap();
-    for file in all_files(&repository(FIXTURE)) {
-        let copy = folder.join(file.strip_prefix(repository(FIXTURE)).unwrap());
-        fs::create_dir_all(copy.parent().unwrap()).and_then(|()| fs::copy(file, copy)).unwrap();
-    }
+    copy_folder(&repository(FIXTURE), &script.checkpoint_path());
     script.crash(2).await.map_err(|failure| failure.to_string())?;
     let entered = script.enter(2_000, true, [("a".to_owned(), rows(&[3, 84]))].into()).await.unwrap();
     let mut output: BTreeMap<String, Vec<Value>> = BTreeMap::new();
@@ -179,6 +185,12 @@ fn the_stored_state_of_version_2_opens_whole_and_only_as_what_it_is() {
         });
         assert_eq!(json!(resume(stored_steps()).await.unwrap()), expected);
         let mut edited = stored_steps();
+        edited[0]["window"]["length"] = json!("2m");
+        assert_eq!(resume(edited.clone()).await.unwrap()["out"][0]["start"], at("00:00"));
+        for length in ["10s", "90s"] {
+            edited[0]["window"]["length"] = json!(length);
+            assert_contains(&resume(edited.clone()).await.unwrap_err(), "stored in panes of 1m");
+        }
         edited[0]["window"] = json!({"length": "1m"});
         assert_contains(
             &resume(edited).await.unwrap_err(),

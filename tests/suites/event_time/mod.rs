@@ -1,6 +1,7 @@
 //! Windows, joins and keyed state by event time.
 
 mod cases;
+mod clocks;
 mod model;
 mod running;
 

@@ -183,6 +183,10 @@ async fn trial(seed: u64) {
         &plain.keys().map(String::as_str).collect::<Vec<_>>(),
     );
     spec["tables"] = json!([{"name": "names", "inline": r#"{"k": "k0", "name": "zero"}"#, "format": "Json", "schema": "k STRING, name STRING"}]);
+    let has_timeout = seed.is_multiple_of(2);
+    for source in spec["sources"].as_array_mut().unwrap().iter_mut().filter(|_| has_timeout) {
+        source["idleTimeout"] = json!("10s");
+    }
     let mut script = Script::start(parsed(spec), random.usize(1..4)).await.unwrap();
     let unread = ["a", "a", "a", "b", "b"].map(|source| (source, partition(&mut random))).into();
     let mut world = World { unread, input: BTreeMap::new(), output: BTreeMap::new() };
@@ -240,7 +244,8 @@ async fn trial(seed: u64) {
             "seed {seed}: {name} came only at the end"
         );
     }
-    assert!(all_files(&script.checkpoint_path().join("state")).len() < 60, "seed {seed}");
+    // Without a timeout, a source that has ended has joins keep their rows.
+    assert!(!has_timeout || all_files(&script.checkpoint_path().join("state")).len() < 60, "seed {seed}");
 }
 
 #[test]

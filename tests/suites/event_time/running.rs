@@ -12,7 +12,7 @@ use crate::support::{
     process::Project,
     rows_in,
     servers::Emulator,
-    wait,
+    until, wait,
 };
 
 /// 2020-01-01, in Unix seconds.
@@ -83,6 +83,7 @@ fn a_null_time_is_a_bad_record() {
 fn late_rows_are_counted_and_go_to_dead_letters_and_a_quiet_source_closes_its_window() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let mut spec = spec(json!({"socket": {"address": listener.local_addr().unwrap()}}), "10s");
+    spec["sources"][0]["idleTimeout"] = json!("2s");
     spec["deadLetter"] = json!({"file": {"path": "dead", "rollInterval": "1s"}});
     let project = Project::new(spec);
     let mut run = project.start(&[]);
@@ -106,6 +107,22 @@ fn late_rows_are_counted_and_go_to_dead_letters_and_a_quiet_source_closes_its_wi
 }
 
 #[test]
+fn a_producer_that_stalls_loses_nothing_and_the_status_says_what_the_watermark_waits_for() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let project = Project::new(spec(json!({"socket": {"address": listener.local_addr().unwrap()}}), "5s"));
+    let mut run = project.start(&[]);
+    let mut connection = listener.accept().unwrap().0;
+    connection.write_all(lines(0..3).as_bytes()).unwrap();
+    let held = until("the silence", || project.api("status")["watermarkHeld"].as_str().map(str::to_owned));
+    assert_contains(&held, "the step out waits for the source rows, which is silent; set its idleTimeout");
+    assert_contains(project.api("overview")["verdict"].as_str().unwrap(), &held);
+    connection.write_all(lines(3..13).as_bytes()).unwrap();
+    wait("two windows", || project.metric(&["weir_sink_records_total"]) == 2.0);
+    assert_eq!(project.api("status")["watermarkHeld"], Value::Null);
+    assert_eq!(sizes(&run.drain().rows()), [5, 5]);
+}
+
+#[test]
 #[ignore = "needs the emulator: tests/run pubsub"]
 fn on_pubsub_a_throttled_backlog_in_no_order_fills_its_windows_and_a_later_row_of_theirs_is_late() {
     let emulator = Emulator::start();
@@ -116,6 +133,7 @@ fn on_pubsub_a_throttled_backlog_in_no_order_fills_its_windows_and_a_later_row_o
     publish(hour);
     let mut spec =
         spec(json!({"pubsub": {"project": "test", "subscription": "times", "endpoint": emulator.address}}), "10m");
+    spec["sources"][0]["idleTimeout"] = json!("10s");
     (spec["steps"][0]["window"]["lateness"], spec["backpressure"]) = (json!("1h"), json!({"maxRate": 600}));
     let project = Project::new(spec);
     let mut run = project.start(&["--readers", "2"]);
@@ -203,7 +221,7 @@ fn on_kafka_a_lagging_side_matches_once_and_a_quiet_topic_ends_its_windows_and_s
         let source = |name: &str, topic: &str| {
             let settings =
                 json!({"brokers": [kafka.0], "topics": [topic], "group": mode, "startFrom": "Earliest", "mode": mode});
-            json!({"name": name, "kafka": settings, "format": "Json", "schema": "k STRING, t TIMESTAMP"})
+            json!({"name": name, "kafka": settings, "format": "Json", "schema": "k STRING, t TIMESTAMP", "idleTimeout": "10s"})
         };
         let sink = |name: &str, from: &str| json!({"name": name, "from": from, "console": {}, "format": "Json"});
         let join = "SELECT CAST(k AS BIGINT) AS paid FROM orders JOIN payments USING (k)";

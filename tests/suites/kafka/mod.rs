@@ -47,7 +47,9 @@ fn records_go_from_topic_to_topic_and_a_second_run_resumes_from_the_group() {
         let project = Project::new(in_mode(mode, reading(&kafka, &input, "Earliest", sink)));
         for (ids, readers) in [(0..50_000, "3"), (50_000..60_000, "7")] {
             kafka.produce(&input, numbers(ids.clone()));
-            project.run_to_end(&["--readers", readers]).expect(0);
+            // A temporary checkpoint would leave the group alone, so each run has a new one that is kept.
+            let checkpoint = if delivery == "ExactlyOnce" { &["--checkpoint", readers][..] } else { &[] };
+            project.run_to_end(&[&["--readers", readers], checkpoint].concat()).expect(0);
             assert_eq!(kafka.committed(&input, &input), ids.end);
         }
         assert_each_once(&ids(&kafka.rows(&output)), 60_000);

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use weir_engine::script::Script;
 
 use super::{block_on, job, parsed};
-use crate::support::{all_files, assert_contains, json_lines, process::Project, repository};
+use crate::support::{all_files, assert_contains, copy_folder, json_lines, process::Project, repository};
 
 /// The checkpoint of `spec()` on two readers, after three batches at 1, 2 and 3 s. Each had the keys `k0` to `k299`,
 /// with the batch's number as `v`.
@@ -26,12 +26,7 @@ fn spec() -> Value {
 }
 
 fn copy_fixture(to: &Path) {
-    let _ = fs::remove_dir_all(to);
-    for file in all_files(&repository(FIXTURE)) {
-        let copy = to.join(file.strip_prefix(repository(FIXTURE)).unwrap());
-        fs::create_dir_all(copy.parent().unwrap()).unwrap();
-        fs::copy(file, copy).unwrap();
-    }
+    copy_folder(&repository(FIXTURE), to);
 }
 
 /// Each sink's rows for a fourth batch, with `v` 6 for every key, after an edit of one step.

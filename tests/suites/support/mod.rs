@@ -70,6 +70,16 @@ pub fn all_files(folder: &Path) -> Vec<PathBuf> {
     files
 }
 
+/// Replaces `to` with a copy of the folder.
+pub fn copy_folder(from: &Path, to: &Path) {
+    let _ = fs::remove_dir_all(to);
+    for file in all_files(from) {
+        let copy = to.join(file.strip_prefix(from).unwrap());
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::copy(file, copy).unwrap();
+    }
+}
+
 /// What a reader of a sink's folder sees.
 pub fn output_files(folder: &Path) -> Vec<PathBuf> {
     let is_visible = |file: &PathBuf| {

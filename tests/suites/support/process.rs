@@ -163,6 +163,22 @@ impl Project {
         Process::spawn(self.command(&["run", "job.yaml", "--listen", &self.address.to_string()]).args(flags))
     }
 
+    /// Runs under a wall clock of its own, which [`Self::set_clock`] steps.
+    pub fn command_with_clock(&self, arguments: &[&str]) -> Command {
+        let (source, library) = (repository("tests/suites/support/clock.c"), self.path("clock.so"));
+        assert!(
+            Command::new("cc").args(["-shared", "-fPIC", "-o"]).args([&library, &source]).status().unwrap().success()
+        );
+        self.set_clock(0);
+        let mut command = self.command(arguments);
+        command.env("LD_PRELOAD", library).env("WEIR_TEST_CLOCK", self.path("clock"));
+        command
+    }
+
+    pub fn set_clock(&self, seconds_ahead: i64) {
+        self.write("clock", seconds_ahead.to_string());
+    }
+
     pub fn run_to_end(&self, flags: &[&str]) -> Ended {
         self.start(&[&["--until-idle"], flags].concat()).end()
     }

@@ -16,7 +16,8 @@ use crate::{
         report::BatchSummary,
         standing::Lookout,
     },
-    event::{Outlook, Standing},
+    edit::Stored,
+    event::{Moment, Outlook, Standing},
     plan::BatchPlan,
     rate::Measure,
     tracker::{Appetite, Extent},
@@ -40,6 +41,9 @@ impl Epoch {
     }
 
     pub(super) fn cut(&mut self, driver: &mut Driver, time_ms: i64, tick_ms: Option<i64>) {
+        if time_ms < driver.last_batch_time_ms {
+            driver.report.turned_back(driver.last_batch_time_ms - time_ms);
+        }
         (driver.last_batch, driver.last_batch_time_ms) = (driver.last_batch + 1, time_ms);
         let readers = driver.roster.staying().len();
         let limits =
@@ -84,13 +88,14 @@ impl Epoch {
             batch.rate_limit = driver.sources.iter().map(|source| source.rate.limit(source.readers(peers.len()))).sum();
         }
         let ending = self.is_closing.then_some(driver.ending);
+        let moment = Moment { steady_ms: driver.steady_ms(), wall_ms: Some(now) };
         let plan = BatchPlan {
             epoch: self.number,
             batch: batch.id,
             time_ms: batch.time_ms,
             is_tick: batch.tick_ms.is_some(),
             peers: peers.clone(),
-            outlook: Outlook { wall_ms: Some(now), ending, ..Outlook::default() },
+            outlook: Outlook { moment: Some(moment), ending, ..Outlook::default() },
             ..BatchPlan::default()
         };
         self.task.spawn(batch::run(
@@ -130,7 +135,7 @@ impl Epoch {
         }
         if batch.tick_ms.is_some() {
             let (records, processing) = (self.early.0.iter().sum(), std::mem::take(&mut self.early.1));
-            let measure = Measure { time_ms: now, records, processing, scheduling_delay: delay };
+            let measure = Measure { time_ms: driver.steady_ms(), records, processing, scheduling_delay: delay };
             driver.pacing.observe(&mut driver.sources, measure, &self.early.0, peers.len());
             driver.report.bottleneck(driver.pacing.bottleneck(&driver.sources, peers.len()));
             self.early.0.fill(0);
@@ -153,7 +158,14 @@ impl Epoch {
             driver.sources.iter().zip(&self.feeds).map(|(source, feed)| (source.name.clone(), feed.processed.clone()));
         let blocks = batch.blocks.into_iter().flatten().map(|block| block.id).collect();
         self.commits.record(batch.id, batch.time_ms, sources.collect(), &outputs, blocks, now);
-        self.commits.ledger.record_states(memory.states.clone());
+        if records > 0 && self.handover.take().is_some() {
+            let (commit, graph) = (self.commits.ledger.committed(), &driver.pipeline.graph);
+            driver.report.stores(Stored::of(&driver.job, commit, &memory.states, graph, true));
+        }
+        self.commits.ledger.record_states(match &self.handover {
+            Some(handover) => handover.after_empty_batch(&memory.states),
+            None => memory.states.clone(),
+        });
         memory.sizes.iter().for_each(|(step, (keys, bytes))| driver.report.state(step, *keys, *bytes));
         self.memory = memory;
     }

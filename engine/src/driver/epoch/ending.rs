@@ -26,7 +26,7 @@ impl Epoch {
         if self.running.is_some() || has_blocks || self.feeds.iter().any(|feed| !feed.waiting.is_empty()) {
             return false;
         }
-        let latest_ms = *self.exhausted_ms.get_or_insert(now) + LAST_WINDOW_MS;
+        let latest_ms = now.min(*self.exhausted_ms.get_or_insert(now)) + LAST_WINDOW_MS;
         let Some((first_ms, last_ms)) = driver.pipeline.unshown_ms(&self.memory) else { return true };
         if first_ms > latest_ms {
             let seconds = (last_ms - now) / 1_000;

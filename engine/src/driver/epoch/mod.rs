@@ -24,7 +24,7 @@ use super::{
     roster::{Intake, News},
 };
 use crate::{
-    edit::Stored,
+    edit::{Handover, Stored},
     plan::{BatchError, Memory, Peer},
 };
 
@@ -51,6 +51,8 @@ pub(super) struct Epoch {
     task: JoinSet<Result<Finished, BatchError>>,
     /// The running batch has it meanwhile.
     memory: Memory,
+    /// Until a batch has had records.
+    handover: Option<Handover>,
     /// When the sources were first seen to be read and processed to their end.
     exhausted_ms: Option<i64>,
     /// Nothing is left of a job that stops at the end of its sources, but what waits for a watermark.
@@ -65,7 +67,8 @@ pub(super) struct Epoch {
 }
 
 impl Epoch {
-    pub fn new(driver: &mut Driver, ledger: Ledger) -> Self {
+    pub fn new(driver: &mut Driver, ledger: Ledger) -> Result<Self, Stop> {
+        driver.note_dropped_state(ledger.committed());
         let (commit, spec, now) = (ledger.committed(), &driver.job.spec, now_ms());
         let feed = |source: &super::source::Source| {
             Feed::new(commit.sources.get(&source.name).cloned().unwrap_or_default(), source.replays, spec.logs_blocks())
@@ -77,25 +80,28 @@ impl Epoch {
         driver.pipeline.channels().forget_all();
         driver.sources.iter_mut().for_each(|source| source.held.clear());
         driver.report.committed(now);
-        driver
-            .report
-            .stores(spec.checkpoint.is_some().then(|| Stored::of(&driver.job, commit, &driver.pipeline.graph)));
-        Self {
+        let graph = &driver.pipeline.graph;
+        driver.report.stores(Stored::of(&driver.job, commit, &commit.states, graph, false));
+        let handover = Handover::new(&commit.states, graph).map_err(Stop::Failed)?;
+        driver.gone_steps = handover.gone_steps();
+        let clock = BatchClock::new(spec.batch_interval.as_millis(), driver.last_batch_time_ms, now);
+        Ok(Self {
             number: commit.epoch,
-            clock: BatchClock::new(spec.batch_interval.as_millis(), driver.last_batch_time_ms, now),
+            clock: clock.for_slide(driver.pipeline.shortest_slide_ms()),
             feeds: driver.sources.iter().map(feed).collect(),
             held: Held::default(),
             waiting: None,
             running: None,
             task: JoinSet::new(),
-            memory: Memory::new(commit.states.clone()),
+            memory: Memory::new(handover.adopted.clone(), commit.batch_time_ms),
+            handover: Some(handover),
             exhausted_ms: None,
             is_closing: false,
             early: (vec![0; driver.sources.len()], Duration::ZERO),
             open_batch: 0,
             failure: None,
             commits: Commits::new(driver.opener.clone(), driver.pipeline.channels().clone(), ledger, now),
-        }
+        })
     }
 
     /// Returns `Ok` once the job has drained.
@@ -202,6 +208,7 @@ impl Epoch {
             Progressed::Nothing => {}
             Progressed::Committed(blocks) => {
                 driver.report.committed(now_ms());
+                driver.note_dropped_state(self.commits.ledger.committed());
                 let mut by_reader: BTreeMap<String, Vec<BlockId>> = BTreeMap::new();
                 for (reader, id) in blocks.into_iter().filter_map(|id| Some((self.held.remove(&id)?, id))) {
                     by_reader.entry(reader).or_default().push(id);

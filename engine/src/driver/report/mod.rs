@@ -1,6 +1,7 @@
 //! What the driver shows of itself: metrics, recent batches, and its status.
 
 mod metrics;
+mod notices;
 mod overview;
 mod sources;
 mod watermarks;
@@ -92,6 +93,9 @@ struct State {
     graph: Vec<Node>,
     errors: Errors,
     watermarks: Vec<watermarks::Shown>,
+    watermark_held: Option<String>,
+    state_incomplete: Option<String>,
+    state_dropped: Option<String>,
     stored: Option<serde_json::Value>,
     /// Why the job last rolled back, and how often it has since a batch finished.
     losses: (String, usize),
@@ -125,6 +129,9 @@ impl Report {
             graph: Vec::new(),
             errors: Errors::default(),
             watermarks: Vec::new(),
+            watermark_held: None,
+            state_incomplete: None,
+            state_dropped: None,
             stored: None,
             losses: (String::new(), 0),
             after_loss: AFTER_LOSS,
@@ -171,6 +178,9 @@ impl Report {
             scheduling_delay_ms: delay.as_millis() as u64,
             backlog: state.backlog(),
             bottleneck: state.bottleneck.clone(),
+            watermark_held: state.watermark_held.as_deref().map(|held| self.redact(held)),
+            state_incomplete: state.state_incomplete.clone(),
+            state_dropped: state.state_dropped.clone(),
             throttled: state
                 .sources
                 .iter()
@@ -191,8 +201,10 @@ impl Report {
         self.0.job.secrets.redact(message).into_owned()
     }
 
-    pub(super) fn stores(&self, stored: Option<Stored>) {
-        self.0.state.lock().stored = stored.and_then(|stored| serde_json::to_value(stored).ok());
+    pub(super) fn stores(&self, stored: Stored) {
+        if self.0.job.spec.checkpoint.is_some() {
+            self.0.state.lock().stored = serde_json::to_value(stored).ok();
+        }
     }
 
     pub(super) fn is_serving(&self) -> bool {

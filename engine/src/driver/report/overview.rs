@@ -144,6 +144,7 @@ fn verdict(status: &DriverStatus) -> String {
         (.., Some(cause @ Bottleneck::FixedCost(_))) => format!("The job cannot keep to its interval: {cause}."),
         (.., Some(cause)) if !waiting.is_empty() => format!("Records wait in {waiting}, since {cause}."),
         _ if !status.ready && status.scheduling_delay_ms > 0 => "The present batch is not completing.".to_owned(),
+        _ if let Some(held) = &status.watermark_held => format!("The job keeps up, but {held}."),
         (.., None) => "The job is waiting for its first batch.".to_owned(),
         _ => "The job keeps up, so only its sources limit it.".to_owned(),
     }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use weir_protocol::{now_ms, wire::Tally};
 
 use super::{Report, metrics::set_or_remove};
-use crate::event::{Reading, admitted};
+use crate::event::{Reading, Standstill, admitted};
 
 const LATE: &str = "Late";
 const WITHOUT_TIME: &str = "NoEventTime";
@@ -30,6 +30,12 @@ impl Report {
         let (metrics, mut state) = (&self.0.metrics, self.0.state.lock());
         metrics.watermark_holder.reset();
         state.watermarks.clear();
+        let held: Vec<String> = readings.iter().filter_map(|(step, reading)| why_held(step, reading)).collect();
+        let held = (!held.is_empty()).then(|| held.join("; "));
+        if let Some(held) = held.as_ref().filter(|_| state.watermark_held.is_none()) {
+            tracing::info!("{}", self.redact(held));
+        }
+        state.watermark_held = held;
         for (step, Reading { watermark_ms, holder, .. }) in readings {
             set_or_remove(&metrics.watermark, step, watermark_ms.map(|ms| ms as f64 / 1e3));
             if let Some((source, partition)) = holder {
@@ -48,4 +54,20 @@ impl Report {
             state.watermarks.push(Shown { step, time_ms: *watermark_ms, holder, late_rows: late.get() });
         }
     }
+}
+
+fn why_held(step: &str, reading: &Reading) -> Option<String> {
+    let (source, partition) = reading.holder.as_ref()?;
+    let holder = match partition.as_str() {
+        "" => format!("the source {source}"),
+        partition => format!("the partition {partition} of the source {source}"),
+    };
+    let cause = match reading.standstill? {
+        Standstill::SilentSource => {
+            format!("the source {source}, which is silent; set its idleTimeout to let time go on without it")
+        }
+        Standstill::NeverIdle => format!("{holder}, which is quiet and has idleTimeout: Never"),
+        Standstill::FutureRecords => format!("{holder}, whose records are dated in the future"),
+    };
+    Some(format!("the watermark of the step {step} waits for {cause}"))
 }

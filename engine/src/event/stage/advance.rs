@@ -11,7 +11,7 @@ use crate::{
         Gauge, due,
         lineage::Origin,
         plan::Clock,
-        watermark::{Moment, Name, Seen, Standing, Watermark},
+        watermark::{Least, Moment, Name, Seen, Standing, Standstill, Watermark},
     },
     executor::Task,
     plan::{Memory, Piece, Round},
@@ -25,8 +25,8 @@ const ROWS_FOR_A_ROUND: u64 = 50_000;
 #[derive(Debug, Default)]
 pub struct Outlook {
     pub standings: HashMap<String, Standing>,
-    /// `None` under a virtual clock.
-    pub wall_ms: Option<i64>,
+    /// When the batch began. `None` under a virtual clock, which is the batch's time.
+    pub moment: Option<Moment>,
     pub ending: Option<Ending>,
 }
 
@@ -52,6 +52,7 @@ pub struct Reading {
     pub watermark_ms: Option<i64>,
     /// The partition with the least mark.
     pub holder: Option<Name>,
+    pub standstill: Option<Standstill>,
     /// For each source that it reads, the partitions that should wait for the others.
     pub ahead: BTreeMap<String, BTreeSet<String>>,
     /// No row that it still gives has an earlier time.
@@ -69,10 +70,10 @@ impl EventStage {
     ) -> Result<Vec<Firing>, String> {
         let Some(clock) = &self.clock else { return Ok(Vec::new()) };
         let mut files = self.take_files(memory);
-        let moment = Moment { batch_ms: round.time_ms, wall_ms: outlook.wall_ms, idle_ms: self.idle_ms };
-        let mut reading = self.read(clock, &mut files, memory, moment, &seen(&self.step, clock, outlook, tallies));
+        let moment = outlook.moment.unwrap_or(Moment { steady_ms: round.time_ms, wall_ms: None });
+        let mut reading = self.read(clock, &mut files, memory, moment, &self.seen(clock, outlook, tallies));
         let closing_ms = outlook.ending.zip(self.last_due_ms(&files)).map(|(ending, due_ms)| match ending {
-            Ending::ForNow => due_ms.min(round.time_ms - clock.lateness_ms),
+            Ending::ForNow => due_ms.min(round.time_ms.min(moment.wall_ms.unwrap_or(i64::MAX)) - clock.lateness_ms),
             Ending::ForGood => due_ms,
         });
         let before_ms = files.watermark_ms;
@@ -103,8 +104,8 @@ impl EventStage {
     ) -> Reading {
         let watermark = memory.watermarks.entry(self.step.clone()).or_insert_with(|| Watermark::restore(&files.marks));
         // With nothing that waits for it, time that ran on would only cost commits, and make rows late.
-        let flows = self.last_due_ms(files).is_some() || files.runs().next().is_some();
-        let own = (!seen.is_empty()).then(|| watermark.advance(seen, moment, flows));
+        let waits = self.last_due_ms(files).is_some() || files.runs().next().is_some();
+        let own = (!seen.is_empty()).then(|| watermark.advance(seen, moment, waits));
         let mut ahead: BTreeMap<String, BTreeSet<String>> =
             seen.iter().map(|seen| (seen.source.to_owned(), BTreeSet::new())).collect();
         for (source, partition) in watermark.ahead(seen) {
@@ -112,11 +113,32 @@ impl EventStage {
         }
         files.marks = watermark.marks();
         let earlier = clock.origins.iter().filter_map(|origin| match origin {
-            Origin::Step(step) => memory.readings.get(step).map(|reading| (reading.floor_ms, reading.holder.clone())),
+            Origin::Step(step) => memory.readings.get(step).map(|reading| Least {
+                mark_ms: reading.floor_ms,
+                holder: reading.holder.clone(),
+                standstill: reading.standstill,
+            }),
             Origin::Source { .. } => None,
         });
-        let (mark_ms, holder) = own.into_iter().chain(earlier).min().unwrap_or_default();
-        Reading { watermark_ms: mark_ms.map(|mark_ms| mark_ms - clock.lateness_ms), holder, ahead, floor_ms: None }
+        let Least { mark_ms, holder, standstill } = own.into_iter().chain(earlier).min().unwrap_or_default();
+        let watermark_ms = mark_ms.map(|mark_ms| mark_ms - clock.lateness_ms);
+        Reading { watermark_ms, holder, standstill, ahead, floor_ms: None }
+    }
+
+    fn seen<'a>(&self, clock: &'a Clock, outlook: &'a Outlook, tallies: &'a BTreeMap<String, Tally>) -> Vec<Seen<'a>> {
+        let seen = |source: &'a str| {
+            let times = tallies.get(source).into_iter().flat_map(|tally| &tally.times).filter_map(|(key, times)| {
+                let (step, partition) = Gauge::split(key)?;
+                (step == self.step).then_some((partition, &times.times_ms[..]))
+            });
+            Seen {
+                source,
+                idleness: self.idleness[source],
+                standing: outlook.standings.get(source).unwrap_or(&Standing::Unreachable),
+                times: times.collect(),
+            }
+        };
+        clock.sources().into_iter().map(seen).collect()
     }
 
     /// The watermark at which all that the step holds will have come out.
@@ -203,18 +225,4 @@ impl EventStage {
         }
         self.put_files(memory, files);
     }
-}
-
-fn seen<'a>(step: &str, clock: &'a Clock, outlook: &'a Outlook, tallies: &'a BTreeMap<String, Tally>) -> Vec<Seen<'a>> {
-    let seen = |source: &'a str| {
-        let times = tallies.get(source).into_iter().flat_map(|tally| &tally.times).filter_map(|(key, times)| {
-            Gauge::split(key).filter(|(own, _)| *own == step).map(|(_, partition)| (partition, &times.times_ms[..]))
-        });
-        Seen {
-            source,
-            standing: outlook.standings.get(source).unwrap_or(&Standing::Unreachable),
-            times: times.collect(),
-        }
-    };
-    clock.sources().into_iter().map(seen).collect()
 }

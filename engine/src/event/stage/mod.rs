@@ -2,20 +2,22 @@
 
 mod advance;
 
-use weir_crds::Faults;
+use std::collections::HashMap;
+
+use weir_crds::{Faults, JobSpec};
 use weir_protocol::commit::{EventFiles, StepState};
 
 pub use self::advance::{Ending, Firing, Outlook, Reading};
-use super::plan::{self, Clock, EventPlan};
+use super::{
+    admit::spared,
+    plan::{self, Clock, EventPlan},
+    watermark::{CLOCK_SKEW_MS, Idleness},
+};
 use crate::{
     plan::{Compiler, Memory, Pace, Query, Round, Stream, Target},
     state::KeyedStage,
     window::{Frame, Store, Turn, round_up},
 };
-
-/// A partition with nothing to read is idle after the longer of these.
-const IDLE_MS: i64 = 10_000;
-const IDLE_BATCHES: i64 = 3;
 
 #[derive(Debug)]
 enum Work {
@@ -44,7 +46,8 @@ pub struct EventStage {
     clock: Option<Clock>,
     input: Pace,
     frame: Frame,
-    idle_ms: i64,
+    /// By source.
+    idleness: HashMap<String, Idleness>,
     blank: EventFiles,
     stores: Vec<Store>,
     work: Work,
@@ -54,7 +57,7 @@ impl EventStage {
     /// `may_mix` says whether later steps give the same rows for several windows at once as for each in turn.
     pub fn compile(
         (stream, plan): (&Stream, &EventPlan),
-        interval_ms: i64,
+        spec: &JobSpec,
         may_mix: bool,
         compiler: &mut Compiler<'_>,
     ) -> Result<Self, Faults> {
@@ -71,8 +74,11 @@ impl EventStage {
             }
         };
         let (step, clock, input) = (stream.name.clone(), plan.clock.clone(), plan.input.clone());
-        let idle_ms = IDLE_MS.max(IDLE_BATCHES * interval_ms);
-        Ok(Self { step, clock, input, frame: plan.stored.frame, idle_ms, blank: plan.blank(), stores, work })
+        let interval_ms = spec.batch_interval.as_millis();
+        let idleness =
+            spec.sources.iter().map(|source| (source.name.clone(), Idleness::new(source.idle_timeout, interval_ms)));
+        let idleness = idleness.collect();
+        Ok(Self { step, clock, input, frame: plan.stored.frame, idleness, blank: plan.blank(), stores, work })
     }
 
     fn take_files(&self, memory: &mut Memory) -> EventFiles {
@@ -140,19 +146,53 @@ impl EventStage {
             batch_ms.or(files.watermark_ms).map_or(Limits::NONE, |time_ms| self.limits(time_ms));
         round.admit_from(&self.step, from_ms);
         let span_ms = self.frame.length_ms + self.clock.as_ref().map_or(0, |clock| clock.lateness_ms);
+        let spared_before_ms = spared_before_ms(files.watermark_ms, memory.wall_ms);
+        if let Some(time_ms) = spared_before_ms {
+            round.admit_from(&spared(&self.step), time_ms);
+        }
+        let live_after_ms = if spared_before_ms.is_some() { i64::MIN } else { dead_ms };
+        let mut has_spared_rows = false;
         for store in &self.stores {
             let mut turn = self.turn(store, round, files, memory);
             turn.drop_until(dead_ms);
             turn.compact(dead_ms, span_ms).await?;
-            let old = turn.panes(dead_ms, i64::MAX);
+            if spared_before_ms.is_some() {
+                // Rows that have had their windows must not have them again if the watermark goes back.
+                turn.purge(dead_ms).await?;
+            }
+            let (old, old_runs) = (turn.panes(live_after_ms, i64::MAX), turn.runs.len());
             turn.absorb_apart(batch_ms).await?;
+            has_spared_rows |=
+                spared_before_ms.is_some() && turn.runs[old_runs..].iter().any(|run| run.first_pane_ms <= from_ms);
             if matches!(self.work, Work::Matches) {
-                let all = turn.panes(dead_ms, i64::MAX);
+                let all = turn.panes(live_after_ms, i64::MAX);
                 round.provide(&format!("{}{}", store.stream, plan::NEW), all[old.len()..].to_vec());
                 round.provide(&format!("{}{}", store.stream, plan::OLD), old);
                 round.provide(&store.stream, all);
             }
         }
+        if has_spared_rows {
+            tracing::warn!(
+                "step {}: its watermark was ahead of the clock, and starts anew from the rows that come now; windows \
+                 that it closed too early may run again",
+                self.step
+            );
+            (files.watermark_ms, files.marks) = Default::default();
+            memory.watermarks.remove(&self.step);
+        }
+        Ok(())
+    }
+
+    /// Batch time has gone back by this much, and takes the rows of matches by batch time along.
+    pub async fn turn_back(&self, by_ms: i64, round: &mut Round<'_>, memory: &mut Memory) -> Result<(), String> {
+        if self.clock.is_some() {
+            return Ok(());
+        }
+        let mut files = self.take_files(memory);
+        for store in &self.stores {
+            self.turn(store, round, &mut files, memory).move_back(by_ms).await?;
+        }
+        self.put_files(memory, files);
         Ok(())
     }
 
@@ -186,4 +226,11 @@ impl EventStage {
         }
         Ok(())
     }
+}
+
+/// Where a watermark is ahead of the clock, one of the two is wrong, and only rows can tell which. One that lies nearer
+/// to the clock speaks for the clock.
+fn spared_before_ms(watermark_ms: Option<i64>, wall_ms: Option<i64>) -> Option<i64> {
+    let (watermark_ms, limit_ms) = (watermark_ms?, wall_ms? + CLOCK_SKEW_MS);
+    (watermark_ms > limit_ms).then(|| limit_ms.midpoint(watermark_ms))
 }

@@ -17,7 +17,7 @@ use weir_protocol::commit::Progress;
 use weir_receiver::kafka::{self, Diagnosis, positions};
 
 use super::{resets::Resets, topic_ids::topic_ids};
-use crate::tracker::{Bounds, Extent};
+use crate::tracker::{Bounds, Extent, group::Committer};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 /// How often to look for new partitions. The client's own refresh would take five minutes.
@@ -30,6 +30,7 @@ pub(super) struct Client {
     pub settings: KafkaSource,
     source: String,
     group: String,
+    committer: Committer,
     /// Without a checkpoint the group's offsets are all that a restart has.
     relies_on_group: bool,
     resets: Mutex<Resets>,
@@ -44,7 +45,17 @@ impl Client {
         let consumer = kafka::consumer(kafka::config(&settings.brokers, &[], &settings.properties), &group)?;
         let (settings, source, relies_on_group) = (settings.clone(), source.to_owned(), job.spec.checkpoint.is_none());
         let (resets, starts, brokers) = Default::default();
-        Ok(Self { consumer, settings, source, group, relies_on_group, resets, starts, brokers })
+        Ok(Self {
+            consumer,
+            settings,
+            source,
+            group,
+            committer: Committer::of(job),
+            relies_on_group,
+            resets,
+            starts,
+            brokers,
+        })
     }
 
     pub fn begin(&self, mut progress: Progress, rewind: Option<(String, StartFrom)>) -> Result<Progress, String> {
@@ -56,6 +67,7 @@ impl Client {
         }
         let topic_of = |name: &str| kafka::parse_partition(name).map(|(topic, _)| topic.to_owned());
         progress.offsets.retain(|name, _| topic_of(name).is_some_and(|topic| self.settings.topics.contains(&topic)));
+        progress.leader_epochs.retain(|name, _| progress.offsets.contains_key(name));
         let known: Vec<String> = progress.offsets.keys().filter_map(|name| topic_of(name)).collect();
         let mut found = Offsets::new();
         for topic in self.settings.topics.iter().filter(|topic| !known.contains(topic)) {
@@ -93,7 +105,14 @@ impl Client {
         }
         let committed = self.call(|| offsets_of(&committed))?;
         if committed.is_empty() {
-            return self.offsets_from(&partitions, self.settings.start()?);
+            let offsets = self.offsets_from(&partitions, self.settings.start()?)?;
+            tracing::info!(
+                "source {}: the group {} has no offsets for {topic}, so it begins at startFrom: {}",
+                self.source,
+                self.group,
+                self.settings.start_from.as_deref().unwrap_or("Latest")
+            );
+            return Ok(offsets);
         }
         tracing::info!("source {}: {topic} resumes at the offsets of the group {}", self.source, self.group);
         // A partition that the group has never seen was added since, so all of it is new.
@@ -168,7 +187,7 @@ impl Client {
 
     pub fn commit(&self, offsets: &Offsets, leader_epochs: &BTreeMap<String, i32>) -> Result<(), String> {
         let list = self.call(|| positions::to_list(&positions::join(offsets, leader_epochs)))?;
-        let metadata = self.resets.lock().metadata();
+        let metadata = self.resets.lock().metadata(&self.committer);
         list.elements().iter_mut().for_each(|element| element.set_metadata(&metadata));
         match if list.count() == 0 { Ok(()) } else { self.consumer.commit(&list, CommitMode::Sync) } {
             Err(KafkaError::ConsumerCommit(

@@ -1,0 +1,47 @@
+//! Tells of what is no error, and yet changes a job's results.
+
+use weir_crds::Span;
+use weir_protocol::now_ms;
+
+use super::Report;
+
+impl Report {
+    /// These sources began at their group's offsets when the checkpoint was new.
+    pub(in crate::driver) fn begun_midway(&self, sources: &[String]) {
+        if sources.is_empty() {
+            return;
+        }
+        let message = format!(
+            "the checkpoint began with empty state, but the source {} began at its group's offsets, so windows and state \
+             lack the records before those; go back to the earlier checkpoint.path if there is one, or replay with reset: \
+             {{id: NEW, startFrom: Earliest, state: Drop}}",
+            sources.join(" and ")
+        );
+        self.warn(&message);
+        self.0.state.lock().state_incomplete = Some(message);
+    }
+
+    pub(in crate::driver) fn state_dropped(&self, steps: &[String]) {
+        if steps.is_empty() {
+            return;
+        }
+        let message = format!("the job has no step `{}` any more, so its state is dropped", steps.join("` or `"));
+        self.warn(&message);
+        self.0.state.lock().state_dropped = Some(message);
+    }
+
+    pub(in crate::driver) fn turned_back(&self, by_ms: i64) {
+        self.warn(&format!(
+            "the clock is {} behind the last batch's time, so batch time goes back to it, with the rows that windows hold",
+            Span::millis(by_ms as u64)
+        ));
+        let mut state = self.0.state.lock();
+        state.batches.clear();
+        state.sources.values_mut().for_each(|figures| figures.throttled_ms = None);
+    }
+
+    fn warn(&self, message: &str) {
+        tracing::warn!("{message}");
+        self.0.state.lock().errors.note(message, now_ms());
+    }
+}

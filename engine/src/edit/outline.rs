@@ -1,0 +1,158 @@
+//! Whether an edited job could go on from the checkpoint of the one that runs. The operator asks before it stops that
+//! one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use weir_crds::{Faults, Job, JobSpec, ResetState, Source, SourceConnector};
+use weir_protocol::commit::{Commit, KeyedFiles, Run, States, StepState};
+
+use super::{
+    check_rewind, digest, pending_reset,
+    positions::{Renames, check_kind, rename_in_states, unambiguous},
+};
+use crate::plan::{self, Graph, Node, Stream};
+
+/// The outline of a checkpoint. A driver writes it and the operator's image reads it, so fields may only be added.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Stored {
+    /// The job's `checkpoint_fingerprint`.
+    place: String,
+    /// Each source's kind.
+    sources: BTreeMap<String, String>,
+    /// A digest of what each of the job's sources reads. A driver of the first release gives none.
+    reads: BTreeMap<String, String>,
+    /// Without their files. One run stands for all of a store's, and has the store's name for a file.
+    states: States,
+    resets: Vec<String>,
+    /// The operator adds this where `reads` is missing: the spec that the driver runs.
+    #[serde(skip_serializing)]
+    running_spec: Option<Value>,
+}
+
+impl Stored {
+    /// A step that holds nothing yet counts too, since it may by the time that it has drained. Its panes count only in
+    /// a job that `takes_records`, or an edit that has failed could not be undone.
+    pub fn of(job: &Job, commit: &Commit, states: &States, graph: &Graph, takes_records: bool) -> Self {
+        let sources = commit.sources.iter().map(|(name, progress)| (name.clone(), progress.connector.clone()));
+        Self {
+            place: job.checkpoint_fingerprint.clone(),
+            sources: sources.collect(),
+            reads: reads_of(&job.spec),
+            states: outline(states, graph, takes_records),
+            resets: commit.resets.clone(),
+            running_spec: None,
+        }
+    }
+
+    /// Works out what a driver of the first release does not say. Returns whether it has.
+    fn complete(&mut self) -> bool {
+        let Some(spec) = self.running_spec.take().and_then(|spec| JobSpec::deserialize(spec).ok()) else {
+            return false;
+        };
+        let graph = Graph::of(&spec, &mut Faults::default());
+        graph.label(&mut self.states, 0);
+        self.states = outline(&self.states, &graph, true);
+        self.reads = reads_of(&spec);
+        true
+    }
+
+    fn renames(&self, spec: &JobSpec) -> Renames {
+        let (before, after) = (&self.reads, reads_of(spec));
+        let mut pairs = BTreeSet::new();
+        for (old, read) in before.iter().filter(|(old, read)| after.get(*old) != Some(*read)) {
+            let heirs = after.iter().filter(|(new, reads)| *reads == read && before.get(*new) != Some(read));
+            pairs.extend(heirs.map(|(new, _)| (old.as_str(), new.as_str())));
+        }
+        unambiguous(&pairs, |name| before.contains_key(name))
+    }
+}
+
+fn reads_of(spec: &JobSpec) -> BTreeMap<String, String> {
+    let read = |source: &Source| match &source.connector {
+        SourceConnector::Kafka(kafka) => format!("{:?}", [&kafka.brokers, &kafka.topics]),
+        SourceConnector::File(files) => files.path.clone(),
+        SourceConnector::Generator(_) => String::new(),
+        // Without a position, nothing ties these to an earlier name.
+        SourceConnector::Pubsub(_) | SourceConnector::Socket(_) | SourceConnector::Exec(_) => source.name.clone(),
+    };
+    let entry =
+        |source: &Source| (source.name.clone(), digest(&format!("{} {}", source.connector.kind(), read(source))));
+    spec.sources.iter().map(entry).collect()
+}
+
+fn outline(stored: &States, graph: &Graph, takes_records: bool) -> States {
+    let blanks = graph.streams.iter().filter_map(|stream| {
+        let blank = match &stream.node {
+            Node::Keyed(plan) => StepState::Keyed(KeyedFiles { shape: plan.shape.clone(), files: Vec::new() }),
+            Node::Window { plan, .. } => StepState::Window(plan.blank()),
+            Node::Event(plan) => StepState::Event(plan.blank()),
+            _ => return None,
+        };
+        Some((stream.name.clone(), blank))
+    });
+    let mut states: States = blanks.chain(stored.clone()).collect();
+    for (step, state) in &mut states {
+        let windows = graph.stream(step).and_then(Stream::windows).filter(|_| takes_records);
+        for (name, store) in state.stores_mut().into_iter().flatten() {
+            let lengths = store.runs.iter().filter_map(|run| run.pane_length_ms);
+            let pane_length_ms = lengths.chain(windows.map(|plan| plan.frame.pane_ms())).max();
+            store.runs = vec![Run { pane_length_ms, files: vec![name.clone()], ..Run::default() }];
+        }
+        match state {
+            StepState::Keyed(keyed) => keyed.files.clear(),
+            StepState::Window(_) => {}
+            StepState::Event(event) => {
+                event.keyed.iter_mut().for_each(|keyed| keyed.files.clear());
+                (event.watermark_ms, event.marks) = Default::default();
+            }
+        }
+    }
+    states
+}
+
+/// `stored` is from a driver's status. It evaluates no SQL.
+pub fn check_edit(job: &Job, stored: &Value) -> Faults {
+    // The new driver checks all this again, so an outline that cannot be read need not block the edit.
+    let stored = Stored::deserialize(stored).ok().filter(|stored| stored.place == job.checkpoint_fingerprint);
+    let (spec, stored, mut faults) = (&job.spec, stored.unwrap_or_default(), Faults::default());
+    for (index, source) in spec.sources.iter().enumerate() {
+        if let Some(Err(message)) = stored.sources.get(&source.name).map(|kind| check_kind(source, kind)) {
+            faults.add(format!("spec.sources[{index}]"), message);
+        }
+    }
+    let reset = pending_reset(spec, &stored.resets);
+    if let Some(Err(message)) = reset.map(|reset| check_rewind(reset, spec, &stored.states)) {
+        faults.add("spec.reset", message);
+    }
+    if reset.is_none_or(|reset| reset.state == ResetState::Keep) {
+        plan::on_large_stack(|| check_steps(spec, stored, &mut faults));
+    }
+    faults
+}
+
+fn check_steps(spec: &JobSpec, mut stored: Stored, faults: &mut Faults) {
+    let is_of_first_release = stored.complete();
+    let (graph, renames) = (Graph::of(spec, &mut Faults::default()), stored.renames(spec));
+    rename_in_states(&mut stored.states, &renames);
+    graph.label(&mut stored.states, 0);
+    for stream in &graph.streams {
+        let path = stream.path.rsplit_once('.').map_or("spec.steps", |(step, _)| step);
+        match stored.states.get(&stream.name).map(|state| stream.adopt(state)) {
+            Some(Err(message)) => faults.add(path, message),
+            Some(Ok(adopted)) if is_of_first_release && moves_aggregates(adopted.clone()) => faults.add(
+                path,
+                "its aggregates change places, and the release that runs it knows them only by their place; first \
+                 suspend and resume the job, which upgrades it",
+            ),
+            _ => {}
+        }
+    }
+}
+
+fn moves_aggregates(mut adopted: StepState) -> bool {
+    let mut stores = adopted.stores_mut().into_iter().flatten();
+    stores.any(|(name, store)| store.input.is_some() && store.runs.iter().any(|run| !run.files.contains(name)))
+}

@@ -1,0 +1,130 @@
+//! Which stored rows an edited window can go on with.
+
+use std::collections::BTreeMap;
+
+use weir_crds::Span;
+use weir_protocol::commit::{Slides, StepState, WindowFiles};
+
+use super::{
+    WindowPlan,
+    split::{ROWS_OF, StorePlan},
+};
+use crate::shape;
+
+type Stores = BTreeMap<String, Slides>;
+
+/// How much stored partial aggregates have in common with those that a query wants, the most first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Likeness {
+    Same,
+    /// Only the aggregates differ.
+    SameRows,
+    /// A filter or an expression differs.
+    SameStreams,
+}
+
+impl WindowPlan {
+    /// The error says what the edit has changed.
+    pub fn adopt(&self, stored: &StepState) -> Result<StepState, String> {
+        let files = match stored {
+            StepState::Window(files) => files,
+            StepState::Keyed(_) => return Err("it had `state`, and has a window now".to_owned()),
+            StepState::Event(files) => {
+                return Err(format!("it had {}, and has a window by batch time now", files.kind));
+            }
+        };
+        Ok(StepState::Window(WindowFiles { fired_ms: files.fired_ms, stores: self.adopt_stores(&files.stores)? }))
+    }
+
+    pub(crate) fn adopt_stores(&self, stored: &Stores) -> Result<Stores, String> {
+        let partners = self.pair_aggregates(stored);
+        let stores = self.stores.iter().map(|store| {
+            let found = if store.is_aggregate { partners.get(&store.name).copied() } else { stored.get(&store.name) };
+            let found = found.ok_or_else(|| store.explain_lack(stored))?;
+            let shape = shape::evolve(&found.shape, &store.shape, !store.is_aggregate)?;
+            Ok((store.name.clone(), Slides { shape, input: store.input.clone(), runs: found.runs.clone() }))
+        });
+        stores.collect()
+    }
+
+    /// A pane's rows cannot be told apart any more, so every window has to begin and end between panes.
+    pub(crate) fn check_panes(&self, stores: &Stores) -> Result<(), String> {
+        let mut lengths = stores.values().flat_map(|store| &store.runs).filter_map(|run| run.pane_length_ms);
+        match lengths.find(|length_ms| self.frame.pane_ms() % length_ms != 0) {
+            Some(length_ms) => Err(format!(
+                "its rows are stored in panes of {}, and window.length and window.slide are not both multiples of that",
+                Span::millis(length_ms as u64)
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// The stored partial results for each aggregate, by the name of its store. A name tells only a place in the query,
+    /// so it decides only between those that are equally alike.
+    fn pair_aggregates<'a>(&'a self, stored: &'a Stores) -> BTreeMap<&'a String, &'a Slides> {
+        let wanted: Vec<&StorePlan> = self.stores.iter().filter(|store| store.is_aggregate).collect();
+        let mut offered: BTreeMap<&String, &Slides> = aggregates(stored).collect();
+        // With one aggregate nothing can be mixed up, and state follows the step whatever that reads now.
+        if let ([store], 1) = (&wanted[..], offered.len()) {
+            return offered.into_values().map(|slides| (&store.name, slides)).collect();
+        }
+        let mut pairs = Vec::new();
+        for store in wanted {
+            for (name, slides) in &offered {
+                pairs.extend(store.likeness(slides).map(|likeness| (likeness, &store.name, *name)));
+            }
+        }
+        pairs.sort_by_key(|(likeness, wanted, offered)| (*likeness, wanted != offered));
+        let mut partners = BTreeMap::new();
+        for (_, wanted, name) in pairs {
+            if !partners.contains_key(wanted)
+                && let Some(slides) = offered.remove(name)
+            {
+                partners.insert(wanted, slides);
+            }
+        }
+        partners
+    }
+}
+
+impl StorePlan {
+    fn likeness(&self, stored: &Slides) -> Option<Likeness> {
+        let (wanted, found) = (self.input.as_ref()?, stored.input.as_ref()?);
+        if wanted.streams != found.streams || shape::evolve(&stored.shape, &self.shape, false).is_err() {
+            None
+        } else if wanted.digest != found.digest {
+            Some(Likeness::SameStreams)
+        } else if self.shape != stored.shape {
+            Some(Likeness::SameRows)
+        } else {
+            Some(Likeness::Same)
+        }
+    }
+
+    fn explain_lack(&self, stored: &Stores) -> String {
+        let Some(input) = &self.input else { return format!("it needs {}, which are not stored", self.describe()) };
+        let mut of_same_rows = aggregates(stored).filter(|(_, slides)| slides.input == self.input);
+        let changed = of_same_rows.find_map(|(_, slides)| shape::evolve(&slides.shape, &self.shape, false).err());
+        changed.unwrap_or_else(|| {
+            format!("it needs {} of {}, which are not stored", self.describe(), input.streams.join(" and "))
+        })
+    }
+}
+
+fn aggregates(stores: &Stores) -> impl Iterator<Item = (&String, &Slides)> {
+    stores.iter().filter(|(name, _)| !name.starts_with(ROWS_OF))
+}
+
+/// Has stored rows follow streams to their new names.
+pub fn rename_streams(stores: &mut Stores, rename: impl Fn(&str) -> String) {
+    for (name, mut slides) in std::mem::take(stores) {
+        for stream in slides.input.iter_mut().flat_map(|input| &mut input.streams) {
+            *stream = rename(stream);
+        }
+        let name = match name.strip_prefix(ROWS_OF) {
+            Some(stream) => format!("{ROWS_OF}{}", rename(stream)),
+            None => name,
+        };
+        stores.insert(name, slides);
+    }
+}
