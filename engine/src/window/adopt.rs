@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use weir_crds::Span;
-use weir_protocol::commit::{Slides, StepState, WindowFiles};
+use weir_protocol::commit::{AggregateInput, Slides, StepState, WindowFiles};
 
 use super::{
     WindowPlan,
@@ -42,6 +42,7 @@ impl WindowPlan {
             let found = if store.is_aggregate { partners.get(&store.name).copied() } else { stored.get(&store.name) };
             let found = found.ok_or_else(|| store.explain_lack(stored))?;
             let shape = shape::evolve(&found.shape, &store.shape, !store.is_aggregate)?;
+            store.check_join_sides(found)?;
             Ok((store.name.clone(), Slides { shape, input: store.input.clone(), runs: found.runs.clone() }))
         });
         stores.collect()
@@ -101,9 +102,20 @@ impl StorePlan {
         }
     }
 
+    fn check_join_sides(&self, stored: &Slides) -> Result<(), String> {
+        let (Some(wanted), Some(found)) = (&self.input, &stored.input) else { return Ok(()) };
+        for (name, sides) in &wanted.join_sides {
+            if found.join_sides.get(name).is_some_and(|stored_sides| stored_sides != sides) {
+                return Err(format!("`{name}` was stored from another side of a join"));
+            }
+        }
+        Ok(())
+    }
+
     fn explain_lack(&self, stored: &Stores) -> String {
         let Some(input) = &self.input else { return format!("it needs {}, which are not stored", self.describe()) };
-        let mut of_same_rows = aggregates(stored).filter(|(_, slides)| slides.input == self.input);
+        let is_same = |found: &AggregateInput| found.streams == input.streams && found.digest == input.digest;
+        let mut of_same_rows = aggregates(stored).filter(|(_, slides)| slides.input.as_ref().is_some_and(is_same));
         let changed = of_same_rows.find_map(|(_, slides)| shape::evolve(&slides.shape, &self.shape, false).err());
         changed.unwrap_or_else(|| {
             format!("it needs {} of {}, which are not stored", self.describe(), input.streams.join(" and "))

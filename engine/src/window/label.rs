@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use datafusion::{
     common::{
-        Result,
+        DFSchema, Result,
         tree_node::{Transformed, TreeNode, TreeNodeRecursion},
     },
     logical_expr::{Expr, LogicalPlan},
@@ -18,7 +18,10 @@ const DAY_MS: i64 = 86_400_000;
 const WEEK_MS: i64 = 7 * DAY_MS;
 
 /// The names of streams and aliases are no part of the digest, so that those can change.
-pub(super) fn input_of(rows: &LogicalPlan) -> Result<AggregateInput> {
+pub(super) fn input_of<'a>(
+    rows: &LogicalPlan,
+    stored_columns: impl Iterator<Item = (&'a String, &'a Expr)>,
+) -> Result<AggregateInput> {
     let mut parts = Vec::new();
     rows.apply(|node| {
         if let LogicalPlan::Join(join) = node {
@@ -34,7 +37,29 @@ pub(super) fn input_of(rows: &LogicalPlan) -> Result<AggregateInput> {
         Ok(TreeNodeRecursion::Continue)
     })?;
     let streams = StreamTable::all_in(rows).into_iter().map(|table| table.name).collect();
-    Ok(AggregateInput { streams, digest: digest(&parts.join("\n")) })
+    let mut sides = BTreeMap::new();
+    for (name, expr) in stored_columns {
+        let of_column = join_sides(expr, rows.schema())?;
+        if !of_column.is_empty() {
+            sides.insert(name.clone(), of_column);
+        }
+    }
+    Ok(AggregateInput { streams, digest: digest(&parts.join("\n")), join_sides: sides })
+}
+
+/// For each column of `expr` whose name `schema` has more than once: which of those it is.
+fn join_sides(expr: &Expr, schema: &DFSchema) -> Result<Vec<usize>> {
+    let mut sides = Vec::new();
+    expr.apply(|part| {
+        if let Expr::Column(used) = part {
+            let namesakes = schema.columns_with_unqualified_name(&used.name);
+            if namesakes.len() > 1 {
+                sides.extend(namesakes.iter().position(|namesake| namesake == used));
+            }
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(sides)
 }
 
 /// What a commit shows of the time of a step's newest rows.

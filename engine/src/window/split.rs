@@ -154,6 +154,9 @@ fn aggregate_store(
     let key_fields = keys.iter().map(|(name, expr)| Ok(Field::new(name, expr.get_type(input.schema())?, true)));
     let measure_fields = measures.iter().map(|measure| Ok(Field::new(&measure.name, measure.data_type.clone(), true)));
     let schema = Arc::new(Schema::new(key_fields.chain(measure_fields).collect::<Result<Vec<_>>>()?));
+    let stored_keys = keys.iter().map(|(name, expr)| (name, expr));
+    let stored_measures = measures.iter().map(|measure| (&measure.name, &measure.partial));
+    let label = label::input_of(input, stored_keys.chain(stored_measures))?;
     let names: Vec<String> = keys.iter().map(|(name, _)| name.clone()).collect();
 
     let finals = finals.into_iter().enumerate().map(|(index, call)| call.alias(final_name(index)));
@@ -182,8 +185,7 @@ fn aggregate_store(
         regroup(scan(&stream, &schema)?.union(negated.build()?)?, &names, &schema)
     });
     let (shape, slide) = (shape::of(&schema, names.clone()), slide.transpose()?);
-    let input = Some(label::input_of(input)?);
-    Ok(Some((StorePlan { name, stream, shape, input, is_aggregate: true, absorb, merge, slide }, merged)))
+    Ok(Some((StorePlan { name, stream, shape, input: Some(label), is_aggregate: true, absorb, merge, slide }, merged)))
 }
 
 /// Groups `rows` into the columns of `schema`, and leaves out keys that no row stands behind.

@@ -91,6 +91,10 @@ pub struct AggregateInput {
     pub streams: Vec<String>,
     /// Of the filters, joins and expressions between those streams and the aggregate.
     pub digest: String,
+    /// Where the sides of a join have columns of one name: which of them a stored column is made from, counted from
+    /// the left. Its own name does not tell, since it leaves aliases out.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub join_sides: BTreeMap<String, Vec<usize>>,
 }
 
 /// The rows of one or more panes. A pane is named by its end, and lies wholly inside or outside any window.

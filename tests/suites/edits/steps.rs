@@ -121,6 +121,22 @@ fn subqueries_keep_their_own_counts_wherever_they_stand() {
 }
 
 #[test]
+fn columns_of_one_name_from_two_sides_of_a_join_do_not_swap_their_stored_values() {
+    let spec = |alias: &str, [first, second]: [&str; 2]| {
+        let sql = format!("SELECT max({first}.k) AS one, max({second}.k) AS other FROM a CROSS JOIN t {alias}");
+        let mut spec = windowed(json!({"length": "10s"}), &sql);
+        spec["tables"] = json!([{"name": "t", "schema": "k STRING", "format": "Json", "inline": r#"{"k": "table"}"#}]);
+        spec
+    };
+    block_on(|| async {
+        let rows = first_window(spec("t", ["a", "t"]), spec("renamed", ["a", "renamed"])).await;
+        assert_eq!(rows.unwrap(), [json!({"one": "y", "other": "table"})]);
+        let refusal = first_window(spec("t", ["a", "t"]), spec("t", ["t", "a"])).await.unwrap_err();
+        assert_contains(&refusal, "`max(k)` was stored from another side of a join");
+    });
+}
+
+#[test]
 fn the_outline_of_a_checkpoint_tells_an_edit_that_fits_from_one_that_does_not() {
     let spec = |source: &str, length: &str, [first, second]: [&str; 2]| {
         let count = |filter| format!("(SELECT count(*) FROM {source} WHERE {filter})");
