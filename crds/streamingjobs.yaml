@@ -1532,7 +1532,9 @@ spec:
                 nullable: true
                 type: integer
               conditions:
-                description: Valid, Ready (batches are completing), Backpressured and ScalingLimited.
+                description: |-
+                  Valid, Ready (batches are completing), Backpressured and ScalingLimited. WatermarkHeld, StateIncomplete and
+                  StateDropped are there only while they are true.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -1,4 +1,6 @@
 //! The allocator, and how long it keeps memory that has been freed.
+//!
+//! It serves librdkafka too, which frees each message on another thread than it was allocated on. That is slow in glibc.
 
 use weir_crds::{ByteSize, Resources};
 

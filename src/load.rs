@@ -21,7 +21,8 @@ pub fn bytes(path: &Path, most: u64) -> Result<Vec<u8>, Faults> {
 }
 
 fn read(path: &Path) -> Result<Value, Faults> {
-    let (origin, bytes) = (path.display().to_string(), bytes(path, LARGEST_MANIFEST)?);
+    let origin = path.display().to_string();
+    let bytes = bytes(path, LARGEST_MANIFEST)?;
     if bytes.len() as u64 == LARGEST_MANIFEST {
         return Err(Faults::one(origin, "is larger than 16 MiB, so it is no manifest"));
     }

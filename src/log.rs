@@ -6,8 +6,8 @@ use std::{
 };
 
 use tracing_subscriber::EnvFilter;
+use weir_connectors::terminal;
 use weir_crds::Secrets;
-use weir_engine::terminal;
 
 use crate::cli::LogFormat;
 
@@ -18,7 +18,7 @@ pub fn start(format: LogFormat) {
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(|| LogWriter);
     match format {
         LogFormat::Text => log.with_ansi(io::stderr().is_terminal()).init(),
-        LogFormat::Json => log.json().flatten_event(true).with_current_span(false).with_span_list(false).init(),
+        LogFormat::Json => log.json().flatten_event(true).with_current_span(true).with_span_list(false).init(),
     }
 }
 

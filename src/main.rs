@@ -14,8 +14,8 @@ use std::{io::Write, process::ExitCode};
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
+use weir_connectors::terminal;
 use weir_crds::Faults;
-use weir_engine::terminal;
 
 use self::cli::{Cli, Command};
 
@@ -91,7 +91,8 @@ fn block_on<F: Future<Output = anyhow::Result<()>>>(work: impl FnOnce() -> F + S
 
 /// The first Ctrl-C or SIGTERM cancels the token, which asks for a drain. A second one ends the process.
 fn stop_on_signal() -> std::io::Result<CancellationToken> {
-    let (mut interrupts, mut terminations) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupts = signal(SignalKind::interrupt())?;
+    let mut terminations = signal(SignalKind::terminate())?;
     let stop = CancellationToken::new();
     let cancel = stop.clone();
     tokio::spawn(async move {

@@ -38,10 +38,13 @@ pub async fn driver(arguments: cli::Driver) -> anyhow::Result<()> {
     let stop = stop_on_signal()?;
     let job = Arc::new(load::to_run(&arguments.job, Place::Cluster, weir_engine::check_streams)?);
     allocator::fit(&job.spec.driver.resources);
-    let (key, (edits, rates)) = (follow_key(arguments.key, &stop)?, watch::channel(Rates::of(&job.spec)));
+    let key = follow_key(arguments.key, &stop)?;
+    let (edits, rates) = watch::channel(Rates::of(&job.spec));
     tokio::spawn(follow_rates(arguments.job, job.fingerprint.clone(), edits));
-    let (rpc, http) = (bind(arguments.rpc).await?, bind(arguments.listen).await?);
-    let (version, port) = (env!("CARGO_PKG_VERSION"), http.local_addr()?.port());
+    let rpc = bind(arguments.rpc).await?;
+    let http = bind(arguments.listen).await?;
+    let version = env!("CARGO_PKG_VERSION");
+    let port = http.local_addr()?.port();
     tracing::info!("weir {version} is the driver of {}; its status page is on port {port}", job.name);
     let options = DriverOptions { rpc, key, http, stop, rates, report: Report::new(&job)?, mode: Mode::Pod };
     weir_engine::driver::run(job, options).await
@@ -88,8 +91,9 @@ async fn follow_rates(path: PathBuf, fingerprint: String, edits: watch::Sender<R
 
 /// Once the job has a new key, the process drains and exits, and the kubelet starts it again.
 fn follow_key(folder: PathBuf, stop: &CancellationToken) -> Result<JobKey, Faults> {
-    let key = JobKey::read(&folder).map_err(|message| Faults::one("--key", message))?;
-    let (first, stop) = (key.clone(), stop.clone());
+    let key = JobKey::read(&folder).map_err(|error| Faults::one("--key", error.to_string()))?;
+    let first = key.clone();
+    let stop = stop.clone();
     tokio::spawn(async move {
         while !JobKey::read(&folder).is_ok_and(|key| key != first) {
             tokio::time::sleep(KEY_INTERVAL).await;

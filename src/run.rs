@@ -4,11 +4,11 @@ use std::{io::IsTerminal, net::Ipv4Addr, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use tokio::net::TcpListener;
+use weir_connectors::terminal;
 use weir_crds::{Bottleneck, DRIVER_HTTP_PORT, DriverStatus, Faults, Job, Place};
 use weir_engine::{
     driver::Report,
     local::{self, LocalOptions},
-    terminal,
 };
 
 use crate::{cli, load, stop_on_signal};
@@ -24,7 +24,8 @@ pub async fn run(arguments: cli::Run) -> anyhow::Result<()> {
     let http = listen(arguments.listen.as_deref()).await?;
     tracing::info!("{} is running; its status page is at http://{}/", job.name, http.local_addr()?);
 
-    let (stop, report) = (stop_on_signal()?, Report::new(&job)?);
+    let stop = stop_on_signal()?;
+    let report = Report::new(&job)?;
     if let Some(duration) = arguments.duration {
         let stop = stop.clone();
         tokio::spawn(async move {
@@ -62,7 +63,8 @@ fn place_checkpoint(job: &mut Job, chosen: Option<String>, scratch: &Path) -> Re
     });
     if let Some(path) = chosen.or(temporary) {
         let checkpoint = spec.checkpoint.get_or_insert_default();
-        (checkpoint.path, checkpoint.volume_claim) = (Some(path), None);
+        checkpoint.path = Some(path);
+        checkpoint.volume_claim = None;
     }
     Ok(())
 }

@@ -124,7 +124,8 @@ pub(crate) fn tighten(object: &mut Value) {
         list["maxItems"] = json!(most);
         add_rule(list, "self.all(a, self.exists_one(b, a.name == b.name))", "a name is used twice; choose another");
         let name = field(list, "[].name");
-        (name["maxLength"], name["pattern"]) = (json!(limits::NAME), json!(NAME_PATTERN));
+        name["maxLength"] = json!(limits::NAME);
+        name["pattern"] = json!(NAME_PATTERN);
     }
     for (path, keyword, bound) in [
         ("sources", "minItems", 1),

@@ -1,6 +1,8 @@
 //! Reads a `schema` string: SQL columns as Spark's DDL strings give them.
 
-use crate::{SourceFormat, suggest};
+use std::fmt;
+
+use crate::suggest;
 
 const MAX_DEPTH: usize = 32;
 
@@ -39,15 +41,6 @@ pub enum Kind {
     Struct(Vec<Column>),
     /// Keys and values.
     Map(Box<Kind>, Box<Kind>),
-}
-
-/// The columns that a source or a table declares. Text needs no schema.
-pub(crate) fn declared(schema: Option<&str>, format: Option<SourceFormat>) -> Result<Vec<Column>, String> {
-    match (schema, format) {
-        (Some(schema), _) => parse(schema),
-        (None, Some(SourceFormat::Text)) => Ok(vec![Column::new("value", Kind::String)]),
-        (None, _) => Err("is required; list the columns, as in \"id BIGINT, name STRING\"".to_owned()),
-    }
 }
 
 /// A column that holds a part of the message other than its payload.
@@ -118,8 +111,45 @@ const SIMPLE_TYPES: [(&str, Kind); 19] = [
 
 pub fn parse(schema: &str) -> Result<Vec<Column>, String> {
     let mut parser = Parser { rest: schema };
-    let columns = parser.columns(0)?;
-    if parser.rest.trim().is_empty() { Ok(columns) } else { Err(parser.expected("a comma")) }
+    let columns = parser.columns(0).map_err(|error| error.to_string())?;
+    if parser.rest.trim().is_empty() { Ok(columns) } else { Err(parser.expected("a comma").to_string()) }
+}
+
+#[derive(Debug)]
+enum SchemaError {
+    /// With the text at which it was expected.
+    Expected {
+        what: String,
+        found: String,
+    },
+    DuplicateColumn(String),
+    TooDeep,
+    BadDecimal,
+    NestedMapKey,
+    UnknownType(String),
+    InColumn(String, Box<Self>),
+}
+
+impl fmt::Display for SchemaError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Expected { what, found } if found.is_empty() => write!(f, "expected {what} at the end"),
+            Self::Expected { what, found } => {
+                write!(f, "expected {what} at `{found}`; put a name with odd characters in backticks")
+            }
+            Self::DuplicateColumn(name) => write!(f, "the column `{name}` appears twice; rename or remove one"),
+            Self::TooDeep => write!(f, "types nest more than {MAX_DEPTH} deep; read the inner part as STRING"),
+            Self::BadDecimal => {
+                f.write_str("write DECIMAL(precision, scale), with a precision of 1 to 38 and no greater scale")
+            }
+            Self::NestedMapKey => f.write_str("a MAP's key must be a simple type, such as STRING"),
+            Self::UnknownType(word) => {
+                let names = SIMPLE_TYPES.iter().map(|(name, _)| *name).chain(["DECIMAL", "ARRAY", "STRUCT", "MAP"]);
+                write!(f, "unknown type `{word}`; {}", suggest(word, names))
+            }
+            Self::InColumn(name, error) => write!(f, "column `{name}`: {error}"),
+        }
+    }
 }
 
 struct Parser<'a> {
@@ -127,16 +157,16 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    fn columns(&mut self, depth: usize) -> Result<Vec<Column>, String> {
+    fn columns(&mut self, depth: usize) -> Result<Vec<Column>, SchemaError> {
         let mut columns: Vec<Column> = Vec::new();
         loop {
             let name = self.quoted('`').or_else(|| self.quoted('"')).or_else(|| self.word().map(str::to_owned));
             let name = name.filter(|name| !name.is_empty()).ok_or_else(|| self.expected("a column name"))?;
             if columns.iter().any(|column| column.name == name) {
-                return Err(format!("the column `{name}` appears twice; rename or remove one"));
+                return Err(SchemaError::DuplicateColumn(name));
             }
             self.symbol(':');
-            let kind = self.kind(depth).map_err(|error| format!("column `{name}`: {error}"))?;
+            let kind = self.kind(depth).map_err(|error| SchemaError::InColumn(name.clone(), Box::new(error)))?;
             let required = self.keyword("NOT");
             if required && !self.keyword("NULL") {
                 return Err(self.expected("NULL"));
@@ -151,9 +181,9 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn kind(&mut self, depth: usize) -> Result<Kind, String> {
+    fn kind(&mut self, depth: usize) -> Result<Kind, SchemaError> {
         if depth >= MAX_DEPTH {
-            return Err(format!("types nest more than {MAX_DEPTH} deep; read the inner part as STRING"));
+            return Err(SchemaError::TooDeep);
         }
         let word = self.word().ok_or_else(|| self.expected("a type"))?.to_ascii_uppercase();
         if let Some((_, kind)) = SIMPLE_TYPES.iter().find(|(name, _)| *name == word) {
@@ -167,34 +197,29 @@ impl<'a> Parser<'a> {
                 [precision @ 1..=38, scale] if scale <= precision => {
                     Ok(Kind::Decimal { precision: precision as u8, scale: scale as u8 })
                 }
-                _ => {
-                    Err("write DECIMAL(precision, scale), with a precision of 1 to 38 and no greater scale".to_owned())
-                }
+                _ => Err(SchemaError::BadDecimal),
             },
             "ARRAY" => self.bracketed(|parser| Ok(Kind::Array(Box::new(parser.kind(depth + 1)?)))),
             "STRUCT" => self.bracketed(|parser| Ok(Kind::Struct(parser.columns(depth + 1)?))),
             "MAP" => self.bracketed(|parser| {
                 let key = parser.kind(depth + 1)?;
                 if matches!(key, Kind::Array(_) | Kind::Struct(_) | Kind::Map(..)) {
-                    return Err("a MAP's key must be a simple type, such as STRING".to_owned());
+                    return Err(SchemaError::NestedMapKey);
                 }
                 parser.require(',')?;
                 Ok(Kind::Map(Box::new(key), Box::new(parser.kind(depth + 1)?)))
             }),
-            _ => {
-                let names = SIMPLE_TYPES.iter().map(|(name, _)| *name).chain(["DECIMAL", "ARRAY", "STRUCT", "MAP"]);
-                Err(format!("unknown type `{word}`; {}", suggest(&word, names)))
-            }
+            _ => Err(SchemaError::UnknownType(word)),
         }
     }
 
-    fn bracketed(&mut self, inner: impl FnOnce(&mut Self) -> Result<Kind, String>) -> Result<Kind, String> {
+    fn bracketed(&mut self, inner: impl FnOnce(&mut Self) -> Result<Kind, SchemaError>) -> Result<Kind, SchemaError> {
         self.require('<')?;
         let kind = inner(self)?;
         self.require('>').map(|()| kind)
     }
 
-    fn numbers(&mut self) -> Result<Vec<u32>, String> {
+    fn numbers(&mut self) -> Result<Vec<u32>, SchemaError> {
         let mut numbers = Vec::new();
         if self.symbol('(') {
             while numbers.is_empty() || self.symbol(',') {
@@ -242,15 +267,12 @@ impl<'a> Parser<'a> {
         self.rest.trim_start().strip_prefix(symbol).map(|rest| self.rest = rest).is_some()
     }
 
-    fn require(&mut self, symbol: char) -> Result<(), String> {
+    fn require(&mut self, symbol: char) -> Result<(), SchemaError> {
         if self.symbol(symbol) { Ok(()) } else { Err(self.expected(&format!("`{symbol}`"))) }
     }
 
-    fn expected(&self, what: &str) -> String {
-        match self.rest.trim().chars().take(24).collect::<String>() {
-            found if found.is_empty() => format!("expected {what} at the end"),
-            found => format!("expected {what} at `{found}`; put a name with odd characters in backticks"),
-        }
+    fn expected(&self, what: &str) -> SchemaError {
+        SchemaError::Expected { what: what.to_owned(), found: self.rest.trim().chars().take(24).collect() }
     }
 }
 

@@ -40,10 +40,14 @@ pub struct FetchPlan {
 
 impl FetchPlan {
     pub fn of(spec: &JobSpec, source: &KafkaSource, spread: Spread) -> Self {
-        let (budgets, fetch, is_direct) = (Budgets::of(spec), &source.fetch, source.mode == KafkaMode::Direct);
+        let budgets = Budgets::of(spec);
+        let fetch = &source.fetch;
+        let is_direct = source.mode == KafkaMode::Direct;
         let budget = if is_direct { budgets.direct_prefetch } else { budgets.prefetch };
-        let (brokers, partitions) = (spread.brokers.clamp(1, spread.partitions.max(1)), spread.partitions.max(1));
-        let (queues, for_responses) = (if is_direct { partitions } else { 1 }, budget / 4 * 3 / EXPANSION);
+        let brokers = spread.brokers.clamp(1, spread.partitions.max(1));
+        let partitions = spread.partitions.max(1);
+        let queues = if is_direct { partitions } else { 1 };
+        let for_responses = budget / 4 * 3 / EXPANSION;
         let property = |name: &str| source.properties.get(name)?.0.parse::<u64>().ok();
         let max_bytes = fetch.max_bytes.map(|size| size.0).or(property("fetch.max.bytes"));
         let max_bytes = max_bytes.unwrap_or((for_responses / brokers).clamp(PRODUCER_BATCH, 50 << 20));

@@ -5,21 +5,13 @@ use std::cell::RefCell;
 use serde_json::{Value, json};
 
 use crate::{
-    CHECKPOINT_MOUNT, Fault, Faults, JobSpec, KafkaSource, Secrets, check,
+    CHECKPOINT_MOUNT, Fault, Faults, JobSpec, KafkaSource, Place, Secrets, check,
     expand::{Environment, expand_spec},
     spark_conf,
 };
 
 /// Checks what needs the query engine: SQL, types and client settings. It connects to nothing.
 pub type StreamCheck = fn(&JobSpec) -> Faults;
-
-/// Where a job is to run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
-    Cluster,
-    /// `weir run`, which makes a temporary checkpoint for a job that needs one.
-    ThisMachine,
-}
 
 /// What a job is checked against.
 #[derive(Clone, Copy)]
@@ -77,7 +69,8 @@ impl Job {
         if !faults.is_empty() {
             return Err(faults);
         }
-        let (namespace, name) = (namespace.to_owned(), name.to_owned());
+        let namespace = namespace.to_owned();
+        let name = name.to_owned();
         Ok(Self { namespace, name, spec, fingerprint, checkpoint_fingerprint, warnings: mapped.warnings, secrets })
     }
 
@@ -100,7 +93,8 @@ fn expand(
     environment: Option<Environment<'_>>,
     faults: &mut Faults,
 ) -> Secrets {
-    let (declared, secrets) = (spec["env"].as_array().cloned().unwrap_or_default(), RefCell::new(Secrets::default()));
+    let declared = spec["env"].as_array().cloned().unwrap_or_default();
+    let secrets = RefCell::new(Secrets::default());
     let look_up = |name: &str| match name {
         "WEIR_NAMESPACE" => Some(namespace.to_owned()),
         "WEIR_JOB" => Some(job.to_owned()),

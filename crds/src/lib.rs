@@ -4,6 +4,7 @@
 //! on all of them, and every fault in it can be named at once.
 
 mod admission;
+mod capabilities;
 mod check;
 pub mod columns;
 mod crd;
@@ -26,10 +27,12 @@ mod status;
 mod step;
 mod units;
 
+pub use capabilities::{Intake, Payload, SinkCapabilities, SourceCapabilities, Staging};
+pub use check::Place;
 pub use crd::{crd, crd_yaml};
 pub use fault::{Fault, Faults, suggest};
 pub use idle::IdleTimeout;
-pub use job::{Job, Place, Setting, StreamCheck};
+pub use job::{Job, Setting, StreamCheck};
 pub use pods::*;
 pub use reference::reference;
 pub use secrets::Secrets;

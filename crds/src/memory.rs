@@ -6,6 +6,8 @@ const MIB: u64 = 1 << 20;
 
 /// A larger record, or one that is nested deeper, is a bad record.
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
+/// The most blocks that an executor decodes at once.
+pub const MOST_DECODERS: usize = 8;
 pub const MAX_NESTING: usize = 128;
 
 /// What each part of a reader may hold.

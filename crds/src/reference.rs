@@ -22,7 +22,8 @@ const PREFACE: &str = "# Field reference
 
 /// As Markdown.
 pub fn reference() -> String {
-    let (crd, mut page) = (crd(), PREFACE.to_owned());
+    let crd = crd();
+    let mut page = PREFACE.to_owned();
     let object = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"];
     for root in ["spec", "status"] {
         section(root, &object[root], &mut page);
@@ -43,7 +44,8 @@ fn section(path: &str, schema: &Value, page: &mut String) {
             (_, true) => ", one of",
             _ => "",
         };
-        let (path, object) = (format!("{path}.{name}"), field.get("items").unwrap_or(field));
+        let path = format!("{path}.{name}");
+        let object = field.get("items").unwrap_or(field);
         let mut label = format!("`{name}`");
         // The connectors of a dead letter are a sink's.
         if let Some(connector) = path.strip_prefix("spec.deadLetter.") {

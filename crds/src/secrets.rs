@@ -51,12 +51,11 @@ impl Secrets {
                 for (name, setting) in settings.flatten() {
                     if TELLTALES.iter().any(|telltale| name.to_lowercase().contains(telltale)) {
                         let text = setting.as_str().unwrap_or_default();
-                        self.add(
-                            text.split_once(' ')
-                                .filter(|_| name.eq_ignore_ascii_case("authorization"))
-                                .map_or(text, |(_, token)| token),
-                            HIDDEN,
-                        );
+                        let secret = match text.split_once(' ') {
+                            Some((_, token)) if name.eq_ignore_ascii_case("authorization") => token,
+                            _ => text,
+                        };
+                        self.add(secret, HIDDEN);
                     }
                 }
                 fields.values().for_each(|field| self.find_in(field));

@@ -54,7 +54,8 @@ pub struct DeadLetter {
 
 impl DeadLetter {
     pub fn as_sink(&self) -> Sink {
-        let (name, connector) = (DEAD_LETTER.to_owned(), self.connector.clone());
+        let name = DEAD_LETTER.to_owned();
+        let connector = self.connector.clone();
         let format = (!matches!(connector, SinkConnector::Postgres(_))).then_some(SinkFormat::Json);
         Sink { from: name.clone(), name, connector, format, csv: None, delivery: None }
     }

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ByteSize, CsvOptions, Files, IdleTimeout, Scalar, Span,
-    columns::{self, Column, Kind, MessagePart},
+    ByteSize, CsvOptions, IdleTimeout, Scalar, Span, columns,
+    columns::{Column, Kind, MessagePart},
 };
 
 /// One connector, and how its records decode.
@@ -47,7 +47,7 @@ impl Source {
             SourceConnector::Generator(_) => {
                 Ok(vec![Column::new("id", Kind::BigInt), Column::new("time", Kind::Timestamp)])
             }
-            _ => columns::declared(self.schema.as_deref(), self.format),
+            _ => declared_columns(self.schema.as_deref(), self.format),
         }
     }
 
@@ -92,21 +92,6 @@ impl SourceConnector {
             Self::File(_) => "file",
             Self::Generator(_) => "generator",
         }
-    }
-
-    /// False where the executors read ranges themselves.
-    pub fn needs_receiver(&self) -> bool {
-        !matches!(self, Self::File(_) | Self::Kafka(KafkaSource { mode: KafkaMode::Direct, .. }))
-    }
-
-    /// Whether a record that was taken can be read a second time, from a position that a commit holds.
-    pub fn replays(&self) -> bool {
-        !matches!(self, Self::Socket(_) | Self::Exec(_) | Self::Pubsub(_))
-    }
-
-    /// Whether its records are messages, and not the lines of a text.
-    pub fn has_messages(&self) -> bool {
-        matches!(self, Self::Kafka(_) | Self::Pubsub(_))
     }
 }
 
@@ -293,4 +278,23 @@ pub struct GeneratorSource {
     /// How many rows to make in all. Default: no end.
     #[schemars(range(min = 0))]
     pub count: Option<i64>,
+}
+
+/// The columns that a source or a table declares. Text needs no schema.
+pub(crate) fn declared_columns(schema: Option<&str>, format: Option<SourceFormat>) -> Result<Vec<Column>, String> {
+    match (schema, format) {
+        (Some(schema), _) => columns::parse(schema),
+        (None, Some(SourceFormat::Text)) => Ok(vec![Column::new("value", Kind::String)]),
+        (None, _) => Err("is required; list the columns, as in \"id BIGINT, name STRING\"".to_owned()),
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct Files {
+    /// A file, a directory or a glob: local, or an s3://, gs:// or az:// URL. On a cluster, mount local files
+    /// through pod.mounts.
+    pub path: String,
+    /// Settings of the object store, as in checkpoint.options.
+    #[serde(default)]
+    pub options: BTreeMap<String, Scalar>,
 }

@@ -70,7 +70,8 @@ pub(crate) fn apply(spec: &mut Value, faults: &mut Faults) -> Mapped {
         return mapped;
     };
     for (key, value) in conf {
-        let (path, text) = (format!("spec.sparkConf.{key}"), Scalar::deserialize(value).map(|scalar| scalar.0));
+        let path = format!("spec.sparkConf.{key}");
+        let text = Scalar::deserialize(value).map(|scalar| scalar.0);
         match translate(&key, text.unwrap_or_default().trim(), spec) {
             Err(problem) => faults.add(path, problem),
             Ok(Outcome::Ignored(reason)) => mapped.warnings.add(path, format!("has no effect: {reason}")),

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DeadLetter, Delivery, Driver, JobStatus, PodOptions, Readers, Scalar, Sink, SinkConnector, Source, Span, StartFrom,
-    Step, Table,
+    DeadLetter, Delivery, Driver, JobStatus, PodOptions, Readers, Scalar, Sink, Source, Span, Staging, StartFrom, Step,
+    Table,
 };
 
 /// What the job reads, computes and writes, and the pods that do it.
@@ -119,9 +119,11 @@ impl JobSpec {
 
     /// Whether the sink's output waits in the checkpoint for a commit, and is published after it.
     pub fn stages(&self, sink: &Sink) -> bool {
-        // Files roll less often than commits come, so staging serves at-least-once files best too.
-        let rolls = matches!(sink.connector, SinkConnector::File(_)) && self.checkpoint.is_some();
-        rolls || sink.delivery == Some(Delivery::ExactlyOnce)
+        match sink.connector.capabilities().staging {
+            Staging::Always if self.checkpoint.is_some() => true,
+            Staging::Always | Staging::OnRequest => sink.delivery == Some(Delivery::ExactlyOnce),
+            Staging::Never => false,
+        }
     }
 }
 

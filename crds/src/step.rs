@@ -1,14 +1,9 @@
 //! Steps and tables. Doc comments here are what `kubectl explain` shows.
 
-use std::collections::BTreeMap;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    CsvOptions, Scalar, SourceFormat, Span, Timestamps,
-    columns::{self, Column},
-};
+use crate::{CsvOptions, Files, SourceFormat, Span, Timestamps, columns::Column, source::declared_columns};
 
 /// The table in which a step with `state` finds its earlier result.
 pub const STATE_TABLE: &str = "state";
@@ -155,7 +150,7 @@ pub struct Table {
 
 impl Table {
     pub fn columns(&self) -> Result<Vec<Column>, String> {
-        columns::declared(self.schema.as_deref(), self.format)
+        declared_columns(self.schema.as_deref(), self.format)
     }
 }
 
@@ -176,14 +171,4 @@ pub struct PostgresQuery {
     pub url: String,
     /// A SELECT that gives the schema's columns. It runs in a read-only transaction.
     pub query: String,
-}
-
-#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
-pub struct Files {
-    /// A file, a directory or a glob: local, or an s3://, gs:// or az:// URL. On a cluster, mount local files
-    /// through pod.mounts.
-    pub path: String,
-    /// Settings of the object store, as in checkpoint.options.
-    #[serde(default)]
-    pub options: BTreeMap<String, Scalar>,
 }

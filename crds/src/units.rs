@@ -110,10 +110,10 @@ impl ByteSize {
 
     pub fn parse(text: &str) -> Result<Self, String> {
         // `64m` is a valid quantity, but it means thousandths of a byte.
-        parse_quantity(text)
-            .filter(|_| !text.ends_with('m'))
-            .map(|bytes| Self(bytes as u64))
-            .ok_or_else(|| format!("`{text}` is not a size; write it as 512Ki, 64Mi or 1Gi"))
+        match parse_quantity(text) {
+            Some(bytes) if !text.ends_with('m') => Ok(Self(bytes as u64)),
+            _ => Err(format!("`{text}` is not a size; write it as 512Ki, 64Mi or 1Gi")),
+        }
     }
 }
 

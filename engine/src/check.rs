@@ -1,26 +1,23 @@
 //! The checks of a job that need the query engine or a client library. None connects to anything.
 
-use std::collections::BTreeMap;
-
-use weir_crds::{AvroOptions, Faults, JobSpec, Scalar, SinkConnector, SourceConnector, TableOrigin, Timestamps};
-use weir_protocol::store;
-use weir_receiver::kafka::check_property;
+use weir_checkpoint::store::check_options;
+use weir_connectors::{check_sink, sink::LETTER_SCHEMA, source_kind};
+use weir_crds::{AvroOptions, Faults, JobSpec, TableOrigin, Timestamps};
+use weir_formats::{avro::Avro, settings, times};
 
 use crate::{
-    channels::Channels,
-    format::{avro::Avro, settings, times},
-    plan::{self, Graph, Pipeline, Sinks},
-    sink,
+    exec::{Channels, on_large_stack},
+    pipeline::{Graph, Pipeline, Sinks},
 };
 
 /// Checks SQL, types and client settings. It evaluates no SQL, so an operator can run it on anyone's job.
 pub fn check_streams(spec: &JobSpec) -> Faults {
-    plan::on_large_stack(|| {
+    on_large_stack(|| {
         let mut faults = Faults::default();
         let graph = Graph::of(spec, &mut faults);
         for (index, table) in spec.tables.iter().enumerate() {
             if let TableOrigin::File(file) = &table.origin {
-                options(&file.path, &file.options, &format!("spec.tables[{index}].file"), &mut faults);
+                check_options(&file.path, &file.options, &format!("spec.tables[{index}].file"), &mut faults);
             }
             decoding(
                 table.timestamps.as_ref(),
@@ -31,11 +28,7 @@ pub fn check_streams(spec: &JobSpec) -> Faults {
         }
         for (index, source) in spec.sources.iter().enumerate() {
             let path = format!("spec.sources[{index}].{}", source.connector.kind());
-            match &source.connector {
-                SourceConnector::Kafka(kafka) => properties(&kafka.properties, &path, &mut faults),
-                SourceConnector::File(file) => options(&file.path, &file.options, &path, &mut faults),
-                _ => {}
-            }
+            source_kind(source).check(&path, &mut faults);
             decoding(
                 source.timestamps.as_ref(),
                 source.encoding.as_deref(),
@@ -44,24 +37,19 @@ pub fn check_streams(spec: &JobSpec) -> Faults {
             );
             let schema =
                 source.avro.as_ref().and_then(|avro| avro.schema.clone()).filter(|schema| !schema.contains("${"));
-            if let Err(message) = Avro::new(&AvroOptions { schema, registry: None }, &[]) {
-                faults.add(format!("spec.sources[{index}].avro.schema"), message);
+            if let Err(error) = Avro::new(&AvroOptions { schema, registry: None }, &[]) {
+                faults.add(format!("spec.sources[{index}].avro.schema"), error.to_string());
             }
         }
         for (index, sink) in spec.outlets().iter().enumerate() {
             let (path, schema) = match index < spec.sinks.len() {
                 true => (format!("spec.sinks[{index}]"), graph.stream(&sink.from).map(|stream| &stream.schema)),
-                false => ("spec.deadLetter".to_owned(), Some(&*sink::LETTER_SCHEMA)),
+                false => ("spec.deadLetter".to_owned(), Some(&*LETTER_SCHEMA)),
             };
-            match &sink.connector {
-                SinkConnector::Kafka(kafka) => properties(&kafka.properties, &format!("{path}.kafka"), &mut faults),
-                SinkConnector::File(file) => options(&file.path, &file.options, &format!("{path}.file"), &mut faults),
-                _ => {}
-            }
-            sink::check(sink, schema, &path, &mut faults);
+            check_sink(sink, schema, &path, &mut faults);
         }
         if let Some(checkpoint) = &spec.checkpoint {
-            options(
+            check_options(
                 checkpoint.path.as_deref().unwrap_or_default(),
                 &checkpoint.options,
                 "spec.checkpoint",
@@ -79,41 +67,25 @@ pub fn check_plans(spec: &JobSpec) -> Faults {
         let graph = Graph::of(spec, &mut Faults::default());
         spec.sinks.iter().all(|sink| graph.stream(&sink.from).is_some())
     };
-    if !faults.is_empty() || !plan::on_large_stack(is_whole) {
+    if !faults.is_empty() || !on_large_stack(is_whole) {
         return faults;
     }
     let rehearse =
         || Pipeline::compile(spec, Sinks::Written, Channels::default()).and_then(|pipeline| pipeline.rehearse());
-    plan::on_large_stack(rehearse).err().unwrap_or_default()
+    on_large_stack(rehearse).err().unwrap_or_default()
 }
 
 fn decoding(timestamps: Option<&Timestamps>, encoding: Option<&str>, path: &str, faults: &mut Faults) {
     let is_known = |text: &&str| !text.contains("${");
     let pattern = timestamps.and_then(|timestamps| timestamps.pattern.as_deref());
-    if let Some(Err(message)) = pattern.filter(is_known).map(times::Pattern::new) {
-        faults.add(format!("{path}.timestamps.pattern"), message);
+    if let Some(Err(error)) = pattern.filter(is_known).map(times::Pattern::new) {
+        faults.add(format!("{path}.timestamps.pattern"), error.to_string());
     }
     let zone = timestamps.and_then(|timestamps| timestamps.time_zone.as_deref());
-    if let Some(Err(message)) = zone.filter(is_known).map(times::zone) {
-        faults.add(format!("{path}.timestamps.timeZone"), message);
+    if let Some(Err(error)) = zone.filter(is_known).map(times::zone) {
+        faults.add(format!("{path}.timestamps.timeZone"), error.to_string());
     }
-    if let Some(Err(message)) = encoding.filter(is_known).map(settings::encoding) {
-        faults.add(format!("{path}.encoding"), message);
-    }
-}
-
-fn properties(properties: &BTreeMap<String, Scalar>, path: &str, faults: &mut Faults) {
-    for (key, value) in properties {
-        if let Err(message) = check_property(key, &value.0) {
-            faults.add(format!("{path}.properties.{key}"), message);
-        }
-    }
-}
-
-fn options(location: &str, options: &BTreeMap<String, Scalar>, path: &str, faults: &mut Faults) {
-    for key in options.keys() {
-        if let Err(message) = store::check_option(location, key) {
-            faults.add(format!("{path}.options.{key}"), message);
-        }
+    if let Some(Err(error)) = encoding.filter(is_known).map(settings::encoding) {
+        faults.add(format!("{path}.encoding"), error.to_string());
     }
 }

@@ -1,32 +1,26 @@
-//! The driver and the executor: rate control, plans, formats, commits and sinks.
+//! The driver and the executor. This crate is internal: its API may change in any release.
+//!
+//! Its modules are layers, and each uses only those before it:
+//! `sql`, `exec`, `state`, `time`, `steps`, `pipeline`, `edit`, `executor`, `driver`.
 
-mod channels;
 mod check;
 pub mod driver;
 mod edit;
-mod event;
+mod exec;
 pub mod executor;
-mod files;
-mod format;
 pub mod local;
-mod plan;
-mod postgres;
+mod pipeline;
 pub mod probes;
-mod program;
 pub mod rate;
 pub mod script;
-mod shape;
-mod sink;
-mod spark;
 mod sql;
 mod state;
-mod table;
-pub mod terminal;
-mod tracker;
-mod window;
+mod steps;
+mod time;
 
 pub use self::{
     check::{check_plans, check_streams},
     edit::check_edit,
-    plan::{Assumed, PLANNING_STACK, explain, on_large_stack, warnings},
+    exec::{PLANNING_STACK, on_large_stack},
+    pipeline::{Assumed, explain, warnings},
 };

@@ -4,12 +4,13 @@ use std::{net::Ipv4Addr, path::Path, sync::Arc, time::Duration};
 
 use tokio::{net::TcpListener, sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
-use weir_crds::{Job, SourceConnector};
+use weir_crds::Job;
 use weir_protocol::{JobKey, link::Joined};
 use weir_receiver::ReaderOptions;
 
 use crate::{
-    driver::{self, DriverOptions, Mode, Rates, Report},
+    driver,
+    driver::{DriverOptions, Mode, Rates, Report},
     executor,
 };
 
@@ -30,10 +31,13 @@ pub async fn run(job: Arc<Job>, options: LocalOptions<'_>) -> anyhow::Result<()>
     // Other users of the machine can reach loopback too.
     let key = JobKey::generate()?;
     let rpc = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-    let (mut processes, mut receivers, leave) = (JoinSet::new(), JoinSet::new(), CancellationToken::new());
+    let mut processes = JoinSet::new();
+    let mut receivers = JoinSet::new();
+    let leave = CancellationToken::new();
     for index in 0..readers {
         let reader = format!("reader-{index}");
-        let (driver, scratch) = (rpc.local_addr()?.to_string(), scratch.join(&reader));
+        let driver = rpc.local_addr()?.to_string();
+        let scratch = scratch.join(&reader);
         let options = ReaderOptions {
             reader,
             driver,
@@ -53,7 +57,8 @@ pub async fn run(job: Arc<Job>, options: LocalOptions<'_>) -> anyhow::Result<()>
     let mode = Mode::Local { readers, until_idle, resumes };
     let options = DriverOptions { rpc, key, http, stop, rates, report, mode };
     // Readers are not asked to leave before the driver has ended, so one that returns has failed.
-    let acknowledges = job.spec.sources.iter().any(|source| matches!(source.connector, SourceConnector::Pubsub(_)));
+    let acknowledges =
+        job.spec.sources.iter().any(|source| source.connector.capabilities().intake == weir_crds::Intake::SharedQueue);
     let result = tokio::select! {
         biased;
         result = driver::run(job, options) => result,

@@ -30,15 +30,22 @@ pub(crate) fn is_slow_to_start(pod: &Pod, now: Timestamp) -> bool {
 
 /// What keeps the pod from running, unless it is only starting.
 pub(crate) fn problem(pod: &Pod, now: Timestamp) -> Option<String> {
-    let status = pod.status.as_ref().filter(|_| pod.metadata.deletion_timestamp.is_none())?;
+    if pod.metadata.deletion_timestamp.is_some() {
+        return None;
+    }
+    let status = pod.status.as_ref()?;
     let mut conditions = status.conditions.iter().flatten();
     let unscheduled = conditions.find(|condition| condition.type_ == "PodScheduled" && condition.status == "False");
     let stuck = containers(pod).find_map(|container| {
         let waiting = container.state.as_ref()?.waiting.as_ref()?;
         let reason =
             waiting.reason.as_deref().filter(|reason| !matches!(*reason, "ContainerCreating" | "PodInitializing"))?;
-        let crash = crash(container).filter(|_| reason == "CrashLoopBackOff").map(|(_, cause)| cause);
-        crash.or(Some(format!("{} is in {reason}: {}", container.name, waiting.message.as_deref().unwrap_or_default())))
+        if reason == "CrashLoopBackOff"
+            && let Some((_, cause)) = crash(container)
+        {
+            return Some(cause);
+        }
+        Some(format!("{} is in {reason}: {}", container.name, waiting.message.as_deref().unwrap_or_default()))
     });
     let cause =
         unscheduled.map(|condition| format!("unschedulable: {}", condition.message.as_deref().unwrap_or_default()));
@@ -57,13 +64,16 @@ pub(crate) fn of_pod(pod: &Pod, cause: &str) -> String {
 }
 
 fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
-    let statuses = pod.status.iter().filter(|_| pod.metadata.deletion_timestamp.is_none());
-    statuses.flat_map(|status| status.init_container_statuses.iter().chain(&status.container_statuses).flatten())
+    let statuses = if pod.metadata.deletion_timestamp.is_none() { pod.status.as_ref() } else { None };
+    statuses
+        .into_iter()
+        .flat_map(|status| status.init_container_statuses.iter().chain(&status.container_statuses).flatten())
 }
 
 fn crash(container: &ContainerStatus) -> Option<(Timestamp, String)> {
     let ended = container.state.iter().chain(&container.last_state).find_map(|state| state.terminated.as_ref());
-    let (name, ended) = (container.name.as_str(), ended.filter(|ended| ended.exit_code != 0)?);
+    let name = container.name.as_str();
+    let ended = ended.filter(|ended| ended.exit_code != 0)?;
     let resources = match name {
         "driver" => "driver.resources",
         "receiver" => "readers.receiverResources",

@@ -34,12 +34,12 @@ impl Question {
             Err(refusal) => return Some(refusal),
         };
         let faults = edit(&job, self.stored.as_ref()?);
-        (!faults.is_empty()).then(|| Refusal::IncompatibleEdit(crate::status::shortened(&faults.to_string())))
+        (!faults.is_empty()).then(|| Refusal::IncompatibleEdit(shortened(&faults.to_string())))
     }
 
     fn parse(&self, streams: StreamCheck) -> Result<Job, Refusal> {
         let parsed = Job::parse(&self.object, Setting { place: Place::Cluster, environment: None, streams });
-        parsed.map_err(|faults| Refusal::InvalidSpec(crate::status::shortened(&faults.to_string())))
+        parsed.map_err(|faults| Refusal::InvalidSpec(shortened(&faults.to_string())))
     }
 }
 
@@ -83,7 +83,8 @@ impl Checker {
     async fn ask(&self, question: &Question, lane: &Lane) -> io::Result<Option<Option<Refusal>>> {
         let mut command = Command::new(&self.program);
         command.arg("check").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
-        let (mut child, question) = (command.spawn()?, serde_json::to_vec(question)?);
+        let mut child = command.spawn()?;
+        let question = serde_json::to_vec(question)?;
         let id = child.id().unwrap_or_default();
         let answer = async {
             if let Some(mut input) = child.stdin.take() {
@@ -103,4 +104,11 @@ impl Checker {
             () = excess => Ok(None),
         }
     }
+}
+
+/// Keeps a status small, whatever a job's SQL or its driver says.
+const LONGEST_MESSAGE: usize = 2_000;
+
+pub(crate) fn shortened(message: &str) -> String {
+    message.chars().take(LONGEST_MESSAGE).collect()
 }

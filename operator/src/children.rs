@@ -19,8 +19,8 @@ use kube::{
     Api, Client, Resource, ResourceExt,
     api::{ApiResource, DynamicObject, ObjectMeta, Patch, PatchParams, PostParams},
     runtime::{
-        WatchStreamExt,
-        reflector::{self, ObjectRef, Store},
+        WatchStreamExt, reflector,
+        reflector::{ObjectRef, Store},
         watcher,
     },
 };
@@ -81,7 +81,8 @@ impl Children {
 
     /// A cache that has not been filled would make every object look absent.
     pub async fn wait_until_filled(&self) {
-        let (deployments, services) = (self.deployments.wait_until_ready(), self.services.wait_until_ready());
+        let deployments = self.deployments.wait_until_ready();
+        let services = self.services.wait_until_ready();
         let _ = tokio::join!(deployments, services, self.config_maps.wait_until_ready(), self.pods.wait_until_ready());
     }
 
@@ -127,8 +128,8 @@ impl Children {
     /// whether that has changed an object which was there.
     pub async fn apply(&self, object: &Value, applied: &mut Applied) -> Result<bool, ApplyError> {
         let (key, _, cached) = self.locate(object);
-        let (wanted, before) =
-            (BuildHasherDefault::<DefaultHasher>::new().hash_one(object), cached.as_ref().map(version));
+        let wanted = BuildHasherDefault::<DefaultHasher>::new().hash_one(object);
+        let before = cached.as_ref().map(version);
         if applied.0.get(&key).is_some_and(|(last, seen)| *last == wanted && before.as_ref() == Some(seen)) {
             return Ok(false);
         }
@@ -172,7 +173,8 @@ impl Children {
 
     async fn write(&self, object: &Value, parameters: PatchParams) -> Result<ObjectMeta, ApplyError> {
         let (key, api, cached) = self.locate(object);
-        let (name, job) = (text(&object["metadata"]["name"]), text(&object["metadata"]["labels"][JOB_LABEL]));
+        let name = text(&object["metadata"]["name"]);
+        let job = text(&object["metadata"]["labels"][JOB_LABEL]);
         let failed = |error: kube::Error| match error {
             kube::Error::Api(status) if matches!(status.code, 400 | 422) => {
                 ApplyError::Refused(format!("Kubernetes refuses {key}: {}", status.message))
@@ -207,8 +209,9 @@ impl Children {
                 store.get(&ObjectRef::new(name).within(namespace)).map(|found| found.meta().clone()),
             )
         }
-        let (kind, namespace, name) =
-            (text(&object["kind"]), text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]));
+        let kind = text(&object["kind"]);
+        let namespace = text(&object["metadata"]["namespace"]);
+        let name = text(&object["metadata"]["name"]);
         let (resource, cached) = match kind {
             "Service" => of(&self.services, namespace, name),
             "ConfigMap" => of(&self.config_maps, namespace, name),

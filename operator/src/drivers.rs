@@ -7,6 +7,7 @@ use std::{
 
 use reqwest::{Client, RequestBuilder, Url};
 use weir_crds::{DRIVER_HTTP_PORT, DriverStatus};
+use weir_protocol::{Error, Result, unavailable};
 
 use crate::autoscale::Sample;
 
@@ -41,18 +42,18 @@ impl Drivers {
         Ok(Self { client, prometheus })
     }
 
-    pub async fn status(&self, driver: IpAddr) -> Result<DriverStatus, String> {
-        serde_json::from_str(&read(self.get(driver, "api/status")).await?).map_err(|error| error.to_string())
+    pub async fn status(&self, driver: IpAddr) -> Result<DriverStatus> {
+        serde_json::from_str(&read(self.get(driver, "api/status")).await?).map_err(Error::unavailable)
     }
 
-    pub async fn sample(&self, namespace: &str, job: &str, driver: IpAddr) -> Result<Sample, String> {
+    pub async fn sample(&self, namespace: &str, job: &str, driver: IpAddr) -> Result<Sample> {
         let Some(Prometheus(url)) = &self.prometheus else {
             return Sample::from_exposition(
-                &read(self.get(driver, "metrics")).await.map_err(|cause| format!("the driver: {cause}"))?,
+                &read(self.get(driver, "metrics")).await.map_err(|error| error.within("the driver"))?,
             );
         };
         let answer = read(self.client.get(url.clone()).query(&[("query", Sample::query(namespace, job))])).await;
-        answer.and_then(|answer| Sample::from_query_answer(&answer)).map_err(|cause| format!("Prometheus: {cause}"))
+        answer.and_then(|answer| Sample::from_query_answer(&answer)).map_err(|error| error.within("Prometheus"))
     }
 
     fn get(&self, driver: IpAddr, path: &str) -> RequestBuilder {
@@ -61,15 +62,15 @@ impl Drivers {
 }
 
 /// Errors leave out the URL, which may hold a password.
-async fn read(request: RequestBuilder) -> Result<String, String> {
-    let describe = |error: reqwest::Error| format!("{:#}", anyhow::Error::from(error.without_url()));
+async fn read(request: RequestBuilder) -> Result<String> {
+    let describe = |error: reqwest::Error| unavailable!("{:#}", anyhow::Error::from(error.without_url()));
     let mut response = request.send().await.and_then(reqwest::Response::error_for_status).map_err(describe)?;
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(describe)? {
         body.extend_from_slice(&chunk);
         if body.len() > LARGEST_ANSWER {
-            return Err("the answer is larger than 4 MiB".to_owned());
+            return Err(unavailable!("the answer is larger than 4 MiB"));
         }
     }
-    String::from_utf8(body).map_err(|error| error.to_string())
+    String::from_utf8(body).map_err(Error::unavailable)
 }

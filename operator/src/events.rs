@@ -2,7 +2,10 @@
 
 use k8s_openapi::{
     api::{
-        core::v1::{self as core, ObjectReference, Pod},
+        core::{
+            v1 as core,
+            v1::{ObjectReference, Pod},
+        },
         events::v1::Event,
     },
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
@@ -33,7 +36,8 @@ impl News {
 
 /// kube's recorder is of no use here: it merges events that share a reason, and drops the later ones' figures.
 pub(crate) async fn publish(client: Client, job: ObjectReference, News { is_warning, reason, mut note }: News) {
-    let (namespace, name) = (job.namespace.clone().unwrap_or_default(), job.name.clone().unwrap_or_default());
+    let namespace = job.namespace.clone().unwrap_or_default();
+    let name = job.name.clone().unwrap_or_default();
     tracing::info!(namespace, job = name, reason, "{note}");
     note.truncate(note.floor_char_boundary(LONGEST_NOTE));
     let event = Event {

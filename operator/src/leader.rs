@@ -1,4 +1,6 @@
 //! Leader election on a Lease. Every write names the version that it read, and no clock is compared with another's.
+//!
+//! kube-lease-manager does not serve: its leader goes on leading while it cannot renew, and its writes name no version.
 
 use std::time::Duration;
 
@@ -9,7 +11,7 @@ use k8s_openapi::{
 };
 use kube::{Api, Client, api::PostParams};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
-use weir_protocol::Troubles;
+use weir_protocol::{Error, Result, Troubles, unavailable};
 
 /// A candidate takes a lease that it has seen unchanged for this long.
 const LEASE: Duration = Duration::from_secs(15);
@@ -31,7 +33,8 @@ pub(crate) struct Election {
 
 impl Election {
     pub fn new(client: Client, name: &str, identity: &str) -> Self {
-        let (leases, now) = (Api::default_namespaced(client), Instant::now());
+        let leases = Api::default_namespaced(client);
+        let now = Instant::now();
         Self {
             leases,
             name: name.to_owned(),
@@ -87,13 +90,15 @@ impl Election {
     }
 
     /// Returns whether this process now holds the lease.
-    async fn attempt(&mut self) -> Result<bool, String> {
-        let answer = timeout(CALL_TIMEOUT, self.claim()).await.map_err(|_| "the API server does not answer")?;
-        answer.map_err(|error| error.to_string())
+    async fn attempt(&mut self) -> Result<bool> {
+        let answer =
+            timeout(CALL_TIMEOUT, self.claim()).await.map_err(|_| unavailable!("the API server does not answer"))?;
+        answer.map_err(Error::unavailable)
     }
 
     async fn claim(&mut self) -> kube::Result<bool> {
-        let (began, mut lease) = (Instant::now(), self.leases.get_opt(&self.name).await?.unwrap_or_default());
+        let began = Instant::now();
+        let mut lease = self.leases.get_opt(&self.name).await?.unwrap_or_default();
         let found = lease.spec.take().unwrap_or_default();
         if found != self.seen.0 {
             self.seen = (found.clone(), Instant::now());
@@ -101,7 +106,8 @@ impl Election {
         let Some(next) = claimed(found, &self.identity, self.seen.1.elapsed(), Timestamp::now()) else {
             return Ok(false);
         };
-        (lease.metadata.name, lease.spec) = (Some(self.name.clone()), Some(next));
+        lease.metadata.name = Some(self.name.clone());
+        lease.spec = Some(next);
         match lease.metadata.resource_version {
             Some(_) => self.leases.replace(&self.name, &PostParams::default(), &lease).await?,
             None => self.leases.create(&PostParams::default(), &lease).await?,
@@ -130,7 +136,8 @@ mod tests {
 
     #[test]
     fn a_lease_changes_hands_only_when_it_is_free_or_has_stood_still() {
-        let (now, a_day_on) = (Timestamp::UNIX_EPOCH, Timestamp::from_second(86_400).unwrap());
+        let now = Timestamp::UNIX_EPOCH;
+        let a_day_on = Timestamp::from_second(86_400).unwrap();
         let first = claimed(LeaseSpec::default(), "a", Duration::ZERO, now).unwrap();
         assert_eq!(claimed(first.clone(), "a", Duration::ZERO, now), Some(first.clone()));
         assert_eq!(claimed(first.clone(), "b", RENEW_DEADLINE + CALL_TIMEOUT, a_day_on), None);

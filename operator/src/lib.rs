@@ -2,7 +2,7 @@
 //!
 //! It guarantees that an invalid job changes no pod, that one job's trouble holds up no other, and that it connects
 //! to no address that a job names. It assumes that no other release watches its jobs, and that Kubernetes deletes what
-//! a job owns.
+//! a job owns. Nothing else needs cleaning up, so jobs have no finalizer, and a deletion never waits for the operator.
 
 pub mod autoscale;
 mod causes;
@@ -76,8 +76,9 @@ async fn lead(
     jobs: Writer<DynamicObject>,
     metrics: Arc<Metrics>,
 ) -> anyhow::Result<()> {
-    let (kind, store, namespace) =
-        (ApiResource::erase::<StreamingJob>(&()), jobs.as_reader(), options.namespace.clone());
+    let kind = ApiResource::erase::<StreamingJob>(&());
+    let store = jobs.as_reader();
+    let namespace = options.namespace.clone();
     let api: Api<DynamicObject> = match &namespace {
         Some(namespace) => Api::namespaced_with(client.clone(), namespace, &kind),
         None => Api::all_with(client.clone(), &kind),

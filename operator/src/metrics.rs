@@ -71,7 +71,8 @@ impl Metrics {
         let desired = gauge("weir_job_desired_readers", "The readers that the spec or the autoscaler asks for.", &[])?;
         for job in self.jobs.state() {
             let status = JobStatus::deserialize(&job.data["status"]).unwrap_or_default();
-            let (namespace, name) = (&job.namespace().unwrap_or_default(), &job.name_any());
+            let namespace = &job.namespace().unwrap_or_default();
+            let name = &job.name_any();
             for phase in [Phase::Pending, Phase::Running, Phase::Suspended, Phase::Failed] {
                 phases.with_label_values(&[namespace, name, &format!("{phase:?}")]).set((phase == status.phase).into());
             }

@@ -3,10 +3,13 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use weir_crds::{Bottleneck, DriverStatus, JobStatus, Phase, Span};
 
-use crate::{Image, autoscale::Limit, check::Refusal, events::News};
+use crate::{
+    Image,
+    autoscale::Limit,
+    check::{Refusal, shortened},
+    events::News,
+};
 
-/// Keeps a status small, whatever a job's SQL or its driver says.
-const LONGEST_MESSAGE: usize = 2_000;
 const INCOMPATIBLE_EDIT: &str = "IncompatibleEdit";
 const STATE_INCOMPLETE: &str = "StateIncomplete";
 const STATE_DROPPED: &str = "StateDropped";
@@ -113,10 +116,6 @@ fn notices(driver: Option<&DriverStatus>, previous: &JobStatus) -> Vec<(&'static
     };
     let notices = ["WatermarkHeld", STATE_INCOMPLETE, STATE_DROPPED].into_iter().zip(messages);
     notices.filter_map(|(kind, message)| Some((kind, (true, kind, message?)))).collect()
-}
-
-pub(crate) fn shortened(message: &str) -> String {
-    message.chars().take(LONGEST_MESSAGE).collect()
 }
 
 /// What an earlier operator found wrong with the edit that made this generation.

@@ -13,7 +13,10 @@ use arrow_ipc::{reader::StreamDecoder, writer::StreamWriter};
 use arrow_schema::{ArrowError, Field, Schema};
 use bytes::Bytes;
 
-use crate::envelope::{self, Flaw, Kind};
+use crate::{
+    envelope,
+    envelope::{FileDamage, Kind},
+};
 
 /// Binary; null for a tombstone or a generated row.
 pub const VALUE: &str = "value";
@@ -160,8 +163,8 @@ pub fn encode(kind: Kind, schema: &Schema, batches: &[RecordBatch]) -> Result<By
     Ok(envelope::seal(kind, writer.into_inner()?))
 }
 
-pub fn decode(kind: Kind, file: &Bytes) -> Result<Vec<RecordBatch>, Flaw> {
-    let corrupt = |error: ArrowError| Flaw::Corrupt(error.to_string());
+pub fn decode(kind: Kind, file: &Bytes) -> Result<Vec<RecordBatch>, FileDamage> {
+    let corrupt = |error: ArrowError| FileDamage::Corrupt(error.to_string());
     let mut buffer = Buffer::from(envelope::open(kind, file)?);
     let mut decoder = StreamDecoder::new();
     let mut batches = Vec::new();

@@ -30,7 +30,7 @@ impl Kind {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Flaw {
+pub enum FileDamage {
     #[error("is missing")]
     Missing,
     #[error("is torn: it has {found} of {expected} bytes")]
@@ -74,25 +74,28 @@ fn header_line(kind: Kind, version: u32, payload: &[u8]) -> String {
 }
 
 /// Returns the payload of a file that is whole.
-pub fn open(kind: Kind, file: &Bytes) -> Result<Bytes, Flaw> {
-    let foreign = || Flaw::Corrupt(format!("it does not begin as a weir {} does", kind.word()));
+pub fn open(kind: Kind, file: &Bytes) -> Result<Bytes, FileDamage> {
+    let foreign = || FileDamage::Corrupt(format!("it does not begin as a weir {} does", kind.word()));
     let Some((header, payload)) = file.split_at_checked(HEADER_BYTES) else {
-        return Err(Flaw::Torn { found: file.len(), expected: HEADER_BYTES });
+        return Err(FileDamage::Torn { found: file.len(), expected: HEADER_BYTES });
     };
     let words: Vec<&str> = std::str::from_utf8(header).map_err(|_| foreign())?.split_whitespace().collect();
     // Only the first three words are fixed for all versions.
     let ["weir", word, version, rest @ ..] = &words[..] else { return Err(foreign()) };
     let version: u32 = version.strip_prefix('v').and_then(|number| number.parse().ok()).ok_or_else(foreign)?;
     if version > VERSION {
-        return Err(Flaw::Newer(version));
+        return Err(FileDamage::Newer(version));
     }
     let length = rest.first().and_then(|length| length.parse::<usize>().ok());
-    let length = length.filter(|_| *word == kind.word()).ok_or_else(foreign)?;
+    if *word != kind.word() {
+        return Err(foreign());
+    }
+    let length = length.ok_or_else(foreign)?;
     if payload.len() < length {
-        return Err(Flaw::Torn { found: file.len(), expected: length.saturating_add(HEADER_BYTES) });
+        return Err(FileDamage::Torn { found: file.len(), expected: length.saturating_add(HEADER_BYTES) });
     }
     if header != header_line(kind, version.max(1), payload).as_bytes() {
-        return Err(Flaw::Corrupt("its checksum does not match".to_owned()));
+        return Err(FileDamage::Corrupt("its checksum does not match".to_owned()));
     }
     Ok(file.slice(HEADER_BYTES..))
 }
@@ -106,7 +109,7 @@ mod tests {
         let file = wrap(Kind::Commit, b"{\"number\": 7}");
         assert_eq!(open(Kind::Commit, &file).unwrap(), "{\"number\": 7}");
         for length in 0..file.len() {
-            assert!(matches!(open(Kind::Commit, &file.slice(..length)), Err(Flaw::Torn { .. })), "{length}");
+            assert!(matches!(open(Kind::Commit, &file.slice(..length)), Err(FileDamage::Torn { .. })), "{length}");
         }
         for bit in 0..file.len() * 8 {
             let mut flipped = file.to_vec();
@@ -118,7 +121,7 @@ mod tests {
     #[test]
     fn a_newer_version_and_another_kind_are_told_apart() {
         let newer = Bytes::from(format!("{:<63}\n", "weir commit v3 any layout"));
-        assert_eq!(open(Kind::Commit, &newer), Err(Flaw::Newer(3)));
-        assert!(matches!(open(Kind::Block, &wrap(Kind::Commit, b"")), Err(Flaw::Corrupt(_))));
+        assert_eq!(open(Kind::Commit, &newer), Err(FileDamage::Newer(3)));
+        assert!(matches!(open(Kind::Block, &wrap(Kind::Commit, b"")), Err(FileDamage::Corrupt(_))));
     }
 }

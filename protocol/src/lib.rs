@@ -1,21 +1,28 @@
-//! What a job's driver and readers agree on: messages, the block format, and the checkpoint.
+//! What a job's driver and readers agree on: messages, blocks, TLS, errors, times and retries.
+//!
+//! [`block::BlockBuilder`] is part of the API for source connectors. The rest is internal, and may change in any release.
 
+mod backoff;
 pub mod block;
-mod checkpoint;
-pub mod commit;
 pub mod envelope;
-pub mod layout;
+mod error;
+pub mod hash;
 pub mod link;
+pub mod partition;
 pub mod process;
 pub mod scratch;
-pub mod store;
+mod time;
 mod tls;
 mod trouble;
 pub mod volume;
 
-pub use checkpoint::{Checkpoint, Damage, Loaded};
-pub use tls::JobKey;
-pub use trouble::{Backoff, Trouble, Troubles, chain};
+pub use self::{
+    backoff::Backoff,
+    error::{Error, ErrorKind, Result, Subject, chain},
+    time::{Millis, Timestamp},
+    tls::{JobKey, tls_provider},
+    trouble::{Trouble, Troubles},
+};
 
 /// The messages of `proto/weir.proto`.
 pub mod wire {
@@ -30,7 +37,16 @@ pub mod wire {
             self.unmatched += more.unmatched;
             self.first_unmatched = self.first_unmatched.take().or(more.first_unmatched);
             self.lost += more.lost;
-            more.times.into_iter().for_each(|(key, times)| self.times.entry(key).or_default().add(times));
+            for (step, times) in more.times {
+                for (partition, times) in times.partitions {
+                    self.add_times(&step, partition, times);
+                }
+            }
+        }
+
+        pub fn add_times(&mut self, step: &str, partition: String, times: Times) {
+            let of_step = self.times.entry(step.to_owned()).or_default();
+            of_step.partitions.entry(partition).or_default().add(times);
         }
     }
 
@@ -46,9 +62,9 @@ pub mod wire {
     }
 }
 
-/// Unix time in milliseconds.
+/// [`Timestamp::now`] as a bare number, for a record, a request or a file's name.
 pub fn now_ms() -> i64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
+    Timestamp::now().0
 }
 
 /// A random name that is safe in a path.

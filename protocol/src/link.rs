@@ -19,8 +19,8 @@ use tonic::{
 };
 
 use crate::{
-    JobKey, Trouble, Troubles, chain, process,
-    wire::{self, Epoch, Hello, ToDriver, ToReader, driver_client::DriverClient, to_driver, to_reader},
+    JobKey, Trouble, Troubles, chain, process, wire,
+    wire::{Epoch, Hello, ToDriver, ToReader, driver_client::DriverClient, to_driver, to_reader},
 };
 
 /// Together these notice a frozen peer within 4 s.

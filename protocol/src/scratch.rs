@@ -1,8 +1,10 @@
 //! The folder that a reader's receiver and executor share. It lasts as long as their pod.
 
 use std::{
-    fs::{self, File},
-    io::{self, Write},
+    fs,
+    fs::File,
+    io,
+    io::Write,
     path::{Component, Path, PathBuf},
 };
 
@@ -43,7 +45,8 @@ impl Scratch {
 
     /// Likewise, through the file `spare`, whose pages it takes over.
     pub(crate) fn write_over(&self, spare: &str, file: &str, contents: &[u8]) -> io::Result<()> {
-        let (path, spare) = (self.path(file), self.path(spare));
+        let path = self.path(file);
+        let spare = self.path(spare);
         let write = || {
             let mut out = File::options().write(true).create(true).truncate(false).open(&spare)?;
             out.write_all(contents)?;

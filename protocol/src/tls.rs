@@ -1,4 +1,5 @@
-//! Mutual TLS among a job's processes. All of them show one certificate, and trust that one alone.
+//! Mutual TLS among a job's processes. All of them show one certificate, and trust that one alone: they trust
+//! each other alike, and have no fixed names.
 
 use std::{fmt, io, path::Path, sync::Arc, time::Duration};
 
@@ -27,12 +28,15 @@ impl JobKey {
         Ok(Self(Arc::new([made.cert.pem(), made.signing_key.serialize_pem()])))
     }
 
-    pub fn read(folder: &Path) -> Result<Self, String> {
+    pub fn read(folder: &Path) -> crate::Result<Self> {
         let [certificate, key] = FILES.map(|name| folder.join(name)).map(|file| {
-            std::fs::read_to_string(&file).map_err(|error| format!("cannot read {}: {error}", file.display()))
+            std::fs::read_to_string(&file)
+                .map_err(|error| crate::Error::local(format_args!("cannot read {}: {error}", file.display())))
         });
         let key = Self(Arc::new([certificate?, key?]));
-        key.server().map_err(|error| format!("{} holds no usable key: {}", folder.display(), crate::chain(&error)))?;
+        key.server().map_err(|error| {
+            crate::Error::refused(format_args!("{} holds no usable key: {}", folder.display(), crate::chain(&error)))
+        })?;
         Ok(key)
     }
 
@@ -58,4 +62,10 @@ impl JobKey {
         let [certificate, key] = &*self.0;
         (Certificate::from_pem(certificate), Identity::from_pem(certificate, key))
     }
+}
+
+/// The cryptography of every TLS client in the program.
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but the other clients are built with it")]
+pub fn tls_provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }

@@ -9,6 +9,8 @@ use std::{
 
 use tokio::sync::watch;
 
+use crate::Backoff;
+
 /// Silence for this long is a trouble too.
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -18,9 +20,14 @@ pub struct Troubles(watch::Sender<BTreeMap<u64, String>>);
 
 impl Troubles {
     /// A place for the troubles of one activity, which `subject` names.
-    pub fn about(&self, subject: impl Into<String>) -> Trouble {
+    pub fn about(&self, subject: impl std::fmt::Display) -> Trouble {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        Trouble { all: self.clone(), id: NEXT.fetch_add(1, Ordering::Relaxed), subject: subject.into(), raised: false }
+        Trouble {
+            all: self.clone(),
+            id: NEXT.fetch_add(1, Ordering::Relaxed),
+            subject: subject.to_string(),
+            raised: false,
+        }
     }
 
     pub fn messages(&self) -> Vec<String> {
@@ -99,38 +106,6 @@ impl Drop for Trouble {
     fn drop(&mut self) {
         self.withdraw();
     }
-}
-
-/// Delays that double up to a ceiling.
-#[derive(Clone, Copy, Debug)]
-pub struct Backoff {
-    next: Duration,
-    ceiling: Duration,
-}
-
-impl Backoff {
-    pub const fn new(first: Duration, ceiling: Duration) -> Self {
-        Self { next: first, ceiling }
-    }
-
-    /// For a server that should be noticed soon after it is back.
-    pub const fn quick() -> Self {
-        Self::new(Duration::from_millis(50), Duration::from_secs(1))
-    }
-
-    pub fn delay(&mut self) -> Duration {
-        let delay = self.next;
-        self.next = (delay * 2).min(self.ceiling);
-        delay
-    }
-}
-
-/// An error and its causes on one line. Causes that an outer message already quotes are left out.
-pub fn chain(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(error.source(), |cause| cause.source()).fold(error.to_string(), |text, cause| {
-        let cause = cause.to_string();
-        if text.contains(&cause) { text } else { format!("{text}: {cause}") }
-    })
 }
 
 #[cfg(test)]

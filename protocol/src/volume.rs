@@ -41,7 +41,8 @@ impl Volume {
     }
 
     pub fn write(&self, file: &str, contents: &[u8], now: Instant) -> io::Result<()> {
-        let (bytes, mut files) = (contents.len() as u64, self.files.lock());
+        let bytes = contents.len() as u64;
+        let mut files = self.files.lock();
         let fitting = files.spares.range((bytes, 0)..).next().or(files.spares.last_key_value()).map(|(key, _)| *key);
         let spare = fitting.and_then(|key| files.spares.remove_entry(&key));
         files.bytes = files.bytes + bytes - spare.map_or(0, |((bytes, _), _)| bytes);
@@ -109,7 +110,8 @@ mod tests {
 
     #[test]
     fn a_freed_file_holds_the_next_block_until_it_is_old() {
-        let (root, start) = (tempfile::tempdir().unwrap(), Instant::now());
+        let root = tempfile::tempdir().unwrap();
+        let start = Instant::now();
         let volume = Volume::new(Scratch::open(root.path()).unwrap(), scratch::REPLAYABLE, 100);
         volume.write("kept/a", b"first", start).unwrap();
         let first = std::fs::File::open(volume.scratch.path("kept/a")).unwrap();
@@ -126,7 +128,8 @@ mod tests {
 
     #[test]
     fn a_write_that_fails_gives_up_the_spares() {
-        let (root, now) = (tempfile::tempdir().unwrap(), Instant::now());
+        let root = tempfile::tempdir().unwrap();
+        let now = Instant::now();
         let volume = Volume::new(Scratch::open(root.path()).unwrap(), scratch::REPLAYABLE, 100);
         ["kept/a", "kept/b"].iter().for_each(|file| volume.write(file, b"block", now).unwrap());
         ["kept/a", "kept/b"].iter().for_each(|file| volume.free(file));
@@ -137,11 +140,11 @@ mod tests {
     #[test]
     fn blocks_of_any_sizes_read_back_and_spares_keep_within_the_buffer() {
         const BUFFER: usize = 20_000;
-        let (root, mut now, mut random) = (tempfile::tempdir().unwrap(), Instant::now(), fastrand::Rng::with_seed(3));
-        let (volume, mut held) = (
-            Volume::new(Scratch::open(root.path()).unwrap(), scratch::REPLAYABLE, BUFFER as u64),
-            Vec::<(String, Vec<u8>)>::new(),
-        );
+        let root = tempfile::tempdir().unwrap();
+        let mut now = Instant::now();
+        let mut random = fastrand::Rng::with_seed(3);
+        let volume = Volume::new(Scratch::open(root.path()).unwrap(), scratch::REPLAYABLE, BUFFER as u64);
+        let mut held = Vec::<(String, Vec<u8>)>::new();
         for number in 0..2_000 {
             // Runs of small blocks leave spares that the large ones must grow.
             let contents = vec![number as u8; random.usize(1..[600, 9_000][number / 100 % 2])];

@@ -82,7 +82,10 @@ mod tests {
     fn a_greedy_taker_gets_the_integral_of_a_changing_rate() {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (mut now, mut rate, mut earned, mut taken) = (Duration::ZERO, 1.0, 0.0, 0);
+            let mut now = Duration::ZERO;
+            let mut rate = 1.0;
+            let mut earned = 0.0;
+            let mut taken = 0;
             let mut bucket = TokenBucket::new(rate, SECOND, now);
             for _ in 0..500 {
                 let step = Duration::from_micros(random.u64(..200_000));

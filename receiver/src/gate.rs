@@ -19,7 +19,7 @@ const WAKE_INTERVAL: Duration = Duration::from_millis(20);
 pub(crate) enum Pass {
     Take(u64),
     /// Its limit holds it back, for this long unless something changes.
-    Held(Duration),
+    Throttled(Duration),
     /// There is no driver to set a limit.
     Paused,
 }
@@ -53,21 +53,23 @@ impl Limits {
             (bucket, rate) => *bucket = rate.map(|rate| TokenBucket::new(rate, self.burst, now)),
         }
         if allowance.open_batch != limit.open_batch {
-            (allowance.open_batch, allowance.admitted) = (limit.open_batch, 0);
+            allowance.open_batch = limit.open_batch;
+            allowance.admitted = 0;
         }
-        (allowance.quota, allowance.held) = (limit.quota, limit.held.into());
+        allowance.quota = limit.quota;
+        allowance.held = limit.held.into();
     }
 
     fn pass(&mut self, source: &str, now: Duration) -> Pass {
         let Some(allowance) = self.sources.get_mut(source) else { return Pass::Paused };
         let room = allowance.quota.map_or(u64::MAX, |quota| quota.saturating_sub(allowance.admitted));
         if room == 0 || self.buffered >= self.full_at {
-            return Pass::Held(Duration::MAX);
+            return Pass::Throttled(Duration::MAX);
         }
         let Some(bucket) = &mut allowance.bucket else { return Pass::Take(room) };
         match bucket.wait_for(WAKE_INTERVAL, now) {
             Duration::ZERO => Pass::Take(bucket.available(now).min(room)),
-            wait => Pass::Held(wait),
+            wait => Pass::Throttled(wait),
         }
     }
 
@@ -128,7 +130,7 @@ impl Gate {
         let pass = limits.pass(source, self.origin.elapsed());
         let wait = match pass {
             Pass::Take(_) => return pass,
-            Pass::Held(wait) => wait.min(patience),
+            Pass::Throttled(wait) => wait.min(patience),
             Pass::Paused => patience,
         };
         self.changed.wait_for(&mut limits, wait);
@@ -163,7 +165,7 @@ mod tests {
         assert_eq!(limits.pass("in", 5 * SECOND), Pass::Take(100));
         limits.spend("in", 100, 5 * SECOND);
         limits.set(limit(Some(100.0), Some(100), 1), 6 * SECOND);
-        assert_eq!(limits.pass("in", 9 * SECOND), Pass::Held(Duration::MAX));
+        assert_eq!(limits.pass("in", 9 * SECOND), Pass::Throttled(Duration::MAX));
         limits.set(limit(Some(100.0), Some(100), 2), 9 * SECOND);
         assert_eq!(limits.pass("in", 9 * SECOND), Pass::Take(100));
     }
@@ -174,7 +176,7 @@ mod tests {
         limits.set(limit(None, None, 1), Duration::ZERO);
         assert_eq!(limits.pass("in", SECOND), Pass::Take(u64::MAX));
         limits.buffered = 1_000;
-        assert_eq!(limits.pass("in", SECOND), Pass::Held(Duration::MAX));
+        assert_eq!(limits.pass("in", SECOND), Pass::Throttled(Duration::MAX));
     }
 
     #[test]
@@ -188,7 +190,7 @@ mod tests {
                 gate.set_limit(limit(Some(2e-9), None, 1));
                 std::thread::yield_now();
             }
-            assert!(matches!(waiter.join().unwrap(), Pass::Held(_)));
+            assert!(matches!(waiter.join().unwrap(), Pass::Throttled(_)));
         });
     }
 }

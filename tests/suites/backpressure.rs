@@ -24,7 +24,7 @@ fn the_estimator_gives_sparks_rate_at_every_step() {
             PidEstimator::new(millis(&trace["batchIntervalMs"]), gains, trace["minRate"].as_f64().unwrap());
         for (index, step) in trace["steps"].as_array().unwrap().iter().enumerate() {
             let rate = estimator.update(Measure {
-                time_ms: step["timeMs"].as_i64().unwrap(),
+                at: millis(&step["timeMs"]),
                 records: step["records"].as_i64().unwrap().max(0) as u64,
                 processing: millis(&step["processingMs"]),
                 scheduling_delay: millis(&step["schedulingDelayMs"]),
@@ -36,7 +36,8 @@ fn the_estimator_gives_sparks_rate_at_every_step() {
 
 fn flood(sink: Value, backpressure: Value) -> Value {
     let mut spec = json!({"batchInterval": "100ms", "sources": [{"name": "rows", "generator": {}}], "sinks": [sink], "backpressure": backpressure});
-    (spec["sinks"][0]["name"], spec["sinks"][0]["from"]) = (json!("out"), json!("rows"));
+    spec["sinks"][0]["name"] = json!("out");
+    spec["sinks"][0]["from"] = json!("rows");
     spec
 }
 
@@ -82,8 +83,10 @@ fn receivers_obey_the_limit_and_batches_fall_on_the_interval() {
 
 /// Runs a flood into a sink that hangs until `while_hung` returns, then drains it, and checks that nothing is skipped.
 fn with_hung_sink(mut spec: Value, while_hung: impl FnOnce(&Project)) {
-    let (address, gate) = (free_address(), Arc::new(Mutex::new(())));
-    let (closed, waiter) = (gate.lock().unwrap(), gate.clone());
+    let address = free_address();
+    let gate = Arc::new(Mutex::new(()));
+    let closed = gate.lock().unwrap();
+    let waiter = gate.clone();
     let server = http::Server::start(address, move |_| waiter.lock().map_or(500, |_| 200));
     spec["sinks"][0]["http"] = json!({"url": format!("http://{address}"), "timeout": "1h"});
     let project = Project::new(spec);
@@ -122,7 +125,8 @@ fn without_backpressure_the_buffer_still_bounds_intake() {
 #[test]
 fn a_half_full_buffer_cuts_early_parts_of_a_long_batch() {
     let mut spec = flood(json!({"console": {}, "format": "Json"}), json!({"enabled": false}));
-    (spec["batchInterval"], spec["readers"]) = (json!("1h"), json!({"bufferSize": "128Ki"}));
+    spec["batchInterval"] = json!("1h");
+    spec["readers"] = json!({"bufferSize": "128Ki"});
     spec["sources"][0]["generator"]["count"] = json!(50_000);
     assert_each_once(&ids(&Project::new(spec).run_to_end(&[]).expect(0).rows()), 50_000);
 }

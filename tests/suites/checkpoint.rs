@@ -43,8 +43,8 @@ fn serve(lines: String) -> String {
 
 /// Holds the ids below 90 in deliveries, those below 100 in open parts, and those below 120 in two blocks of the log.
 fn from_fixture() -> Project {
-    let (project, fixture) =
-        (Project::new(fixture_job(&serve(String::new()))), repository("tests/fixtures/checkpoint-v1"));
+    let project = Project::new(fixture_job(&serve(String::new())));
+    let fixture = repository("tests/fixtures/checkpoint-v1");
     for file in all_files(&fixture) {
         project.write(
             Path::new("state").join(file.strip_prefix(&fixture).unwrap()).to_str().unwrap(),
@@ -117,7 +117,8 @@ fn a_user_can_give_up_a_block_that_is_lost() {
 
 #[test]
 fn another_jobs_checkpoint_and_an_edit_that_would_strand_data_are_refused() {
-    let (project, spec) = (from_fixture(), fixture_job("127.0.0.1:1"));
+    let project = from_fixture();
+    let spec = fixture_job("127.0.0.1:1");
     project.write("job.yaml", manifest("other", spec.clone()).to_string());
     assert_contains(&project.run_to_end(&[]).expect(1).stderr, "belongs to the job default/job, not to default/other");
 
@@ -149,8 +150,8 @@ fn an_idle_job_writes_nothing() {
     wait("all to be published and swept", || {
         rows_in(&project.path("out")).len() == 50 && all_files(&project.path("state")).len() == 2
     });
-    let (files, batches) =
-        (all_files(&project.path("state")), project.metric(&["weir_batch_processing_seconds_count"]));
+    let files = all_files(&project.path("state"));
+    let batches = project.metric(&["weir_batch_processing_seconds_count"]);
     wait("many more batches", || project.metric(&["weir_batch_processing_seconds_count"]) > batches + 60.0);
     assert_eq!(all_files(&project.path("state")), files);
 }
@@ -211,12 +212,12 @@ fn logged_blocks_outlive_their_reader_and_their_driver() {
 
 #[test]
 fn the_stores_size_stays_flat_over_ten_thousand_batches() {
-    use weir_protocol::{
-        Checkpoint, Troubles,
+    use weir_checkpoint::{
+        Checkpoint,
         commit::{Commit, Consumed, Identity, Ledger, Part, Progress, RollPolicy, Verdict},
         layout, store,
-        wire::BlockId,
     };
+    use weir_protocol::{Millis, Timestamp, Troubles, wire::BlockId};
     // Memory spares 60,000 syncs, which are not what is measured.
     let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
     let checkpoint = Checkpoint::new(
@@ -224,9 +225,10 @@ fn the_stores_size_stays_flat_over_ten_thousand_batches() {
         Troubles::default(),
     );
     let origin = Commit::origin(Identity { id: "id".into(), namespace: "default".into(), name: "job".into() });
-    let policy = RollPolicy { connector: "file".into(), interval_ms: 9_000, size: u64::MAX, keeps_lanes: false };
+    let policy =
+        RollPolicy { connector: "file".into(), interval: Millis::seconds(9), size: u64::MAX, keeps_lanes: false };
     let (mut ledger, mut commit) =
-        Ledger::begin(origin, "writer", Default::default(), [("out".into(), policy)].into(), 0);
+        Ledger::begin(origin, "writer", Default::default(), [("out".into(), policy)].into(), Timestamp::UNIX_EPOCH);
     let mut sizes = Vec::new();
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
         for batch in 1..=10_000 {
@@ -238,17 +240,16 @@ fn the_stores_size_stays_flat_over_ten_thousand_batches() {
             if batch % 1_000 == 0 {
                 sizes.push(all_files(folder.path()).iter().map(|file| file.metadata().unwrap().len()).sum::<u64>());
             }
-            let (now_ms, file) = (batch as i64 * 1_000, layout::staged(1, batch));
+            let now = Timestamp(batch as i64 * 1_000);
+            let file = layout::staged(1, batch);
             let block = BlockId { source: "in".into(), incarnation: "a".into(), sequence: batch - 1 };
             checkpoint.write(&layout::block(layout::LOG, &block), vec![0; 500].into()).await;
             checkpoint.write(&file, vec![0; 500].into()).await;
-            let progress = Progress {
-                blocks: [("a".into(), Consumed { next: batch, at_ms: now_ms })].into(),
-                ..Progress::default()
-            };
-            let part = Part { file, rows: 1, bytes: 500, lane: 0, staged_ms: now_ms, commit: 0 };
-            ledger.record(batch, now_ms, [("in".into(), progress)].into(), vec![("out".into(), part)]);
-            commit = ledger.propose(now_ms, false);
+            let progress =
+                Progress { blocks: [("a".into(), Consumed { next: batch, at: now })].into(), ..Progress::default() };
+            let part = Part { file, rows: 1, bytes: 500, lane: 0, staged_at: now, commit: 0 };
+            ledger.record(batch, now, [("in".into(), progress)].into(), vec![("out".into(), part)]);
+            commit = ledger.propose(now, false);
         }
     });
     assert!(sizes.iter().all(|size| *size < sizes[0] + 100), "{sizes:?}");

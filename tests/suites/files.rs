@@ -19,7 +19,8 @@ fn job(count: i64, sql: &str, sink: Value) -> Value {
         "steps": [{"name": "shaped", "sql": sql}],
         "sinks": [sink],
     });
-    (spec["sinks"][0]["name"], spec["sinks"][0]["from"]) = (json!("out"), json!("shaped"));
+    spec["sinks"][0]["name"] = json!("out");
+    spec["sinks"][0]["from"] = json!("shaped");
     spec
 }
 
@@ -106,8 +107,8 @@ fn a_job_that_is_killed_again_and_again_writes_each_row_once_and_no_half_file() 
         "SELECT id, id % 2 AS half FROM rows",
         json!({"file": {"path": "out", "partitionBy": ["half"], "rollInterval": "100ms"}}),
     );
-    (spec["checkpoint"], spec["backpressure"]) =
-        (json!({"path": "state", "interval": "50ms"}), json!({"maxRate": 2_000, "initialRate": 2_000}));
+    spec["checkpoint"] = json!({"path": "state", "interval": "50ms"});
+    spec["backpressure"] = json!({"maxRate": 2_000, "initialRate": 2_000});
     let project = Project::new(spec.clone());
     for readers in ["1", "3", "2", "1", "3", "2"] {
         let before = rows_in(&project.path("out")).len();

@@ -12,6 +12,7 @@ mod event_time;
 mod faults;
 mod files;
 mod kafka;
+mod layers;
 mod manifests;
 mod page;
 mod postgres;

@@ -66,7 +66,8 @@ pub fn check_examples(root: &Path) {
 #[test]
 fn bad_sql_is_refused_with_its_path_and_a_suggestion() {
     let long_sum = format!("SELECT ids{} FROM rows", "+1".repeat(20_000));
-    let (too_long, too_deep) = (long_sum.repeat(2), format!("SELECT {}1{}", "(".repeat(51), ")".repeat(51)));
+    let too_long = long_sum.repeat(2);
+    let too_deep = format!("SELECT {}1{}", "(".repeat(51), ")".repeat(51));
     for (sql, expected) in [
         (too_long.as_str(), "is longer than 64 KiB"),
         (&too_deep, "is nested more than 50 levels deep"),

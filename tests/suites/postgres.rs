@@ -25,7 +25,8 @@ fn writing(count: i64, sql: &str, postgres: Value, delivery: &str) -> Value {
 #[ignore = "needs PostgreSQL: tests/run postgres"]
 fn every_type_goes_in_and_comes_back_as_a_table_and_text_stays_text() {
     let server = Postgres::start();
-    let (url, table) = (Postgres::url(server.address), "x\"; DROP TABLE y; --");
+    let url = Postgres::url(server.address);
+    let table = "x\"; DROP TABLE y; --";
     server.run(
         r#"CREATE TABLE "x""; DROP TABLE y; --" (userid int, "it's ""odd""" text, price numeric(9,2), nan float8,
         at timestamptz, day date, raw bytea, tags text[], nested jsonb, spare text DEFAULT 'kept')"#,
@@ -125,7 +126,9 @@ fn values_arrive_as_the_servers_own_casts_would_have_them() {
         ("blob[]", format!("[named_struct('raw', {bytes})]"), r"ARRAY[ROW('\xff00', NULL)]"),
         ("jsonb", format!("named_struct('raw', [{bytes}])"), r#"'{"raw": ["/wA="]}'"#),
     ];
-    let (mut declared, mut ours, mut theirs) = (Vec::new(), Vec::new(), Vec::new());
+    let mut declared = Vec::new();
+    let mut ours = Vec::new();
+    let mut theirs = Vec::new();
     for (index, (kind, our, their)) in columns.iter().enumerate() {
         declared.push(format!("c{index} {kind}"));
         ours.push(format!("{our} AS c{index}"));
@@ -220,7 +223,8 @@ fn a_statement_that_is_given_up_has_no_effect_and_does_not_run_on() {
 #[ignore = "needs PostgreSQL: tests/run postgres"]
 fn tls_is_verified_where_the_url_asks_and_mistakes_are_named_without_the_password() {
     let server = Postgres::start();
-    let (url, roots) = (Postgres::url(server.address), server.certificates.path("ca.pem"));
+    let url = Postgres::url(server.address);
+    let roots = server.certificates.path("ca.pem");
     let job = |url: String, table: &str| {
         Project::new(writing(1, "SELECT id FROM rows", json!({"url": url, "table": table}), "AtLeastOnce"))
     };
@@ -253,10 +257,10 @@ fn inserts_are_exactly_once_through_lost_answers_and_dead_and_frozen_readers() {
     server.run("CREATE TABLE t (id bigint)");
     let mut spec =
         writing(0, "SELECT id FROM rows", json!({"url": Postgres::url(proxy.address), "table": "t"}), "ExactlyOnce");
-    (spec["sources"][0]["generator"], spec["checkpoint"]) =
-        (json!({"rate": 5_000}), json!({"path": "checkpoint", "interval": "100ms"}));
-    let (mut pods, count) =
-        (Pods::start(spec.clone(), 2), || server.run("SELECT count(*) FROM t")[0].parse::<i64>().unwrap());
+    spec["sources"][0]["generator"] = json!({"rate": 5_000});
+    spec["checkpoint"] = json!({"path": "checkpoint", "interval": "100ms"});
+    let mut pods = Pods::start(spec.clone(), 2);
+    let count = || server.run("SELECT count(*) FROM t")[0].parse::<i64>().unwrap();
     let flow = || {
         let before = count();
         wait("more rows", || count() > before + 1_500);

@@ -41,7 +41,8 @@ fn sorted(rows: impl Iterator<Item = Value>) -> Vec<String> {
 
 #[tokio::test]
 async fn any_number_of_readers_gives_the_rows_of_one_plain_query() {
-    let (mut random, plain) = (fastrand::Rng::with_seed(7), SessionContext::new());
+    let mut random = fastrand::Rng::with_seed(7);
+    let plain = SessionContext::new();
     let mut files = BTreeMap::new();
     for name in ["a", "b"] {
         // Large enough to be cut into a piece for each reader.

@@ -1,7 +1,7 @@
 //! Checkpoints and output in a real object store.
 
 use serde_json::{Value, json};
-use weir_protocol::store;
+use weir_checkpoint::store;
 
 use crate::support::{
     assert_contains, assert_each_once, ids, json_lines,

@@ -33,7 +33,8 @@ async fn is_heard(endpoint: Endpoint) -> bool {
 /// `connect` gives a new way to the port for each try, since kubectl ends a port-forward whose connection is reset.
 pub fn assert_only_its_key_is_heard<T>(key: &JobKey, mut connect: impl FnMut() -> (SocketAddr, T)) {
     let pems = |key: &JobKey| key.files().map(|(_, pem)| pem.to_owned()).collect::<Vec<_>>();
-    let (own, other) = (pems(key), pems(&JobKey::generate().unwrap()));
+    let own = pems(key);
+    let other = pems(&JobKey::generate().unwrap());
     let trusting = ClientTlsConfig::new().domain_name("weir").ca_certificate(Certificate::from_pem(&own[0]));
     let showing = |pems: &[String]| Some(trusting.clone().identity(Identity::from_pem(&pems[0], &pems[1])));
     let runtime = tokio::runtime::Runtime::new().unwrap();
@@ -50,8 +51,9 @@ pub fn assert_only_its_key_is_heard<T>(key: &JobKey, mut connect: impl FnMut() -
 
 #[test]
 fn driver_and_executor_hear_only_the_jobs_key() {
-    let (project, key, [driver, executor]) =
-        (Project::new(ticking()), JobKey::generate().unwrap(), [(); 2].map(|()| free_address()));
+    let project = Project::new(ticking());
+    let key = JobKey::generate().unwrap();
+    let [driver, executor] = [(); 2].map(|()| free_address());
     project.write_key(&key);
     let start = |role, rpc: SocketAddr, more: &[&str]| {
         let mut command =

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use crate::{
-    CsvOptions, Delivery, Faults, HttpBody, IdleTimeout, KafkaMode, KafkaSource, Sink, SinkConnector, SinkFormat,
-    Source, SourceConnector, SourceFormat, Span,
+    CsvOptions, Delivery, Faults, HttpBody, IdleTimeout, KafkaMode, KafkaSource, Payload, Sink, SinkCapabilities,
+    SinkConnector, SinkFormat, Source, SourceConnector, SourceFormat, Span, Staging,
     columns::{Column, Kind, MessagePart},
 };
 
@@ -104,15 +104,14 @@ fn fetching(kafka: &KafkaSource, path: &str, faults: &mut Faults) {
 }
 
 fn format(source: &Source, path: &str, faults: &mut Faults) {
-    let (is_file, is_avro) =
-        (matches!(source.connector, SourceConnector::File(_)), source.format == Some(SourceFormat::Avro));
+    let payload = source.connector.capabilities().payload;
+    let is_file = payload == Payload::Files;
+    let is_avro = source.format == Some(SourceFormat::Avro);
     match source.format {
         None => faults.add(format!("{path}.format"), "is required; use Json, Text, Csv, Avro or Parquet"),
-        Some(SourceFormat::Parquet) if !is_file => {
-            faults.add(format!("{path}.format"), "Parquet is for files; use another")
-        }
-        Some(SourceFormat::Avro) if !source.connector.has_messages() => {
-            faults.add(format!("{path}.format"), "Avro is for kafka and pubsub; use another");
+        Some(format) if !format.payloads().contains(&payload) => {
+            let sources = if format.payloads().contains(&Payload::Files) { "files" } else { "kafka and pubsub" };
+            faults.add(format!("{path}.format"), format!("{format:?} is for {sources}; use another"));
         }
         Some(_) => {}
     }
@@ -240,12 +239,16 @@ pub(super) fn sink(sink: &Sink, path: &str, faults: &mut Faults) {
             }
         }
     }
-    if matches!(kind, "postgres" | "exec") && sink.format.is_some_and(|format| format != SinkFormat::Json) {
-        faults.add(format!("{path}.format"), format!("the {kind} sink has no choice of format; remove this"));
-    } else if matches!(sink.format, Some(SinkFormat::Csv | SinkFormat::Parquet)) && kind != "file" {
-        faults.add(format!("{path}.format"), format!("a {kind} sink writes Json or Text; use one of those"));
+    let SinkCapabilities { staging, formats } = sink.connector.capabilities();
+    if sink.format.is_some_and(|format| !formats.contains(&format)) {
+        let names: Vec<String> = formats.iter().map(|format| format!("{format:?}")).collect();
+        let message = match formats {
+            [_] => format!("the {kind} sink has no choice of format; remove this"),
+            _ => format!("a {kind} sink writes {}; use one of those", names.join(" or ")),
+        };
+        faults.add(format!("{path}.format"), message);
     }
-    if sink.delivery == Some(Delivery::ExactlyOnce) && !matches!(kind, "kafka" | "file" | "postgres") {
+    if sink.delivery == Some(Delivery::ExactlyOnce) && staging == Staging::Never {
         faults.add(format!("{path}.delivery"), format!("a {kind} sink cannot be ExactlyOnce; use AtLeastOnce"));
     }
     csv(sink.csv.as_ref(), sink.format == Some(SinkFormat::Csv), path, faults);

@@ -94,8 +94,11 @@ fn names(spec: &JobSpec, faults: &mut Faults) {
 
 /// Without a checkpoint, one source's offsets would make a restarted other one skip records.
 fn shared_offsets(spec: &JobSpec, faults: &mut Faults) {
+    if spec.checkpoint.is_some() {
+        return;
+    }
     let mut seen = HashSet::new();
-    for (index, source) in spec.sources.iter().enumerate().filter(|_| spec.checkpoint.is_none()) {
+    for (index, source) in spec.sources.iter().enumerate() {
         let SourceConnector::Kafka(kafka) = &source.connector else { continue };
         let topics: HashSet<&String> = kafka.topics.iter().collect();
         if topics.into_iter().filter(|topic| !seen.insert((&kafka.brokers, &kafka.group, *topic))).count() > 0 {
@@ -152,7 +155,7 @@ fn reset(reset: &Reset, spec: &JobSpec, faults: &mut Faults) {
             faults.add(START, "only Kafka, file and generator sources can be moved, and the job has none; remove this");
         }
         Ok(Some(start)) if start != StartFrom::Earliest => {
-            for source in movable.filter(|source| !matches!(source.connector, SourceConnector::Kafka(_))) {
+            for source in movable.filter(|source| !source.connector.capabilities().seeks_by_time) {
                 if start != StartFrom::Latest {
                     faults.add(START, format!("the source {} has no times; use Earliest or Latest", source.name));
                 } else if spec.checkpoint.is_none() {
@@ -222,7 +225,8 @@ fn pod(spec: &JobSpec, faults: &mut Faults) {
     }
     let mut taken = vec![JOB_MOUNT, TLS_MOUNT, SCRATCH_MOUNT, CHECKPOINT_MOUNT];
     for (index, mount) in spec.pod.mounts.iter().enumerate() {
-        let (path, at) = (format!("spec.pod.mounts[{index}].mountPath"), Path::new(&mount.mount_path));
+        let path = format!("spec.pod.mounts[{index}].mountPath");
+        let at = Path::new(&mount.mount_path);
         if !at.is_absolute() {
             faults.add(path, "must be absolute, as in /data");
         } else if let Some(other) = taken.iter().find(|other| at.starts_with(other) || Path::new(other).starts_with(at))

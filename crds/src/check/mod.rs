@@ -4,6 +4,15 @@ mod connectors;
 mod meaning;
 mod shape;
 mod steps;
+
+/// Where a job is to run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Cluster,
+    /// `weir run`, which makes a temporary checkpoint for a job that needs one.
+    ThisMachine,
+}
+
 #[cfg(test)]
 mod tests;
 

@@ -4,8 +4,7 @@ use std::collections::HashSet;
 
 use super::connectors;
 use crate::{
-    Faults, JobSpec, KeyedState, Place, SourceFormat, Step, StepWork, Table, TableOrigin,
-    columns::{self, Kind},
+    Faults, JobSpec, KeyedState, Place, SourceFormat, Step, StepWork, Table, TableOrigin, columns, columns::Kind,
     suggest,
 };
 
@@ -42,7 +41,8 @@ pub(super) fn step(step: &Step, spec: &JobSpec, place: Place, path: &str, faults
     }
     if let Some(window) = &step.window {
         for (field, span) in [("length", Some(window.length)), ("slide", window.slide)] {
-            let (path, interval) = (format!("{path}.window.{field}"), spec.batch_interval);
+            let path = format!("{path}.window.{field}");
+            let interval = spec.batch_interval;
             connectors::span(span, &path, faults);
             if let Some(span) = span.filter(|span| is_by_batch && span.as_millis() % interval.as_millis().max(1) != 0) {
                 faults.add(path, format!("{span} is not a multiple of batchInterval ({interval}); change either"));

@@ -1,135 +1,84 @@
 //! Runs one batch on the executors.
 
 use std::{
-    collections::BTreeMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use futures::future::OptionFuture;
-use weir_protocol::{commit::Progress, wire::Tally};
+use weir_connectors::tracker::Tracker;
+use weir_protocol::{Result, hash::place_of};
 
 use super::{
-    feed::Queued,
-    intake::{Intake, Ranged},
-    standing::Lookout,
+    fetch,
+    fetch::SourceFetched,
+    lag_probe,
+    machine::{BatchOrder, Finished, Input, QueuedBlock, Taken},
 };
-use crate::plan::{BatchError, BatchPlan, Memory, Output, Peer, Piece, Pipeline, Ran};
+use crate::{
+    exec::{InputSplit, Peer},
+    pipeline::{BatchOutcome, Pipeline},
+};
 
-/// A batch that has been cut, or an early part of one.
-#[derive(Clone, Debug)]
-pub(super) struct Batch {
-    pub id: u64,
-    pub time_ms: i64,
-    /// `None` for an early part.
-    pub tick_ms: Option<i64>,
-    /// By source, in the job's order.
-    pub blocks: Vec<Vec<Queued>>,
-    /// The sum of the sources' limits while it was open.
-    pub rate_limit: Option<f64>,
-}
-
-impl Batch {
-    pub fn involves(&self, reader: &str) -> bool {
-        self.blocks.iter().flatten().any(|block| block.reader.as_deref() == Some(reader))
-    }
-}
-
-/// One source's input, as the task that runs the batch needs it.
-pub(super) struct Input {
-    pub source: String,
-    pub replays: bool,
-    pub blocks: Vec<Queued>,
-    /// For a source that is read by range.
-    pub ranged: Option<Ranged>,
-    /// For a source that a watermark follows.
-    pub lookout: Option<Lookout>,
-}
-
-impl Input {
-    /// `None` where a block is known only from the log.
-    fn records(&self, intake: Option<&Intake>) -> Option<u64> {
-        intake.map(|intake| intake.records).or_else(|| self.blocks.iter().map(|block| block.records).sum())
-    }
-}
-
-#[derive(Debug)]
-pub(super) struct Finished {
-    pub processing: Duration,
-    /// By source, in the job's order.
-    pub taken: Vec<Taken>,
-    pub tallies: BTreeMap<String, Tally>,
-    pub outputs: Vec<Output>,
-    pub memory: Memory,
-}
-
-#[derive(Debug)]
-pub(super) struct Taken {
-    pub records: u64,
-    pub rejected: u64,
-    /// How long its ranges took to fetch.
-    pub fetching: Duration,
-    /// For a source that is read by range: its new position, and whether the limit left records behind.
-    pub ranged: Option<(Progress, bool)>,
-}
-
-/// `plan` has no pieces yet. With up to `small_batch` records, it is small.
+/// `trackers` are in the order of the job's sources, as the order's inputs are.
 pub(super) async fn run(
     pipeline: Arc<Pipeline>,
-    mut plan: BatchPlan,
-    inputs: Vec<Input>,
-    small_batch: Option<u64>,
-    mut memory: Memory,
-) -> Result<Finished, BatchError> {
+    trackers: Vec<Arc<dyn Tracker>>,
+    order: BatchOrder,
+) -> Result<Finished> {
+    let BatchOrder { mut plan, inputs, small_batch, mut state } = order;
     let began = Instant::now();
-    let (round, mut intakes) = (pipeline.round(&plan, plan.time_ms), Vec::new());
-    for input in &inputs {
+    let round = pipeline.round(&plan, plan.time);
+    let mut taken = Vec::new();
+    for (input, tracker) in inputs.iter().zip(&trackers) {
         let asked = Instant::now();
-        let fetch = |ranged| Ranged::fetch(ranged, &input.source, pipeline.columns_read(&input.source), &round);
-        let fetched = OptionFuture::from(input.ranged.as_ref().map(fetch)).await;
-        let mut intake = match fetched.transpose() {
-            Ok(intake) => intake.flatten(),
-            Err(failure) => return Err(round.fail(failure).await),
+        let fetched = match fetch::fetch(input, tracker.as_ref(), pipeline.columns_read(&input.source), &round).await {
+            Ok(fetched) => fetched,
+            Err(error) => return Err(round.fail(error).await),
         };
-        let mut pieces = place_blocks(input, &plan.peers);
-        if let Some(intake) = &mut intake {
-            pieces.append(&mut intake.pieces);
-            plan.release.append(&mut intake.files);
+        let mut splits = place_blocks(input, &plan.peers);
+        let mut of_source = Taken { records: 0, rejected: 0, fetching: Duration::ZERO, ranged: None };
+        if let Some(SourceFetched { splits: mut more, mut files, taken: ranged, decoding }) = fetched {
+            splits.append(&mut more);
+            plan.release.append(&mut files);
+            of_source.fetching = asked.elapsed().saturating_sub(decoding);
+            of_source.ranged = Some(ranged);
         }
-        plan.pieces.insert(input.source.clone(), pieces);
-        let decoding = intake.as_ref().map_or(Duration::ZERO, |intake| intake.decoding);
-        intakes.push((intake, asked.elapsed().saturating_sub(decoding)));
+        plan.splits.insert(input.source.clone(), splits);
+        taken.push(of_source);
     }
-
-    for (input, (intake, _)) in inputs.iter().zip(&intakes) {
-        if let Some(lookout) = &input.lookout {
-            let standing = lookout.look(&input.blocks, intake.as_ref().map(|intake| &intake.progress)).await;
-            plan.outlook.standings.insert(input.source.clone(), standing);
+    for (index, input) in inputs.iter().enumerate() {
+        if let Some(probe) = &input.lag_probe {
+            let fetched = taken[index].ranged.as_ref().map(|ranged| &ranged.progress);
+            let lag = lag_probe::look(probe, trackers[index].as_ref(), &input.blocks, fetched).await;
+            plan.watermark_inputs.lags.insert(input.source.clone(), lag);
         }
     }
+    let records: Option<u64> = inputs.iter().zip(&taken).map(|(input, taken)| known_records(input, taken)).sum();
+    plan.is_small = records.zip(small_batch).is_some_and(|(records, most)| records <= most);
 
-    let counts = inputs.iter().zip(&intakes).map(|(input, (intake, _))| input.records(intake.as_ref()));
-    plan.is_small = counts.sum::<Option<u64>>().zip(small_batch).is_some_and(|(records, most)| records <= most);
-    let Ran { outputs, tallies } = pipeline.run(plan, &mut memory).await?;
-
-    let taken = inputs.iter().zip(intakes).map(|(input, (intake, fetching))| {
+    let BatchOutcome { outputs, tallies } = pipeline.run(plan, &mut state).await?;
+    for (input, taken) in inputs.iter().zip(&mut taken) {
         let tally = tallies.get(&input.source);
         // A query need not read all that it is given, so the count of whoever took the records comes first.
-        let records = input.records(intake.as_ref()).or(tally.map(|tally| tally.records));
-        let (records, rejected) = (records.unwrap_or_default(), tally.map_or(0, |tally| tally.rejected));
-        Taken { records, rejected, fetching, ranged: intake.map(|intake| (intake.progress, intake.held_back)) }
-    });
-    Ok(Finished { taken: taken.collect(), tallies, outputs, memory, processing: began.elapsed() })
+        taken.records = known_records(input, taken).or(tally.map(|tally| tally.records)).unwrap_or(0);
+        taken.rejected = tally.map_or(0, |tally| tally.rejected);
+    }
+    Ok(Finished { taken, tallies, outputs, state, processing: began.elapsed() })
 }
 
-fn place_blocks(input: &Input, peers: &[Peer]) -> Vec<(usize, Piece)> {
-    let place = |block: &Queued| match peers.iter().position(|peer| Some(&peer.reader) == block.reader.as_ref()) {
-        Some(peer) => (peer, Piece::Block { id: block.id.clone(), replays: input.replays }),
+/// `None` where a block is known only from the log.
+fn known_records(input: &Input, taken: &Taken) -> Option<u64> {
+    match &taken.ranged {
+        Some(ranged) => Some(ranged.records),
+        None => input.blocks.iter().map(|block| block.records).sum(),
+    }
+}
+
+fn place_blocks(input: &Input, peers: &[Peer]) -> Vec<(usize, InputSplit)> {
+    let place = |block: &QueuedBlock| match peers.iter().position(|peer| Some(&peer.reader) == block.reader.as_ref()) {
+        Some(peer) => (peer, InputSplit::Block { id: block.id.clone(), replays: input.replays }),
         // One peer reads all of an incarnation, which keeps it in order.
-        None => (
-            block.id.incarnation.bytes().map(usize::from).sum::<usize>() % peers.len(),
-            Piece::Logged(block.id.clone()),
-        ),
+        None => (place_of(&block.id.incarnation, peers.len()), InputSplit::Logged(block.id.clone())),
     };
     input.blocks.iter().filter(|block| block.records != Some(0)).map(place).collect()
 }

@@ -11,7 +11,7 @@ const MOST_QUEUED_ORDERS: usize = 4_096;
 
 pub(super) type Orders = mpsc::Sender<Result<ToReader, Status>>;
 
-pub(super) enum SessionEvent {
+pub(super) enum SessionCall {
     Opened { session: u64, hello: Hello, orders: Orders },
     Said { session: u64, message: ToDriver },
     Closed { session: u64 },
@@ -19,7 +19,7 @@ pub(super) enum SessionEvent {
 
 pub(super) struct Sessions {
     pub fingerprint: String,
-    pub events: mpsc::Sender<SessionEvent>,
+    pub calls: mpsc::Sender<SessionCall>,
     pub opened: AtomicU64,
 }
 
@@ -37,18 +37,18 @@ impl driver_server::Driver for Sessions {
         }
         let session = self.opened.fetch_add(1, Ordering::Relaxed);
         let (orders, queue) = mpsc::channel(MOST_QUEUED_ORDERS);
-        let events = self.events.clone();
-        events
-            .send(SessionEvent::Opened { session, hello, orders })
+        let calls = self.calls.clone();
+        calls
+            .send(SessionCall::Opened { session, hello, orders })
             .await
             .map_err(|_| Status::unavailable("it is stopping"))?;
         tokio::spawn(async move {
             while let Ok(Some(message)) = incoming.message().await {
-                if events.send(SessionEvent::Said { session, message }).await.is_err() {
+                if calls.send(SessionCall::Said { session, message }).await.is_err() {
                     return;
                 }
             }
-            let _ = events.send(SessionEvent::Closed { session }).await;
+            let _ = calls.send(SessionCall::Closed { session }).await;
         });
         Ok(Response::new(ReceiverStream::new(queue)))
     }

@@ -1,8 +1,9 @@
 //! Keeps state as the earlier spec left it until the present one has taken records, so that an edit can be undone.
 
-use weir_protocol::commit::States;
+use weir_checkpoint::commit::States;
+use weir_protocol::Result;
 
-use crate::plan::Graph;
+use crate::{pipeline::Graph, steps::WaitingName};
 
 #[derive(Debug)]
 pub struct Handover {
@@ -13,13 +14,16 @@ pub struct Handover {
 
 impl Handover {
     /// The error names an edit that the stored state cannot follow.
-    pub fn new(stored: &States, graph: &Graph) -> Result<Self, String> {
+    pub fn new(stored: &States, graph: &Graph) -> Result<Self> {
         Ok(Self { adopted: graph.adopt(stored)?, stored: stored.clone() })
     }
 
     /// The steps that the job no longer has, and whose state is worth a word.
     pub fn gone_steps(&self) -> Vec<String> {
-        let gone = self.stored.iter().filter(|(step, _)| !self.adopted.contains_key(*step) && !step.contains('/'));
+        let gone = self
+            .stored
+            .iter()
+            .filter(|(step, _)| !self.adopted.contains_key(*step) && WaitingName::parse(step).is_none());
         gone.filter(|(_, state)| !state.files().is_empty()).map(|(step, _)| step.clone()).collect()
     }
 

@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use weir_checkpoint::commit::{Commit, Run, States, StepState};
 use weir_crds::{Faults, Job, JobSpec, ResetState, Source, SourceConnector};
-use weir_protocol::commit::{Commit, KeyedFiles, Run, States, StepState};
+use weir_protocol::{Timestamp, hash::digest};
 
 use super::{
-    check_rewind, digest, pending_reset,
+    check_rewind, pending_reset,
     positions::{Renames, check_kind, rename_in_states, unambiguous},
 };
-use crate::plan::{self, Graph, Node, Stream};
+use crate::{exec::on_large_stack, pipeline::Graph, steps::Storage};
 
 /// The outline of a checkpoint. A driver writes it and the operator's image reads it, so fields may only be added.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -53,14 +54,15 @@ impl Stored {
             return false;
         };
         let graph = Graph::of(&spec, &mut Faults::default());
-        graph.label(&mut self.states, 0);
+        graph.label(&mut self.states, Timestamp::UNIX_EPOCH);
         self.states = outline(&self.states, &graph, true);
         self.reads = reads_of(&spec);
         true
     }
 
     fn renames(&self, spec: &JobSpec) -> Renames {
-        let (before, after) = (&self.reads, reads_of(spec));
+        let before = &self.reads;
+        let after = reads_of(spec);
         let mut pairs = BTreeSet::new();
         for (old, read) in before.iter().filter(|(old, read)| after.get(*old) != Some(*read)) {
             let heirs = after.iter().filter(|(new, reads)| *reads == read && before.get(*new) != Some(read));
@@ -84,29 +86,22 @@ fn reads_of(spec: &JobSpec) -> BTreeMap<String, String> {
 }
 
 fn outline(stored: &States, graph: &Graph, takes_records: bool) -> States {
-    let blanks = graph.streams.iter().filter_map(|stream| {
-        let blank = match &stream.node {
-            Node::Keyed(plan) => StepState::Keyed(KeyedFiles { shape: plan.shape.clone(), files: Vec::new() }),
-            Node::Window { plan, .. } => StepState::Window(plan.blank()),
-            Node::Event(plan) => StepState::Event(plan.blank()),
-            _ => return None,
-        };
-        Some((stream.name.clone(), blank))
-    });
+    let blanks = graph.streams.iter().filter_map(|stream| Some((stream.name.clone(), stream.plan.storage()?.blank())));
     let mut states: States = blanks.chain(stored.clone()).collect();
     for (step, state) in &mut states {
-        let windows = graph.stream(step).and_then(Stream::windows).filter(|_| takes_records);
+        let storage = graph.stream(step).and_then(|stream| stream.plan.storage());
+        let planned_length = if takes_records { storage.and_then(Storage::pane_length) } else { None };
         for (name, store) in state.stores_mut().into_iter().flatten() {
-            let lengths = store.runs.iter().filter_map(|run| run.pane_length_ms);
-            let pane_length_ms = lengths.chain(windows.map(|plan| plan.frame.pane_ms())).max();
-            store.runs = vec![Run { pane_length_ms, files: vec![name.clone()], ..Run::default() }];
+            let lengths = store.runs.iter().filter_map(|run| run.pane_length);
+            let pane_length = lengths.chain(planned_length).max();
+            store.runs = vec![Run { pane_length, files: vec![name.clone()], ..Run::default() }];
         }
         match state {
             StepState::Keyed(keyed) => keyed.files.clear(),
             StepState::Window(_) => {}
             StepState::Event(event) => {
                 event.keyed.iter_mut().for_each(|keyed| keyed.files.clear());
-                (event.watermark_ms, event.marks) = Default::default();
+                (event.watermark, event.marks) = Default::default();
             }
         }
     }
@@ -117,31 +112,34 @@ fn outline(stored: &States, graph: &Graph, takes_records: bool) -> States {
 pub fn check_edit(job: &Job, stored: &Value) -> Faults {
     // The new driver checks all this again, so an outline that cannot be read need not block the edit.
     let stored = Stored::deserialize(stored).ok().filter(|stored| stored.place == job.checkpoint_fingerprint);
-    let (spec, stored, mut faults) = (&job.spec, stored.unwrap_or_default(), Faults::default());
+    let spec = &job.spec;
+    let stored = stored.unwrap_or_default();
+    let mut faults = Faults::default();
     for (index, source) in spec.sources.iter().enumerate() {
-        if let Some(Err(message)) = stored.sources.get(&source.name).map(|kind| check_kind(source, kind)) {
-            faults.add(format!("spec.sources[{index}]"), message);
+        if let Some(Err(error)) = stored.sources.get(&source.name).map(|kind| check_kind(source, kind)) {
+            faults.add(format!("spec.sources[{index}]"), error.to_string());
         }
     }
     let reset = pending_reset(spec, &stored.resets);
-    if let Some(Err(message)) = reset.map(|reset| check_rewind(reset, spec, &stored.states)) {
-        faults.add("spec.reset", message);
+    if let Some(Err(error)) = reset.map(|reset| check_rewind(reset, spec, &stored.states)) {
+        faults.add("spec.reset", error.to_string());
     }
     if reset.is_none_or(|reset| reset.state == ResetState::Keep) {
-        plan::on_large_stack(|| check_steps(spec, stored, &mut faults));
+        on_large_stack(|| check_steps(spec, stored, &mut faults));
     }
     faults
 }
 
 fn check_steps(spec: &JobSpec, mut stored: Stored, faults: &mut Faults) {
     let is_of_first_release = stored.complete();
-    let (graph, renames) = (Graph::of(spec, &mut Faults::default()), stored.renames(spec));
+    let graph = Graph::of(spec, &mut Faults::default());
+    let renames = stored.renames(spec);
     rename_in_states(&mut stored.states, &renames);
-    graph.label(&mut stored.states, 0);
+    graph.label(&mut stored.states, Timestamp::UNIX_EPOCH);
     for stream in &graph.streams {
         let path = stream.path.rsplit_once('.').map_or("spec.steps", |(step, _)| step);
         match stored.states.get(&stream.name).map(|state| stream.adopt(state)) {
-            Some(Err(message)) => faults.add(path, message),
+            Some(Err(error)) => faults.add(path, error.to_string()),
             Some(Ok(adopted)) if is_of_first_release && moves_aggregates(adopted.clone()) => faults.add(
                 path,
                 "its aggregates change places, and the release that runs it knows them only by their place; first \

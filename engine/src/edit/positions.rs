@@ -5,11 +5,14 @@ use std::{
     path::Path,
 };
 
+use weir_checkpoint::{
+    commit::{Progress, Sources, States, StepState},
+    store::absolute,
+};
 use weir_crds::{Source, SourceConnector};
-use weir_protocol::commit::{Progress, Sources, States, StepState};
-use weir_receiver::kafka::parse_partition;
+use weir_protocol::{Result, Subject, partition::parse_partition, refused};
 
-use crate::window;
+use crate::{state::panes::rename_streams, steps::WaitingName};
 
 /// Each new name by the old one.
 pub type Renames = BTreeMap<String, String>;
@@ -30,11 +33,13 @@ struct Move<'a> {
 }
 
 /// The error names a source whose position cannot be told.
-pub fn follow(sources: &[Source], stored: &Sources) -> Result<Followed, String> {
+pub fn follow(sources: &[Source], stored: &Sources) -> Result<Followed> {
     let readers: Vec<Reader<'_>> = sources.iter().map(Reader::new).collect();
     let mut moves = Vec::new();
     for reader in &readers {
-        moves.extend(reader.claims(&readers, stored).map_err(|cause| format!("source {}: {cause}", reader.name()))?);
+        moves.extend(
+            reader.claims(&readers, stored).map_err(|error| error.about(Subject::Source(reader.name().to_owned())))?,
+        );
     }
     let renames = renames(&readers, stored, &moves);
 
@@ -43,7 +48,8 @@ pub fn follow(sources: &[Source], stored: &Sources) -> Result<Followed, String> 
         copy_partition(partition, &Progress::default(), followed.entry((*from).to_owned()).or_default());
     }
     for Move { partition, from, to } in &moves {
-        let (from, to) = (&stored[*from], followed.entry((*to).to_owned()).or_default());
+        let from = &stored[*from];
+        let to = followed.entry((*to).to_owned()).or_default();
         copy_partition(partition, from, to);
         to.schedule = from.schedule;
         if let Some((topic, id)) = topic_of(partition).and_then(|topic| from.topic_ids.get_key_value(topic)) {
@@ -71,25 +77,25 @@ pub fn rename_in_states(states: &mut States, renames: &Renames) {
     let rename = |name: &str| renames.get(name).map_or(name, String::as_str).to_owned();
     for (step, mut state) in std::mem::take(states) {
         if let Some(stores) = state.stores_mut() {
-            window::rename_streams(stores, rename);
+            rename_streams(stores, rename);
         }
         if let StepState::Event(files) = &mut state {
             let marks = std::mem::take(&mut files.marks.partitions);
             files.marks.partitions = marks.into_iter().map(|(source, marks)| (rename(&source), marks)).collect();
         }
-        let step = match step.split_once('/') {
-            Some((step, waiting)) => format!("{step}/{}", rename(waiting)),
+        let step = match WaitingName::parse(&step) {
+            Some(waiting) => WaitingName { stream: &rename(waiting.stream), ..waiting }.to_string(),
             None => step,
         };
         states.insert(step, state);
     }
 }
 
-pub(super) fn check_kind(source: &Source, stored: &str) -> Result<(), String> {
+pub(super) fn check_kind(source: &Source, stored: &str) -> Result<()> {
     if stored == source.connector.kind() {
         return Ok(());
     }
-    Err(format!("the checkpoint holds the position of a {stored} source of this name; rename the source"))
+    Err(refused!("the checkpoint holds the position of a {stored} source of this name; rename the source"))
 }
 
 /// Keeps the pairs of an old and a new name that have no other partner, and whose new name is free.
@@ -150,7 +156,7 @@ impl<'a> Reader<'a> {
     fn new(source: &'a Source) -> Self {
         let place = match &source.connector {
             SourceConnector::Kafka(kafka) => kafka.brokers.clone(),
-            SourceConnector::File(files) => vec![super::absolute(&files.path)],
+            SourceConnector::File(files) => vec![absolute(&files.path)],
             SourceConnector::Generator(generator) => {
                 vec![serde_json::json!([generator.rate, generator.count]).to_string()]
             }
@@ -215,7 +221,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The positions that this source takes from names that no longer read them.
-    fn claims(&self, readers: &[Self], stored: &'a Sources) -> Result<Vec<Move<'a>>, String> {
+    fn claims(&self, readers: &[Self], stored: &'a Sources) -> Result<Vec<Move<'a>>> {
         let own = stored.get(self.name());
         if let Some(own) = own {
             check_kind(self.source, &own.connector)?;
@@ -230,7 +236,7 @@ impl<'a> Reader<'a> {
                 if let Some(own) = own.filter(|own| self.has_read(own, partition)) {
                     let is_behind = own.offsets.get(partition).is_none_or(|own| *own < offset);
                     if is_behind && is_from_first_release(own) && is_from_first_release(other) {
-                        return Err(format!(
+                        return Err(refused!(
                             "the checkpoint has read {partition} further under the name `{name}`, and does not say which \
                              name the job had last; run the job once with that name in place of this one, or beside it \
                              if it had both"
@@ -244,7 +250,7 @@ impl<'a> Reader<'a> {
                 {
                     let were_both_read = !other.is_retired && !rival.is_retired && !is_from_first_release(other);
                     if were_both_read && offset != rival_offset {
-                        return Err(format!(
+                        return Err(refused!(
                             "it could go on from `{rival_name}` or from `{name}`, which have read {partition} to different \
                              points; rename or remove one source at a time"
                         ));
@@ -293,7 +299,7 @@ mod tests {
         json!({"name": name, "file": {"path": path}})
     }
 
-    fn edit(stored: &Sources, sources: &[Value]) -> Result<Followed, String> {
+    fn edit(stored: &Sources, sources: &[Value]) -> Result<Followed> {
         follow(&serde_json::from_value::<Vec<Source>>(json!(sources)).unwrap(), stored)
     }
 
@@ -319,7 +325,8 @@ mod tests {
             (files("a", "s3://b/in"), files("b", "s3://b/i*"), "s3://b/in/x/1"),
             (generator("a"), generator("b"), "0"),
         ] {
-            let (old, new) = ([old], [new]);
+            let old = [old];
+            let new = [new];
             let first = run(&Sources::new(), &old, &[("a", partition, 5)]);
             assert_eq!(offsets(&run(&first, &new, &[])), json!({"b": {partition: 5}}));
             let back = edit(&run(&first, &new, &[("b", partition, 9)]), &old).unwrap();
@@ -350,7 +357,7 @@ mod tests {
         assert_eq!(offsets(&run(&first, &both[..1], &[])), offsets(&first));
         assert_eq!(run(&run(&first, &both[..1], &[]), &both, &[]), first);
         let refusal = edit(&first, &[files("c", "/in"), files("d", "/in")]).unwrap_err();
-        assert!(refusal.contains("one source at a time"), "{refusal}");
+        assert!(refusal.to_string().contains("one source at a time"), "{refusal}");
 
         let first = run(&Sources::new(), &[kafka("a", &["t"])], &[("a", "t/0", 5)]);
         let elsewhere = json!({"name": "b", "kafka": {"brokers": ["other:1"], "topics": ["t"]}});
@@ -361,7 +368,9 @@ mod tests {
     fn a_stale_name_of_the_first_release_is_not_gone_back_to() {
         let at = |offset| json!({"connector": "kafka", "offsets": {"t/0": offset}});
         let stored: Sources = serde_json::from_value(json!({"old": at(5), "new": at(9)})).unwrap();
-        assert!(edit(&stored, &[kafka("old", &["t"])]).unwrap_err().contains("further under the name `new`"));
+        assert!(
+            edit(&stored, &[kafka("old", &["t"])]).unwrap_err().to_string().contains("further under the name `new`")
+        );
         assert_eq!(run(&stored, &[kafka("third", &["t"])], &[])["third"].offsets["t/0"], 9);
         let upgraded = run(&stored, &[kafka("new", &["t"])], &[]);
         assert_eq!(offsets(&run(&upgraded, &[kafka("old", &["t"])], &[])), json!({"old": {"t/0": 9}}));

@@ -6,36 +6,35 @@ use std::{
     time::Instant,
 };
 
-use datafusion::{
-    common::{Result, exec_datafusion_err},
-    execution::SendableRecordBatchStream,
-};
+use datafusion::execution::SendableRecordBatchStream;
 use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
-use weir_crds::{
-    DEAD_LETTER, StepWork,
-    columns::{self, Column},
+use weir_connectors::{
+    Program, open_sink,
+    ranges::{RangeContext, RangeReader},
+    sink::{DeadLetters, Mailbox, Sink, SinkContext, SinkReceipt, WritePosition},
+    source_kind,
 };
-use weir_protocol::{scratch, volume::Volume, wire::Tally};
+use weir_crds::{DEAD_LETTER, Faults, Source, StepWork, columns, columns::Column};
+use weir_formats::Decoder;
+use weir_protocol::{Error, Result, Subject, internal, local, scratch, volume::Volume, wire::Tally};
 
-use super::{Executor, intake::Intake, state::Stores, waiting};
+use super::{Executor, state::Stores, waiting};
 use crate::{
-    event::Gauge,
-    format::Decoder,
-    plan::{Receipt, Target, WriteSpec, describe},
-    program::Program,
-    sink::{self, DeadLetters, Mailbox, Outlet, Sink, Turn},
-    state::Store,
+    exec::{Receipt, Target, WriteSpec, on_large_stack},
+    pipeline::Graph,
+    sql::StreamId,
+    state::keyed::KeyedStore,
+    time::TimeSampler,
 };
 
 pub(super) struct Epoch {
     pub number: u64,
     pub ended: CancellationToken,
-    pub decoders: HashMap<String, Decoder>,
+    sources: HashMap<String, Arc<SourceInput>>,
     pub sinks: HashMap<String, Box<dyn Sink>>,
     pub dead_letters: Option<Arc<DeadLetters>>,
-    pub intake: Intake,
     /// By step: the last record that was seen to have no time.
     pub timeless: Mutex<HashMap<String, String>>,
     /// By step, each with the columns that it answers with.
@@ -43,30 +42,47 @@ pub(super) struct Epoch {
     pub stores: tokio::sync::Mutex<Stores>,
     volume: Volume,
     folder: TempDir,
-    batches: Mutex<BTreeMap<u64, Leavings>>,
+    batches: Mutex<BTreeMap<u64, BatchScratch>>,
+}
+
+/// What turns one source's records into rows.
+pub(super) struct SourceInput {
+    pub name: String,
+    pub columns: Vec<Column>,
+    pub decoder: Decoder,
+    pub samplers: Vec<TimeSampler>,
+    /// For a source that has no receiver.
+    pub range_reader: Option<Box<dyn RangeReader>>,
 }
 
 /// What a batch leaves on the executor until the driver finishes it.
 #[derive(Default)]
-struct Leavings {
+struct BatchScratch {
     tallies: BTreeMap<String, Tally>,
     files: Vec<String>,
 }
 
 impl Epoch {
-    pub fn begin(executor: &Executor, number: u64) -> Result<Self, String> {
+    pub fn begin(executor: &Executor, number: u64) -> Result<Self> {
         let spec = &executor.job.spec;
-        let folder = TempDir::new_in(executor.scratch.path(scratch::WORK))
-            .map_err(|error| format!("the scratch folder: {error}"))?;
-        let volume = Volume::new(executor.scratch.clone(), &in_scratch(&folder), spec.readers.buffer_size.0);
-        let mut gauges = Gauge::all_of(spec).map_err(|error| describe(&error))?;
-        let decoders = spec.sources.iter().map(|source| {
-            let mut decoder = Decoder::new(source, spec).map_err(|cause| format!("source {}: {cause}", source.name))?;
-            decoder.gauges = gauges.remove(&source.name).unwrap_or_default();
-            Ok((source.name.clone(), decoder))
-        });
+        let folder = TempDir::new_in(executor.scratch.path(scratch::WORK));
+        let folder = folder.map_err(|error| local!("the scratch folder: {error}"))?;
+        let ended = CancellationToken::new();
+
+        let mut samplers = HashMap::new();
+        if spec.has_event_time() {
+            samplers = on_large_stack(|| Graph::of(spec, &mut Faults::default()).time_samplers())?;
+        }
+        let mut sources = HashMap::new();
+        for source in &spec.sources {
+            let samplers = samplers.remove(&source.name).unwrap_or_default();
+            let input = SourceInput::open(executor, source, samplers, &ended);
+            let input = input.map_err(|error| error.about(Subject::Source(source.name.clone())))?;
+            sources.insert(source.name.clone(), Arc::new(input));
+        }
+
         let open = |settings: &weir_crds::Sink, dead_letters: Option<Arc<DeadLetters>>, stages: bool| {
-            let outlet = Outlet {
+            let context = SinkContext {
                 name: settings.name.clone(),
                 on_bad_record: spec.on_bad_record,
                 dead_letters,
@@ -76,45 +92,52 @@ impl Epoch {
                 troubles: executor.troubles.clone(),
                 folder: folder.path().to_owned(),
             };
-            let checkpoint = executor.checkpoint.clone().filter(|_| stages);
-            sink::open(settings, outlet, checkpoint).map_err(|cause| format!("sink {}: {cause}", settings.name))
+            open_sink(settings, context, if stages { executor.checkpoint.clone() } else { None })
         };
-        let at_once = spec.dead_letter.as_ref().map(|settings| open(&settings.as_sink(), None, false)).transpose()?;
-        let dead_letters = at_once.map(|sink| {
-            let [of_batch, of_publishing] = [(); 2].map(|()| Mailbox::new(folder.path()));
-            Arc::new(DeadLetters { of_batch, of_publishing, at_once: sink.into() })
-        });
-        let sinks = spec.outlets().into_iter().map(|settings| {
-            let dead_letters = dead_letters.clone().filter(|_| settings.name != DEAD_LETTER);
-            Ok((settings.name.clone(), open(&settings, dead_letters, spec.stages(&settings))?))
-        });
-        let sinks = sinks.collect::<Result<_, String>>()?;
-        let (mut programs, mut stores) = (HashMap::new(), Stores::new());
+        let mut dead_letters = None;
+        if let Some(settings) = &spec.dead_letter {
+            dead_letters = Some(Arc::new(DeadLetters {
+                of_batch: Mailbox::new(folder.path()),
+                of_publishing: Mailbox::new(folder.path()),
+                at_once: open(&settings.as_sink(), None, false)?.into(),
+            }));
+        }
+        let mut sinks = HashMap::new();
+        for settings in spec.outlets() {
+            let dead_letters = if settings.name == DEAD_LETTER { None } else { dead_letters.clone() };
+            sinks.insert(settings.name.clone(), open(&settings, dead_letters, spec.stages(&settings))?);
+        }
+
+        let mut programs = HashMap::new();
+        let mut stores = Stores::new();
         for step in &spec.steps {
             if let StepWork::Exec(exec) = &step.work {
                 let largest_answer = executor.budgets.query_pool as usize / 8;
                 let program =
-                    Program::new(format!("step {}", step.name), &exec.command, exec.timeout.0, largest_answer);
-                programs.insert(step.name.clone(), (program, columns::parse(&exec.schema)?));
+                    Program::new(Subject::Step(step.name.clone()), &exec.command, exec.timeout.0, largest_answer);
+                programs.insert(step.name.clone(), (program, columns::parse(&exec.schema).map_err(Error::refused)?));
             }
             if let Some(settings) = &step.state {
-                stores.insert(step.name.clone(), Store::new(settings).map_err(|error| describe(&error))?);
+                stores.insert(step.name.clone(), KeyedStore::new(settings)?);
             }
         }
         Ok(Self {
-            programs,
-            stores: stores.into(),
             number,
-            ended: CancellationToken::new(),
-            decoders: decoders.collect::<Result<_, String>>()?,
+            ended,
+            sources,
             sinks,
             dead_letters,
-            intake: Intake::default(),
             timeless: Mutex::default(),
-            batches: Mutex::default(),
-            volume,
+            programs,
+            stores: stores.into(),
+            volume: Volume::new(executor.scratch.clone(), &in_scratch(&folder), spec.readers.buffer_size.0),
             folder,
+            batches: Mutex::default(),
         })
+    }
+
+    pub fn source(&self, stream: &StreamId) -> Result<&Arc<SourceInput>> {
+        stream.name().and_then(|name| self.sources.get(name)).ok_or_else(|| internal!("unknown source {stream}"))
     }
 
     pub fn count(&self, batch: u64, stream: &str, tally: Tally) {
@@ -140,20 +163,17 @@ impl Epoch {
 
     /// Also clears what cancelled scans of earlier batches added late.
     pub fn finish(&self, batch: u64, release: &[String]) -> BTreeMap<String, Tally> {
-        let mut finished: BTreeMap<u64, Leavings> = self.batches.lock().extract_if(..=batch, |_, _| true).collect();
+        let mut finished: BTreeMap<u64, BatchScratch> = self.batches.lock().extract_if(..=batch, |_, _| true).collect();
         let files = finished.values().flat_map(|leavings| &leavings.files).chain(release);
         files.for_each(|file| self.free(file));
         self.volume.remove_old_spares(Instant::now());
         finished.remove(&batch).unwrap_or_default().tallies
     }
 
-    pub async fn write_dead_letters(&self, turn: Turn) -> Result<Receipt> {
-        let (letters, sink) = self
-            .dead_letters
-            .as_ref()
-            .zip(self.sinks.get(DEAD_LETTER))
-            .ok_or_else(|| exec_datafusion_err!("it is not set"))?;
-        letters.of_batch.empty_into(sink.as_ref(), turn).await
+    pub async fn write_dead_letters(&self, position: WritePosition) -> Result<SinkReceipt> {
+        let (letters, sink) =
+            self.dead_letters.as_ref().zip(self.sinks.get(DEAD_LETTER)).ok_or_else(|| internal!("it is not set"))?;
+        letters.of_batch.empty_into(sink.as_ref(), position).await
     }
 
     pub async fn write(
@@ -164,14 +184,44 @@ impl Epoch {
     ) -> Result<Receipt> {
         match &spec.target {
             Target::Sink(name) => {
-                let sink = self.sinks.get(name).ok_or_else(|| exec_datafusion_err!("unknown sink {name}"))?;
-                let reader = spec.readers.iter().position(|reader| *reader == executor.reader).unwrap_or_default();
-                let turn = Turn { epoch: spec.epoch, batch: spec.batch, reader, readers: spec.readers.len() };
-                let (receipt, waited) = waiting::timed(rows, |rows| sink.write(rows, turn)).await;
-                Ok(Receipt { waited, ..receipt? })
+                let sink = self.sinks.get(name).ok_or_else(|| internal!("unknown sink {name}"))?;
+                let reader = spec.readers.iter().position(|reader| *reader == executor.reader);
+                let reader =
+                    reader.ok_or_else(|| internal!("the reader {} is not part of the batch", executor.reader))?;
+                let position =
+                    WritePosition { epoch: spec.epoch, batch: spec.batch, reader, readers: spec.readers.len() };
+                let (receipt, waited) = waiting::timed(rows, |rows| sink.write(rows, position)).await;
+                Ok(Receipt { sink: SinkReceipt { waited, ..receipt? }, ..Receipt::default() })
             }
             _ => Ok(Receipt { files: self.keep(executor, spec, rows).await?, ..Receipt::default() }),
         }
+    }
+}
+
+impl SourceInput {
+    fn open(
+        executor: &Executor,
+        source: &Source,
+        samplers: Vec<TimeSampler>,
+        ended: &CancellationToken,
+    ) -> Result<Self> {
+        let mut range_reader = None;
+        if !source.connector.needs_receiver() {
+            range_reader = Some(source_kind(source).range_reader(RangeContext {
+                job: executor.job.clone(),
+                source: source.clone(),
+                troubles: executor.troubles.clone(),
+                epoch_ended: ended.clone(),
+                block_bytes: executor.budgets.block,
+            })?);
+        }
+        Ok(Self {
+            name: source.name.clone(),
+            columns: source.columns().map_err(Error::refused)?,
+            decoder: Decoder::new(source, &executor.job.spec)?,
+            samplers,
+            range_reader,
+        })
     }
 }
 

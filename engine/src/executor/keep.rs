@@ -8,19 +8,18 @@ use datafusion::{
         compute::{max, min, take_record_batch},
         datatypes::{Field, Int64Type, Schema},
     },
-    common::{DataFusionError, Result, exec_datafusion_err},
     execution::SendableRecordBatchStream,
 };
 use futures::TryStreamExt;
-use weir_protocol::{block, envelope::Kind, layout, random_id};
+use weir_checkpoint::layout;
+use weir_connectors::CHUNK_ROWS;
+use weir_formats::{encode, rows::Rows, types::with_columns};
+use weir_protocol::{Error, Result, Subject, Timestamp, bad_row, block, envelope::Kind, internal, random_id};
 
 use super::{Executor, epoch::Epoch};
 use crate::{
-    format::{encode, rows::Rows, types::with_columns},
-    plan::{KeptFile, Target, WriteSpec},
-    program::CHUNK_ROWS,
-    state::groups_of,
-    window::PANE,
+    exec::{KeptFile, PANE, Target, WriteSpec},
+    state::keyed::groups_of,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +31,7 @@ pub(super) enum Lifetime {
     Stored,
 }
 
-pub(super) struct Keeper<'a> {
+pub(super) struct RowFileWriter<'a> {
     epoch: &'a Epoch,
     batch: u64,
     lifetime: Lifetime,
@@ -42,9 +41,10 @@ pub(super) struct Keeper<'a> {
     files: Vec<KeptFile>,
 }
 
-impl<'a> Keeper<'a> {
+impl<'a> RowFileWriter<'a> {
     pub fn new(executor: &Executor, epoch: &'a Epoch, batch: u64, lifetime: Lifetime) -> Self {
-        let (file_bytes, open) = (executor.budgets.file, KeptFile::default());
+        let file_bytes = executor.budgets.file;
+        let open = KeptFile::default();
         Self { epoch, batch, lifetime, file_bytes, gathered: Vec::new(), open, files: Vec::new() }
     }
 
@@ -67,14 +67,15 @@ impl<'a> Keeper<'a> {
         let mut kept = std::mem::take(&mut self.open);
         kept.file = if self.lifetime == Lifetime::Stored {
             let panes = rows.iter().filter_map(|rows| rows.column_by_name(PANE)?.as_primitive_opt::<Int64Type>());
-            kept.panes_ms =
-                (panes.clone().filter_map(min).min().unwrap_or(0), panes.filter_map(max).max().unwrap_or(0));
+            let first = panes.clone().filter_map(min).min().unwrap_or(0);
+            let last = panes.filter_map(max).max().unwrap_or(0);
+            kept.pane_range = (Timestamp(first), Timestamp(last));
             layout::state(self.epoch.number, self.batch)
         } else {
             format!("{}.rows", random_id())
         };
         let contents = block::encode(Kind::Rows, &first.schema(), &rows)?;
-        self.epoch.save(&kept.file, &contents).map_err(DataFusionError::IoError)?;
+        self.epoch.save(&kept.file, &contents)?;
         if self.lifetime == Lifetime::Round {
             self.epoch.free_after(self.batch, &kept.file);
         }
@@ -91,41 +92,44 @@ impl Epoch {
         spec: &WriteSpec,
         mut rows: SendableRecordBatchStream,
     ) -> Result<Vec<KeptFile>> {
-        let (lifetime, outlets) = match &spec.target {
+        let (lifetime, shares) = match &spec.target {
             Target::Lasting => (Lifetime::Lasting, 1),
             Target::Panes(_) => (Lifetime::Stored, 1),
             Target::Owners { .. } => (Lifetime::Round, spec.readers.len()),
             _ => (Lifetime::Round, 1),
         };
-        let keeper = || Keeper::new(executor, self, spec.batch, lifetime);
-        let file_bytes = (keeper().file_bytes / outlets as u64).max(64 << 10);
-        let mut keepers: Vec<Keeper<'_>> = (0..outlets).map(|_| Keeper { file_bytes, ..keeper() }).collect();
+        let writer = || RowFileWriter::new(executor, self, spec.batch, lifetime);
+        let file_bytes = (writer().file_bytes / shares as u64).max(64 << 10);
+        let mut writers: Vec<RowFileWriter<'_>> =
+            (0..shares).map(|_| RowFileWriter { file_bytes, ..writer() }).collect();
         while let Some(batch) = rows.try_next().await? {
-            let pane_ms = if let Target::Panes(pane_ms) = spec.target { pane_ms } else { None };
-            let batch = named(&batch, &spec.columns, pane_ms)?;
+            let pane = if let Target::Panes(pane) = spec.target { pane } else { None };
+            let batch = named(&batch, &spec.columns, pane)?;
             match &spec.target {
                 Target::Nowhere => {}
-                Target::Program(step) => self.run_program(step, &batch, &mut keepers[0]).await?,
-                Target::Owners { key, owners } if outlets > 1 => {
-                    let shares = by_owner(&batch, key, owners, outlets)?;
-                    keepers.iter_mut().zip(shares).try_for_each(|(keeper, rows)| keeper.add(rows))?;
+                Target::Program(step) => self.run_program(step, &batch, &mut writers[0]).await?,
+                Target::Owners { key, owners } if shares > 1 => {
+                    let by_owner = by_owner(&batch, key, owners, shares)?;
+                    writers.iter_mut().zip(by_owner).try_for_each(|(writer, rows)| writer.add(rows))?;
                 }
-                _ => keepers[0].add(batch)?,
+                _ => writers[0].add(batch)?,
             }
         }
         let mut files = Vec::new();
-        for (owner, keeper) in keepers.into_iter().enumerate() {
-            files.extend(keeper.finish()?.into_iter().map(|kept| KeptFile { owner, ..kept }));
+        for (owner, writer) in writers.into_iter().enumerate() {
+            files.extend(writer.finish()?.into_iter().map(|kept| KeptFile { owner, ..kept }));
         }
-        for kept in files.iter().filter(|_| lifetime == Lifetime::Stored) {
-            executor.checkpoint()?.write(&kept.file, executor.scratch.read(&self.local(&kept.file))?).await;
+        if lifetime == Lifetime::Stored {
+            for kept in &files {
+                executor.checkpoint()?.write(&kept.file, executor.scratch.read(&self.local(&kept.file))?).await;
+            }
         }
         Ok(files)
     }
 
-    async fn run_program(&self, step: &str, batch: &RecordBatch, keeper: &mut Keeper<'_>) -> Result<()> {
-        let failure = |cause: String| exec_datafusion_err!("step {step}: {cause}");
-        let (program, columns) = self.programs.get(step).ok_or_else(|| failure("it has no program".to_owned()))?;
+    async fn run_program(&self, step: &str, batch: &RecordBatch, writer: &mut RowFileWriter<'_>) -> Result<()> {
+        let failure = |error: Error| error.about(Subject::Step(step.to_owned()));
+        let (program, columns) = self.programs.get(step).ok_or_else(|| failure(internal!("it has no program")))?;
         let mut rows = Rows::json(columns);
         for start in (0..batch.num_rows()).step_by(CHUNK_ROWS) {
             let chunk = batch.slice(start, CHUNK_ROWS.min(batch.num_rows() - start));
@@ -141,24 +145,24 @@ impl Epoch {
             for line in answer.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty()) {
                 rows.push(line).map_err(|cause| {
                     let shown = String::from_utf8_lossy(&line[..line.len().min(80)]);
-                    failure(format!(
+                    failure(bad_row!(
                         "its program printed {shown:?}: {cause}; correct it or exec.schema, and log to standard error"
                     ))
                 })?;
             }
-            keeper.add(rows.take().map_err(failure)?)?;
+            writer.add(rows.take().map_err(failure)?)?;
         }
         Ok(())
     }
 }
 
 /// Files are read back by name, and physical plans do not always keep the names that the SQL gave.
-fn named(batch: &RecordBatch, names: &[String], pane_ms: Option<i64>) -> Result<RecordBatch> {
-    let pane = pane_ms.map(|pane_ms| (PANE, Arc::new(Int64Array::from_value(pane_ms, batch.num_rows())) as ArrayRef));
+fn named(batch: &RecordBatch, names: &[String], pane: Option<Timestamp>) -> Result<RecordBatch> {
+    let pane = pane.map(|pane| (PANE, Arc::new(Int64Array::from_value(pane.0, batch.num_rows())) as ArrayRef));
     let columns = names.iter().map(String::as_str).zip(batch.columns().iter().cloned()).chain(pane);
     let (fields, columns): (Vec<Field>, Vec<ArrayRef>) =
         columns.map(|(name, column)| (Field::new(name, column.data_type().clone(), true), column)).unzip();
-    with_columns(&Arc::new(Schema::new(fields)), columns, batch.num_rows())
+    Ok(with_columns(&Arc::new(Schema::new(fields)), columns, batch.num_rows())?)
 }
 
 fn by_owner(batch: &RecordBatch, key: &[String], owners: &[usize], peers: usize) -> Result<Vec<RecordBatch>> {

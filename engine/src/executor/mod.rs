@@ -1,7 +1,7 @@
 //! The executor: runs the driver's plans on the blocks of its reader, and writes to the sinks.
 
 mod epoch;
-mod intake;
+mod fetch;
 mod keep;
 mod late;
 mod panes;
@@ -14,31 +14,29 @@ mod waiting;
 use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use async_trait::async_trait;
 use datafusion::{
-    common::{Result, exec_datafusion_err, internal_datafusion_err},
-    execution::{SendableRecordBatchStream, TaskContext},
+    arrow::{array::RecordBatch, datatypes::SchemaRef},
+    execution::SendableRecordBatchStream,
 };
+use futures::{StreamExt, stream::BoxStream};
 use tokio::{net::TcpListener, sync::watch};
+use tracing::Instrument;
+use weir_checkpoint::Checkpoint;
 use weir_crds::{Job, memory::Budgets};
 use weir_protocol::{
-    Checkpoint, JobKey, Troubles,
+    JobKey, Result, Subject, Timestamp, Troubles, internal,
     link::Link,
-    scratch::{self, Scratch},
+    scratch,
+    scratch::Scratch,
+    unavailable,
     wire::{Empty, Hello, Tally, to_driver::Message as Up, to_reader::Message as Down},
 };
 use weir_receiver::ReaderOptions;
 
 use self::epoch::Epoch;
 pub use self::service::ON_IDLE;
-pub(crate) use self::{
-    intake::{Fetched, FileOrder, Order},
-    scan::MOST_DECODERS,
-    task::Task,
-};
-use crate::{
-    channels::Channels,
-    plan::{Receipt, WriteSpec},
-};
+use crate::exec::{AdmitSpec, Channels, Host, InputSplit, Receipt, ScanSpec, WriteSpec, batch_span};
 
 /// A drain that takes longer is given up, and the job rolls back. Pods get a minute to end.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(50);
@@ -46,7 +44,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(50);
 const EPOCH_WAIT: Duration = Duration::from_secs(3);
 
 /// What plans and calls find on this executor.
-pub(crate) struct Executor {
+struct Executor {
     job: Arc<Job>,
     reader: String,
     scratch: Scratch,
@@ -106,7 +104,7 @@ impl Standalone {
         epoch: u64,
     ) -> anyhow::Result<Self> {
         let executor = Executor::new(job, key, reader, scratch)?;
-        executor.set_epoch(Some(Arc::new(Epoch::begin(&executor, epoch).map_err(anyhow::Error::msg)?)));
+        executor.set_epoch(Some(Arc::new(Epoch::begin(&executor, epoch)?)));
         listener.set_nonblocking(true)?;
         Ok(Self { _server: service::Server::start(executor.clone(), key, listener)?, executor })
     }
@@ -135,14 +133,7 @@ impl Executor {
     }
 
     fn checkpoint(&self) -> Result<&Checkpoint> {
-        self.checkpoint.as_ref().ok_or_else(|| exec_datafusion_err!("checkpoint: the job has none"))
-    }
-
-    pub(crate) fn of(context: &TaskContext) -> Result<Arc<Self>> {
-        context
-            .session_config()
-            .get_extension()
-            .ok_or_else(|| internal_datafusion_err!("a plan ran outside an executor"))
+        self.checkpoint.as_ref().ok_or_else(|| internal!("the job has none").about(Subject::Checkpoint))
     }
 
     async fn follow(&self, mut link: Link, hello: Hello, options: &ReaderOptions) {
@@ -165,7 +156,7 @@ impl Executor {
                     message = session.next() => match message {
                         Some(Down::Epoch(epoch)) => match Epoch::begin(self, epoch.epoch) {
                             Ok(epoch) => self.set_epoch(Some(Arc::new(epoch))),
-                            Err(failure) => session.send(Up::Failure(failure)),
+                            Err(failure) => session.send(Up::Failure(failure.encode())),
                         },
                         Some(Down::Released(_)) if leaving && session.in_epoch() => return,
                         Some(Down::Released(_)) | None => break,
@@ -195,20 +186,39 @@ impl Executor {
         let mut epochs = self.epoch.subscribe();
         let found = epochs.wait_for(|epoch| epoch.as_ref().is_some_and(|epoch| epoch.number == number));
         let epoch = tokio::time::timeout(EPOCH_WAIT, found).await.ok().and_then(|found| found.ok()?.clone());
-        epoch.ok_or_else(|| exec_datafusion_err!("the reader {} is not in epoch {number}", self.reader))
+        epoch.ok_or_else(|| unavailable!("the reader {} is not in epoch {number}", self.reader))
+    }
+}
+
+#[async_trait]
+impl Host for Executor {
+    fn scan(
+        self: Arc<Self>,
+        spec: Arc<ScanSpec>,
+        splits: Vec<(usize, InputSplit)>,
+        schema: SchemaRef,
+    ) -> BoxStream<'static, Result<RecordBatch>> {
+        self.read_all(spec, splits, schema).boxed()
     }
 
-    /// Notes rows that have passed through a step.
-    pub(crate) fn count(&self, epoch: u64, batch: u64, step: &str, rows: usize) {
+    fn reject(&self, spec: &AdmitSpec, rows: &RecordBatch, times: &[Option<Timestamp>]) -> Result<()> {
+        self.reject_untimely(spec, rows, times)
+    }
+
+    fn count(&self, epoch: u64, batch: u64, step: &str, rows: usize) {
         if let Some(epoch) = self.epoch.borrow().as_ref().filter(|known| known.number == epoch) {
             epoch.count(batch, step, Tally { records: rows as u64, ..Tally::default() });
         }
     }
 
-    pub(crate) async fn write(&self, spec: &WriteSpec, rows: SendableRecordBatchStream) -> Result<Receipt> {
+    async fn write(&self, spec: &WriteSpec, rows: SendableRecordBatchStream) -> Result<Receipt> {
         let epoch = self.in_epoch(spec.epoch).await?;
-        let receipt = epoch.ended.run_until_cancelled(epoch.write(self, spec, rows)).await;
-        let receipt = receipt.ok_or_else(|| exec_datafusion_err!("epoch {} has ended", spec.epoch))??;
+        let receipt = epoch
+            .ended
+            .run_until_cancelled(epoch.write(self, spec, rows))
+            .instrument(batch_span(spec.epoch, spec.batch))
+            .await;
+        let receipt = receipt.ok_or_else(|| unavailable!("epoch {} has ended", spec.epoch))??;
         Ok(Receipt { reader: self.reader.clone(), ..receipt })
     }
 }

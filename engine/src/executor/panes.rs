@@ -2,49 +2,48 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use datafusion::{
-    arrow::{
-        array::{AsArray, BooleanArray, Int64Array, RecordBatch},
-        compute::filter_record_batch,
-        datatypes::Int64Type,
-    },
-    common::{DataFusionError, Result, exec_datafusion_err, internal_err},
+use datafusion::arrow::{
+    array::{AsArray, BooleanArray, Int64Array, RecordBatch},
+    compute::filter_record_batch,
+    datatypes::Int64Type,
 };
-use weir_protocol::{block, envelope::Kind};
+use weir_protocol::{Millis, Result, Subject, Timestamp, block, data_loss, envelope::Kind, internal};
 
 use super::{Executor, epoch::Epoch};
-use crate::{
-    plan::Piece,
-    window::{Frame, PANE, round_up},
-};
+use crate::exec::{Frame, InputSplit, PANE};
 
 impl Executor {
-    pub(super) async fn panes(&self, epoch: &Epoch, piece: &Piece) -> Result<Vec<RecordBatch>> {
-        let (Piece::Panes { file, after_ms, until_ms } | Piece::Windows { file, after_ms, until_ms, .. }) = piece
-        else {
-            return internal_err!("a piece has no panes");
+    pub(super) async fn panes(&self, epoch: &Epoch, split: &InputSplit) -> Result<Vec<RecordBatch>> {
+        let (InputSplit::Panes { file, after, until } | InputSplit::Windows { file, after, until, .. }) = split else {
+            return Err(internal!("a split has no panes"));
         };
         let within = |rows: &RecordBatch| {
-            let rows = match piece {
-                Piece::Windows { frame, nth, .. } => &in_window(rows, *frame, *nth)?,
+            let rows = match split {
+                InputSplit::Windows { frame, nth, .. } => &in_window(rows, *frame, *nth)?,
                 _ => rows,
             };
-            let is_wanted = BooleanArray::from_unary(panes_of(rows)?, |pane| *after_ms < pane && pane <= *until_ms);
+            let is_wanted = BooleanArray::from_unary(panes_of(rows)?, |pane| after.0 < pane && pane <= until.0);
             Ok(filter_record_batch(rows, &is_wanted)?)
         };
         self.stored_rows(epoch, file).await?.iter().map(within).collect()
     }
 
-    /// The ends of the cells of this size that hold any of the pieces' panes.
-    pub(super) async fn cells(&self, epoch: &Epoch, pieces: &[Piece], cell_ms: i64) -> Result<BTreeSet<i64>> {
-        let (mut cells, mut last) = (BTreeSet::new(), 0..0);
-        for piece in pieces {
-            for rows in self.panes(epoch, piece).await? {
-                for pane_ms in panes_of(&rows)?.values() {
-                    if !last.contains(&(pane_ms - 1)) {
-                        let end_ms = round_up(*pane_ms, cell_ms);
-                        last = end_ms - cell_ms..end_ms;
-                        cells.insert(end_ms);
+    /// The ends of the cells of this size that hold any of the splits' panes.
+    pub(super) async fn cells(
+        &self,
+        epoch: &Epoch,
+        splits: &[InputSplit],
+        cell_length: Millis,
+    ) -> Result<BTreeSet<Timestamp>> {
+        let mut cells = BTreeSet::new();
+        let mut last = Timestamp::UNIX_EPOCH..Timestamp::UNIX_EPOCH;
+        for split in splits {
+            for rows in self.panes(epoch, split).await? {
+                for pane in panes_of(&rows)?.values().iter().copied().map(Timestamp) {
+                    if !last.contains(&(pane - Millis::ONE)) {
+                        let end = pane.round_up(cell_length);
+                        last = end - cell_length..end;
+                        cells.insert(end);
                     }
                 }
             }
@@ -57,11 +56,7 @@ impl Executor {
         if let Some(rows) = copy {
             return Ok(rows);
         }
-        let rows = self
-            .checkpoint()?
-            .read_rows(Kind::Rows, file)
-            .await
-            .map_err(|damage| DataFusionError::Execution(damage.0))?;
+        let rows = self.checkpoint()?.read_rows(Kind::Rows, file).await?;
         if let Some(first) = rows.first() {
             // The copy only saves time, and another scan may be making it too.
             let _ = self.scratch.write(&epoch.local(file), &block::encode(Kind::Rows, &first.schema(), &rows)?);
@@ -72,15 +67,16 @@ impl Executor {
 
 fn panes_of(rows: &RecordBatch) -> Result<&Int64Array> {
     let panes = rows.column_by_name(PANE).and_then(|panes| panes.as_primitive_opt::<Int64Type>());
-    panes.ok_or_else(|| exec_datafusion_err!("checkpoint: a window's file has no panes"))
+    panes.ok_or_else(|| data_loss!("a window's file has no panes").about(Subject::Checkpoint))
 }
 
 /// Puts the end of each row's `nth` window in place of its pane. A row with fewer windows gets one that is never
 /// wanted.
 fn in_window(rows: &RecordBatch, frame: Frame, nth: i64) -> Result<RecordBatch> {
-    let ends: Int64Array = panes_of(rows)?.unary(|pane_ms| {
-        let end_ms = round_up(pane_ms, frame.slide_ms) + nth * frame.slide_ms;
-        if end_ms - frame.length_ms < pane_ms { end_ms } else { i64::MIN }
+    let ends: Int64Array = panes_of(rows)?.unary(|pane| {
+        let pane = Timestamp(pane);
+        let end = pane.round_up(frame.slide) + frame.slide * nth;
+        if end - frame.length < pane { end.0 } else { Timestamp::MIN.0 }
     });
     let mut columns = rows.columns().to_vec();
     columns[rows.schema_ref().index_of(PANE)?] = Arc::new(ends);

@@ -9,17 +9,18 @@ use datafusion::execution::{memory_pool::FairSpillPool, runtime_env::RuntimeEnvB
 use datafusion_distributed::{Worker, WorkerQueryContext};
 use tokio::runtime::Runtime;
 use tonic::{Request, Response, Status, transport::server::TcpIncoming};
+use tracing::Instrument;
+use weir_connectors::sink::PublishError;
 use weir_protocol::{
     JobKey, scratch,
     wire::{
-        Answer, BatchKey, Errand, FetchRequest, FileContents, FlushRequest, Outcome, PublishRequest, Tallies,
-        executor_server::{self, ExecutorServer},
-        outcome::Problem,
+        Answer, BatchKey, Empty, FetchRequest, FileContents, FlushRequest, Outcome, PublishRequest, Tallies,
+        TaskRequest, executor_server, executor_server::ExecutorServer, outcome::Problem,
     },
 };
 
 use super::{Executor, epoch::Epoch};
-use crate::{plan, sink::SinkError};
+use crate::exec::{PLANNING_STACK, batch_span, configure, set_host};
 
 /// What each compute thread does when it runs out of work. It is for whoever chooses the allocator.
 pub static ON_IDLE: OnceLock<fn()> = OnceLock::new();
@@ -37,8 +38,8 @@ impl Server {
             .build_arc()?;
         let shared = executor.clone();
         let worker = Worker::from_session_builder(move |mut query: WorkerQueryContext| {
-            plan::configure(&mut query.builder, &shared.channels);
-            query.builder.config().get_or_insert_default().set_extension(shared.clone());
+            configure(&mut query.builder, &shared.channels);
+            set_host(query.builder.config().get_or_insert_default(), shared.clone());
             std::future::ready(Ok(query.builder.build()))
         });
         let router = key
@@ -51,7 +52,7 @@ impl Server {
         let threads = std::thread::available_parallelism().map_or(1, usize::from) + 3;
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         builder.worker_threads(threads).on_thread_park(|| ON_IDLE.get().into_iter().for_each(|hook| hook()));
-        let compute = builder.thread_name("compute").thread_stack_size(plan::PLANNING_STACK).enable_all().build()?;
+        let compute = builder.thread_name("compute").thread_stack_size(PLANNING_STACK).enable_all().build()?;
         compute.spawn(async move {
             // Without TCP_NODELAY a query of 10 ms takes 50.
             let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true));
@@ -73,19 +74,20 @@ struct Calls(Arc<Executor>);
 
 impl Calls {
     async fn epoch(&self, number: u64) -> Result<Arc<Epoch>, Status> {
-        self.0.in_epoch(number).await.map_err(|error| Status::failed_precondition(error.strip_backtrace()))
+        self.0.in_epoch(number).await.map_err(|error| Status::failed_precondition(error.to_string()))
     }
 }
 
 /// Runs a sink's call for as long as its epoch lasts.
 async fn outcome(
     epoch: &Epoch,
-    work: impl Future<Output = Result<u64, SinkError>>,
+    work: impl Future<Output = Result<u64, PublishError>>,
 ) -> Result<Response<Outcome>, Status> {
+    let work = work.instrument(tracing::error_span!("sinks", epoch = epoch.number));
     let (problem, rejected) = match epoch.ended.run_until_cancelled(work).await {
         Some(Ok(rejected)) => (None, rejected),
-        Some(Err(SinkError::Passing(cause))) => (Some(Problem::Trouble(cause)), 0),
-        Some(Err(SinkError::Fatal(failure))) => (Some(Problem::Failure(failure)), 0),
+        Some(Err(PublishError::NeedsLease)) => (Some(Problem::NeedsLease(Empty {})), 0),
+        Some(Err(PublishError::Failed(error))) => (Some(Problem::Error(error.encode())), 0),
         None => return Err(Status::failed_precondition("the epoch has ended")),
     };
     Ok(Response::new(Outcome { problem, rejected }))
@@ -103,11 +105,13 @@ impl executor_server::Executor for Calls {
         Ok(Response::new(FileContents { contents: self.0.read_own(&*self.epoch(epoch).await?, &file)? }))
     }
 
-    async fn perform(&self, request: Request<Errand>) -> Result<Response<Answer>, Status> {
-        let Errand { epoch, batch, task } = request.into_inner();
+    async fn perform(&self, request: Request<TaskRequest>) -> Result<Response<Answer>, Status> {
+        let TaskRequest { epoch, batch, task } = request.into_inner();
         let malformed = |error: serde_json::Error| Status::invalid_argument(error.to_string());
-        let (epoch, task) = (self.epoch(epoch).await?, serde_json::from_slice(&task).map_err(malformed)?);
-        let result = epoch.ended.run_until_cancelled(self.0.perform(&epoch, batch, task)).await;
+        let epoch = self.epoch(epoch).await?;
+        let task = serde_json::from_slice(&task).map_err(malformed)?;
+        let work = self.0.perform(&epoch, batch, task).instrument(batch_span(epoch.number, batch));
+        let result = epoch.ended.run_until_cancelled(work).await;
         let result = result.ok_or_else(|| Status::failed_precondition("the epoch has ended"))?;
         Ok(Response::new(Answer { result: serde_json::to_vec(&result).map_err(malformed)?.into() }))
     }

@@ -18,7 +18,8 @@ pub(super) async fn timed<F: Future>(
     mut rows: SendableRecordBatchStream,
     write: impl FnOnce(SendableRecordBatchStream) -> F,
 ) -> (F::Output, Duration) {
-    let (wants_rows, schema) = (Arc::new(AtomicBool::new(false)), rows.schema());
+    let wants_rows = Arc::new(AtomicBool::new(false));
+    let schema = rows.schema();
     let noted = wants_rows.clone();
     let rows = stream::poll_fn(move |context| {
         let next = rows.poll_next_unpin(context);
@@ -26,7 +27,8 @@ pub(super) async fn timed<F: Future>(
         next
     });
     let mut writing = pin!(write(Box::pin(RecordBatchStreamAdapter::new(schema, rows))));
-    let (mut waited, mut since) = (Duration::ZERO, None::<Instant>);
+    let mut waited = Duration::ZERO;
+    let mut since = None::<Instant>;
     let output = poll_fn(|context| {
         waited += since.map_or(Duration::ZERO, |since| since.elapsed());
         let progress = writing.as_mut().poll(context);

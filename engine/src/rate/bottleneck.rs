@@ -34,7 +34,8 @@ mod tests {
 
     #[test]
     fn one_odd_batch_does_not_change_the_name_but_a_few_do() {
-        let (mut spent, sink) = (TimeSpent::default(), Bottleneck::Sink("out".into()));
+        let mut spent = TimeSpent::default();
+        let sink = Bottleneck::Sink("out".into());
         let mut record = |wait_ms| {
             spent.record(Duration::from_secs(1), [(sink.clone(), Duration::from_millis(wait_ms))]);
             spent.largest().unwrap()

@@ -63,7 +63,7 @@ impl RateControl {
     }
 
     pub(super) fn observe(&mut self, measure: Measure, readers: usize) {
-        let before = self.limit(readers).filter(|_| self.settings.enabled);
+        let before = if self.settings.enabled { self.limit(readers) } else { None };
         self.probe = None;
         if measure.records == 0 {
             return;
@@ -87,9 +87,10 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    fn batch(number: i64, records: u64, processing_ms: u64, delay_ms: u64) -> Measure {
-        let (processing, scheduling_delay) = (Duration::from_millis(processing_ms), Duration::from_millis(delay_ms));
-        Measure { time_ms: number * 1_000, records, processing, scheduling_delay }
+    fn batch(number: u64, records: u64, processing_ms: u64, delay_ms: u64) -> Measure {
+        let processing = Duration::from_millis(processing_ms);
+        let scheduling_delay = Duration::from_millis(delay_ms);
+        Measure { at: Duration::from_secs(number), records, processing, scheduling_delay }
     }
 
     #[test]

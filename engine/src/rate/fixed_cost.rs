@@ -51,12 +51,14 @@ impl FixedCost {
 
     /// `floor` is the records of a batch at `minRate`.
     pub fn observe(&mut self, records: f64, processing: Duration, floor: f64, interval: Duration) -> Aim {
-        let (seconds, interval) = (processing.as_secs_f64(), interval.as_secs_f64());
+        let seconds = processing.as_secs_f64();
+        let interval = interval.as_secs_f64();
         if seconds <= interval {
             *self = Self::default();
             return Aim::Intervals(1.0);
         }
-        (self.late, self.largest_late) = (self.late.saturating_add(1), self.largest_late.max(records));
+        self.late = self.late.saturating_add(1);
+        self.largest_late = self.largest_late.max(records);
         self.until_probe = self.until_probe.saturating_sub(1);
         let is_sinking = records <= self.largest_late / 2.0 || records <= floor * CONTRAST;
 

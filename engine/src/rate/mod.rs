@@ -4,7 +4,6 @@ mod bottleneck;
 mod control;
 mod fixed_cost;
 mod governor;
-mod lag;
 mod pid;
 mod share;
 
@@ -12,7 +11,6 @@ pub use self::{
     bottleneck::TimeSpent,
     control::RateControl,
     governor::{Governor, Part},
-    lag::LagShares,
     pid::{Measure, PidEstimator},
     share::{demand, share},
 };

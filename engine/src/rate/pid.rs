@@ -8,7 +8,7 @@ use weir_crds::PidGains;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Measure {
     /// When the batch finished, in Unix milliseconds.
-    pub time_ms: i64,
+    pub at: Duration,
     pub records: u64,
     pub processing: Duration,
     pub scheduling_delay: Duration,
@@ -25,7 +25,7 @@ pub struct PidEstimator {
 
 #[derive(Clone, Copy, Debug)]
 struct Last {
-    time_ms: i64,
+    at: Duration,
     rate: f64,
     error: f64,
 }
@@ -37,22 +37,22 @@ impl PidEstimator {
 
     /// The next rate. The first batch that counts gives none, and sets [`Self::rate`] to its speed.
     pub fn update(&mut self, measure: Measure) -> Option<f64> {
-        let is_newer = self.last.is_none_or(|last| measure.time_ms > last.time_ms);
+        let is_newer = self.last.is_none_or(|last| measure.at > last.at);
         if !is_newer || measure.records == 0 || measure.processing.is_zero() {
             return None;
         }
         let speed = measure.records as f64 / millis(measure.processing) * 1e3;
         let Some(last) = self.last else {
-            self.last = Some(Last { time_ms: measure.time_ms, rate: speed, error: 0.0 });
+            self.last = Some(Last { at: measure.at, rate: speed, error: 0.0 });
             return None;
         };
         let error = last.rate - speed;
         // The "integral" sums nothing: it is the rate that would clear, in one interval, what the delay stands for.
         let backlog = millis(measure.scheduling_delay) * speed / millis(self.interval);
-        let slope = (error - last.error) / ((measure.time_ms - last.time_ms) as f64 / 1e3);
+        let slope = (error - last.error) / (measure.at - last.at).as_secs_f64();
         let PidGains { proportional, integral, derived } = self.gains;
         let rate = (last.rate - proportional * error - integral * backlog - derived * slope).max(self.min_rate);
-        self.last = Some(Last { time_ms: measure.time_ms, rate, error });
+        self.last = Some(Last { at: measure.at, rate, error });
         Some(rate)
     }
 

@@ -9,9 +9,10 @@ use weir_crds::{
     columns::{Column, MessagePart},
     suggest,
 };
+use weir_formats::{rows::Rows, settings::Settings};
+use weir_protocol::Error;
 
 use super::{Script, compare};
-use crate::format::{rows::Rows, settings::Settings};
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -35,8 +36,8 @@ pub struct Outcome {
 impl Case {
     /// `origin` names the file in messages.
     pub fn parse(bytes: Vec<u8>, origin: &str, job: &Job) -> Result<Self, Faults> {
-        let text = crate::format::records::text(std::io::Cursor::new(bytes)).map_err(|error| error.to_string());
-        let case = text.and_then(|text| serde_json::from_reader::<_, Self>(text).map_err(|error| error.to_string()));
+        let text = weir_formats::records::text(std::io::Cursor::new(bytes)).map_err(Error::refused);
+        let case = text.and_then(|text| serde_json::from_reader::<_, Self>(text).map_err(Error::refused));
         let shape = r#"a case is {"inputs": {"SOURCE": [[row, …], …]}, "expected": {"SINK": [[row, …] or null, …]}}"#;
         let mut case = case.map_err(|cause| Faults::one(origin, format!("{cause}; {shape}")))?;
         let mut faults = Faults::default();
@@ -50,13 +51,15 @@ impl Case {
             }
             found
         };
-        let (spec, mut refusals) = (&job.spec, Vec::new());
+        let spec = &job.spec;
+        let mut refusals = Vec::new();
         for (name, batches) in &mut case.inputs {
             let Some(index) = find("inputs", name, spec.sources.iter().map(|source| source.name.as_str()).collect())
             else {
                 continue;
             };
-            let (source, mut offsets) = (&spec.sources[index], 0..);
+            let source = &spec.sources[index];
+            let mut offsets = 0..;
             let settings = Settings::of_source(source).unwrap_or_default();
             for (batch, rows) in batches.iter_mut().enumerate() {
                 let time_ms = (batch as i64 + 1) * spec.batch_interval.as_millis();
@@ -108,8 +111,10 @@ impl Case {
                 table.encoding = None;
             }
         }
-        let (interval_ms, sinks) = (job.spec.batch_interval.as_millis(), job.spec.sinks.clone());
-        let (mut script, mut outcome) = (Script::start(job, readers).await?, Outcome::default());
+        let interval_ms = job.spec.batch_interval.as_millis();
+        let sinks = job.spec.sinks.clone();
+        let mut script = Script::start(job, readers).await?;
+        let mut outcome = Outcome::default();
         for (index, batch) in (1..=self.batches()).enumerate() {
             let inputs =
                 self.inputs.iter().filter_map(|(source, batches)| Some((source.clone(), batches.get(index)?.clone())));
@@ -167,5 +172,7 @@ fn complete(row: &mut Value, source: &Source, columns: &[Column], offset: i64, t
 
 fn first_bad_row(rows: &[Value], settings: &Settings) -> Option<(usize, String)> {
     let mut decoded = Rows::json_with(&settings.columns, &settings.times);
-    rows.iter().enumerate().find_map(|(index, row)| Some((index, decoded.push(row.to_string().as_bytes()).err()?)))
+    rows.iter()
+        .enumerate()
+        .find_map(|(index, row)| Some((index, decoded.push(row.to_string().as_bytes()).err()?.to_string())))
 }

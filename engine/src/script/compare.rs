@@ -5,8 +5,7 @@ use std::collections::HashMap;
 use chrono::DateTime;
 use datafusion::arrow::datatypes::{DataType, Schema};
 use serde_json::{Map, Value, json};
-
-use crate::format::{dates, times::Times};
+use weir_formats::{dates, times::Times};
 
 const MOST_SHOWN: usize = 20;
 

@@ -5,22 +5,26 @@ mod compare;
 
 use std::{collections::BTreeMap, net::Ipv4Addr, path::PathBuf, sync::Arc};
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use serde_json::Value;
 use tempfile::TempDir;
-use weir_crds::Job;
-use weir_protocol::{
-    Checkpoint, JobKey, Troubles,
-    commit::{Commit, Identity, Ledger},
-    random_id,
+use weir_checkpoint::{
+    Checkpoint,
+    commit::{Commit, Identity, Ledger, States},
 };
+use weir_crds::Job;
+use weir_protocol::{JobKey, Timestamp, Troubles, random_id};
 
 pub use self::case::{Case, Outcome};
 use crate::{
-    channels::Channels,
-    event::{Ending, Listed, Moment, Standing},
-    executor::{Standalone, Task},
-    plan::{self, BatchError, BatchPlan, KeptFile, Memory, Peer, Piece, Pipeline, Sinks},
+    exec::{
+        Channels, InputSplit, KeptFile, Peer, on_large_stack,
+        task::{CollectRows, EnterRows},
+    },
+    executor::Standalone,
+    pipeline::{BatchPlan, Pipeline, PipelineState, Sinks},
+    steps::Ending,
+    time::{Moment, PartitionLag, SourceLag},
 };
 
 /// What one sink's stream gave at one time.
@@ -48,13 +52,14 @@ pub struct Entered(BatchPlan);
 impl Entered {
     /// Has the batch run under a wall clock, to which rows can be in the future.
     pub fn at_wall_time(mut self, wall_ms: i64) -> Self {
-        self.0.outlook.moment = Some(Moment { steady_ms: self.0.time_ms, wall_ms: Some(wall_ms) });
+        self.0.watermark_inputs.moment =
+            Some(Moment { steady: self.0.time - Timestamp::UNIX_EPOCH, wall: Some(Timestamp(wall_ms)) });
         self
     }
 
     /// Makes it the last batch, which closes all that waits for a watermark.
     pub fn last(mut self) -> Self {
-        self.0.outlook.ending = Some(Ending::ForGood);
+        self.0.watermark_inputs.ending = Some(Ending::ForGood);
         self
     }
 }
@@ -65,7 +70,7 @@ pub struct Script {
     pipeline: Pipeline,
     checkpoint: Checkpoint,
     ledger: Ledger,
-    memory: Memory,
+    state: PipelineState,
     executors: Vec<(Peer, Standalone)>,
     started: u64,
     batch: u64,
@@ -77,11 +82,10 @@ impl Script {
     pub async fn start(mut job: Job, readers: usize) -> anyhow::Result<Self> {
         let folder = tempfile::Builder::new().prefix("weir-").tempdir().context("cannot make a temporary folder")?;
         let key = JobKey::generate()?;
-        let pipeline =
-            plan::on_large_stack(|| Pipeline::compile(&job.spec, Sinks::Captured, Channels::new(key.clone())))?;
+        let pipeline = on_large_stack(|| Pipeline::compile(&job.spec, Sinks::Captured, Channels::new(key.clone())))?;
         let path = Some(folder.path().join("checkpoint").display().to_string());
-        (job.spec.checkpoint, job.spec.sinks) =
-            (Some(weir_crds::Checkpoint { path, ..Default::default() }), Vec::new());
+        job.spec.checkpoint = Some(weir_crds::Checkpoint { path, ..Default::default() });
+        job.spec.sinks = Vec::new();
         if job.spec.dead_letter.take().is_some() {
             job.spec.on_bad_record = weir_crds::OnBadRecord::Skip;
         }
@@ -90,19 +94,10 @@ impl Script {
         checkpoint.probe().await?;
         let identity = Identity { id: random_id(), namespace: job.namespace.clone(), name: job.name.clone() };
         let ledger = begin_epoch(&checkpoint, Commit::origin(identity)).await;
-        let (job, memory) = (Arc::new(job), Memory::default());
-        let mut script = Self {
-            job,
-            key,
-            pipeline,
-            checkpoint,
-            ledger,
-            memory,
-            executors: Vec::new(),
-            started: 0,
-            batch: 0,
-            folder,
-        };
+        let job = Arc::new(job);
+        let state = pipeline.begin(States::new(), Timestamp::UNIX_EPOCH);
+        let mut script =
+            Self { job, key, pipeline, checkpoint, ledger, state, executors: Vec::new(), started: 0, batch: 0, folder };
         script.rescale(0, readers)?;
         Ok(script)
     }
@@ -116,10 +111,11 @@ impl Script {
         self.executors.drain(..leaving);
         for _ in 0..joining {
             self.started += 1;
-            let (reader, listener) =
-                (format!("reader-{}", self.started), std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
+            let reader = format!("reader-{}", self.started);
+            let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
             let peer = Peer { reader, url: format!("https://{}/", listener.local_addr()?), session: self.started };
-            let (scratch, epoch) = (self.folder.path().join(&peer.reader), self.ledger.committed().epoch);
+            let scratch = self.folder.path().join(&peer.reader);
+            let epoch = self.ledger.committed().epoch;
             self.executors.push((
                 peer.clone(),
                 Standalone::start(self.job.clone(), &self.key, &peer.reader, &scratch, listener, epoch)?,
@@ -133,9 +129,9 @@ impl Script {
     pub async fn crash(&mut self, readers: usize) -> anyhow::Result<()> {
         let mut last =
             self.checkpoint.load(&self.job.namespace, &self.job.name).await?.commit.context("there is no commit")?;
-        self.pipeline.graph.label(&mut last.states, last.batch_time_ms);
-        last.states = self.pipeline.graph.adopt(&last.states).map_err(|failure| anyhow!(failure))?;
-        self.memory = Memory::new(last.states.clone(), last.batch_time_ms);
+        self.pipeline.graph.label(&mut last.states, last.batch_time);
+        last.states = self.pipeline.graph.adopt(&last.states)?;
+        self.state = self.pipeline.begin(last.states.clone(), last.batch_time);
         self.ledger = begin_epoch(&self.checkpoint, last).await;
         self.rescale(self.executors.len(), readers)
     }
@@ -143,20 +139,20 @@ impl Script {
     /// Goes on from the last commit with an edited job.
     pub async fn edit(&mut self, edited: Job, readers: usize) -> anyhow::Result<()> {
         let channels = Channels::new(self.key.clone());
-        self.pipeline = plan::on_large_stack(|| Pipeline::compile(&edited.spec, Sinks::Captured, channels))?;
+        self.pipeline = on_large_stack(|| Pipeline::compile(&edited.spec, Sinks::Captured, channels))?;
         Arc::make_mut(&mut self.job).spec.steps = edited.spec.steps;
         self.crash(readers).await
     }
 
     pub async fn commit(&mut self) {
-        let commit = self.ledger.propose(0, false);
+        let commit = self.ledger.propose(Timestamp::UNIX_EPOCH, false);
         self.checkpoint.commit(&commit).await;
         self.ledger.confirm(commit);
     }
 
     /// The step's watermark after the last batch.
     pub fn watermark_ms(&self, step: &str) -> Option<i64> {
-        self.memory.readings.get(step)?.watermark_ms
+        Some(self.state.readings.get(step)?.watermark?.0)
     }
 
     /// Deletes the files that the last commit does not need.
@@ -183,56 +179,60 @@ impl Script {
     ) -> anyhow::Result<Entered> {
         self.batch += 1;
         let peers: Vec<Peer> = self.executors.iter().map(|(peer, _)| peer.clone()).collect();
-        let (epoch, batch) = (self.ledger.committed().epoch, self.batch);
+        let epoch = self.ledger.committed().epoch;
+        let batch = self.batch;
         // A case is always small, and is there to show that both ways give the same rows.
         let is_small = batch.is_multiple_of(3);
+        let time = Timestamp(time_ms);
         let mut plan =
-            BatchPlan { epoch, batch, time_ms, is_tick, is_small, peers: peers.clone(), ..BatchPlan::default() };
-        let round = self.pipeline.round(&plan, time_ms);
-        let mut listed: BTreeMap<String, Vec<Listed>> =
+            BatchPlan { epoch, batch, time, is_tick, is_small, peers: peers.clone(), ..BatchPlan::default() };
+        let round = self.pipeline.round(&plan, time);
+        let mut listed: BTreeMap<String, Vec<PartitionLag>> =
             self.job.spec.sources.iter().map(|source| (source.name.clone(), Vec::new())).collect();
         for (portion, peer) in portions.into_iter().zip((0..peers.len()).cycle().skip(batch as usize % peers.len())) {
             let Portion { source, partition, rows, unread } = portion;
             let taken = rows.len() as u64;
-            let entered = round.perform(&peers[peer], Task::Enter { source: source.clone(), rows }).await;
-            let files: Vec<KeptFile> = entered.map_err(|failure| anyhow!(failure))?;
+            let entered = round.perform(&peers[peer], EnterRows { source: source.clone(), rows }).await;
+            let files: Vec<KeptFile> = entered?;
             for (KeptFile { file, .. }, number) in files.into_iter().zip(0..) {
-                let piece = Piece::Entered { file: file.clone(), partition: partition.clone(), number };
-                plan.pieces.entry(source.clone()).or_default().push((peer, piece));
+                let split = InputSplit::Entered { file: file.clone(), partition: partition.clone(), number };
+                plan.splits.entry(source.clone()).or_default().push((peer, split));
                 plan.release.push(file);
             }
-            listed.entry(source).or_default().push(Listed { name: partition, unread, taken, is_finished: false });
+            listed.entry(source).or_default().push(PartitionLag { name: partition, unread, taken, is_finished: false });
         }
-        plan.outlook.standings =
-            listed.into_iter().map(|(source, listed)| (source, Standing::Listed(listed))).collect();
+        plan.watermark_inputs.lags =
+            listed.into_iter().map(|(source, listed)| (source, SourceLag::Listed(listed))).collect();
         Ok(Entered(plan))
     }
 
     pub async fn run(&mut self, Entered(plan): Entered) -> anyhow::Result<Vec<Emitted>> {
-        let (round, batch, time_ms) = (self.pipeline.round(&plan, plan.time_ms), plan.batch, plan.time_ms);
-        let ran = self.pipeline.run(plan, &mut self.memory).await;
-        let ran = ran.map_err(|(BatchError::Lost(failure) | BatchError::Failed(failure))| anyhow!(failure))?;
-        self.ledger.record(batch, time_ms, BTreeMap::new(), Vec::new());
-        self.ledger.record_states(self.memory.states.clone());
+        let round = self.pipeline.round(&plan, plan.time);
+        let batch = plan.batch;
+        let time = plan.time;
+        let outcome = self.pipeline.run(plan, &mut self.state).await?;
+        self.ledger.record(batch, time, BTreeMap::new(), Vec::new());
+        self.ledger.record_states(self.state.states.clone());
         let mut emitted = Vec::new();
-        for output in ran.outputs {
+        for output in outcome.outputs {
             let mut rows = Vec::new();
             for receipt in output.receipts {
                 let peer =
                     round.peers().iter().find(|peer| peer.reader == receipt.reader).context("a reader is unknown")?;
                 for kept in receipt.files {
-                    let collected = round.perform::<Vec<String>>(peer, Task::Collect(kept.file)).await;
-                    rows.extend(collected.map_err(|failure| anyhow!(failure))?);
+                    let collected =
+                        round.perform(peer, CollectRows { sink: output.sink.clone(), file: kept.file }).await;
+                    rows.extend(collected?);
                 }
             }
-            emitted.push(Emitted { sink: output.sink, time_ms: output.time_ms, rows });
+            emitted.push(Emitted { sink: output.sink, time_ms: output.time.0, rows });
         }
         Ok(emitted)
     }
 }
 
 async fn begin_epoch(checkpoint: &Checkpoint, last: Commit) -> Ledger {
-    let (mut ledger, commit) = Ledger::begin(last, "script", BTreeMap::new(), BTreeMap::new(), 0);
+    let (mut ledger, commit) = Ledger::begin(last, "script", BTreeMap::new(), BTreeMap::new(), Timestamp::UNIX_EPOCH);
     checkpoint.commit(&commit).await;
     ledger.confirm(commit);
     ledger

@@ -3,6 +3,7 @@
 //! Plans are rewritten only when they are optimised, which is after windows have been split. The names and the types
 //! that checkpoints hold therefore come from the query as it was written, and no rewrite here can change them.
 
+mod bounds;
 mod correlation;
 mod grouping_sets;
 mod kernel;
@@ -10,8 +11,10 @@ mod over;
 mod overflow;
 mod rewrite;
 mod set_operations;
+pub mod spark;
 mod subqueries;
 pub mod syntax;
+mod table;
 mod time;
 mod totals;
 
@@ -25,7 +28,9 @@ use datafusion::{
 };
 
 pub use self::{
+    bounds::{BOUNDS, bounds},
     correlation::{check_correlation, check_joined, repeated_subqueries},
+    table::{ScanPlanner, Scans, StorePart, StreamId, StreamTable},
     time::Precision,
 };
 

@@ -18,9 +18,9 @@ use datafusion::{
     },
     physical_expr_common::datum,
 };
+use weir_formats::types::sql_type;
 
 use super::{kernel::kernel, rewrite};
-use crate::format::types::sql_type;
 
 /// A sum has ten more digits than its values, so up to this many it cannot reach 38.
 const SAFE_DIGITS: u8 = DECIMAL128_MAX_PRECISION - 10;

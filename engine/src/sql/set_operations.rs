@@ -8,7 +8,10 @@ use datafusion::{
     logical_expr::{Expr, ExprFunctionExt, LogicalPlan, LogicalPlanBuilder},
 };
 
-use super::rewrite::{self, column, columns};
+use super::{
+    rewrite,
+    rewrite::{column, columns},
+};
 
 const LEFT_REPEAT: &str = "weir left repeat";
 const RIGHT_REPEAT: &str = "weir right repeat";

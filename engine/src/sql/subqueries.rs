@@ -26,7 +26,8 @@ use datafusion::{
 use super::{
     correlation::{WRITE_A_JOIN, check_subquery, has_subquery, is_correlated, is_total},
     kernel::kernel,
-    rewrite::{self, column, columns},
+    rewrite,
+    rewrite::{column, columns},
     totals::{Total, join_aggregate},
 };
 

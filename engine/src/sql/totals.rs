@@ -78,7 +78,8 @@ pub(super) fn join_aggregate(
     let is_all_inner = |expr: &Expr| expr.column_refs().iter().all(is_inner);
     let is_all_outer =
         |expr: &Expr| expr.column_refs().iter().all(|column| !is_inner(column) && outer.schema().has_column(column));
-    let (mut keys, mut conditions) = (Vec::new(), Vec::new());
+    let mut keys = Vec::new();
+    let mut conditions = Vec::new();
     for condition in pull_up.join_filters {
         let (inner, operator, other) = match condition {
             _ if is_all_outer(&condition) => {
@@ -101,7 +102,8 @@ pub(super) fn join_aggregate(
         keys.push(inner.alias(key));
     }
 
-    let (mut named_calls, mut results) = (Vec::new(), Vec::new());
+    let mut named_calls = Vec::new();
+    let mut results = Vec::new();
     for (index, call) in calls.iter().enumerate() {
         let call = call.clone().unalias_nested().data;
         let Expr::AggregateFunction(function) = &call else { return internal_err!("{call} is no aggregate") };

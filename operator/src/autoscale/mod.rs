@@ -10,6 +10,7 @@ mod tests;
 use std::{collections::VecDeque, time::Duration};
 
 use weir_crds::Autoscale;
+use weir_protocol::{Result, unavailable};
 
 pub use self::sample::Sample;
 
@@ -71,7 +72,8 @@ impl Window {
 
     /// Records a second of all readers while they are busy.
     fn capacity(&self) -> Option<f64> {
-        let (records, processing) = (self.rate(|sample| sample.records), self.rate(|sample| sample.processing));
+        let records = self.rate(|sample| sample.records);
+        let processing = self.rate(|sample| sample.processing);
         (records > 0.0 && processing > 0.0).then(|| records / processing)
     }
 
@@ -114,10 +116,11 @@ impl Autoscaler {
         policy: &Autoscale,
         interval: Duration,
         current: i32,
-        reading: Result<Sample, String>,
+        reading: Result<Sample>,
         now: Duration,
     ) -> Decision {
-        let (current, now) = (current.clamp(policy.min, policy.max), now.as_secs_f64());
+        let current = current.clamp(policy.min, policy.max);
+        let now = now.as_secs_f64();
         let hold = |limit: Option<(&'static str, String)>| Decision {
             readers: current,
             limit: limit.map(|(reason, message)| Limit { reason, message }),
@@ -178,10 +181,10 @@ impl Autoscaler {
         }
     }
 
-    fn record(&mut self, sample: Sample, horizon: f64, now: f64) -> Result<Sample, String> {
+    fn record(&mut self, sample: Sample, horizon: f64, now: f64) -> Result<Sample> {
         match self.newest {
             Some((time, seen)) if time == sample.time && now - seen > STALE_AFTER => {
-                return Err("the metrics are stale".to_owned());
+                return Err(unavailable!("the metrics are stale"));
             }
             Some((time, _)) if time == sample.time => return Ok(sample),
             _ => self.newest = Some((sample.time, now)),
@@ -243,7 +246,8 @@ impl Rule<'_> {
     /// The readers wanted, the present capacity, and the figures behind them.
     fn scale_up(&self, follows_a_step: bool) -> Option<(i32, f64, String)> {
         let window = self.last(self.policy.scale_up_after.0.as_secs_f64())?;
-        let (capacity, catch_up) = (window.capacity()?, self.policy.catch_up.0.as_secs_f64());
+        let capacity = window.capacity()?;
+        let catch_up = self.policy.catch_up.0.as_secs_f64();
         // While the limit still climbs, the job has not shown what it can do.
         if window.first.limit.zip(window.last.limit).is_some_and(|(first, last)| last > 2.0 * first) {
             return None;

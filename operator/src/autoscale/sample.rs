@@ -4,6 +4,7 @@
 //! rate never spans a change in the number of readers.
 
 use serde_json::Value;
+use weir_protocol::{Result, unavailable};
 
 const TIME: &str = "weir_driver_time_seconds";
 const DELAY: &str = "weir_scheduling_delay_seconds";
@@ -42,9 +43,10 @@ impl Sample {
         format!(r#"{{__name__=~"{}", namespace="{namespace}", streaming_job="{job}"}}"#, NAMES.join("|"))
     }
 
-    pub(crate) fn from_query_answer(answer: &str) -> Result<Self, String> {
-        let answer: Value = serde_json::from_str(answer).map_err(|_| "the answer is not that of a query")?;
-        let series = answer["data"]["result"].as_array().ok_or("the query failed")?;
+    pub(crate) fn from_query_answer(answer: &str) -> Result<Self> {
+        let answer: Value =
+            serde_json::from_str(answer).map_err(|_| unavailable!("the answer is not that of a query"))?;
+        let series = answer["data"]["result"].as_array().ok_or_else(|| unavailable!("the query failed"))?;
         Self::from_series(
             series
                 .iter()
@@ -52,25 +54,25 @@ impl Sample {
         )
     }
 
-    pub fn from_exposition(text: &str) -> Result<Self, String> {
+    pub fn from_exposition(text: &str) -> Result<Self> {
         Self::from_series(
             text.lines().filter_map(|line| Some((line.split(['{', ' ']).next()?, line.rsplit(' ').next()?))),
         )
     }
 
-    fn from_series<'a>(series: impl Iterator<Item = (&'a str, &'a str)>) -> Result<Self, String> {
+    fn from_series<'a>(series: impl Iterator<Item = (&'a str, &'a str)>) -> Result<Self> {
         let number = |(name, value): (&'a str, &str)| match value.parse::<f64>() {
             Ok(number) if number.is_finite() && number >= 0.0 => Ok((name, number)),
-            _ => Err(format!("{name} is not a finite number")),
+            _ => Err(unavailable!("{name} is not a finite number")),
         };
-        let series = series.filter(|(name, _)| NAMES.contains(name)).map(number).collect::<Result<Vec<_>, _>>()?;
+        let series = series.filter(|(name, _)| NAMES.contains(name)).map(number).collect::<Result<Vec<_>>>()?;
         let values = |wanted: &str| {
             series.iter().filter(|(name, _)| *name == wanted).map(|(_, value)| *value).collect::<Vec<f64>>()
         };
         let one = |name: &str| match values(name)[..] {
             [value] => Ok(value),
-            [] => Err(format!("there is no {name} for this job; scrape its driver on port 4040")),
-            _ => Err(format!("there are several series of {name} for this job; scrape its driver once")),
+            [] => Err(unavailable!("there is no {name} for this job; scrape its driver on port 4040")),
+            _ => Err(unavailable!("there are several series of {name} for this job; scrape its driver once")),
         };
         let sources = values(RECORDS).len();
         let of_every_source = |name: &str| Some(values(name)).filter(|values| values.len() == sources);
@@ -95,7 +97,7 @@ mod tests {
 
     use super::*;
 
-    fn answer(series: &[(&str, &str)]) -> Result<Sample, String> {
+    fn answer(series: &[(&str, &str)]) -> Result<Sample> {
         let result: Vec<Value> =
             series.iter().map(|(name, value)| json!({"metric": {"__name__": name}, "value": [1, value]})).collect();
         Sample::from_query_answer(&json!({"status": "success", "data": {"result": result}}).to_string())
@@ -130,10 +132,15 @@ mod tests {
 
     #[test]
     fn an_empty_doubled_or_non_finite_answer_is_never_a_load_of_zero() {
-        assert!(answer(&[]).unwrap_err().contains("there is no weir_scheduling_delay_seconds"));
-        assert!(answer(&[&SERIES[..], &[(DELAY, "1")]].concat()).unwrap_err().contains("several series"));
+        assert!(answer(&[]).unwrap_err().to_string().contains("there is no weir_scheduling_delay_seconds"));
+        assert!(answer(&[&SERIES[..], &[(DELAY, "1")]].concat()).unwrap_err().to_string().contains("several series"));
         for value in ["NaN", "+Inf", "-1"] {
-            assert!(answer(&[&SERIES[..], &[(BACKLOG, value)]].concat()).unwrap_err().contains("not a finite number"));
+            assert!(
+                answer(&[&SERIES[..], &[(BACKLOG, value)]].concat())
+                    .unwrap_err()
+                    .to_string()
+                    .contains("not a finite number")
+            );
         }
         assert!(Sample::from_query_answer(r#"{"status": "error"}"#).is_err());
     }

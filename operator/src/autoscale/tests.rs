@@ -41,7 +41,7 @@ impl Model {
         self.run_with(seconds, Ok)
     }
 
-    fn run_with(&mut self, seconds: u64, reading: impl Fn(Sample) -> Result<Sample, String>) -> &mut Self {
+    fn run_with(&mut self, seconds: u64, reading: impl Fn(Sample) -> Result<Sample>) -> &mut Self {
         for _ in 0..seconds {
             self.now += 1;
             let sample = &mut self.sample;
@@ -63,7 +63,8 @@ impl Model {
                     SECOND * self.now as u32,
                 );
                 self.changes.extend((decision.readers != sample.readers).then_some((self.now, decision.readers)));
-                (sample.readers, self.limit) = (decision.readers, decision.limit.map(|limit| limit.reason));
+                sample.readers = decision.readers;
+                self.limit = decision.limit.map(|limit| limit.reason);
             }
         }
         self
@@ -119,7 +120,8 @@ fn partitions_and_the_maximum_bound_the_count_and_say_so() {
     let mut model = Model::new(50_000.0, 0.0);
     model.sample.partitions = Some(3);
     assert_eq!((model.run(100).counts(), model.limit), (vec![3], Some("Partitions")));
-    (model.sample.partitions, model.policy.max) = (None, 5);
+    model.sample.partitions = None;
+    model.policy.max = 5;
     assert_eq!((model.run(100).counts(), model.limit), (vec![3, 5], Some("MaxReaders")));
 }
 
@@ -129,7 +131,7 @@ fn missing_or_stale_metrics_hold_the_count() {
         let mut model = Model::new(10.0, 0.0);
         model.sample.readers = 6;
         let frozen = model.run(100).sample;
-        model.run_with(1_000, |_| if stale { Ok(frozen) } else { Err("down".to_owned()) });
+        model.run_with(1_000, |_| if stale { Ok(frozen) } else { Err(unavailable!("down")) });
         assert_eq!((model.counts(), model.limit), (vec![], Some("MetricsUnavailable")));
         assert_eq!(model.run(250).counts(), Vec::<i32>::new());
         assert_eq!(model.run(100).counts(), [1]);

@@ -16,7 +16,8 @@ use crate::{
     check::{Question, Refusal},
     children::ApplyError,
     resources::Outdated,
-    status::{self, Observation},
+    status,
+    status::Observation,
 };
 
 /// After this long an edit goes ahead, and it is left to the new driver to refuse it.
@@ -56,12 +57,13 @@ impl Pass<'_> {
         if let Some((_, result)) = self.memory.checked.as_ref().filter(|(checked, _)| *checked == generation) {
             return Ok(result.clone());
         }
-        let (spec, stored) = (&self.object.data["spec"], self.memory.stored.clone());
+        let spec = &self.object.data["spec"];
+        let stored = self.memory.stored.clone();
         let metadata = json!({"name": self.name, "namespace": self.namespace});
         let object = json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "spec": spec});
-        let checked = match status::refused_edit(&self.status, generation).filter(|_| stored.is_none()) {
-            Some(refusal) => Err(refusal),
-            None => self.context.options.checker.check(&Question { object, stored }).await.map_err(Error::Check)?,
+        let checked = match status::refused_edit(&self.status, generation) {
+            Some(refusal) if stored.is_none() => Err(refusal),
+            _ => self.context.options.checker.check(&Question { object, stored }).await.map_err(Error::Check)?,
         };
         let result = checked.map(|job| Accepted { job: Arc::new(job), spec: Arc::new(spec.clone()) });
         self.memory.checked = Some((generation, result.clone()));
@@ -70,7 +72,8 @@ impl Pass<'_> {
 
     /// What only the API server can judge, such as a label's form, must not be found out halfway through an edit.
     async fn rehearse(&mut self, accepted: &Accepted, seen: &Observation) -> Result<(), ApplyError> {
-        let (children, blueprint) = (&self.context.children, self.blueprint(accepted, seen));
+        let children = &self.context.children;
+        let blueprint = self.blueprint(accepted, seen);
         let revision = blueprint.revision();
         if let Some((_, objection)) = self.memory.rehearsed.as_ref().filter(|(rehearsed, _)| *rehearsed == revision) {
             return objection.clone().map_or(Ok(()), |objection| Err(ApplyError::Refused(objection)));

@@ -25,7 +25,7 @@ impl<'a> Pass<'a> {
             let image = Image { name: accepted.job.spec.image.clone().unwrap_or(image.name), ..image };
             Blueprint { job: &accepted.job, uid: self.uid, spec: &accepted.spec, image, suspend }
         };
-        let running = self.context.children.revision(&self.namespace, &self.name).filter(|_| !seen.suspended);
+        let running = if seen.suspended { None } else { self.context.children.revision(&self.namespace, &self.name) };
         let kept = seen.image.clone().map(with).filter(|kept| running == Some(kept.revision()));
         kept.unwrap_or_else(|| with(self.context.options.image.clone()))
     }

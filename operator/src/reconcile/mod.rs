@@ -3,6 +3,8 @@
 mod admit;
 mod deploy;
 mod observe;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -32,9 +34,11 @@ use crate::{
     check::Refusal,
     children::{Applied, ApplyError, Children, FIELD_MANAGER},
     drivers::Drivers,
-    events::{self, News},
+    events,
+    events::News,
     metrics::Metrics,
-    status::{self, Observation},
+    status,
+    status::Observation,
 };
 
 /// Figures change with every batch, and each write wakes every watcher of the job.
@@ -130,10 +134,12 @@ pub(crate) async fn reconcile(object: Arc<DynamicObject>, context: Arc<Context>)
     context.children.wait_until_filled().await;
     let uid = object.uid().unwrap_or_default();
     let memory = context.memories.lock().remove(&uid).unwrap_or_default();
-    let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
+    let namespace = object.namespace().unwrap_or_default();
+    let name = object.name_any();
     let status = JobStatus::deserialize(&object.data["status"]).unwrap_or_default();
     let mut pass = Pass { context: &context, object: &object, uid: &uid, namespace, name, status, memory };
-    let (_timer, result) = (context.metrics.reconcile_seconds.start_timer(), pass.run().await);
+    let _timer = context.metrics.reconcile_seconds.start_timer();
+    let result = pass.run().await;
     let outcome = if result.is_ok() { "ok" } else { "error" };
     context.metrics.reconciles.with_label_values(&[outcome]).inc();
     context.memories.lock().insert(uid.clone(), pass.memory);
@@ -196,13 +202,16 @@ impl Pass<'_> {
         seen: &mut Observation,
         driver: Option<IpAddr>,
     ) -> Result<(), ApplyError> {
-        let (job, blueprint) = (&accepted.job, self.blueprint(accepted, seen));
+        let job = &accepted.job;
+        let blueprint = self.blueprint(accepted, seen);
         seen.warnings = job.warnings.to_string();
         seen.autoscales = job.spec.readers.autoscale.is_some();
-        (seen.suspending, seen.suspended) = (blueprint.suspend, blueprint.suspend && seen.suspended);
+        seen.suspending = blueprint.suspend;
+        seen.suspended = blueprint.suspend && seen.suspended;
         (seen.desired_readers, seen.scaling_limit) =
             if blueprint.suspend { (0, None) } else { self.choose_readers(job, seen, driver).await };
-        (self.memory.readers, seen.image) = (Some(seen.desired_readers), Some(blueprint.image.clone()));
+        self.memory.readers = Some(seen.desired_readers);
+        seen.image = Some(blueprint.image.clone());
         let is_rolling_out = self.deploy(&blueprint, seen).await?;
         seen.updating =
             is_rolling_out || seen.driver.as_ref().is_some_and(|driver| driver.fingerprint != job.fingerprint);

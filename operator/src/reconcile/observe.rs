@@ -12,12 +12,7 @@ use serde_json::{Value, json};
 use weir_crds::DriverStatus;
 
 use super::Pass;
-use crate::{
-    Image, causes,
-    events::{self, News},
-    resources::Role,
-    status::Observation,
-};
+use crate::{Image, causes, events, events::News, resources::Role, status::Observation};
 
 const WARNING_AGE: Duration = Duration::from_secs(15);
 
@@ -45,7 +40,7 @@ impl Pass<'_> {
             Some(address) => Some(self.context.drivers.status(address).await),
             None => None,
         };
-        let silence = answer.as_ref().and_then(|answer| answer.as_ref().err().cloned());
+        let silence = answer.as_ref().and_then(|answer| answer.as_ref().err().map(ToString::to_string));
         let mut driver = answer.and_then(Result::ok);
         if let Some(driver) = &mut driver {
             self.remember_outline(driver);
@@ -60,7 +55,7 @@ impl Pass<'_> {
             suspended: wanted_drivers == Some(0) && pods.is_empty(),
             image: image.map(|(name, pull_policy)| Image { name, pull_policy }),
             driver,
-            silence: silence.filter(|_| drivers.iter().any(|pod| causes::is_ready(pod))),
+            silence: if drivers.iter().any(|pod| causes::is_ready(pod)) { silence } else { None },
             pod_problem: self.pod_problem(&pods).await.or(refused),
             ready_readers: readers.iter().filter(|pod| causes::is_ready(pod)).count() as i32,
             desired_readers: self.memory.readers.unwrap_or(self.status.desired_readers),
@@ -73,7 +68,9 @@ impl Pass<'_> {
     fn remember_outline(&mut self, driver: &mut DriverStatus) {
         let Some(Value::Object(mut outline)) = driver.stored.take() else { return };
         let running = self.memory.in_effect.as_ref().filter(|accepted| accepted.job.fingerprint == driver.fingerprint);
-        if let Some(running) = running.filter(|_| !outline.contains_key("reads")) {
+        if let Some(running) = running
+            && !outline.contains_key("reads")
+        {
             outline.insert("runningSpec".to_owned(), json!(running.job.spec));
         }
         self.memory.stored = Some(Value::Object(outline));

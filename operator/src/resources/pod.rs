@@ -17,7 +17,8 @@ const DEFAULT_REQUESTS: [(&str, &str); 2] = [("cpu", "50m"), ("memory", "64Mi")]
 
 impl Blueprint<'_> {
     pub(super) fn pod(&self, role: Role) -> Value {
-        let (spec, options) = (&self.job.spec, &self.job.spec.pod);
+        let spec = &self.job.spec;
+        let options = &self.job.spec.pod;
         let mut labels = json!(options.labels);
         labels[JOB_LABEL] = json!(self.job.name);
         labels[ROLE_LABEL] = json!(role.label());

@@ -83,7 +83,8 @@ impl Topic<'_> {
         mut next: impl FnMut(u64, &mut String) -> i32,
     ) -> Result<()> {
         let producer: BaseProducer = self.broker.config().set("enable.idempotence", "true").create()?;
-        let (began, mut message) = (Instant::now(), String::new());
+        let began = Instant::now();
+        let mut message = String::new();
         for index in 0..records {
             if index % 100 == 0 {
                 let due = Duration::from_secs_f64(rate.map_or(0.0, |rate| index as f64 / rate));

@@ -44,7 +44,8 @@ pub struct Costs<'a> {
 
 impl Costs<'_> {
     pub fn measure(&self, cost: Cost, report: &mut Report) -> Result<()> {
-        let (output, empty) = (self.broker.topic(PARTITIONS)?, self.broker.topic(PARTITIONS)?);
+        let output = self.broker.topic(PARTITIONS)?;
+        let empty = self.broker.topic(PARTITIONS)?;
         let job = |workload, input: &Topic<'_>, mode| {
             Task { workload, broker: &self.broker.0, input: &input.name, output: &output.name }.spec(mode)
         };
@@ -73,7 +74,8 @@ impl Costs<'_> {
         for (row, partitions) in
             [("a tenth of the records", PARTITIONS), ("those in ten times the partitions", 10 * PARTITIONS)]
         {
-            let (input, mut events) = (self.broker.topic(partitions)?, Events::new());
+            let input = self.broker.topic(partitions)?;
+            let mut events = Events::new();
             input.fill(tenth, None, |event| events.next(0, event))?;
             report.add("growth", row, cost(job(Workload::Yahoo, &input, "Receiver"), tenth)?);
         }
@@ -96,13 +98,15 @@ impl Costs<'_> {
 
     /// A source that cannot be read again, and sends as fast as it is read.
     fn socket(&self, mut spec: Value, logs: bool) -> Result<Figures> {
-        let (server, mut events, mut lines) = (TcpListener::bind("127.0.0.1:0")?, Events::new(), String::new());
+        let server = TcpListener::bind("127.0.0.1:0")?;
+        let mut events = Events::new();
+        let mut lines = String::new();
         for _ in 0..10_000 {
             events.next(0, &mut lines);
             lines.push('\n');
         }
-        (spec["sources"][0]["kafka"], spec["sources"][0]["socket"]) =
-            (Value::Null, json!({"address": server.local_addr()?}));
+        spec["sources"][0]["kafka"] = Value::Null;
+        spec["sources"][0]["socket"] = json!({"address": server.local_addr()?});
         spec["checkpoint"]["writeAheadLog"] = json!(logs);
         std::thread::spawn(move || {
             server.accept().map(|(mut client, _)| while client.write_all(lines.as_bytes()).is_ok() {})
@@ -170,7 +174,8 @@ struct CpuLimit(PathBuf);
 
 impl CpuLimit {
     fn new(cores: f64) -> Result<Self> {
-        let (first_version, quota) = (Path::new("/sys/fs/cgroup/cpu"), (cores * 1e5) as u64);
+        let first_version = Path::new("/sys/fs/cgroup/cpu");
+        let quota = (cores * 1e5) as u64;
         let (root, file) = match first_version.exists() {
             true => (first_version, "cpu.cfs_quota_us"),
             false => (Path::new("/sys/fs/cgroup"), "cpu.max"),

@@ -41,7 +41,8 @@ pub struct Events {
 
 impl Events {
     pub fn new() -> Self {
-        let (views, visits) = (vec![0; CAMPAIGNS as usize], vec![0; USERS as usize]);
+        let views = vec![0; CAMPAIGNS as usize];
+        let visits = vec![0; USERS as usize];
         Self { random: Rng::with_seed(1), ids: (0..USERS).map(id).collect(), views, visits, copies: Answer::new() }
     }
 

@@ -62,8 +62,10 @@ impl Engine {
 
 /// Fetches a peer's libraries once, and compiles its jobs. Returns its class path.
 pub fn build_peer(peer: &str) -> Result<String> {
-    let (source, built) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("peers"), beside_this("peers")?.join(peer));
-    let (classes, stamp) = (format!("{0}:{0}/lib/*", built.display()), built.join("stamp"));
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("peers");
+    let built = beside_this("peers")?.join(peer);
+    let classes = format!("{0}:{0}/lib/*", built.display());
+    let stamp = built.join("stamp");
     let mut files = vec![source.join("Task.java")];
     files.extend(fs::read_dir(source.join(peer))?.flatten().map(|entry| entry.path()));
     files.sort();
@@ -72,7 +74,8 @@ pub fn build_peer(peer: &str) -> Result<String> {
         return Ok(classes);
     }
     let _ = fs::remove_dir_all(&built);
-    let (mut maven, mut javac) = (Command::new("mvn"), Command::new("javac"));
+    let mut maven = Command::new("mvn");
+    let mut javac = Command::new("javac");
     maven.args(["-q", "-B", "dependency:copy-dependencies", "-f"]).arg(source.join(peer).join("pom.xml"));
     maven.arg(format!("-DoutputDirectory={}/lib", built.display()));
     javac.args(["-proc:none", "-nowarn", "-cp", &classes, "-d"]).arg(&built);
@@ -109,13 +112,17 @@ impl Running {
         let metadata = json!({"name": format!("job-{}", weir_protocol::random_id())});
         let job =
             json!({"apiVersion": "weir.dev/v1alpha1", "kind": "StreamingJob", "metadata": metadata, "spec": spec});
-        let (mut running, key, job) = (Self::new()?, JobKey::generate()?, job.to_string());
+        let mut running = Self::new()?;
+        let key = JobKey::generate()?;
+        let job = job.to_string();
         key.files()
             .chain([("job.json", &*job)])
             .try_for_each(|(name, text)| fs::write(running.folder.path().join(name), text))?;
         let [http, rpc] =
             [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?].map(|port| port.local_addr());
-        let (http, rpc, program) = (http?, rpc?, beside_this("weir")?);
+        let http = http?;
+        let rpc = rpc?;
+        let program = beside_this("weir")?;
         let mut start = |role: &str, flags: String| {
             running.spawn(Command::new(&program).args([role, "job.json", "--key=."]).args(flags.split(' ')))
         };
@@ -160,7 +167,8 @@ impl Running {
     /// Empty while the driver does not answer.
     pub fn batches(&self) -> Vec<Value> {
         let ask = |driver| {
-            let (mut stream, mut answer) = (TcpStream::connect(driver).ok()?, String::new());
+            let mut stream = TcpStream::connect(driver).ok()?;
+            let mut answer = String::new();
             stream
                 .write_all(b"GET /api/batches HTTP/1.0\r\n\r\n")
                 .and_then(|()| stream.read_to_string(&mut answer))

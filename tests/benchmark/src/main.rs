@@ -69,8 +69,9 @@ fn name(choice: impl ValueEnum) -> String {
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    let (broker, records, duration) =
-        (Broker(options.broker.clone()), options.records, Duration::from_secs(options.seconds));
+    let broker = Broker(options.broker.clone());
+    let records = options.records;
+    let duration = Duration::from_secs(options.seconds);
     if let Some(topic) = &options.consume {
         return consume(&broker, topic);
     }
@@ -78,13 +79,17 @@ fn main() -> Result<()> {
         ["spark", "flink"].into_iter().try_for_each(|peer| engine::build_peer(peer).map(drop))?;
     }
     eprintln!("filling the topics");
-    let (event_topic, line_topic, mut events, mut lines) =
-        (broker.topic(PARTITIONS)?, broker.topic(PARTITIONS)?, Events::new(), Lines::new());
+    let event_topic = broker.topic(PARTITIONS)?;
+    let line_topic = broker.topic(PARTITIONS)?;
+    let mut events = Events::new();
+    let mut lines = Lines::new();
     event_topic.fill(records, None, |event| events.next(weir_protocol::now_ms(), event))?;
     if options.workloads.contains(&Workload::Words) {
         line_topic.fill(records / 2, None, |line| lines.next(line))?;
     }
-    let ([views, visits, copies], words, mut report) = (events.answers(), lines.answer(), Report::default());
+    let [views, visits, copies] = events.answers();
+    let words = lines.answer();
+    let mut report = Report::default();
 
     // One failure should not cost the other figures of a long run.
     let mut failures = Vec::new();
@@ -101,7 +106,8 @@ fn main() -> Result<()> {
                     Workload::Copy => backlog((&event_topic, records), &copies),
                     Workload::Latency => measure::latency(&broker, engine, half_load(&options, &report)?, duration),
                 };
-                let (workload, engine) = (name(workload), name(engine));
+                let workload = name(workload);
+                let engine = name(engine);
                 match figures {
                     Ok(figures) => report.add(&workload, &engine, figures),
                     Err(error) => {
@@ -152,11 +158,12 @@ fn compare(report: &mut Report, workload: &str, engines: &[Engine]) {
 }
 
 fn consume(broker: &Broker, topic: &str) -> Result<()> {
-    let (consumer, mut records) = (broker.consumer(topic, PARTITIONS)?, 0_u64);
+    let consumer = broker.consumer(topic, PARTITIONS)?;
+    let mut records = 0_u64;
     loop {
         let message = consumer.poll(Duration::from_millis(20)).transpose()?;
         records += u64::from(message.is_some());
-        if message.is_none() || records % 100_000 == 0 {
+        if message.is_none() || records.is_multiple_of(100_000) {
             println!("records {records}");
         }
     }

@@ -42,7 +42,9 @@ pub struct Course {
 impl Course {
     /// Follows the engine until it has processed `records`, or has been at work for `longest`.
     pub fn follow(running: &mut Running, records: u64, longest: Duration) -> Result<Self> {
-        let (began, mut marks, mut peak_mebibytes) = (Instant::now(), Vec::<Mark>::new(), [0_f64; 2]);
+        let began = Instant::now();
+        let mut marks = Vec::<Mark>::new();
+        let mut peak_mebibytes = [0_f64; 2];
         for look in 0_u64.. {
             let mark = Mark { records: running.records()?, time: began.elapsed(), cpu: running.cpu() };
             let (last_records, last_time) = marks.last().map_or((0, Duration::ZERO), |last| (last.records, last.time));
@@ -97,7 +99,8 @@ pub fn work_off(
     (output, workload, answer): (&Topic<'_>, Workload, &Answer),
     records: u64,
 ) -> Result<Figures> {
-    let (began_ms, mut running) = (now_ms(), start()?);
+    let began_ms = now_ms();
+    let mut running = start()?;
     let course = Course::follow(&mut running, records, Duration::MAX)?;
     let warm = course.second_half()?;
     let mut figures = vec![(PER_SECOND, per_second(warm.records, warm.time))];
@@ -115,8 +118,10 @@ pub fn work_off(
 
 /// Returns the time of the first output.
 fn check(running: &mut Running, output: &Topic<'_>, workload: Workload, answer: &Answer) -> Result<i64> {
-    let (consumer, mut tally, mut first_ms, mut heard) =
-        (output.consumer()?, Tally::default(), i64::MAX, Instant::now());
+    let consumer = output.consumer()?;
+    let mut tally = Tally::default();
+    let mut first_ms = i64::MAX;
+    let mut heard = Instant::now();
     while tally.answer != *answer {
         running.records()?;
         let sums = [&tally.answer, answer].map(|answer| answer.values().sum::<u64>());
@@ -126,7 +131,8 @@ fn check(running: &mut Running, output: &Topic<'_>, workload: Workload, answer: 
         );
         let mut messages = 0;
         broker::drain(&consumer, |message| {
-            (first_ms, messages) = (first_ms.min(message.timestamp().to_millis().unwrap_or(i64::MAX)), messages + 1);
+            first_ms = first_ms.min(message.timestamp().to_millis().unwrap_or(i64::MAX));
+            messages += 1;
             tally.add(workload, message.payload().unwrap_or_default())
         })?;
         heard = if messages > 0 { Instant::now() } else { heard };
@@ -137,7 +143,9 @@ fn check(running: &mut Running, output: &Topic<'_>, workload: Workload, answer: 
 /// Produces at `rate` for twice `duration`, and takes the time from each record of the second half to its output.
 pub fn latency(broker: &Broker, engine: Engine, rate: f64, duration: Duration) -> Result<Figures> {
     const FIRST: u64 = 1_000;
-    let (input, output, mut events) = (broker.topic(PARTITIONS)?, broker.topic(1)?, Events::new());
+    let input = broker.topic(PARTITIONS)?;
+    let output = broker.topic(1)?;
+    let mut events = Events::new();
     let mut running = engine.start(&Task {
         workload: Workload::Latency,
         broker: &broker.0,
@@ -146,10 +154,12 @@ pub fn latency(broker: &Broker, engine: Engine, rate: f64, duration: Duration) -
     })?;
     input.fill(FIRST, None, |event| events.next(now_ms(), event))?;
     Course::follow(&mut running, FIRST, Duration::MAX)?;
-    let (records, warm_ms) = ((2.0 * rate * duration.as_secs_f64()) as u64, now_ms() + duration.as_millis() as i64);
+    let records = (2.0 * rate * duration.as_secs_f64()) as u64;
+    let warm_ms = now_ms() + duration.as_millis() as i64;
     input.fill(records, Some(rate), |event| events.next(now_ms(), event))?;
     Course::follow(&mut running, FIRST + records, Duration::MAX)?;
-    let (mut latencies, mut rows) = (Vec::new(), 0);
+    let mut latencies = Vec::new();
+    let mut rows = 0;
     broker::drain(&output.consumer()?, |message| {
         let produced_ms = Row::parse(message.payload().unwrap_or_default())?.n as i64;
         latencies.extend(

@@ -20,11 +20,15 @@ const CLOSING_RECORDS: u64 = 512;
 
 pub fn measure(broker: &Broker, records: u64, report: &mut Report) -> Result<()> {
     for (size, records) in [("a third", records / 3), ("all", records)] {
-        let (input, mut events, mut by_window) = (broker.topic(PARTITIONS)?, Events::new(), Answer::new());
+        let input = broker.topic(PARTITIONS)?;
+        let mut events = Events::new();
+        let mut by_window = Answer::new();
         // Each partition covers the whole day, with half as many records as the one before.
         input.fill_with(records + CLOSING_RECORDS, None, |index, event| {
             let time_ms = if index < records { DAY_MS * index / records } else { DAY_MS + 12 * WINDOW_MS };
-            if let Some(campaign) = events.next(time_ms as i64, event).filter(|_| index < records) {
+            if let Some(campaign) = events.next(time_ms as i64, event)
+                && index < records
+            {
                 *by_window.entry(format!("campaign-{campaign} {}", time_ms / WINDOW_MS)).or_default() += 1;
             }
             (index.trailing_zeros() as i32).min(PARTITIONS - 1)

@@ -64,7 +64,8 @@ impl Task<'_> {
                 },
             ]),
             Workload::Copy => {
-                (spec["sinks"][0]["format"], spec["sinks"][0]["delivery"]) = (json!("Text"), json!("ExactlyOnce"));
+                spec["sinks"][0]["format"] = json!("Text");
+                spec["sinks"][0]["delivery"] = json!("ExactlyOnce");
                 json!([result("SELECT value FROM events")])
             }
             Workload::Latency => {
@@ -73,7 +74,8 @@ impl Task<'_> {
             }
         };
         if matches!(self.workload, Workload::Words | Workload::Copy) {
-            (spec["sources"][0]["format"], spec["sources"][0]["schema"]) = (json!("Text"), Value::Null);
+            spec["sources"][0]["format"] = json!("Text");
+            spec["sources"][0]["schema"] = Value::Null;
         }
         spec
     }
@@ -111,7 +113,8 @@ impl Tally {
             _ if workload == Workload::Totals => *total = n.max(*total),
             Some(period) => {
                 let highest = self.highest.entry((key.to_owned(), period)).or_default();
-                (*total, *highest) = (*total + n.saturating_sub(*highest), n.max(*highest));
+                *total += n.saturating_sub(*highest);
+                *highest = n.max(*highest);
             }
             None => *total += n,
         }

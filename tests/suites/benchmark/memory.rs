@@ -13,7 +13,8 @@ fn memory_on_a_backlog_and_on_ten_times_that() {
     for (record, bytes) in
         [100, 990_000].into_iter().flat_map(|record| [(record, 100_000_000), (record, 1_000_000_000)])
     {
-        let (topic, records) = (kafka.topic("in", 6), bytes / record);
+        let topic = kafka.topic("in", 6);
+        let records = bytes / record;
         kafka.produce(&topic, padded(records, record));
         for enabled in [true, false] {
             let source = json!({"brokers": [kafka.0], "topics": [topic], "startFrom": "Earliest", "group": format!("{topic}-{enabled}")});
@@ -28,7 +29,8 @@ fn memory_on_a_backlog_and_on_ten_times_that() {
                 }),
                 1,
             );
-            let (reader, mut peaks) = (&pods.readers["reader-1"], [0; 2]);
+            let reader = &pods.readers["reader-1"];
+            let mut peaks = [0; 2];
             wait("the backlog to clear", || {
                 for _ in 0..40 {
                     for (peak, process) in peaks.iter_mut().zip([&reader.receiver, &reader.executor]) {

@@ -18,8 +18,10 @@ pub fn draw(runs: &[(&str, &str, &[Batch])], slow: Range<f64>) -> String {
     let panels =
         [("Scheduling delay, s", 190.0, 10.0, delay), ("Records in a batch", 400.0, 12_500.0, |batch| batch.records)];
     for (title, bottom, most, value) in panels {
-        let (top, up) = (bottom - PANEL_HEIGHT, |value: f64| bottom - value / most * PANEL_HEIGHT);
-        let (left, width) = (across(slow.start), across(slow.end) - across(slow.start));
+        let top = bottom - PANEL_HEIGHT;
+        let up = |value: f64| bottom - value / most * PANEL_HEIGHT;
+        let left = across(slow.start);
+        let width = across(slow.end) - across(slow.start);
         parts.push(format!(r##"<rect x="{left}" y="{top}" width="{width}" height="{PANEL_HEIGHT}" fill="#eee"/>"##));
         parts.push(text(60.0, top - 12.0, r#"font-weight="bold""#, title));
         for mark in (0..=5).map(|step| most * f64::from(step) / 5.0) {

@@ -44,14 +44,16 @@ impl Outcome {
 }
 
 fn run(scenario: Scenario) -> Outcome {
-    let (socket, address) = (TcpListener::bind(free_address()).unwrap(), free_address());
+    let socket = TcpListener::bind(free_address()).unwrap();
+    let address = free_address();
     let began = Arc::new(OnceLock::<Instant>::new());
     let clock = {
         let began = began.clone();
         move || began.get().map_or(0.0, |began| began.elapsed().as_secs_f64())
     };
     // The lock makes the sink do one thing at a time. It holds this batch's noise, and whether the stall is over.
-    let (desk, now) = (Mutex::new((1.0, false, fastrand::Rng::with_seed(1))), clock.clone());
+    let desk = Mutex::new((1.0, false, fastrand::Rng::with_seed(1)));
+    let now = clock.clone();
     http::Server::start(address, move |request| {
         let (noise, stalled, random) = &mut *desk.lock().unwrap();
         let is_total = request.head.starts_with("post /total");

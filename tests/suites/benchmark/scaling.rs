@@ -55,7 +55,9 @@ fn run_together<const N: usize>(scenarios: [Scenario; N]) {
 
 fn run(scenario: Scenario) {
     let kafka = Kafka::shared();
-    let (topic, address, desk) = (kafka.topic("in", PARTITIONS), free_address(), Mutex::new(()));
+    let topic = kafka.topic("in", PARTITIONS);
+    let address = free_address();
+    let desk = Mutex::new(());
     kafka.produce(&topic, numbers(0..scenario.backlog));
     http::Server::start(address, move |request| {
         let _turn = scenario.is_sink_bound.then(|| desk.lock());
@@ -75,11 +77,16 @@ fn run(scenario: Scenario) {
     let now = || began.elapsed().as_secs_f64();
     thread::scope(|scope| {
         scope.spawn(|| {
-            let (producer, record, mut sent, mut due, mut last) = (kafka.producer(), "x".to_owned(), 0, 0.0, 0.0);
+            let producer = kafka.producer();
+            let record = "x".to_owned();
+            let mut sent = 0;
+            let mut due = 0.0;
+            let mut last = 0.0;
             while last < scenario.seconds {
                 sleep(Duration::from_millis(200));
                 let time = now();
-                (due, last) = (due + (time - last) * (scenario.arrivals)(time), time);
+                due += (time - last) * (scenario.arrivals)(time);
+                last = time;
                 while f64::from(sent) < due {
                     send(&producer, BaseRecord::to(&topic).partition(sent % scenario.partitions).payload(&record));
                     sent += 1;
@@ -89,13 +96,19 @@ fn run(scenario: Scenario) {
                 }
             }
         });
-        let (mut autoscaler, mut changes, mut behind_until, mut limit) = (Autoscaler::default(), Vec::new(), 0.0, None);
-        let (mut used, mut ideal) = (0.0, 0.0);
+        let mut autoscaler = Autoscaler::default();
+        let mut changes = Vec::new();
+        let mut behind_until = 0.0;
+        let mut limit = None;
+        let mut used = 0.0;
+        let mut ideal = 0.0;
         while now() < scenario.seconds {
             sleep(Duration::from_secs(3));
             let mut sample = Sample::from_exposition(&http::get(pods.project.address, "/metrics").unwrap()).unwrap();
-            let (current, arrivals) = (pods.readers.len() as i32, (scenario.arrivals)(now()));
-            (used, ideal) = (used + f64::from(current), ideal + (arrivals / 1e3).ceil());
+            let current = pods.readers.len() as i32;
+            let arrivals = (scenario.arrivals)(now());
+            used += f64::from(current);
+            ideal += (arrivals / 1e3).ceil();
             // A record waits for its batch, for that to run, and for its commit.
             if sample.backlog > Some(3.0 * arrivals) {
                 behind_until = now();

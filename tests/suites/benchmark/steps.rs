@@ -98,7 +98,8 @@ fn a_large_state_against_a_small_one() {
             }
         }
         report("10,000 keys of 100,000 and of 10 million", &jobs, 300);
-        let (large, began) = (&mut jobs[1], Instant::now());
+        let large = &mut jobs[1];
+        let began = Instant::now();
         large.script.crash(1).await.unwrap();
         assert!(large.batch(0..BATCH).await["total"].as_u64() >= Some(2 * BATCH as u64));
         println!("measured: 10 million keys are restored in {:.1?}", began.elapsed());

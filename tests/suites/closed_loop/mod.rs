@@ -107,7 +107,8 @@ fn a_stall() {
 fn a_trickle_and_then_a_burst() {
     hold("burst", 20, [("batches to 70%", 3.0)], |mode, seed| {
         let mut model = saturated(mode, seed);
-        (model.sources[0].arrivals, model.sources[0].lags) = (5.0, Default::default());
+        model.sources[0].arrivals = 5.0;
+        model.sources[0].lags = Default::default();
         model.run(300);
         model.sources[0].lags.fill(ENDLESS);
         [reaching(&model.run(30), 0.7 * model.capacity()) as f64]
@@ -173,7 +174,8 @@ fn a_hot_partition_gets_what_the_others_leave() {
         [("share of its reader", -0.8), ("the least that another got", -1_000.0)],
         |mode, seed| {
             let mut model = Model::new(mode, seed, Source::new(3_200.0, 0.0));
-            (model.readers, model.sources[0].lags[0]) = (4, 5e6);
+            model.readers = 4;
+            model.sources[0].lags[0] = 5e6;
             model.run(60);
             let before = model.sources[0].lags;
             model.run(120);
@@ -206,7 +208,8 @@ fn the_load_rises_fourfold() {
 fn a_days_sine_wave() {
     hold("sine wave", 1, [("share of the ideal", 1.4), ("most seconds behind", 60.0)], |mode, seed| {
         let mut model = scaling(mode, seed, Source::new(0.0, 0.0));
-        let (mut ideal, mut behind) = (0.0, 0.0_f64);
+        let mut ideal = 0.0;
+        let mut behind = 0.0_f64;
         for second in (0..86_400).step_by(10) {
             let arrivals = 30_000.0 - 24_000.0 * (TAU * f64::from(second) / 86_400.0).cos();
             model.sources[0].arrivals = arrivals;

@@ -3,8 +3,9 @@
 
 use std::time::Duration;
 
+use weir_connectors::LagShares;
 use weir_crds::{Autoscale, Backpressure};
-use weir_engine::rate::{Governor, LagShares, Measure, Part, RateControl, demand, share};
+use weir_engine::rate::{Governor, Measure, Part, RateControl, demand, share};
 use weir_operator::autoscale::{Autoscaler, Sample};
 use weir_receiver::bucket::TokenBucket;
 
@@ -92,7 +93,8 @@ impl Source {
             own.sort_by(|a, b| b.total_cmp(a));
             while let Some(lag) = own.pop() {
                 let taken = (left / (own.len() as u64 + 1)).min(*lag as u64);
-                (*lag, left) = (*lag - taken as f64, left - taken);
+                *lag -= taken as f64;
+                left -= taken;
                 receiver.throttled |= *lag >= 1.0;
             }
             receiver.bucket.spend(room - left, now);
@@ -200,7 +202,8 @@ impl Model {
 
     fn advance(&mut self) {
         self.step += 1;
-        let (now, clock) = (self.step as f64 / STEPS as f64, INTERVAL * self.step as u32 / STEPS as u32);
+        let now = self.step as f64 / STEPS as f64;
+        let clock = INTERVAL * self.step as u32 / STEPS as u32;
         for source in &mut self.sources {
             let arrived = source.arrivals / STEPS as f64;
             source.lags.iter_mut().for_each(|lag| *lag += arrived * (1.0 - source.hot_share) / PARTITIONS as f64);
@@ -263,7 +266,7 @@ impl Model {
             Part { control: &mut source.control, records, readers: self.readers, throttled: source.throttled }
         });
         let measure = Measure {
-            time_ms: clock.as_millis() as i64,
+            at: clock,
             records: batch.records as u64,
             processing: Duration::from_secs_f64(batch.processing),
             scheduling_delay: Duration::from_secs_f64(batch.delay),
@@ -277,7 +280,8 @@ impl Model {
 
     fn scale(&mut self, clock: Duration) {
         let Some(policy) = &self.autoscale else { return };
-        let (now, source) = (clock.as_secs_f64(), &self.sources[0]);
+        let now = clock.as_secs_f64();
+        let source = &self.sources[0];
         self.reader_seconds += self.desired.0 as f64;
         self.counters.throttled += f64::from(u8::from(source.throttled));
         if clock.as_secs() % SCRAPE == 1 {
@@ -293,7 +297,8 @@ impl Model {
         }
         if clock.as_secs().is_multiple_of(POLL) {
             let decision = self.autoscaler.decide(policy, INTERVAL, self.desired.0 as i32, Ok(self.scraped), clock);
-            let (from, to) = (self.desired.0, decision.readers as usize);
+            let from = self.desired.0;
+            let to = decision.readers as usize;
             self.limited = decision.limit.map(|limit| limit.reason);
             if from != to {
                 self.changes.push((from, to));

@@ -6,7 +6,8 @@ use crate::support::kafka::Kafka;
 #[test]
 #[ignore = "needs a cluster: tests/run cluster"]
 fn describe_names_the_cause_and_such_jobs_can_be_deleted() {
-    let (kafka, release) = (Kafka::shared(), Release::install(&[], false));
+    let kafka = Kafka::shared();
+    let release = Release::install(&[], false);
     let reading = |broker: &str, topic: &str| {
         let kafka = json!({"brokers": [broker], "topics": [topic], "startFrom": "Earliest"});
         with(ticking(), "sources", json!([{"name": "rows", "kafka": kafka, "format": "Json", "schema": "id INT"}]))

@@ -38,8 +38,10 @@ fn apply_and_wait(job: &str, spec: &Value) {
 #[test]
 #[ignore = "needs a cluster: tests/run cluster"]
 fn edits_and_suspension_lose_nothing_and_a_refused_edit_stops_nothing() {
-    let (kafka, release) = (Kafka::shared(), Release::install(&[], false));
-    let (judge, totals) = (Judge::start(&kafka), kafka.topic("totals", 1));
+    let kafka = Kafka::shared();
+    let release = Release::install(&[], false);
+    let judge = Judge::start(&kafka);
+    let totals = kafka.topic("totals", 1);
     let mut spec = json!({"sources": [judge.source()], "sinks": [judge.sink()], "checkpoint": checkpoint("")});
     // Only a drain keeps this sink from repeating.
     spec["sinks"][0]["delivery"] = json!("AtLeastOnce");
@@ -49,7 +51,9 @@ fn edits_and_suspension_lose_nothing_and_a_refused_edit_stops_nothing() {
     assert_eq!(argo_health("job"), "Healthy");
 
     let first = containers("job");
-    let (mut retyped, mut mislabelled, mut replaced) = (spec.clone(), spec.clone(), spec.clone());
+    let mut retyped = spec.clone();
+    let mut mislabelled = spec.clone();
+    let mut replaced = spec.clone();
     retyped["steps"][1]["state"]["schema"] = json!("k STRING, n DOUBLE");
     mislabelled["pod"] = json!({"labels": {"a b": "c"}});
     replaced["sources"][0] = json!({"name": "numbers", "generator": {}});
@@ -115,7 +119,8 @@ fn copying(kafka: &Kafka, input: &str, output: &str) -> Value {
 #[test]
 #[ignore = "needs a cluster: tests/run cluster"]
 fn a_reset_rewinds_once_with_a_checkpoint_or_without() {
-    let (kafka, release) = (Kafka::shared(), Release::install(&[], false));
+    let kafka = Kafka::shared();
+    let release = Release::install(&[], false);
     let [input, copies, plain_copies, totals] = ["in", "copies", "plain", "totals"].map(|name| kafka.topic(name, 1));
     let mut plain = copying(&kafka, &input, &plain_copies);
     let mut stateful = with(copying(&kafka, &input, &copies), "checkpoint", checkpoint(""));
@@ -177,9 +182,11 @@ fn turn_after_edit(kafka: &Kafka, input: &str, spec: &Value, ids: std::ops::Rang
 #[test]
 #[ignore = "needs a cluster: tests/run cluster"]
 fn one_manifest_in_two_namespaces_shares_nothing() {
-    let (kafka, _release) = (Kafka::shared(), Release::install(&[], false));
+    let kafka = Kafka::shared();
+    let _release = Release::install(&[], false);
     create_namespace(OTHER);
-    let (input, output) = (kafka.topic("in", 2), kafka.topic("out", 2));
+    let input = kafka.topic("in", 2);
+    let output = kafka.topic("out", 2);
     kafka.produce(&input, numbers(0..100));
     let mut apart = with(copying(&kafka, &input, &output), "checkpoint", checkpoint("/${WEIR_NAMESPACE}/${WEIR_JOB}"));
     apart["sinks"][0]["delivery"] = json!("ExactlyOnce");

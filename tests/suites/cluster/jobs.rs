@@ -60,7 +60,8 @@ fn the_schema_refuses_what_it_can_and_nothing_that_is_valid() {
 
     let kafka =
         |more: Value| json!([{"name": "rows", "format": "Text", "kafka": with(more, "brokers", json!(["b:1"]))}]);
-    let (window, state) = (json!({"length": "1s"}), json!({"key": ["id"], "schema": "id BIGINT"}));
+    let window = json!({"length": "1s"});
+    let state = json!({"key": ["id"], "schema": "id BIGINT"});
     let exec = json!({"command": ["cat"], "from": "rows", "schema": "id BIGINT"});
     let once = json!([{"name": "out", "from": "rows", "console": {}, "delivery": "ExactlyOnce"}]);
     let faults = [

@@ -16,7 +16,8 @@ fn one_replica_leads_and_neither_a_failover_nor_an_upgrade_restarts_a_job() {
     let release = Release::install(&["--set", "replicas=2"], false);
     apply("job", &ticking());
     wait_for_condition("job", "Ready", "True", "");
-    let (before, first) = (containers("job"), leader().unwrap());
+    let before = containers("job");
+    let first = leader().unwrap();
     for pod in operators() {
         let is_working = operator_metric(&pod, &["weir_operator_reconciles_total"]) > 0.0;
         assert_eq!((operator_metric(&pod, &["weir_operator_leader"]) == 1.0, is_working), (pod == first, pod == first));
@@ -82,7 +83,9 @@ fn two_hundred_jobs_cost_little_memory_and_no_writes() {
             writes("secrets", "POST"),
         ]
     };
-    let (began, objects, statuses) = (Instant::now(), of_objects(), writes("streamingjobs", "APPLY"));
+    let began = Instant::now();
+    let objects = of_objects();
+    let statuses = writes("streamingjobs", "APPLY");
     assert!(objects.iter().all(|count| *count >= 200.0) && statuses >= 200.0);
     wait_for_passes(2_000.0);
     let statuses = writes("streamingjobs", "APPLY") - statuses;
@@ -96,8 +99,8 @@ fn two_hundred_jobs_cost_little_memory_and_no_writes() {
         wait_for_condition(&format!("job-{index}"), "Valid", "True", "");
         began.elapsed()
     });
-    let (slowest, bytes) =
-        (answers.max().unwrap(), operator_metric(&leader().unwrap(), &["weir_operator_memory_bytes"]));
+    let slowest = answers.max().unwrap();
+    let bytes = operator_metric(&leader().unwrap(), &["weir_operator_memory_bytes"]);
     let mebibytes = bytes as u64 >> 20;
     println!(
         "measured: with 200 jobs, {mebibytes} MiB, {statuses} writes in {seconds:.0} s, and an answer within {slowest:.2?}"

@@ -17,7 +17,8 @@ fn survive_pod_faults(release: &Release, checkpoint: Value, mode: &str) {
         "envFrom": [{"secretRef": {"name": "store", "optional": true}}],
         "readers": {"replicas": 2},
     });
-    (spec["sources"][0]["kafka"]["mode"], spec["sinks"][0]["from"]) = (json!(mode), json!("held"));
+    spec["sources"][0]["kafka"]["mode"] = json!(mode);
+    spec["sinks"][0]["from"] = json!("held");
     spec["steps"] = json!([{"name": "held", "window": {"length": "2s"}, "sql": "SELECT id FROM numbers"}]);
     apply("exact", &spec);
     let settle = |readers: usize| {

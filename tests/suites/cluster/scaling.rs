@@ -24,7 +24,8 @@ fn throughput(batches: &[Value]) -> f64 {
 fn a_job_with_a_backlog_scales_up_clears_it_and_scales_down() {
     const RECORDS: i64 = 8_000_000;
     let kafka = Kafka::shared();
-    let (input, output) = (kafka.topic("events", 6), kafka.topic("totals", 2));
+    let input = kafka.topic("events", 6);
+    let output = kafka.topic("totals", 2);
     kafka.produce(
         &input,
         (0..RECORDS).map(|id| format!(r#"{{"id": {id}, "shard": "s{}", "keep": {}}}"#, id % 7, id % 10 != 0)),
@@ -147,8 +148,10 @@ fn it_scales_from_the_drivers_own_metrics_and_holds_when_prometheus_is_down() {
 #[test]
 #[ignore = "needs a cluster: tests/run cluster"]
 fn a_flood_without_backpressure_gets_no_container_killed_under_256_mib() {
-    let (kafka, _release) = (Kafka::shared(), Release::install(&[], false));
-    let (small, large) = (kafka.topic("small", 6), kafka.topic("large", 6));
+    let kafka = Kafka::shared();
+    let _release = Release::install(&[], false);
+    let small = kafka.topic("small", 6);
+    let large = kafka.topic("large", 6);
     kafka.produce(&small, padded(4_000_000, 100));
     kafka.produce(&large, padded(800, 990_000));
     let limits = json!({"limits": {"memory": "256Mi"}});

@@ -9,7 +9,8 @@ use crate::{security::assert_only_its_key_is_heard, support::process::Project};
 const PASSWORD: &str = "correct-horse-battery";
 
 fn key_of(job: &str) -> JobKey {
-    let (secrets, folder) = (get(&["secrets", "--selector", &format!("weir.dev/job={job}")]), Project::new(json!({})));
+    let secrets = get(&["secrets", "--selector", &format!("weir.dev/job={job}")]);
+    let folder = Project::new(json!({}));
     for (name, contents) in secrets["items"][0]["data"].as_object().unwrap() {
         folder.write(name, BASE64_STANDARD.decode(contents.as_str().unwrap()).unwrap());
     }

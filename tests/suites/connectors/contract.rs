@@ -48,7 +48,9 @@ struct Sink<'a> {
 }
 
 fn project(mut source: Value, mut sink: Value) -> Project {
-    (source["name"], sink["name"], sink["from"]) = (json!("rows"), json!("out"), json!("rows"));
+    source["name"] = json!("rows");
+    sink["name"] = json!("out");
+    sink["from"] = json!("rows");
     Project::new(json!({
         "batchInterval": "100ms",
         "backpressure": {"maxRate": RATE, "initialRate": RATE},
@@ -80,7 +82,8 @@ fn assert_within_rate(project: &Project) {
 }
 
 fn try_source(Source { mut settings, feed, set_down, keeps_order, promise }: Source<'_>) {
-    (settings["format"], settings["schema"]) = (json!("Json"), json!("id BIGINT"));
+    settings["format"] = json!("Json");
+    settings["schema"] = json!("id BIGINT");
     let project = project(settings, json!({"file": {"path": "out", "rollInterval": "100ms"}}));
     let out = || ids(&rows_in(&project.path("out")));
     let wait_for = |count: i64| wait("the records", || lost_and_doubled(&out(), count).0 == 0);
@@ -117,7 +120,8 @@ fn try_source(Source { mut settings, feed, set_down, keeps_order, promise }: Sou
 
 fn try_sink(Sink { settings, rows, set_down, promise }: Sink<'_>) {
     let project = project(json!({"generator": {"count": 4 * PART}}), settings);
-    let (out, read) = (|| ids(&rows(&project)), || project.metric(&["weir_source_records_total"]));
+    let out = || ids(&rows(&project));
+    let read = || project.metric(&["weir_source_records_total"]);
     let wait_for_more = || {
         let before = out().len();
         wait("more rows", || out().len() > before + 200);
@@ -140,7 +144,8 @@ fn try_sink(Sink { settings, rows, set_down, promise }: Sink<'_>) {
     assert_eq!(out()[drained.len()], drained.iter().max().unwrap() + 1, "a drain repeats and skips nothing");
     run.kill();
     project.run_to_end(&[]).expect(0);
-    let (mut firsts, mut seen) = (out(), std::collections::HashSet::new());
+    let mut firsts = out();
+    let mut seen = std::collections::HashSet::new();
     firsts.retain(|id| seen.insert(*id) || promise == Promise::ExactlyOnce);
     assert_each_once(&firsts, 4 * PART);
     assert!(firsts.is_sorted());
@@ -160,7 +165,8 @@ fn proxied_broker() -> (Broker, Proxy) {
 #[ignore = "needs Kafka: tests/run kafka"]
 fn kafka_as_source_and_sink() {
     let (broker, proxy) = proxied_broker();
-    let (kafka, set_down) = (broker.client(), &weather(&proxy));
+    let kafka = broker.client();
+    let set_down = &weather(&proxy);
     for mode in ["Receiver", "Direct"] {
         let topic = kafka.topic("in", 1);
         let settings =
@@ -297,7 +303,8 @@ fn a_program_as_sink() {
 
 #[test]
 fn http_as_sink() {
-    let (address, is_down) = (free_address(), Arc::new(Mutex::new(false)));
+    let address = free_address();
+    let is_down = Arc::new(Mutex::new(false));
     let shared = is_down.clone();
     let server = http::Server::start(address, move |_| if *shared.lock().unwrap() { 503 } else { 200 });
     try_sink(Sink {

@@ -17,8 +17,9 @@ use crate::support::{
 
 fn job(source: Value, sink: Value) -> Value {
     let mut spec = json!({"batchInterval": "100ms", "sources": [source], "sinks": [sink]});
-    (spec["sources"][0]["name"], spec["sinks"][0]["name"], spec["sinks"][0]["from"]) =
-        (json!("rows"), json!("out"), json!("rows"));
+    spec["sources"][0]["name"] = json!("rows");
+    spec["sinks"][0]["name"] = json!("out");
+    spec["sinks"][0]["from"] = json!("rows");
     spec
 }
 
@@ -76,7 +77,8 @@ fn an_http_sink_that_is_down_is_named_without_its_secrets_and_skips_nothing() {
     let address = free_address();
     let sink = json!({"url": format!("http://{address}/hook?key=${{KEY}}"), "headers": {"Authorization": "${KEY}"}, "body": "Array", "maxRecords": 7});
     let mut spec = job(json!({"generator": {"count": 300}}), json!({"http": sink}));
-    (spec["env"], spec["onBadRecord"]) = (json!([{"name": "KEY", "value": "hunter2"}]), json!("Skip"));
+    spec["env"] = json!([{"name": "KEY", "value": "hunter2"}]);
+    spec["onBadRecord"] = json!("Skip");
     let project = Project::new(spec);
     let mut run = project.start(&["--until-idle"]);
     project.wait_for_trouble(&format!("sink out: http://{address}"));

@@ -28,8 +28,8 @@ fn files(format: &str, schema: &str) -> Value {
 /// Kills the job twice on its way through the folder `in`, which holds each id once.
 fn read_in_three_runs(project: &Project, format: &str, count: i64) {
     let mut spec = files(format, "id BIGINT, note STRING");
-    (spec["checkpoint"], spec["backpressure"]) =
-        (json!({"path": "checkpoint", "interval": "100ms"}), json!({"maxRate": count / 6}));
+    spec["checkpoint"] = json!({"path": "checkpoint", "interval": "100ms"});
+    spec["backpressure"] = json!({"maxRate": count / 6});
     project.edit(spec);
     for (readers, until) in [("2", count / 4), ("1", count / 2)] {
         let _killed = project.start(&["--readers", readers]);
@@ -156,7 +156,8 @@ fn bad_records_reach_the_dead_letter_byte_for_byte_and_take_no_neighbour() {
 #[test]
 fn a_flood_of_bad_records_and_an_endless_line_are_all_accounted_for() {
     let mut spec = files("Csv", "id BIGINT, s STRING");
-    (spec["deadLetter"], spec["backpressure"]) = (json!({"console": {}}), json!({"enabled": false}));
+    spec["deadLetter"] = json!({"console": {}});
+    spec["backpressure"] = json!({"enabled": false});
     let project = Project::new(spec);
     let bad = "x,y\n".repeat(20_000);
     project.write("in", format!("id,s\n0,a\n9,\"open\n1,\"b\"\n{bad}9,{}\n2,c\n", "x".repeat(40 << 20)));
@@ -167,7 +168,8 @@ fn a_flood_of_bad_records_and_an_endless_line_are_all_accounted_for() {
 
 #[test]
 fn an_http_sink_keeps_to_its_request_rate_and_to_retry_after() {
-    let (address, arrivals) = (free_address(), std::sync::Arc::new(std::sync::Mutex::new(Vec::new())));
+    let address = free_address();
+    let arrivals = std::sync::Arc::new(std::sync::Mutex::new(Vec::new()));
     let shared = arrivals.clone();
     let server = http::Server::start(address, move |_| {
         let mut arrivals = shared.lock().unwrap();

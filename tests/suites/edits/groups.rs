@@ -23,7 +23,8 @@ fn counting_topic(kafka: &Kafka, topic: &str, checkpoint: &str) -> Value {
 #[ignore = "needs Kafka: tests/run kafka"]
 fn a_new_checkpoint_says_what_its_state_lacks_and_an_old_one_repeats_nothing_unasked() {
     let kafka = Kafka::shared();
-    let (topic, project) = (kafka.topic("in", 2), Project::new(json!({})));
+    let topic = kafka.topic("in", 2);
+    let project = Project::new(json!({}));
     let [mut old, mut new] = ["old", "new"].map(|path| counting_topic(&kafka, &topic, path));
     kafka.produce(&topic, numbers(0..20));
     let first = run(&project, &old);
@@ -55,7 +56,8 @@ fn a_new_checkpoint_says_what_its_state_lacks_and_an_old_one_repeats_nothing_una
 #[ignore = "needs Kafka: tests/run kafka"]
 fn a_backup_goes_on_in_its_own_place_and_a_copy_that_was_left_behind_does_not() {
     let kafka = Kafka::shared();
-    let (topic, project) = (kafka.topic("in", 1), Project::new(json!({})));
+    let topic = kafka.topic("in", 1);
+    let project = Project::new(json!({}));
     let [spec, mut copy] = ["state", "backup"].map(|path| counting_topic(&kafka, &topic, path));
     kafka.produce(&topic, numbers(0..20));
     run(&project, &spec).expect(0);
@@ -77,7 +79,8 @@ fn a_backup_goes_on_in_its_own_place_and_a_copy_that_was_left_behind_does_not() 
 #[ignore = "needs Kafka: tests/run kafka"]
 fn a_run_with_a_temporary_checkpoint_leaves_the_group_alone() {
     let kafka = Kafka::shared();
-    let (topic, project) = (kafka.topic("in", 1), Project::new(json!({})));
+    let topic = kafka.topic("in", 1);
+    let project = Project::new(json!({}));
     let mut spec = counting_topic(&kafka, &topic, "");
     spec["checkpoint"] = Value::Null;
     kafka.produce(&topic, numbers(0..20));
@@ -91,7 +94,9 @@ fn a_quiet_job_commits_its_offsets_again_while_it_runs_and_as_it_drains() {
     let kafka = Kafka::shared();
     let topic = kafka.topic("in", 1);
     let mut spec = counting_topic(&kafka, &topic, "");
-    (spec["checkpoint"], spec["steps"], spec["sinks"][0]["from"]) = (Value::Null, json!([]), json!("rows"));
+    spec["checkpoint"] = Value::Null;
+    spec["steps"] = json!([]);
+    spec["sinks"][0]["from"] = json!("rows");
     // This stands in for the broker's expiry, which takes minutes at the least.
     let forget = || {
         let consumer: BaseConsumer = kafka.config().set("group.id", &topic).create().unwrap();

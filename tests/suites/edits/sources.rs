@@ -40,7 +40,8 @@ fn files_are_not_read_again_when_their_path_comes_back() {
 fn a_topic_is_counted_once_under_any_name() {
     let kafka = Kafka::shared();
     for mode in ["Receiver", "Direct"] {
-        let (topic, project) = (kafka.topic("in", 2), Project::new(json!({})));
+        let topic = kafka.topic("in", 2);
+        let project = Project::new(json!({}));
         for (turn, name) in (1..).zip(NAMES) {
             kafka.produce(&topic, numbers(0..20));
             // The group has no part in it.

@@ -149,7 +149,8 @@ fn the_outline_of_a_checkpoint_tells_an_edit_that_fits_from_one_that_does_not() 
             "checkpoint": {"path": "state"},
         })
     };
-    let (filters, swapped) = (["id < 3", "id > 3"], ["id > 3", "id < 3"]);
+    let filters = ["id < 3", "id > 3"];
+    let swapped = ["id > 3", "id < 3"];
     let project = Project::new(spec("rows", "1h", filters));
     let _run = project.start(&[]);
     wait("records", || project.metric(&["weir_state_keys"]) > 0.0);

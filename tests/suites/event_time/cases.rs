@@ -88,7 +88,8 @@ fn a_match_comes_once_and_at_once_though_one_side_lags_by_hours() {
 fn sessions_are_the_same_in_one_batch_as_in_many() {
     let session =
         |since: i64, until: i64, n: i64| json!({"k": "x", "since": DAY + since, "until": DAY + until, "n": n});
-    let (steps, finished) = (json!([sessions("out", "a", "30s", "0s")]), [session(0, 29, 2), session(59, 59, 1)]);
+    let steps = json!([sessions("out", "a", "30s", "0s")]);
+    let finished = [session(0, 29, 2), session(59, 59, 1)];
     expect(steps.clone(), "out_expired", &[(&[0, 29, 59, 500], &[], json!(finished))]);
     let live: [(&[i64], &[i64], Value); 3] =
         [(&[0, 29], &[], json!([])), (&[59], &[], json!([finished[0]])), (&[500], &[], json!([finished[1]]))];
@@ -99,7 +100,8 @@ fn sessions_are_the_same_in_one_batch_as_in_many() {
 fn bad_steps_are_refused_with_their_field() {
     let by = |column: &str| json!({"length": "1m", "eventTime": column});
     let step = |name: &str, window: Value, sql: &str| json!({"name": name, "window": window, "sql": sql});
-    let (new, first) = (json!({"length": "1m", "emit": "New"}), step("first", by("t"), "SELECT k, t FROM a"));
+    let new = json!({"length": "1m", "emit": "New"});
+    let first = step("first", by("t"), "SELECT k, t FROM a");
     let mut keyed = sessions("out", "a", "1m", "1s");
     keyed["state"]["eventTime"] = json!("k");
     for (steps, expected) in [
@@ -136,7 +138,8 @@ fn bad_steps_are_refused_with_their_field() {
 fn stray_rows_far_ahead_do_not_make_state_grow_with_the_backlog() {
     let steps = json!([{"name": "out", "window": {"length": "1m", "eventTime": "t"}, "sql": "SELECT k, t FROM a"}]);
     block_on(|| async {
-        let (mut script, mut emitted) = (Script::start(parsed(job(SCHEMA, steps, &["out"])), 1).await.unwrap(), 0);
+        let mut script = Script::start(parsed(job(SCHEMA, steps, &["out"])), 1).await.unwrap();
+        let mut emitted = 0;
         for batch in 0..40 {
             let seconds: Vec<i64> = [1 << 30].into_iter().chain(batch * 500..(batch + 1) * 500).collect();
             let entered = script.enter(batch * 1_000, true, [("a".to_owned(), rows(&seconds))].into()).await.unwrap();

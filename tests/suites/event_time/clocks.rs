@@ -49,7 +49,8 @@ fn a_watermark_that_is_ahead_of_the_clock_gives_way_to_the_present() {
     let spec = job(SCHEMA, steps, &["out", "large", "visits_expired", "pairs"]);
     block_on(|| async {
         for restarts in [false, true] {
-            let (mut script, mut outputs) = (Script::start(parsed(spec.clone()), 2).await.unwrap(), Outputs::new());
+            let mut script = Script::start(parsed(spec.clone()), 2).await.unwrap();
+            let mut outputs = Outputs::new();
             // The rows are stamped by the same clock, so nothing shows that it is wrong.
             batch(&mut script, 1, HOUR, &[0, 2, HOUR], &mut outputs).await;
             assert_eq!(column(&outputs["out"], "n"), [2]);
@@ -98,7 +99,8 @@ fn by_batch_time_every_row_has_all_its_windows_and_its_timeout_however_the_clock
     block_on(|| async {
         for seed in 0..3 {
             let (mut random, mut totals) = (fastrand::Rng::with_seed(seed), BTreeMap::<String, i64>::new());
-            let (mut script, mut second) = (Script::start(parsed(spec.clone()), 2).await.unwrap(), DAY);
+            let mut script = Script::start(parsed(spec.clone()), 2).await.unwrap();
+            let mut second = DAY;
             for batch in 0..24 {
                 second += match batch {
                     3 => 24 * HOUR + random.i64(0..6),

@@ -71,7 +71,8 @@ type Plain = (String, (i64, i64));
 
 /// The steps, and each output's plain query.
 fn steps(seed: usize) -> (Vec<Value>, BTreeMap<String, Plain>) {
-    let (lateness, ms) = (format!("{LATENESS_MS}ms"), |ms: i64| format!("{ms}ms"));
+    let lateness = format!("{LATENESS_MS}ms");
+    let ms = |ms: i64| format!("{ms}ms");
     let by_time =
         |length, slide| json!({"length": ms(length), "slide": ms(slide), "eventTime": "t", "lateness": lateness});
     let mut steps = vec![
@@ -84,7 +85,8 @@ fn steps(seed: usize) -> (Vec<Value>, BTreeMap<String, Plain>) {
         plain.extend((!query.is_empty()).then(|| (output.to_owned(), (query.to_owned(), frame))));
     };
     for (index, (sql, query)) in WINDOWED.into_iter().enumerate() {
-        let (name, frame) = (format!("w{index}"), FRAMES[(index + seed) % FRAMES.len()]);
+        let name = format!("w{index}");
+        let frame = FRAMES[(index + seed) % FRAMES.len()];
         add(
             json!({"name": name, "window": by_time(frame.0, frame.1), "sql": sql.replace("END", END)}),
             &name,
@@ -158,7 +160,8 @@ async fn plainly(query: &str, (length, slide): (i64, i64), input: &BTreeMap<&str
 
 /// Times begin before 1970, mostly creep, and sometimes leap over several windows.
 fn partition(random: &mut Rng) -> Vec<Value> {
-    let (mut latest_ms, stride) = (random.i64(-300..0), [6, 14, 40][random.usize(..3)]);
+    let mut latest_ms = random.i64(-300..0);
+    let stride = [6, 14, 40][random.usize(..3)];
     let row = |_| {
         latest_ms += if random.u8(..40) == 0 { 300 } else { random.i64(0..stride) };
         let key = Some(format!("k{}", random.u8(..4))).filter(|key| key != "k3");
@@ -176,7 +179,8 @@ struct World {
 }
 
 async fn trial(seed: u64) {
-    let (mut random, (steps, plain)) = (Rng::with_seed(seed), steps(seed as usize));
+    let mut random = Rng::with_seed(seed);
+    let (steps, plain) = steps(seed as usize);
     let mut spec = job(
         "k STRING, v BIGINT, ms BIGINT, at BIGINT",
         json!(steps),
@@ -190,7 +194,9 @@ async fn trial(seed: u64) {
     let mut script = Script::start(parsed(spec), random.usize(1..4)).await.unwrap();
     let unread = ["a", "a", "a", "b", "b"].map(|source| (source, partition(&mut random))).into();
     let mut world = World { unread, input: BTreeMap::new(), output: BTreeMap::new() };
-    let (mut committed, mut time_ms, mut is_done) = (world.clone(), 1_000, false);
+    let mut committed = world.clone();
+    let mut time_ms = 1_000;
+    let mut is_done = false;
     let mut before_the_end = BTreeMap::new();
     while !is_done {
         let mut portions = Vec::new();
@@ -230,7 +236,8 @@ async fn trial(seed: u64) {
         }
     }
     for (name, (query, frame)) in &plain {
-        let (output, expected) = (sorted(world.output[name].clone()), plainly(query, *frame, &world.input).await);
+        let output = sorted(world.output[name].clone());
+        let expected = plainly(query, *frame, &world.input).await;
         let difference: Vec<_> =
             output.iter().zip(&expected).filter(|(found, expected)| found != expected).take(3).collect();
         assert!(

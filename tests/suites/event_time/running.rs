@@ -20,8 +20,9 @@ const DAY: i64 = 1_577_836_800;
 
 fn spec(source: Value, length: &str) -> Value {
     let mut source = source;
-    (source["name"], source["format"], source["schema"]) =
-        (json!("rows"), json!("Json"), json!("k STRING, t TIMESTAMP"));
+    source["name"] = json!("rows");
+    source["format"] = json!("Json");
+    source["schema"] = json!("k STRING, t TIMESTAMP");
     json!({
         "batchInterval": "200ms",
         "sources": [source],
@@ -50,8 +51,8 @@ fn files_that_each_cover_the_day_make_none_of_the_others_late() {
 
 #[test]
 fn a_run_to_the_end_leaves_open_only_the_windows_that_a_later_run_may_add_to() {
-    let (project, now) =
-        (Project::new(spec(json!({"file": {"path": "in"}}), "3650d")), weir_protocol::now_ms() / 1_000);
+    let project = Project::new(spec(json!({"file": {"path": "in"}}), "3650d"));
+    let now = weir_protocol::now_ms() / 1_000;
     project.write("in/a", lines([-3_650 * 86_400, now - DAY]));
     assert_eq!(sizes(&project.run_to_end(&[]).expect(0).rows()), [1, 1]);
     assert_eq!(sizes(&project.run_to_end(&["--checkpoint", "state"]).expect(0).rows()), [1]);
@@ -134,7 +135,8 @@ fn on_pubsub_a_throttled_backlog_in_no_order_fills_its_windows_and_a_later_row_o
     let mut spec =
         spec(json!({"pubsub": {"project": "test", "subscription": "times", "endpoint": emulator.address}}), "10m");
     spec["sources"][0]["idleTimeout"] = json!("10s");
-    (spec["steps"][0]["window"]["lateness"], spec["backpressure"]) = (json!("1h"), json!({"maxRate": 600}));
+    spec["steps"][0]["window"]["lateness"] = json!("1h");
+    spec["backpressure"] = json!({"maxRate": 600});
     let project = Project::new(spec);
     let mut run = project.start(&["--readers", "2"]);
     wait("the backlog", || project.metric(&["weir_source_records_total"]) == 3_600.0);
@@ -151,7 +153,8 @@ fn on_kafka_a_day_of_skewed_partitions_replays_exactly_and_in_few_open_windows()
     // Each has keys of its own. At equal rates, the sparse ones would open the whole day's windows early on.
     const EVERY: [usize; 4] = [1, 4, 8, 8];
     let kafka = Kafka::shared();
-    let (topic, producer) = (kafka.topic("in", 5), kafka.producer());
+    let topic = kafka.topic("in", 5);
+    let producer = kafka.producer();
     let mut expected: BTreeMap<(i64, String), i64> = BTreeMap::new();
     for (partition, every) in (0..).zip(EVERY) {
         for second in (0..86_400).step_by(every).map(|second| second ^ 1) {
@@ -174,10 +177,11 @@ fn on_kafka_a_day_of_skewed_partitions_replays_exactly_and_in_few_open_windows()
         let mut spec = spec(json!({"kafka": source}), "5m");
         spec["sinks"][0] = json!({"name": "out", "from": "out", "file": {"path": "out"}});
         // Slow enough for the empty partition to go idle early on.
-        (spec["backpressure"], spec["checkpoint"]) =
-            (json!({"maxRate": 1_500, "initialRate": 1_500}), json!({"path": "state"}));
+        spec["backpressure"] = json!({"maxRate": 1_500, "initialRate": 1_500});
+        spec["checkpoint"] = json!({"path": "state"});
         let project = Project::new(spec.clone());
-        let (mut killed, mut peak) = (project.start(&["--readers", "2"]), 0.0_f64);
+        let mut killed = project.start(&["--readers", "2"]);
+        let mut peak = 0.0_f64;
         wait("half of the day", || {
             peak = peak.max(project.metric(&["weir_state_keys"]));
             project.metric(&["weir_watermark_timestamp_seconds"]) > (DAY + 43_200) as f64

@@ -50,7 +50,9 @@ impl Judge {
             output: kafka.topic("out", 3),
             shared: Arc::default(),
         };
-        let (shared, producer, input) = (judge.shared.clone(), kafka.producer(), judge.input.clone());
+        let shared = judge.shared.clone();
+        let producer = kafka.producer();
+        let input = judge.input.clone();
         std::thread::spawn(move || {
             while !shared.stop_input.load(SeqCst) && shared.produced.load(SeqCst) < MOST_RECORDS {
                 let first = shared.produced.fetch_add(BURST, SeqCst);
@@ -66,7 +68,8 @@ impl Judge {
             }
             shared.input_stopped.store(producer.flush(TIMEOUT).is_ok(), SeqCst);
         });
-        let (shared, consumer) = (judge.shared.clone(), kafka.follow(&judge.output));
+        let shared = judge.shared.clone();
+        let consumer = kafka.follow(&judge.output);
         std::thread::spawn(move || {
             while !shared.dropped.load(SeqCst) {
                 if let Some(Ok(message)) = consumer.poll(Duration::from_millis(100)) {

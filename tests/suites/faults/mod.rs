@@ -153,15 +153,18 @@ impl Trial {
 #[ignore = "needs Kafka and MinIO: tests/run faults"]
 fn nothing_is_lost_and_nothing_is_doubled() {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    let (count, seed) =
-        (number("WEIR_TEST_FAULTS").unwrap_or(FAULTS.len() as u64), number("WEIR_TEST_SEED").unwrap_or(1));
-    let (broker, minio) = (Broker::start(|_| String::new()), Minio::start());
-    let (judge, store) = (Judge::start(&broker.client()), Proxy::start(minio.address));
+    let count = number("WEIR_TEST_FAULTS").unwrap_or(FAULTS.len() as u64);
+    let seed = number("WEIR_TEST_SEED").unwrap_or(1);
+    let broker = Broker::start(|_| String::new());
+    let minio = Minio::start();
+    let judge = Judge::start(&broker.client());
+    let store = Proxy::start(minio.address);
     let kafka = broker.client();
     let loose = kafka.topic("loose", 1);
     let mut direct = judge.source();
-    (direct["name"], direct["kafka"]["mode"], direct["kafka"]["group"]) =
-        (json!("direct"), json!("Direct"), json!("direct"));
+    direct["name"] = json!("direct");
+    direct["kafka"]["mode"] = json!("Direct");
+    direct["kafka"]["group"] = json!("direct");
     let mut spec = json!({
         // A commit then holds several batches, whose keys could pass each other.
         "batchInterval": "500ms",

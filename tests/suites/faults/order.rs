@@ -51,7 +51,8 @@ impl KeyedTopics {
 
 /// How many rows come after a row of their key `k` with a higher `version`.
 pub fn behind_newer(rows: &[Value], version: &str) -> usize {
-    let (mut newest, mut behind) = (BTreeMap::new(), 0);
+    let mut newest = BTreeMap::new();
+    let mut behind = 0;
     for row in rows {
         let version = row[version].as_i64().unwrap();
         let newest = newest.entry(row["k"].to_string()).or_insert(version);

@@ -37,7 +37,9 @@ pub fn windows_are_empty(project: &Project) -> bool {
 pub fn judge(project: &Project, produced: i64) {
     let [totals, sliding, tumbling] = STEPS.map(|step| rows_in(&project.path(step)));
     let figures = |row: &Value| ["k", "n", "total"].map(|field| row[field].as_i64().unwrap());
-    let (mut expected, mut last, mut summed) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+    let mut expected = BTreeMap::new();
+    let mut last = BTreeMap::new();
+    let mut summed = BTreeMap::new();
     let add = |sums: &mut BTreeMap<i64, (i64, i64)>, [k, n, total]: [i64; 3]| {
         let sum = sums.entry(k).or_default();
         *sum = (sum.0 + n, sum.1 + total);

@@ -34,7 +34,9 @@ fn write_at_random(kafka: &Kafka, topic: &str, random: &mut fastrand::Rng) {
         let producer = &producers[random.usize(..3)];
         for _ in 0..random.usize(1..60) {
             let mut text = || (random.u8(..5) > 0).then(|| "é".repeat([0, 1, 31, 32, 300][random.usize(..5)]));
-            let (key, payload, header) = (text(), text(), text());
+            let key = text();
+            let payload = text();
+            let header = text();
             let headers = (0..random.usize(..3)).fold(OwnedHeaders::new(), |all, index| {
                 all.insert(Header { key: ["a", ""][index], value: header.as_ref() })
             });
@@ -57,7 +59,8 @@ fn write_at_random(kafka: &Kafka, topic: &str, random: &mut fastrand::Rng) {
 #[test]
 #[ignore = "needs Kafka: tests/run kafka"]
 fn it_reads_the_rows_that_librdkafka_does() {
-    let (kafka, mut random) = (Kafka::shared(), fastrand::Rng::with_seed(5));
+    let kafka = Kafka::shared();
+    let mut random = fastrand::Rng::with_seed(5);
     let mut counts = Vec::new();
     for (times, isolation) in [("CreateTime", "read_committed"), ("LogAppendTime", "read_uncommitted")] {
         let topic = format!("in-{}", fastrand::u32(..));
@@ -69,7 +72,8 @@ fn it_reads_the_rows_that_librdkafka_does() {
             source["format"] = json!("Text");
             source["schema"] =
                 json!("value STRING, _key STRING, _timestamp TIMESTAMP, _id STRING, _headers MAP<STRING, STRING>");
-            (source["kafka"]["group"], source["kafka"]["fetch"]) = (json!(fastrand::u64(..).to_string()), fetch);
+            source["kafka"]["group"] = json!(fastrand::u64(..).to_string());
+            source["kafka"]["fetch"] = fetch;
             source["kafka"]["properties"] = json!({"isolation.level": isolation});
             if is_plain {
                 source["kafka"]["properties"]["check.crcs"] = json!(true);
@@ -94,7 +98,8 @@ fn it_reads_the_rows_that_librdkafka_does() {
 #[ignore = "needs Kafka: tests/run kafka"]
 fn it_reads_what_javas_producer_packs() {
     let kafka = Kafka::shared();
-    let (topic, program) = (kafka.topic("in", 1), repository("tests/testbed/Codecs.java"));
+    let topic = kafka.topic("in", 1);
+    let program = repository("tests/testbed/Codecs.java");
     Process::server(&["java", &program.display().to_string(), &kafka.0, &topic]).end().expect(0);
     let ended = Project::new(reading(&kafka, &topic, "Earliest", console())).run_to_end(&[]).expect(0);
     assert!(!ended.stderr.contains(ASIDE), "{}", ended.stderr);
@@ -107,7 +112,8 @@ fn both_clients_write_every_codec_in_both_deliveries_to_all_partitions() {
     let kafka = Kafka::shared();
     let settings = CODECS.map(|codec| json!({"compression.type": codec})).into_iter().chain([json!({"linger.ms": 1})]);
     for (properties, delivery) in settings.flat_map(|each| [(each.clone(), "AtLeastOnce"), (each, "ExactlyOnce")]) {
-        let (topic, is_plain) = (kafka.topic("out", 3), properties.get("linger.ms").is_some());
+        let topic = kafka.topic("out", 3);
+        let is_plain = properties.get("linger.ms").is_some();
         let sink = json!({"brokers": [kafka.0], "topic": topic, "properties": properties});
         let spec = json!({
             "batchInterval": "200ms",
@@ -131,7 +137,8 @@ fn on_two_brokers_librdkafka_sees_a_change_of_leaders_through_and_then_hands_bac
     });
     let kafka = first.client();
     // Each broker leads half. The topics of groups and transactions, which have one replica, go to the first.
-    let (input, outputs) = ("in", ["once", "often"]);
+    let input = "in";
+    let outputs = ["once", "often"];
     for topic in outputs.into_iter().chain([input]) {
         kafka.create_on(topic, &[&[1, 2], &[2, 1], &[1, 2], &[2, 1]]);
     }
@@ -140,7 +147,8 @@ fn on_two_brokers_librdkafka_sees_a_change_of_leaders_through_and_then_hands_bac
     let mut spec = reading(&kafka, input, "Earliest", console());
     spec["sinks"] = json!([sink("once", "ExactlyOnce"), sink("often", "AtLeastOnce")]);
     let project = Project::new(spec);
-    let (mut run, mut sent) = (project.start(&[]), 0);
+    let mut run = project.start(&[]);
+    let mut sent = 0;
     let mut pass_on = || {
         kafka.produce(input, numbers(sent..sent + 100));
         sent += 100;
@@ -163,7 +171,8 @@ fn on_two_brokers_librdkafka_sees_a_change_of_leaders_through_and_then_hands_bac
 #[test]
 #[ignore = "needs Kafka: tests/run kafka"]
 fn it_shows_a_client_certificate() {
-    let (certificates, secure) = (Certificates::make(), free_address());
+    let certificates = Certificates::make();
+    let secure = free_address();
     let [authority, both] = ["ca.pem", "both.pem"].map(|name| certificates.path(name).display().to_string());
     let broker = Broker::start(|[plain, controller]| {
         format!(

@@ -100,7 +100,8 @@ fn assert_truncated(log: &str, topic: &str) {
 #[ignore = "needs Kafka: tests/run kafka"]
 fn an_unclean_election_stops_the_job_or_it_goes_on_where_the_logs_diverge() {
     let mut replicas = Replicas::start();
-    let (kafka, topics) = (replicas.follower.client(), TOPICS.map(|(topic, _)| topic));
+    let kafka = replicas.follower.client();
+    let topics = TOPICS.map(|(topic, _)| topic);
     topics.iter().for_each(|topic| kafka.create_on(topic, &[&[2, 1]]));
     kafka.create_on("__consumer_offsets", &[&[1], &[1]]);
     topics.iter().for_each(|topic| kafka.produce(topic, numbers(records(topic, 0..100))));
@@ -111,7 +112,9 @@ fn an_unclean_election_stops_the_job_or_it_goes_on_where_the_logs_diverge() {
     replicas.replication.set(Weather::Down);
     topics.iter().for_each(|topic| kafka.produce(topic, numbers(records(topic, 100..200))));
 
-    let (mut failing, mut continuing, mut stopped) = (Vec::new(), Vec::new(), Vec::new());
+    let mut failing = Vec::new();
+    let mut continuing = Vec::new();
+    let mut stopped = Vec::new();
     for (mode, properties) in MODES.into_iter().flat_map(|mode| clients().map(|properties| (mode, properties))) {
         let job = Job::new(&kafka, &["longer"], mode, &properties);
         failing.push((job.project.start(&[]), job));

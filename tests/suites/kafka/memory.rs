@@ -22,7 +22,9 @@ const EACH: i64 = 20_000;
 fn the_printed_bound_holds_on_90_compressed_partitions_behind_a_slow_sink_and_none_starves() {
     let broker = Broker::start(|_| String::new());
     let kafka = broker.client();
-    let (topic, mut random, mut bytes) = (kafka.topic("in", PARTITIONS), fastrand::Rng::with_seed(1), 0);
+    let topic = kafka.topic("in", PARTITIONS);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut bytes = 0;
     let mut config = kafka.config();
     let producer: BaseProducer =
         config.set("compression.type", "zstd").set("batch.size", "200000").set("linger.ms", "100").create().unwrap();
@@ -48,14 +50,15 @@ fn the_printed_bound_holds_on_90_compressed_partitions_behind_a_slow_sink_and_no
         let server = http::Server::start(address, |_| 200);
         let sink = json!({"http": {"url": format!("http://{address}"), "maxRecords": 1, "maxRequestsPerSecond": 500}});
         let mut spec = in_mode(mode, reading(&kafka, &topic, "Earliest", sink));
-        (spec["sources"][0]["schema"], spec["sources"][0]["kafka"]["group"]) =
-            (json!("id BIGINT, _partition INT"), json!(format!("{client}{mode}")));
+        spec["sources"][0]["schema"] = json!("id BIGINT, _partition INT");
+        spec["sources"][0]["kafka"]["group"] = json!(format!("{client}{mode}"));
         if client == "librdkafka" {
             spec["sources"][0]["kafka"]["properties"] = json!({"check.crcs": true});
         }
         // A hundredth of the records take 2 ms each, so the sink allows 50,000 a second.
         spec["steps"] = json!([{"name": "some", "sql": "SELECT _partition FROM rows WHERE id % 100 = 0"}]);
-        (spec["sinks"][0]["from"], spec["readers"]) = (json!("some"), json!({field: {"limits": {"memory": limit}}}));
+        spec["sinks"][0]["from"] = json!("some");
+        spec["readers"] = json!({field: {"limits": {"memory": limit}}});
         let pods = Pods::start(spec, 1);
         let explained = pods.project.weir(&["explain", "job.yaml", "--partitions", "90"]).expect(0).stdout;
         let container = if mode == "Direct" { "MiB  executor: " } else { "MiB  receiver: " };
@@ -67,7 +70,8 @@ fn the_printed_bound_holds_on_90_compressed_partitions_behind_a_slow_sink_and_no
 
         let reader = &pods.readers["reader-1"];
         let process = if mode == "Direct" { &reader.executor } else { &reader.receiver };
-        let (mut peak, read) = (0, || pods.project.metric(&["weir_source_records_total"]) as i64);
+        let mut peak = 0;
+        let read = || pods.project.metric(&["weir_source_records_total"]) as i64;
         wait("a quarter of the records", || {
             for _ in 0..20 {
                 peak = peak.max(process.private_mebibytes());

@@ -29,7 +29,8 @@ fn in_mode(mode: &str, mut spec: Value) -> Value {
 fn reading(kafka: &Kafka, topic: &str, start: &str, sink: Value) -> Value {
     let source = json!({"brokers": [kafka.0], "topics": [topic], "group": topic, "startFrom": start});
     let mut spec = json!({"batchInterval": "200ms", "sources": [{"name": "rows", "kafka": source, "format": "Json", "schema": "id BIGINT"}], "sinks": [sink]});
-    (spec["sinks"][0]["name"], spec["sinks"][0]["from"]) = (json!("out"), json!("rows"));
+    spec["sinks"][0]["name"] = json!("out");
+    spec["sinks"][0]["from"] = json!("rows");
     spec
 }
 
@@ -42,7 +43,8 @@ fn console() -> Value {
 fn records_go_from_topic_to_topic_and_a_second_run_resumes_from_the_group() {
     let kafka = Kafka::shared();
     for (mode, delivery) in MODES.into_iter().flat_map(|mode| [(mode, "AtLeastOnce"), (mode, "ExactlyOnce")]) {
-        let (input, output) = (kafka.topic("in", 5), kafka.topic("out", 3));
+        let input = kafka.topic("in", 5);
+        let output = kafka.topic("out", 3);
         let sink = json!({"kafka": {"brokers": [kafka.0], "topic": output, "key": "id"}, "delivery": delivery});
         let project = Project::new(in_mode(mode, reading(&kafka, &input, "Earliest", sink)));
         for (ids, readers) in [(0..50_000, "3"), (50_000..60_000, "7")] {
@@ -60,7 +62,8 @@ fn records_go_from_topic_to_topic_and_a_second_run_resumes_from_the_group() {
 #[test]
 #[ignore = "needs Kafka: tests/run kafka"]
 fn group_offsets_move_only_once_output_is_written() {
-    let (kafka, address) = (Kafka::shared(), free_address());
+    let kafka = Kafka::shared();
+    let address = free_address();
     let topic = kafka.topic("in", 2);
     kafka.produce(&topic, numbers(0..500));
     let project =

@@ -54,7 +54,8 @@ fn a_compacted_topic_gives_what_is_left_with_its_tombstones() {
     );
     let producer = kafka.producer();
     let put = |key: &str, id: Option<i64>| {
-        let (key, value) = (key.to_owned(), id.map(|id| json!({"id": id}).to_string()));
+        let key = key.to_owned();
+        let value = id.map(|id| json!({"id": id}).to_string());
         send(&producer, BaseRecord { payload: value.as_ref(), ..BaseRecord::to(&topic).key(&key) });
     };
     (0..3_000).for_each(|id| put(["early", "middle", "gone"][id as usize / 1_000], Some(id)));
@@ -66,8 +67,8 @@ fn a_compacted_topic_gives_what_is_left_with_its_tombstones() {
     });
     for mode in MODES {
         let mut spec = in_mode(mode, reading(&kafka, &topic, "Earliest", console()));
-        (spec["sources"][0]["schema"], spec["sources"][0]["kafka"]["group"]) =
-            (json!("_key STRING, id BIGINT"), json!(format!("{topic}{mode}")));
+        spec["sources"][0]["schema"] = json!("_key STRING, id BIGINT");
+        spec["sources"][0]["kafka"]["group"] = json!(format!("{topic}{mode}"));
         let mut rows = Project::new(spec).run_to_end(&[]).expect(0).rows();
         rows.retain(|row| row["_key"] != "filler");
         assert_eq!(
@@ -79,8 +80,8 @@ fn a_compacted_topic_gives_what_is_left_with_its_tombstones() {
 
 fn with_checkpoint(kafka: &Kafka, mode: &str, topic: &str, on_data_loss: &str) -> Value {
     let mut spec = in_mode(mode, reading(kafka, topic, "Earliest", console()));
-    (spec["checkpoint"], spec["sources"][0]["kafka"]["onDataLoss"]) =
-        (json!({"path": "checkpoint"}), json!(on_data_loss));
+    spec["checkpoint"] = json!({"path": "checkpoint"});
+    spec["sources"][0]["kafka"]["onDataLoss"] = json!(on_data_loss);
     spec
 }
 
@@ -142,16 +143,18 @@ fn a_topic_that_is_made_anew_is_noticed_even_when_it_is_longer() {
 #[ignore = "needs Kafka: tests/run kafka"]
 fn direct_mode_shares_the_rate_by_lag_under_the_cap() {
     let kafka = Kafka::shared();
-    let (topic, producer) = (kafka.topic("in", 3), kafka.producer());
+    let topic = kafka.topic("in", 3);
+    let producer = kafka.producer();
     for (partition, count) in [(0, 60_000), (1, 3_000), (2, 1_000)] {
         numbers(0..count)
             .for_each(|record| send(&producer, BaseRecord::to(&topic).partition(partition).payload(&record)));
     }
     producer.flush(TIMEOUT).unwrap();
     let mut spec = in_mode("Direct", reading(&kafka, &topic, "Earliest", console()));
-    (spec["sources"][0]["schema"], spec["sources"][0]["kafka"]["maxRatePerPartition"]) =
-        (json!("_partition INT"), json!(300));
-    (spec["backpressure"], spec["sinks"][0]["from"]) = (json!({"maxRate": 500, "minRate": 500}), json!("counts"));
+    spec["sources"][0]["schema"] = json!("_partition INT");
+    spec["sources"][0]["kafka"]["maxRatePerPartition"] = json!(300);
+    spec["backpressure"] = json!({"maxRate": 500, "minRate": 500});
+    spec["sinks"][0]["from"] = json!("counts");
     let counts = (0..3)
         .map(|partition| format!("count(*) FILTER (WHERE _partition = {partition})"))
         .collect::<Vec<_>>()

@@ -42,7 +42,8 @@ fn a_commit_of_many_batches_from_many_readers_keeps_each_keys_order() {
 #[ignore = "needs Kafka: tests/run kafka"]
 fn a_partitions_rows_keep_their_order_across_keys_too() {
     let kafka = Kafka::shared();
-    let (input, output) = (kafka.topic("in", 1), kafka.topic("out", 1));
+    let input = kafka.topic("in", 1);
+    let output = kafka.topic("out", 1);
     kafka.produce(&input, numbers(0..3_000));
     let sink = json!({"kafka": {"brokers": [kafka.0], "topic": output, "key": "id"}, "delivery": "ExactlyOnce"});
     Project::new(super::reading(&kafka, &input, "Earliest", sink)).run_to_end(&["--readers", "3"]).expect(0);

@@ -62,7 +62,9 @@ fn keys_land_where_javas_producer_would_put_them() {
 #[test]
 #[ignore = "needs Kafka: tests/run kafka"]
 fn tls_with_plain_and_scram_works_and_a_wrong_password_is_named_and_not_shown() {
-    let (certificates, stranger, secure) = (Certificates::make(), Certificates::make(), free_address());
+    let certificates = Certificates::make();
+    let stranger = Certificates::make();
+    let secure = free_address();
     let broker = Broker::start(|[plain, controller]| {
         let login = |mechanism, module| {
             format!("listener.name.sasl_ssl.{mechanism}.sasl.jaas.config=org.apache.kafka.common.security.{module}")
@@ -88,7 +90,8 @@ fn tls_with_plain_and_scram_works_and_a_wrong_password_is_named_and_not_shown() 
         properties["ssl.ca.location"] = json!(if trusts { &certificates } else { &stranger }.path("ca.pem"));
         let sink = json!({"kafka": {"brokers": [secure], "topic": output, "properties": properties}, "delivery": "ExactlyOnce"});
         let mut spec = in_mode(mode, reading(&Kafka(secure.to_string()), &input, "Earliest", sink));
-        (spec["sources"][0]["kafka"]["properties"], spec["sources"][0]["kafka"]["group"]) = (properties, json!(output));
+        spec["sources"][0]["kafka"]["properties"] = properties;
+        spec["sources"][0]["kafka"]["group"] = json!(output);
         let project = Project::new(spec);
         let mut command =
             project.command(&["run", "job.yaml", "--until-idle", "--listen", &project.address.to_string()]);
@@ -124,8 +127,10 @@ fn avro_follows_its_writers_schemas_and_waits_for_the_registry() {
         json!([{"name": "buyer", "type": "string", "aliases": ["customer"]}, {"name": "unit", "type": "string", "default": "kg"}]),
     );
 
-    let (address, is_up) = (free_address(), Arc::new(AtomicBool::new(false)));
-    let (shared, schemas) = (is_up.clone(), [old.clone(), new.clone(), place.clone()]);
+    let address = free_address();
+    let is_up = Arc::new(AtomicBool::new(false));
+    let shared = is_up.clone();
+    let schemas = [old.clone(), new.clone(), place.clone()];
     let _registry = http::Server::answering(address, move |request| {
         let references = json!([{"name": "Place", "subject": "a/place", "version": 3}]);
         match request.head.split(' ').nth(1).unwrap() {
@@ -153,7 +158,9 @@ fn avro_follows_its_writers_schemas_and_waits_for_the_registry() {
     );
 
     let kafka = Kafka::shared();
-    let (topic, dead, producer) = (kafka.topic("in", 1), kafka.topic("dead", 1), kafka.producer());
+    let topic = kafka.topic("in", 1);
+    let dead = kafka.topic("dead", 1);
+    let producer = kafka.producer();
     for (id, datum) in [(1, first.unwrap()), (9, vec![0xFF]), (2, second.unwrap())] {
         producer
             .send(BaseRecord::to(&topic).key(&[0xFE_u8][..]).payload(&[&[0, 0, 0, 0, id], &datum[..]].concat()))
@@ -162,8 +169,8 @@ fn avro_follows_its_writers_schemas_and_waits_for_the_registry() {
     producer.flush(TIMEOUT).unwrap();
     let mut spec = reading(&kafka, &topic, "Earliest", json!({"file": {"path": "out"}}));
     let source = &mut spec["sources"][0];
-    (source["format"], source["avro"]) =
-        (json!("Avro"), json!({"registry": format!("http://me:hunter2@{address}/api/"), "schema": reader}));
+    source["format"] = json!("Avro");
+    source["avro"] = json!({"registry": format!("http://me:hunter2@{address}/api/"), "schema": reader});
     source["schema"] = json!("id BIGINT, buyer STRING, unit STRING, to STRUCT<city: STRING>");
     spec["deadLetter"] = json!({"kafka": {"brokers": [kafka.0], "topic": dead}});
     let project = Project::new(spec);

@@ -97,7 +97,8 @@ impl Fake {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let service = Service(Arc::new(Mutex::new(State { waiting: ids.collect(), ..State::default() })), mischief);
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (address, shared) = (listener.local_addr().unwrap(), service.clone());
+        let address = listener.local_addr().unwrap();
+        let shared = service.clone();
         let router = axum::Router::new().fallback(move |request: axum::extract::Request| async move {
             match request.uri().path().ends_with("/StreamingPull") {
                 true => Grpc::new(ProstCodec::default()).streaming(shared, request).await,
@@ -147,7 +148,8 @@ impl StreamingService<Pull> for Service {
             Code::ResourceExhausted,
             Code::Cancelled,
         ];
-        let (Self(state, mischief), mut requests) = (self.clone(), request.into_inner());
+        let Self(state, mischief) = self.clone();
+        let mut requests = request.into_inner();
         Box::pin(async move {
             let first = requests.message().await?.unwrap_or_default();
             let stream = {
@@ -190,7 +192,8 @@ impl UnaryService<Settlement> for Service {
     type Future = std::future::Ready<Result<Response<()>, Status>>;
 
     fn call(&mut self, request: Request<Settlement>) -> Self::Future {
-        let (request, state) = (request.into_inner(), &mut *self.0.lock().unwrap());
+        let request = request.into_inner();
+        let state = &mut *self.0.lock().unwrap();
         state.require(request.encoded_len() <= 512 << 10, "a request holds 512 KiB at most");
         state.require((0..=30).contains(&request.deadline_seconds), "a lease is extended by 30 s at most");
         state.seen.acknowledged += request.acknowledged.iter().filter_map(|id| state.outstanding.remove(id)).count();

@@ -63,14 +63,16 @@ fn attributes_and_ids_are_columns_and_a_message_of_9_mb_is_read() {
     let emulator = Emulator::start();
     emulator.create("rich");
     let mut message = Emulator::message(json!({"pad": "x".repeat(9_000_000)}).to_string());
-    (message["attributes"], message["orderingKey"]) = (json!({"b": "2", "a": "1"}), json!("k"));
+    message["attributes"] = json!({"b": "2", "a": "1"});
+    message["orderingKey"] = json!("k");
     emulator.publish("rich", [message, Emulator::message("not json")].into_iter());
     let mut spec = pulling(emulator.address, "rich");
     spec["sources"][0]["schema"] =
         json!("pad STRING, _id STRING, _key STRING, _timestamp TIMESTAMP, _headers MAP<STRING, STRING>");
     let sql =
         "SELECT length(pad) AS size, _id, _key, _headers, _timestamp > now() - INTERVAL '1 hour' AS recent FROM rows";
-    (spec["steps"], spec["sinks"][0]["from"]) = (json!([{"name": "seen", "sql": sql}]), json!("seen"));
+    spec["steps"] = json!([{"name": "seen", "sql": sql}]);
+    spec["sinks"][0]["from"] = json!("seen");
     spec["deadLetter"] = json!({"file": {"path": "dead"}});
     let project = Project::new(spec);
     let expected =
@@ -88,10 +90,11 @@ fn killed_readers_lose_nothing_with_the_log_or_without() {
     std::thread::scope(|scope| {
         for (name, logs) in [("logged", true), ("unlogged", false)] {
             emulator.create(name);
-            let (mut spec, emulator) = (pulling(emulator.address, name), &emulator);
+            let mut spec = pulling(emulator.address, name);
+            let emulator = &emulator;
             spec["sinks"][0] = json!({"name": "out", "from": "rows", "file": {"path": "out", "rollInterval": "200ms"}});
-            (spec["checkpoint"], spec["backpressure"]) =
-                (json!({"path": "checkpoint", "writeAheadLog": logs}), json!({"maxRate": 1_000}));
+            spec["checkpoint"] = json!({"path": "checkpoint", "writeAheadLog": logs});
+            spec["backpressure"] = json!({"maxRate": 1_000});
             scope.spawn(move || {
                 let mut pods = Pods::start(spec, 2);
                 for part in 0..3 {

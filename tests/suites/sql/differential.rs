@@ -29,7 +29,8 @@ fn differences(input: &Input, queries: &[String], expected: &[Vec<String>], read
 fn generated_queries_give_duckdbs_rows() {
     let first_seed = number("WEIR_TEST_SEED", 0);
     let jobs = number("WEIR_TEST_QUERIES", 600).div_ceil(QUERIES_IN_A_JOB as u64);
-    let (mut wrong, mut with_rows) = (0, 0);
+    let mut wrong = 0;
+    let mut with_rows = 0;
     for seed in first_seed..first_seed + jobs {
         let mut generator = Generator::new(seed);
         let input = generator.input();

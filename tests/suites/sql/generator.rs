@@ -37,7 +37,8 @@ impl Generator {
     pub fn query(&mut self) -> (String, String) {
         let depth = self.random.usize(1..3);
         let text = self.relation(depth);
-        let (mut weir, mut duckdb) = (String::new(), String::new());
+        let mut weir = String::new();
+        let mut duckdb = String::new();
         for (index, part) in text.split(['{', '}']).enumerate() {
             let (ours, theirs) = if index % 2 == 1 { part.split_once('|').unwrap() } else { (part, part) };
             weir += ours;
@@ -75,7 +76,8 @@ impl Generator {
             7 | 8 => {
                 let operator = self.pick(&["UNION", "INTERSECT", "EXCEPT"]);
                 let (other, u) = self.table(depth - 1);
-                let (all_repeats, s) = (self.pick(&["", " ALL", " ALL"]), self.pick(&["s", "'x'"]));
+                let all_repeats = self.pick(&["", " ALL", " ALL"]);
+                let s = self.pick(&["s", "'x'"]);
                 let side = |t: &str, from: &str| format!("SELECT {t}.k, {t}.v % 2 AS v, {s} AS s FROM {from}");
                 format!("{} {operator}{all_repeats} {}", side(&t, &from), side(&u, &other))
             }
@@ -93,7 +95,8 @@ impl Generator {
         if depth == 0 {
             return format!("{t}.{}", self.pick(&["k", "v"]));
         }
-        let (x, y) = (self.number(t, depth - 1), self.number(t, depth - 1));
+        let x = self.number(t, depth - 1);
+        let y = self.number(t, depth - 1);
         match self.random.u8(..8) {
             0 => format!("({x} {} {y})", self.pick(&["+", "-", "*"])),
             1 => format!("({x} {} {})", self.pick(&["+", "-", "*", "%"]), self.random.u8(1..4)),
@@ -107,7 +110,8 @@ impl Generator {
     /// Without brackets wherever SQL needs none, so that precedence is tested too.
     fn test(&mut self, t: &str, depth: usize) -> String {
         if depth > 0 {
-            let (p, q) = (self.test(t, depth - 1), self.test(t, depth - 1));
+            let p = self.test(t, depth - 1);
+            let q = self.test(t, depth - 1);
             return match self.random.u8(..7) {
                 0 | 1 => format!("{p} OR {q}"),
                 2 => format!("{p} AND {q}"),
@@ -117,7 +121,9 @@ impl Generator {
                 _ => p,
             };
         }
-        let (x, constant, not) = (self.number(t, 0), self.random.u8(..4), self.pick(&["", "NOT "]));
+        let x = self.number(t, 0);
+        let constant = self.random.u8(..4);
+        let not = self.pick(&["", "NOT "]);
         match self.random.u8(..8) {
             0 => format!("{x} {} {constant}", self.pick(&COMPARISONS)),
             1 => format!("{t}.k {} {t}.v", self.pick(&COMPARISONS)),
@@ -151,7 +157,8 @@ impl Generator {
         if is_total && self.one_in(3) {
             rows += self.pick(&[" HAVING count(*) > 1", " HAVING count(*) < 2"]);
         }
-        let (x, not) = (self.number(t, 1), self.pick(&["", "NOT "]));
+        let x = self.number(t, 1);
+        let not = self.pick(&["", "NOT "]);
         match self.random.u8(..5) {
             0 => format!("{not}EXISTS ({rows})"),
             1 | 2 => format!("{x} {not}IN ({rows})"),
@@ -266,10 +273,8 @@ impl Generator {
     fn window(&mut self, t: &str) -> String {
         let partition =
             if self.random.bool() { format!("PARTITION BY {t}.{} ", self.pick(&["k", "s"])) } else { String::new() };
-        let (start, end) = (
-            self.pick(&["UNBOUNDED PRECEDING", "2 PRECEDING", "CURRENT ROW"]),
-            self.pick(&["CURRENT ROW", "1 FOLLOWING", "UNBOUNDED FOLLOWING"]),
-        );
+        let start = self.pick(&["UNBOUNDED PRECEDING", "2 PRECEDING", "CURRENT ROW"]);
+        let end = self.pick(&["CURRENT ROW", "1 FOLLOWING", "UNBOUNDED FOLLOWING"]);
         let order = format!("ORDER BY {}", self.order(t));
         let rows = match self.random.u8(..6) {
             0 => order.clone(),
@@ -284,7 +289,8 @@ impl Generator {
         let call = match self.random.u8(..9) {
             0 => format!("{} OVER ({partition}{order})", self.pick(&["row_number()", "rank()", "ntile(3)"])),
             1 | 2 => {
-                let (function, more) = (self.pick(&["lag", "lead"]), self.pick(&["", ", 2", ", 1, 9"]));
+                let function = self.pick(&["lag", "lead"]);
+                let more = self.pick(&["", ", 2", ", 1, 9"]);
                 format!("{function}({x}{more}{close} OVER ({partition}{order})")
             }
             3 => format!("{}({x}{close} OVER ({partition}{rows})", self.pick(&["first_value", "last_value"])),

@@ -36,7 +36,9 @@ fn times_of_every_year_give_duckdbs_values() {
     let mut random = fastrand::Rng::with_seed(3);
     let mut times = vec!["0001-01-01 00:00:00".to_owned(), "9999-12-31 23:59:59.999999".to_owned()];
     times.extend((0..200).map(|_| {
-        let (year, month, day) = (random.u32(1..=9_999), random.u8(1..=12), random.u8(1..=28));
+        let year = random.u32(1..=9_999);
+        let month = random.u8(1..=12);
+        let day = random.u8(1..=28);
         format!("{year:04}-{month:02}-{day:02} {:02}:{:02}:07.000123", random.u8(..24), random.u8(..60))
     }));
     let rows = times.iter().map(|time| json!({"t": time, "s": time})).chain([json!({})]);

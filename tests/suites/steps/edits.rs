@@ -106,7 +106,8 @@ fn any_other_edit_is_refused_with_the_ways_out() {
 fn a_job_stops_at_an_unreadable_edit_or_a_damaged_file_and_changes_nothing() {
     let mut spec = spec();
     let source = |name| json!({"name": name, "file": {"path": "in"}, "format": "Json", "schema": "k STRING, v BIGINT"});
-    (spec["sources"], spec["checkpoint"]) = (json!([source("a")]), json!({"path": "checkpoint"}));
+    spec["sources"] = json!([source("a")]);
+    spec["checkpoint"] = json!({"path": "checkpoint"});
     let project = Project::new(spec.clone());
     project.write("in", "{}\n");
     copy_fixture(&project.path("checkpoint"));

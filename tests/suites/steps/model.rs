@@ -126,7 +126,9 @@ async fn trial(seed: u64, batches: usize, frames: &[(i64, i64)], chosen: &[&str]
 
     let mut readers = random.usize(1..4);
     let mut script = Script::start(parsed(spec), readers).await.unwrap();
-    let (mut model, mut committed, mut time_ms) = (Model::default(), Model::default(), 1_000);
+    let mut model = Model::default();
+    let mut committed = Model::default();
+    let mut time_ms = 1_000;
     for batch in 0..batches {
         let is_tick = random.u8(..6) > 0;
         let row = |random: &mut fastrand::Rng| {
@@ -191,7 +193,8 @@ async fn trial(seed: u64, batches: usize, frames: &[(i64, i64)], chosen: &[&str]
         time_ms += 1_000 * if random.u8(..8) == 0 { random.i64(2..12) } else { i64::from(is_tick) };
         match random.u8(..10) {
             0 => {
-                (readers, model) = (random.usize(1..4), committed.clone());
+                readers = random.usize(1..4);
+                model = committed.clone();
                 script.crash(readers).await.unwrap();
             }
             1 => {

@@ -22,7 +22,8 @@ fn keyed(key: &str, schema: &str, sql: &str) -> Value {
 
 #[test]
 fn bad_steps_are_refused_with_their_field() {
-    let (all, kv) = ("SELECT * FROM a", "k STRING, v BIGINT");
+    let all = "SELECT * FROM a";
+    let kv = "k STRING, v BIGINT";
     let plain = |name: &str, sql: &str| json!({"name": name, "sql": sql});
     let exec = |from: &str| json!([{"name": "out", "exec": {"command": ["cat"], "from": from, "schema": kv}}]);
     for (steps, expected) in [

@@ -10,7 +10,8 @@ use crate::support::{assert_contains, process::Project};
 
 fn listing(mut table: Value) -> Value {
     let mut spec = job("k STRING", json!([{"name": "out", "sql": "SELECT * FROM t"}]), &["out"]);
-    (table["name"], table["schema"]) = (json!("t"), json!("id BIGINT"));
+    table["name"] = json!("t");
+    table["schema"] = json!("id BIGINT");
     spec["tables"] = json!([table]);
     spec
 }
@@ -21,7 +22,8 @@ fn a_table_is_read_once_until_its_refresh_and_keeps_its_rows_if_that_fails() {
     let file = folder.path().join("t.csv");
     let spec = listing(json!({"file": {"path": file}, "format": "Csv", "refresh": "3s"}));
     block_on(|| async {
-        let (mut script, mut seen) = (Script::start(parsed(spec), 2).await.unwrap(), Vec::new());
+        let mut script = Script::start(parsed(spec), 2).await.unwrap();
+        let mut seen = Vec::new();
         for second in 1..=10 {
             fs::write(&file, if second == 7 { "id\nbroken".to_owned() } else { format!("id\n{second}") }).unwrap();
             let entered = script.enter(second * 1_000, true, BTreeMap::new()).await.unwrap();

@@ -91,7 +91,8 @@ fn map_with_state(drops: bool, emits: bool) -> Value {
 
 /// Takes out the two accidents that the vectors' README lists.
 fn expected(case: &Value) -> Value {
-    let (mut expected, params) = (case["expected"].clone(), &case["params"]);
+    let mut expected = case["expected"].clone();
+    let params = &case["params"];
     for (index, rows) in expected.as_array_mut().unwrap().iter_mut().enumerate() {
         let Some(rows) = rows.as_array_mut() else { continue };
         if case["operator"] == "count_by_window" && rows.is_empty() {

@@ -58,11 +58,14 @@ impl Server {
     }
 
     pub fn answering(address: SocketAddr, answer: impl Fn(&Request) -> (u16, String) + Send + Sync + 'static) -> Self {
-        let (listener, answer, server) = (TcpListener::bind(address).unwrap(), Arc::new(answer), Self(Arc::default()));
+        let listener = TcpListener::bind(address).unwrap();
+        let answer = Arc::new(answer);
+        let server = Self(Arc::default());
         let kept = server.0.clone();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                let (answer, kept) = (answer.clone(), kept.clone());
+                let answer = answer.clone();
+                let kept = kept.clone();
                 kept.lock().unwrap().1 += 1;
                 std::thread::spawn(move || {
                     let mut reader = BufReader::new(&stream);

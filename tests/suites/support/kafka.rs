@@ -70,7 +70,9 @@ impl Kafka {
     }
 
     fn make(&self, topic: NewTopic<'_>) {
-        let (name, partitions, topic) = (topic.name, topic.num_partitions, [topic]);
+        let name = topic.name;
+        let partitions = topic.num_partitions;
+        let topic = [topic];
         wait("the topic", || {
             let _ = self.administer(async |admin| admin.create_topics(&topic, &AdminOptions::new()).await);
             self.ends(name).is_some_and(|ends| ends.len() == partitions as usize)
@@ -105,7 +107,8 @@ impl Kafka {
 
     /// Deals the records round the partitions in short runs.
     pub fn produce(&self, topic: &str, records: impl Iterator<Item = String>) {
-        let (producer, partitions) = (self.producer(), until("the topic", || self.ends(topic)).len());
+        let producer = self.producer();
+        let partitions = until("the topic", || self.ends(topic)).len();
         for (index, record) in records.enumerate() {
             send(&producer, BaseRecord::to(topic).partition((index / 10 % partitions) as i32).payload(&record));
         }
@@ -131,7 +134,8 @@ impl Kafka {
 
     /// Each partition's last stable offset.
     pub fn ends(&self, topic: &str) -> Option<Vec<i64>> {
-        let (consumer, timeout) = (self.config().create::<BaseConsumer>().unwrap(), Duration::from_secs(2));
+        let consumer = self.config().create::<BaseConsumer>().unwrap();
+        let timeout = Duration::from_secs(2);
         let count = consumer.fetch_metadata(Some(topic), timeout).ok()?.topics().first()?.partitions().len();
         (0..count as i32).map(|partition| Some(consumer.fetch_watermarks(topic, partition, timeout).ok()?.1)).collect()
     }
@@ -160,10 +164,9 @@ impl Kafka {
     /// Every message so far, as its partition, key and JSON value.
     pub fn messages(&self, topic: &str) -> Vec<(i32, Option<String>, Value)> {
         let consumer = self.follow(topic);
-        let (mut open, mut messages) = (
-            consumer.assignment().unwrap().elements().iter().map(|element| element.partition()).collect::<Vec<_>>(),
-            Vec::new(),
-        );
+        let mut open =
+            consumer.assignment().unwrap().elements().iter().map(|element| element.partition()).collect::<Vec<_>>();
+        let mut messages = Vec::new();
         while !open.is_empty() {
             match consumer.poll(TIMEOUT).expect("the end of the topic") {
                 Ok(message) => {

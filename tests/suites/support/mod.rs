@@ -36,7 +36,8 @@ pub fn manifest(name: &str, spec: Value) -> Value {
 /// Polls until `probe` gives something. The deadline only ends a test that has already failed.
 #[track_caller]
 pub fn until<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let (began, mut pause) = (Instant::now(), Duration::from_millis(5));
+    let began = Instant::now();
+    let mut pause = Duration::from_millis(5);
     loop {
         if let Some(found) = probe() {
             return found;

@@ -27,7 +27,8 @@ pub struct Pods {
 
 impl Pods {
     pub fn start(spec: Value, readers: usize) -> Self {
-        let (mut project, service) = (Project::new(spec), Proxy::start(free_address()));
+        let mut project = Project::new(spec);
+        let service = Proxy::start(free_address());
         project.write_key(&weir_protocol::JobKey::generate().unwrap());
         let mut pods =
             Self { driver: start_driver(&mut project, &service), readers: BTreeMap::new(), service, made: 0, project };

@@ -165,7 +165,8 @@ impl Project {
 
     /// Runs under a wall clock of its own, which [`Self::set_clock`] steps.
     pub fn command_with_clock(&self, arguments: &[&str]) -> Command {
-        let (source, library) = (repository("tests/suites/support/clock.c"), self.path("clock.so"));
+        let source = repository("tests/suites/support/clock.c");
+        let library = self.path("clock.so");
         assert!(
             Command::new("cc").args(["-shared", "-fPIC", "-o"]).args([&library, &source]).status().unwrap().success()
         );
@@ -207,15 +208,18 @@ pub struct Minio {
 
 impl Minio {
     pub fn start() -> Self {
-        let (address, folder) = (free_address(), tempfile::tempdir().unwrap());
+        let address = free_address();
+        let folder = tempfile::tempdir().unwrap();
         let process = Process::server(&["minio", folder.path().join("data").to_str().unwrap(), &address.to_string()]);
         wait("MinIO", || http::get(address, "/minio/health/cluster").is_some());
         Self { address, _process: process, _folder: folder }
     }
 
     pub fn put(&self, name: &str, contents: Vec<u8>) {
-        let store =
-            weir_protocol::store::open("s3://weir", &serde_json::from_value(super::s3_options(self.address)).unwrap());
+        let store = weir_checkpoint::store::open(
+            "s3://weir",
+            &serde_json::from_value(super::s3_options(self.address)).unwrap(),
+        );
         assert!(
             tokio::runtime::Runtime::new().unwrap().block_on(store.unwrap().create(name, contents.into())).unwrap()
         );

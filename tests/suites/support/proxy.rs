@@ -108,7 +108,8 @@ impl Shared {
         let Straggler::Wanted(text) = state.straggler else { return false };
         let is_caught = String::from_utf8_lossy(request).contains(text);
         if is_caught {
-            (state.straggler, state.weather) = (Straggler::Held, Weather::Down);
+            state.straggler = Straggler::Held;
+            state.weather = Weather::Down;
         }
         is_caught
     }
@@ -123,7 +124,8 @@ struct Link {
 
 impl Link {
     fn pass_requests(&self) {
-        let (shared, mut buffer) = (&self.shared, vec![0; 64 << 10]);
+        let shared = &self.shared;
+        let mut buffer = vec![0; 64 << 10];
         while let Ok(length @ 1..) = (&self.client).read(&mut buffer) {
             if shared.catches(&buffer[..length]) {
                 self.has_straggler.store(true, SeqCst);

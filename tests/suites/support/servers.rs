@@ -16,7 +16,8 @@ pub struct Broker {
 impl Broker {
     /// `properties` gives more lines for its configuration, from the address of its plain listener and its controller's.
     pub fn start(properties: impl FnOnce([SocketAddr; 2]) -> String) -> Self {
-        let (folder, addresses) = (tempfile::tempdir().unwrap(), [free_address(), free_address()]);
+        let folder = tempfile::tempdir().unwrap();
+        let addresses = [free_address(), free_address()];
         fs::write(folder.path().join("more.properties"), properties(addresses)).unwrap();
         Self { process: Self::spawn(&folder, addresses), addresses, folder }
     }
@@ -63,7 +64,9 @@ pub struct Postgres {
 
 impl Postgres {
     pub fn start() -> Self {
-        let (address, folder, certificates) = (free_address(), tempfile::tempdir().unwrap(), Certificates::make());
+        let address = free_address();
+        let folder = tempfile::tempdir().unwrap();
+        let certificates = Certificates::make();
         let paths = [folder.path().join("data"), certificates.path("")].map(|path| path.display().to_string());
         let process = Process::server(&["postgres", &paths[0], &address.port().to_string(), &paths[1]]);
         let server = Self { address, certificates, process, _folder: folder };

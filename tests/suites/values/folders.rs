@@ -18,7 +18,8 @@ fn sources_and_tables_read_back_what_partition_by_wrote() {
     for format in formats.into_iter().chain([json!({"format": "Csv", "csv": {"header": false}})]) {
         let mut spec = printing(json!({"file": {"path": "first"}, "format": "Json", "schema": SCHEMA}));
         let mut sink = format.clone();
-        (sink["name"], sink["from"]) = (json!("out"), json!("rows"));
+        sink["name"] = json!("out");
+        sink["from"] = json!("rows");
         sink["file"] = json!({"path": "in", "partitionBy": ["_kind", "day", "at", "n", "raw"]});
         spec["sinks"] = json!([sink]);
         let project = Project::new(spec);

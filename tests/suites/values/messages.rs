@@ -43,7 +43,8 @@ fn on_kafka_a_union_of_references_is_read_whatever_their_order_and_though_one_is
         (200, found.to_string())
     });
     let kafka = Kafka::shared();
-    let (topic, producer) = (kafka.topic("in", 1), kafka.producer());
+    let topic = kafka.topic("in", 1);
+    let producer = kafka.producer();
     for datum in [&[0, 2, 4][..], &[2, 6]] {
         producer.send(BaseRecord::<(), _>::to(&topic).payload(&[&[0, 0, 0, 0, 1], datum].concat())).unwrap();
     }
@@ -61,7 +62,8 @@ fn on_kafka_a_union_of_references_is_read_whatever_their_order_and_though_one_is
 #[ignore = "needs Kafka: tests/run kafka"]
 fn on_kafka_framed_json_is_read_and_the_last_of_two_headers_counts() {
     let kafka = Kafka::shared();
-    let (topic, producer) = (kafka.topic("in", 1), kafka.producer());
+    let topic = kafka.topic("in", 1);
+    let producer = kafka.producer();
     let header = |value| Header { key: "hop", value: Some(value) };
     let headers = OwnedHeaders::new().insert(header("first")).insert(header("last"));
     producer.send(BaseRecord::<(), _>::to(&topic).payload(b"\0\0\0\x01\xff{\"id\": 1}").headers(headers)).unwrap();

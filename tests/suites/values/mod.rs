@@ -29,7 +29,8 @@ fn read(source: Value, contents: impl AsRef<[u8]>) -> Ended {
 
 /// A job that prints a table, which reads the folder `in`.
 fn printing_table(mut table: Value) -> Value {
-    (table["name"], table["file"]) = (json!("fixed"), json!({"path": "in"}));
+    table["name"] = json!("fixed");
+    table["file"] = json!({"path": "in"});
     json!({
         "batchInterval": "50ms",
         "sources": [{"name": "once", "generator": {"count": 1}}],

@@ -10,8 +10,10 @@ use crate::support::{assert_contains, free_address, http, output_files, process:
 
 fn writing(schema: &str, sql: &str, mut sink: Value) -> Value {
     let mut spec = printing(json!({"format": "Json", "schema": schema}));
-    (sink["name"], sink["from"]) = (json!("out"), json!("shaped"));
-    (spec["steps"], spec["sinks"]) = (json!([{"name": "shaped", "sql": sql}]), json!([sink]));
+    sink["name"] = json!("out");
+    sink["from"] = json!("shaped");
+    spec["steps"] = json!([{"name": "shaped", "sql": sql}]);
+    spec["sinks"] = json!([sink]);
     spec
 }
 
@@ -24,7 +26,8 @@ fn floats_that_are_not_finite_are_written_as_sparks_words_and_read_back() {
 
 #[test]
 fn a_time_that_is_out_of_range_is_a_bad_record_in_every_format() {
-    let (plain, nested) = ("to_timestamp_millis(n) AS t", "[named_struct('at', to_timestamp_millis(n))] AS t");
+    let plain = "to_timestamp_millis(n) AS t";
+    let nested = "[named_struct('at', to_timestamp_millis(n))] AS t";
     for (columns, sink) in [
         (plain, json!({"console": {}})),
         (nested, json!({"console": {}, "format": "Json"})),

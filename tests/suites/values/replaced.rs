@@ -3,7 +3,7 @@
 use std::{fs, ops::Range};
 
 use serde_json::{Value, json};
-use weir_protocol::store;
+use weir_checkpoint::store;
 
 use super::printing;
 use crate::support::{
@@ -46,7 +46,8 @@ fn replace_between_runs(project: &Project, put: impl Fn(&[u8])) {
 }
 
 fn replace_while_running(project: &Project, put: impl Fn(&[u8])) {
-    let (mut run, mut expected) = (project.start(&["--readers", "2"]), Vec::new());
+    let mut run = project.start(&["--readers", "2"]);
+    let mut expected = Vec::new();
     for (contents, new) in versions() {
         put(&contents);
         expected.extend(new);
@@ -79,7 +80,8 @@ fn a_file_with_new_contents_is_read_from_its_beginning_and_a_copy_is_not() {
 #[test]
 #[ignore = "needs MinIO: tests/run s3"]
 fn s3_as_source_of_an_object_that_is_replaced() {
-    let (minio, runtime) = (Minio::start(), tokio::runtime::Runtime::new().unwrap());
+    let minio = Minio::start();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
     let bucket = store::open("s3://weir", &serde_json::from_value(s3_options(minio.address)).unwrap()).unwrap();
     for is_running in [false, true] {
         let project =

@@ -51,8 +51,8 @@ impl Metrics {
         let busy = options("busy_seconds_total", "Time in which a batch was running.");
         gauge("batch_interval_seconds", "The length of a batch.")?.set(job.spec.batch_interval.0.as_secs_f64());
         let container_gauge = |name, help| registered(&registry, GaugeVec::new(options(name, help), &["process"])?);
-        let (limits, readers) =
-            (container_gauge("memory_limit_bytes", "A container's memory limit.")?, &job.spec.readers);
+        let limits = container_gauge("memory_limit_bytes", "A container's memory limit.")?;
+        let readers = &job.spec.readers;
         for (container, resources) in [
             ("driver", &job.spec.driver.resources),
             ("executor", &readers.resources),

@@ -15,48 +15,32 @@ use std::{
 use parking_lot::Mutex;
 use serde::Serialize;
 use weir_crds::{Bottleneck, DriverStatus, Job};
-use weir_protocol::{Backoff, Troubles, now_ms, process, wire::Tally};
+use weir_protocol::{Millis, Timestamp, Troubles, process, wire::Tally};
 
 use self::{
     metrics::{Metrics, set_or_remove},
     overview::{Errors, Node},
 };
-use super::batch::Batch;
 use crate::edit::Stored;
 
 const KEPT_BATCHES: usize = 1_000;
 /// The input rate and the throttling in the status are those of about this long.
-const RECENT_MS: i64 = 5_000;
+const RECENT: Millis = Millis::seconds(5);
 const REJECTED_BY_SOURCE: &str = "Undecodable";
 const REJECTED_BY_SINK: &str = "Refused";
-const AFTER_LOSS: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(1));
 
 /// An entry of `/api/batches`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct BatchSummary {
-    id: u64,
-    time_ms: i64,
-    records: u64,
-    scheduling_delay_ms: u64,
-    processing_ms: u64,
-    rate_limit: Option<f64>,
-    backlog: Option<u64>,
-}
-
-impl BatchSummary {
-    pub fn new(batch: &Batch, records: u64, delay: Duration, processing: Duration) -> Self {
-        let (scheduling_delay_ms, processing_ms) = (delay.as_millis() as u64, processing.as_millis() as u64);
-        Self {
-            id: batch.id,
-            time_ms: batch.time_ms,
-            records,
-            scheduling_delay_ms,
-            processing_ms,
-            rate_limit: batch.rate_limit,
-            backlog: None,
-        }
-    }
+    pub id: u64,
+    #[serde(rename = "timeMs")]
+    pub time: Timestamp,
+    pub records: u64,
+    pub scheduling_delay_ms: u64,
+    pub processing_ms: u64,
+    pub rate_limit: Option<f64>,
+    pub backlog: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -74,7 +58,7 @@ pub(super) struct ReaderFigures {
 struct SourceFigures {
     limit: Option<f64>,
     backlog: Option<u64>,
-    throttled_ms: Option<i64>,
+    throttled_at: Option<Timestamp>,
 }
 
 struct State {
@@ -85,11 +69,11 @@ struct State {
     last_delay: Duration,
     bottleneck: Option<Bottleneck>,
     /// The tick of a batch that waits, or the moment since which none can be cut.
-    waiting_since_ms: Option<i64>,
+    waiting_since: Option<Timestamp>,
     /// Up to when the running batch has been counted as busy time.
-    busy_since_ms: Option<i64>,
+    busy_since: Option<Timestamp>,
     failure: Option<String>,
-    roster: Vec<ReaderFigures>,
+    members: Vec<ReaderFigures>,
     graph: Vec<Node>,
     errors: Errors,
     watermarks: Vec<watermarks::Shown>,
@@ -97,14 +81,15 @@ struct State {
     state_incomplete: Option<String>,
     state_dropped: Option<String>,
     stored: Option<serde_json::Value>,
-    /// Why the job last rolled back, and how often it has since a batch finished.
-    losses: (String, usize),
-    after_loss: Backoff,
+    /// Why the job last rolled back.
+    last_loss: String,
+    /// How often it has since a batch finished.
+    losses: usize,
 }
 
 struct Shared {
     job: Job,
-    interval_ms: i64,
+    interval: Millis,
     metrics: Metrics,
     troubles: Troubles,
     state: Mutex<State>,
@@ -122,10 +107,10 @@ impl Report {
             readers: 0,
             last_delay: Duration::ZERO,
             bottleneck: None,
-            waiting_since_ms: None,
-            busy_since_ms: None,
+            waiting_since: None,
+            busy_since: None,
             failure: None,
-            roster: Vec::new(),
+            members: Vec::new(),
             graph: Vec::new(),
             errors: Errors::default(),
             watermarks: Vec::new(),
@@ -133,12 +118,12 @@ impl Report {
             state_incomplete: None,
             state_dropped: None,
             stored: None,
-            losses: (String::new(), 0),
-            after_loss: AFTER_LOSS,
+            last_loss: String::new(),
+            losses: 0,
         };
         let shared = Shared {
             job: job.clone(),
-            interval_ms: job.spec.batch_interval.as_millis(),
+            interval: job.spec.batch_interval.into(),
             metrics: Metrics::new(job)?,
             troubles: Troubles::default(),
             state: Mutex::new(state),
@@ -148,24 +133,27 @@ impl Report {
         for source in &job.spec.sources {
             report.read(&source.name, 0, 0);
             report.source_tally(&source.name, &Tally::default());
-            report.throttled(&source.name, 0.0, 0);
+            report.throttled(&source.name, 0.0, Timestamp::UNIX_EPOCH);
         }
         job.spec.outlets().iter().for_each(|sink| report.wrote(&sink.name, 0, 0));
         Ok(report)
     }
 
     pub fn status(&self) -> DriverStatus {
-        let (now, interval_ms) = (now_ms(), self.0.interval_ms);
+        let now = Timestamp::now();
+        let interval = self.0.interval;
         let state = self.0.state.lock();
         let mut troubles: BTreeSet<String> =
             self.0.troubles.messages().into_iter().chain(state.reader_troubles().cloned()).collect();
-        troubles.extend((state.losses.1 > 2).then(|| state.losses.0.clone()));
-        let recent_ms = RECENT_MS.max(2 * interval_ms);
-        let is_throttled = |figures: &SourceFigures| figures.throttled_ms.is_some_and(|at_ms| now - at_ms <= recent_ms);
+        if state.losses > 2 {
+            troubles.insert(state.last_loss.clone());
+        }
+        let recent = RECENT.max(interval * 2);
+        let is_throttled = |figures: &SourceFigures| figures.throttled_at.is_some_and(|at| now - at <= recent);
         let delay = state.scheduling_delay(now);
         // With a long interval, a job is not kept waiting for its first batch to be called ready.
-        let completing = (!state.batches.is_empty() && state.losses.1 == 0 || interval_ms > 10_000)
-            && (delay.as_millis() as i64) < 30_000.max(10 * interval_ms);
+        let completing = (!state.batches.is_empty() && state.losses == 0 || interval > Millis::seconds(10))
+            && Millis::from(delay) < Millis::seconds(30).max(interval * 10);
         DriverStatus {
             fingerprint: self.0.job.fingerprint.clone(),
             stored: state.stored.clone(),
@@ -173,7 +161,7 @@ impl Report {
             failure: state.failure.as_deref().map(|failure| self.redact(failure)),
             troubles: troubles.iter().map(|trouble| self.redact(trouble)).collect(),
             readers: state.readers,
-            input_rate: state.input_rate(interval_ms, now),
+            input_rate: state.input_rate(interval, now),
             rate_limit: state.sources.values().map(|figures| figures.limit).sum(),
             scheduling_delay_ms: delay.as_millis() as u64,
             backlog: state.backlog(),
@@ -193,7 +181,7 @@ impl Report {
     /// Makes the status say that the job has failed, or that it no longer has.
     pub fn failed(&self, failure: Option<String>) {
         let mut state = self.0.state.lock();
-        failure.iter().for_each(|failure| state.errors.note(failure, now_ms()));
+        failure.iter().for_each(|failure| state.errors.note(failure, Timestamp::now()));
         state.failure = failure;
     }
 
@@ -217,11 +205,12 @@ impl Report {
     }
 
     pub(super) fn render_metrics(&self) -> String {
-        let (now, metrics) = (now_ms(), &self.0.metrics);
+        let now = Timestamp::now();
+        let metrics = &self.0.metrics;
         let mut state = self.0.state.lock();
         metrics.scheduling_delay.set(state.scheduling_delay(now).as_secs_f64());
-        metrics.time.set(now as f64 / 1e3);
-        let largest = |of: fn(&ReaderFigures) -> Option<u64>| state.roster.iter().filter_map(of).max();
+        metrics.time.set(now.as_secs_f64());
+        let largest = |of: fn(&ReaderFigures) -> Option<u64>| state.members.iter().filter_map(of).max();
         for (container, bytes) in [
             ("driver", process::own_bytes()),
             ("executor", largest(|reader| reader.executor_bytes)),
@@ -229,55 +218,52 @@ impl Report {
         ] {
             set_or_remove(&metrics.memory, container, bytes.map(|bytes| bytes as f64));
         }
-        let busy = state.busy_since_ms.is_some();
+        let busy = state.busy_since.is_some();
         self.count_busy(&mut state, busy, now);
         metrics.render()
     }
 
-    fn count_busy(&self, state: &mut State, busy_from_now: bool, now: i64) {
-        let since_ms = std::mem::replace(&mut state.busy_since_ms, busy_from_now.then_some(now));
-        self.0.metrics.busy.inc_by(since_ms.map_or(0, |since_ms| (now - since_ms).max(0)) as f64 / 1e3);
+    fn count_busy(&self, state: &mut State, busy_from_now: bool, now: Timestamp) {
+        let since = std::mem::replace(&mut state.busy_since, busy_from_now.then_some(now));
+        self.0.metrics.busy.inc_by(since.map_or(0.0, |since| now.duration_since(since).as_secs_f64()));
     }
 
     pub(super) fn troubles(&self) -> &Troubles {
         &self.0.troubles
     }
 
-    pub(super) fn has_troubles(&self) -> bool {
-        !self.0.troubles.messages().is_empty() || self.0.state.lock().reader_troubles().next().is_some()
-    }
-
-    pub(super) fn readers(&self, roster: Vec<ReaderFigures>) {
+    pub(super) fn readers(&self, members: Vec<ReaderFigures>) {
         let mut state = self.0.state.lock();
-        let old = std::mem::replace(&mut state.roster, roster);
+        let old = std::mem::replace(&mut state.members, members);
         let is_new = |trouble: &&String| old.iter().all(|reader| !reader.troubles.contains(trouble));
         let new: Vec<String> = state.reader_troubles().filter(is_new).cloned().collect();
-        new.iter().for_each(|trouble| state.errors.note(trouble, now_ms()));
+        new.iter().for_each(|trouble| state.errors.note(trouble, Timestamp::now()));
     }
 
     /// Adds the driver's own troubles to the last errors, for as long as it is polled.
     pub(super) async fn note_troubles(self) {
-        let (mut changes, mut old) = (self.0.troubles.changes(), Vec::new());
+        let mut changes = self.0.troubles.changes();
+        let mut old = Vec::new();
         loop {
             let present = self.0.troubles.messages();
             for trouble in present.iter().filter(|trouble| !old.contains(*trouble)) {
-                self.0.state.lock().errors.note(trouble, now_ms());
+                self.0.state.lock().errors.note(trouble, Timestamp::now());
             }
             old = present;
             let Ok(()) = changes.changed().await else { return };
         }
     }
 
-    /// Notes a rollback, and returns how long to pause before the next epoch.
-    pub(super) fn lost(&self, cause: &str) -> Duration {
+    /// Notes a rollback.
+    pub(super) fn lost(&self, cause: &str) {
         let mut state = self.0.state.lock();
-        state.losses = (cause.to_owned(), state.losses.1 + 1);
-        state.errors.note(cause, now_ms());
-        state.after_loss.delay()
+        state.last_loss = cause.to_owned();
+        state.losses += 1;
+        state.errors.note(cause, Timestamp::now());
     }
 
-    pub(super) fn committed(&self, now: i64) {
-        self.0.metrics.last_commit.set(now as f64 / 1e3);
+    pub(super) fn committed(&self, now: Timestamp) {
+        self.0.metrics.last_commit.set(now.as_secs_f64());
         self.0.state.lock().has_begun = true;
     }
 
@@ -295,8 +281,10 @@ impl Report {
         let State { graph, errors, .. } = &mut *self.0.state.lock();
         for (node, tally) in graph.iter_mut().filter_map(|node| tallies.get(&node.id).map(|tally| (node, tally))) {
             node.count(tally.records, &self.0.metrics);
-            if let Some(cause) = &tally.first_rejection {
-                errors.note(&format!("source {}: rejected a record; {cause}", node.id), now_ms());
+            if node.is_source()
+                && let Some(cause) = &tally.first_rejection
+            {
+                errors.note(&format!("source {}: rejected a record; {cause}", node.id), Timestamp::now());
             }
         }
     }
@@ -311,11 +299,11 @@ impl Report {
         self.0.metrics.state_bytes.with_label_values(&[step]).set(bytes as f64);
     }
 
-    pub(super) fn throttled(&self, source: &str, seconds: f64, now: i64) {
+    pub(super) fn throttled(&self, source: &str, seconds: f64, now: Timestamp) {
         self.0.metrics.source_throttled.with_label_values(&[source]).inc_by(seconds.max(0.0));
         let mut state = self.0.state.lock();
         let figures = state.sources.entry(source.to_owned()).or_default();
-        figures.throttled_ms = (seconds > 0.0).then_some(now).or(figures.throttled_ms);
+        figures.throttled_at = (seconds > 0.0).then_some(now).or(figures.throttled_at);
     }
 
     pub(super) fn source(&self, source: &str, limit: Option<f64>, backlog: Option<u64>, partitions: Option<usize>) {
@@ -324,7 +312,8 @@ impl Report {
         set_or_remove(&metrics.source_backlog, source, backlog.map(|records| records as f64));
         set_or_remove(&metrics.source_partitions, source, partitions.map(|count| count as f64));
         if let Some(figures) = self.0.state.lock().sources.get_mut(source) {
-            (figures.limit, figures.backlog) = (limit, backlog);
+            figures.limit = limit;
+            figures.backlog = backlog;
         }
     }
 
@@ -338,14 +327,14 @@ impl Report {
         state.last_delay = delay.unwrap_or(state.last_delay);
     }
 
-    pub(super) fn finished(&self, mut summary: BatchSummary, processing: Duration, now: i64) {
+    pub(super) fn finished(&self, mut summary: BatchSummary, processing: Duration, now: Timestamp) {
         self.0.metrics.processing.observe(processing.as_secs_f64());
-        self.0.metrics.last_batch.set(now as f64 / 1e3);
+        self.0.metrics.last_batch.set(now.as_secs_f64());
         let mut state = self.0.state.lock();
-        (state.losses.1, state.after_loss) = (0, AFTER_LOSS);
+        state.losses = 0;
         summary.backlog = state.backlog();
         // A batch's early parts make one entry with it.
-        if let Some(part) = state.batches.pop_back_if(|last| last.time_ms == summary.time_ms) {
+        if let Some(part) = state.batches.pop_back_if(|last| last.time == summary.time) {
             summary.records += part.records;
             summary.processing_ms += part.processing_ms;
         }
@@ -355,42 +344,50 @@ impl Report {
         state.batches.push_back(summary);
     }
 
-    pub(super) fn epoch(&self, readers: usize, buffered: u64, waiting_since_ms: Option<i64>, busy: bool, now: i64) {
+    pub(super) fn epoch(
+        &self,
+        readers: usize,
+        buffered: u64,
+        waiting_since: Option<Timestamp>,
+        busy: bool,
+        now: Timestamp,
+    ) {
         self.0.metrics.readers.set(readers as f64);
         self.0.metrics.buffered.set(buffered as f64);
         let mut state = self.0.state.lock();
         // A job that has run, and now cannot cut batches, is falling behind all the same.
-        let stalled = (readers == 0 && !state.batches.is_empty()).then(|| state.waiting_since_ms.unwrap_or(now));
-        (state.readers, state.waiting_since_ms) = (readers, waiting_since_ms.or(stalled));
+        let stalled = (readers == 0 && !state.batches.is_empty()).then(|| state.waiting_since.unwrap_or(now));
+        state.readers = readers;
+        state.waiting_since = waiting_since.or(stalled);
         self.count_busy(&mut state, busy, now);
     }
 
-    pub(super) fn between_epochs(&self, now: i64) {
+    pub(super) fn between_epochs(&self, now: Timestamp) {
         self.epoch(0, 0, None, false, now);
     }
 }
 
 impl State {
     fn reader_troubles(&self) -> impl Iterator<Item = &String> {
-        self.roster.iter().flat_map(|reader| &reader.troubles)
+        self.members.iter().flat_map(|reader| &reader.troubles)
     }
 
     fn backlog(&self) -> Option<u64> {
         self.sources.values().map(|figures| figures.backlog).sum()
     }
 
-    fn scheduling_delay(&self, now: i64) -> Duration {
-        let waited = self.waiting_since_ms.map_or(0, |since_ms| (now - since_ms).max(0));
-        self.last_delay.max(Duration::from_millis(waited as u64))
+    fn scheduling_delay(&self, now: Timestamp) -> Duration {
+        let waited = self.waiting_since.map_or(Duration::ZERO, |since| now.duration_since(since));
+        self.last_delay.max(waited)
     }
 
     /// Over the last few batches. It falls while no batch finishes.
-    fn input_rate(&self, interval_ms: i64, now: i64) -> f64 {
+    fn input_rate(&self, interval: Millis, now: Timestamp) -> f64 {
         let Some(last) = self.batches.back() else { return 0.0 };
-        let recent = self.batches.iter().rev().take_while(|batch| last.time_ms - batch.time_ms < RECENT_MS);
+        let recent = self.batches.iter().rev().take_while(|batch| last.time - batch.time < RECENT);
         let (count, records) = recent.fold((0, 0), |(count, records), batch| (count + 1, records + batch.records));
-        let before = self.batches.iter().rev().nth(count).map(|batch| batch.time_ms);
-        let from_ms = before.unwrap_or(self.batches[0].time_ms - interval_ms);
-        records as f64 * 1e3 / (last.time_ms.max(now - 3 * interval_ms) - from_ms).max(1) as f64
+        let before = self.batches.iter().rev().nth(count).map(|batch| batch.time);
+        let from = before.unwrap_or(self.batches[0].time - interval);
+        records as f64 / (last.time.max(now - interval * 3) - from).max(Millis::ONE).as_secs_f64()
     }
 }

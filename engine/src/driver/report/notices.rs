@@ -1,7 +1,6 @@
 //! Tells of what is no error, and yet changes a job's results.
 
-use weir_crds::Span;
-use weir_protocol::now_ms;
+use weir_protocol::{Millis, Timestamp};
 
 use super::Report;
 
@@ -30,18 +29,18 @@ impl Report {
         self.0.state.lock().state_dropped = Some(message);
     }
 
-    pub(in crate::driver) fn turned_back(&self, by_ms: i64) {
+    pub(in crate::driver) fn turned_back(&self, by: Millis) {
         self.warn(&format!(
             "the clock is {} behind the last batch's time, so batch time goes back to it, with the rows that windows hold",
-            Span::millis(by_ms as u64)
+            by
         ));
         let mut state = self.0.state.lock();
         state.batches.clear();
-        state.sources.values_mut().for_each(|figures| figures.throttled_ms = None);
+        state.sources.values_mut().for_each(|figures| figures.throttled_at = None);
     }
 
     fn warn(&self, message: &str) {
         tracing::warn!("{message}");
-        self.0.state.lock().errors.note(message, now_ms());
+        self.0.state.lock().errors.note(message, Timestamp::now());
     }
 }

@@ -5,12 +5,10 @@ use std::collections::VecDeque;
 use serde::Serialize;
 use serde_json::{Value, json};
 use weir_crds::{Bottleneck, DriverStatus, JobSpec};
+use weir_protocol::Timestamp;
 
 use super::{Metrics, Report};
-use crate::{
-    event::Work,
-    plan::{self, Graph},
-};
+use crate::{pipeline::Graph, steps, steps::WaitingName};
 
 const SHOWN_BATCHES: usize = 300;
 const KEPT_ERRORS: usize = 20;
@@ -38,6 +36,10 @@ enum Role {
 }
 
 impl Node {
+    pub fn is_source(&self) -> bool {
+        self.role == Role::Source
+    }
+
     pub fn count(&mut self, rows: u64, metrics: &Metrics) {
         match self.role {
             Role::Step => metrics.step_records.with_label_values(&[&self.name]).inc_by(rows),
@@ -64,37 +66,34 @@ pub(super) struct Errors(VecDeque<Error>);
 #[derive(Debug)]
 struct Error {
     message: String,
-    time_ms: i64,
+    time: Timestamp,
     times: u64,
 }
 
 impl Errors {
-    pub fn note(&mut self, message: &str, time_ms: i64) {
+    pub fn note(&mut self, message: &str, time: Timestamp) {
         let earlier = self.0.iter().position(|error| error.message == message).and_then(|index| self.0.remove(index));
         let times = earlier.map_or(0, |error| error.times) + 1;
-        self.0.push_front(Error { message: message.to_owned(), time_ms, times });
+        self.0.push_front(Error { message: message.to_owned(), time, times });
         self.0.truncate(KEPT_ERRORS);
     }
 }
 
 impl Report {
     pub(in crate::driver) fn draw(&self, spec: &JobSpec, graph: &Graph) {
-        // A stream that waits for a window has the name STEP/STREAM, and is shown as the stream.
-        let shown = |name: &String| graph.stream(name).and(name.rsplit('/').next()).map(str::to_owned);
-        let streams = graph.streams.iter().filter(|stream| !stream.name.contains('/')).map(|stream| {
+        // A stream that waits for a tick is shown as the stream itself.
+        let shown = |name: &String| {
+            graph.stream(name)?;
+            Some(WaitingName::parse(name).map_or(name.as_str(), |waiting| waiting.stream).to_owned())
+        };
+        let streams = graph.visible().map(|stream| {
             let source = spec.sources.iter().find(|source| source.name == stream.name);
-            let (role, kind) = match stream.node {
-                plan::Node::Source => (Role::Source, source.map_or("", |source| source.connector.kind())),
-                plan::Node::Table { .. } => (Role::Table, "static"),
-                plan::Node::Query(_) => (Role::Step, "sql"),
-                plan::Node::Window { .. } => (Role::Step, "window"),
-                plan::Node::Keyed(_) => (Role::Step, "state"),
-                plan::Node::Event(ref plan) if matches!(plan.work, Work::Keyed { .. }) => (Role::Step, "state"),
-                plan::Node::Event(_) => (Role::Step, "window"),
-                plan::Node::Expired { .. } => (Role::Step, "timeout"),
-                plan::Node::Program(_) => (Role::Step, "exec"),
+            let (role, kind) = match stream.plan.role() {
+                steps::Role::Source => (Role::Source, source.map_or("", |source| source.connector.kind())),
+                steps::Role::Table { .. } => (Role::Table, "static"),
+                steps::Role::Step(kind) => (Role::Step, kind),
             };
-            let mut reads: Vec<String> = stream.node.reads().iter().filter_map(shown).collect();
+            let mut reads: Vec<String> = stream.plan.reads().iter().filter_map(shown).collect();
             reads.sort();
             reads.dedup();
             Node { id: stream.name.clone(), name: stream.name.clone(), role, kind, reads, rows: 0 }
@@ -113,22 +112,24 @@ impl Report {
     }
 
     pub(in crate::driver) fn overview(&self) -> Value {
-        let (status, job) = (DriverStatus { stored: None, ..self.status() }, &self.0.job);
+        let status = DriverStatus { stored: None, ..self.status() };
+        let job = &self.0.job;
         let state = self.0.state.lock();
-        let errors = state.errors.0.iter().map(
-            |error| json!({"message": self.redact(&error.message), "timeMs": error.time_ms, "times": error.times}),
-        );
+        let errors =
+            state.errors.0.iter().map(
+                |error| json!({"message": self.redact(&error.message), "timeMs": error.time, "times": error.times}),
+            );
         json!({
             "namespace": job.namespace,
             "name": job.name,
-            "timeMs": weir_protocol::now_ms(),
-            "intervalMs": self.0.interval_ms,
+            "timeMs": Timestamp::now(),
+            "intervalMs": self.0.interval,
             "verdict": verdict(&status),
             "status": status,
             "graph": state.graph.iter().map(|node| node.with_rows(&self.0.metrics)).collect::<Vec<_>>(),
             "batches": state.batches.range(state.batches.len().saturating_sub(SHOWN_BATCHES)..).collect::<Vec<_>>(),
             "watermarks": state.watermarks,
-            "readers": state.roster,
+            "readers": state.members,
             "errors": errors.collect::<Vec<_>>(),
         })
     }

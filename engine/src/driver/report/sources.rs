@@ -1,6 +1,6 @@
 //! Shows the records that a source has lost, and those that have none of its columns.
 
-use weir_protocol::{now_ms, wire::Tally};
+use weir_protocol::{Timestamp, wire::Tally};
 
 use super::Report;
 
@@ -10,7 +10,7 @@ impl Report {
         self.0.metrics.source_unmatched.with_label_values(&[source]).inc_by(tally.unmatched);
         if let Some(fields) = &tally.first_unmatched {
             let message = format!("source {source}: records have none of the schema's columns; one has {fields}");
-            self.0.state.lock().errors.note(&message, now_ms());
+            self.0.state.lock().errors.note(&message, Timestamp::now());
         }
     }
 

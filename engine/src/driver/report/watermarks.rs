@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use weir_protocol::{now_ms, wire::Tally};
+use weir_protocol::{Timestamp, wire::Tally};
 
 use super::{Report, metrics::set_or_remove};
-use crate::event::{Reading, Standstill, admitted};
+use crate::{steps::WatermarkReading, time::Standstill};
 
 const LATE: &str = "Late";
 const WITHOUT_TIME: &str = "NoEventTime";
@@ -15,7 +15,8 @@ const WITHOUT_TIME: &str = "NoEventTime";
 #[serde(rename_all = "camelCase")]
 pub(super) struct Shown {
     step: String,
-    time_ms: Option<i64>,
+    #[serde(rename = "timeMs")]
+    time: Option<Timestamp>,
     /// A source and a partition.
     holder: Option<(String, String)>,
     late_rows: u64,
@@ -24,39 +25,45 @@ pub(super) struct Shown {
 impl Report {
     pub(in crate::driver) fn watermarks(
         &self,
-        readings: &BTreeMap<String, Reading>,
+        readings: &BTreeMap<String, WatermarkReading>,
         tallies: &BTreeMap<String, Tally>,
     ) {
-        let (metrics, mut state) = (&self.0.metrics, self.0.state.lock());
+        let metrics = &self.0.metrics;
+        let mut state = self.0.state.lock();
         metrics.watermark_holder.reset();
         state.watermarks.clear();
         let held: Vec<String> = readings.iter().filter_map(|(step, reading)| why_held(step, reading)).collect();
         let held = (!held.is_empty()).then(|| held.join("; "));
-        if let Some(held) = held.as_ref().filter(|_| state.watermark_held.is_none()) {
+        if let Some(held) = held.as_ref()
+            && state.watermark_held.is_none()
+        {
             tracing::info!("{}", self.redact(held));
         }
         state.watermark_held = held;
-        for (step, Reading { watermark_ms, holder, .. }) in readings {
-            set_or_remove(&metrics.watermark, step, watermark_ms.map(|ms| ms as f64 / 1e3));
+        for (step, WatermarkReading { watermark, holder, .. }) in readings {
+            set_or_remove(&metrics.watermark, step, watermark.map(Timestamp::as_secs_f64));
             if let Some((source, partition)) = holder {
                 metrics.watermark_holder.with_label_values(&[step, source, partition]).set(1.0);
             }
-            let tally = tallies.get(&admitted(step)).cloned().unwrap_or_default();
+            let tally = tallies.get(step).cloned().unwrap_or_default();
             let [late, timeless] =
                 [LATE, WITHOUT_TIME].map(|reason| metrics.rejected.with_label_values(&[step, reason]));
             late.inc_by(tally.late);
             timeless.inc_by(tally.rejected);
             if let Some(cause) = &tally.first_rejection {
                 tracing::warn!("step {step}: turned {} rows away; of one, {cause}", tally.late + tally.rejected);
-                state.errors.note(&format!("step {step}: turned rows away that were late or had no time"), now_ms());
+                state
+                    .errors
+                    .note(&format!("step {step}: turned rows away that were late or had no time"), Timestamp::now());
             }
-            let (step, holder) = (step.clone(), holder.clone());
-            state.watermarks.push(Shown { step, time_ms: *watermark_ms, holder, late_rows: late.get() });
+            let step = step.clone();
+            let holder = holder.clone();
+            state.watermarks.push(Shown { step, time: *watermark, holder, late_rows: late.get() });
         }
     }
 }
 
-fn why_held(step: &str, reading: &Reading) -> Option<String> {
+fn why_held(step: &str, reading: &WatermarkReading) -> Option<String> {
     let (source, partition) = reading.holder.as_ref()?;
     let holder = match partition.as_str() {
         "" => format!("the source {source}"),

@@ -6,40 +6,43 @@ mod using;
 
 use std::{mem::replace, ops::ControlFlow};
 
-use datafusion::functions_window::all_default_window_functions;
-use datafusion::sql::sqlparser::ast::{
-    DataType, Expr, Function, FunctionArguments, GroupByExpr, GroupByWithModifier, OrderBy, Query, Select, SelectItem,
-    SetExpr, Statement, TableFactor, Value, VisitMut, VisitorMut,
+use datafusion::{
+    functions_window::all_default_window_functions,
+    sql::sqlparser::ast::{
+        DataType, Expr, Function, FunctionArguments, GroupByExpr, GroupByWithModifier, OrderBy, Query, Select,
+        SelectItem, SetExpr, Statement, TableFactor, Value, VisitMut, VisitorMut,
+    },
 };
+use weir_protocol::{Error, Result, refused};
 
-use crate::spark;
+use super::spark;
 
 /// The error names a clause that would have no effect, and what to write in its place.
-pub fn mend(statement: &mut Statement) -> Result<(), String> {
+pub fn mend(statement: &mut Statement) -> Result<()> {
     statement.visit(&mut Mender).break_value().map_or(Ok(()), Err)
 }
 
 struct Mender;
 
-fn refuse(clause: &str, way_out: &str) -> ControlFlow<String> {
-    ControlFlow::Break(format!("has {clause}, which weir cannot run; {way_out}"))
+fn refuse(clause: &str, way_out: &str) -> ControlFlow<Error> {
+    ControlFlow::Break(refused!("has {clause}, which weir cannot run; {way_out}"))
 }
 
 impl VisitorMut for Mender {
-    type Break = String;
+    type Break = Error;
 
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<String> {
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         if query.for_clause.is_some() {
             return refuse("FOR JSON, XML or BROWSE", "set the sink's format");
         }
         ControlFlow::Continue(())
     }
 
-    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<String> {
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         resolve_names(&mut query.body, query.order_by.as_mut()).map_or_else(ControlFlow::Break, ControlFlow::Continue)
     }
 
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<String> {
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         if !select.connect_by.is_empty() {
             return refuse("CONNECT BY", "write a join for each level");
         }
@@ -52,7 +55,7 @@ impl VisitorMut for Mender {
         apply_group_modifiers(select)
     }
 
-    fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<String> {
+    fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Error> {
         match table {
             TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
                 refuse("TABLESAMPLE", "write WHERE random() < 0.1 for a tenth of the rows")
@@ -66,7 +69,7 @@ impl VisitorMut for Mender {
         }
     }
 
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<String> {
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         match expr {
             Expr::Function(Function { name, parameters: FunctionArguments::List(_), .. }) => {
                 return refuse(&format!("two lists of arguments for {name}"), "write one");
@@ -92,7 +95,7 @@ impl VisitorMut for Mender {
 }
 
 /// A query's `ORDER BY` sees the names of its `SELECT`, unless that is one side of a set operation.
-fn resolve_names(body: &mut SetExpr, mut order: Option<&mut OrderBy>) -> Result<(), String> {
+fn resolve_names(body: &mut SetExpr, mut order: Option<&mut OrderBy>) -> Result<()> {
     match body {
         SetExpr::Select(select) => {
             named_windows::resolve_definitions(&mut select.named_window)?;
@@ -118,7 +121,7 @@ fn take(expr: &mut Expr) -> Expr {
 }
 
 /// Turns `GROUP BY a, b WITH ROLLUP` into `GROUP BY ROLLUP (a, b)`, and likewise its kin.
-fn apply_group_modifiers(select: &mut Select) -> ControlFlow<String> {
+fn apply_group_modifiers(select: &mut Select) -> ControlFlow<Error> {
     let (keys, modifiers) = match &mut select.group_by {
         GroupByExpr::Expressions(keys, modifiers) => (keys, modifiers),
         GroupByExpr::All(modifiers) if modifiers.is_empty() => return ControlFlow::Continue(()),

@@ -8,8 +8,9 @@ use datafusion::sql::sqlparser::ast::{
     Expr, Ident, JoinConstraint, JoinOperator, ObjectNamePart, OrderBy, Query, ReplaceSelectElement, ReplaceSelectItem,
     Select, SelectItem, TableAlias, TableFactor, TableWithJoins, VisitMut, VisitorMut, visit_expressions,
 };
+use weir_protocol::{Result, refused};
 
-use crate::spark::call;
+use crate::sql::spark::call;
 
 const WRITE_ON: &str = "write ON, and select coalesce(a.key, b.key) for the key";
 
@@ -35,7 +36,7 @@ struct Keys {
     depth: usize,
 }
 
-pub(super) fn resolve(select: &mut Select, order: Option<&mut OrderBy>) -> Result<(), String> {
+pub(super) fn resolve(select: &mut Select, order: Option<&mut OrderBy>) -> Result<()> {
     let has_wildcard = select.projection.iter().any(|item| matches!(item, SelectItem::Wildcard(_)));
     let has_bare_name = visit_expressions(select, |expr| match expr {
         Expr::Identifier(_) => ControlFlow::Break(()),
@@ -64,7 +65,9 @@ pub(super) fn resolve(select: &mut Select, order: Option<&mut OrderBy>) -> Resul
         }
     }
     // There, a name of the result comes before a column.
-    if let Some(order) = order.filter(|_| !has_wildcard) {
+    if let Some(order) = order
+        && !has_wildcard
+    {
         let is_selected = |name: &String| {
             select
                 .projection
@@ -78,7 +81,7 @@ pub(super) fn resolve(select: &mut Select, order: Option<&mut OrderBy>) -> Resul
 }
 
 impl Keys {
-    fn gather(&mut self, from: &mut TableWithJoins, has_wildcard: bool, has_bare_name: bool) -> Result<(), String> {
+    fn gather(&mut self, from: &mut TableWithJoins, has_wildcard: bool, has_bare_name: bool) -> Result<()> {
         if let TableFactor::NestedJoin { table_with_joins, alias: None } = &mut from.relation {
             self.gather(table_with_joins, has_wildcard, has_bare_name)?;
         }
@@ -107,7 +110,7 @@ impl Keys {
                     Some(Side::Right | Side::Both) => has_wildcard || has_bare_name,
                 };
                 if is_misread {
-                    return Err("has a NATURAL outer join, whose key weir cannot select; write USING (key)".to_owned());
+                    return Err(refused!("has a NATURAL outer join, whose key weir cannot select; write USING (key)"));
                 }
                 continue;
             };
@@ -118,18 +121,12 @@ impl Keys {
         Ok(())
     }
 
-    fn join(
-        &mut self,
-        name: &Ident,
-        side: Option<Side>,
-        left: Option<&Ident>,
-        right: Option<&Ident>,
-    ) -> Result<(), String> {
+    fn join(&mut self, name: &Ident, side: Option<Side>, left: Option<&Ident>, right: Option<&Ident>) -> Result<()> {
         let of = |table: &Ident| Expr::CompoundIdentifier(vec![table.clone(), name.clone()]);
         let right_sorts_first = right_sorts_first(left, right);
         let mut key = match self.by_name.remove(&name.value) {
             Some(Key { is_merged: true, .. }) => {
-                return Err(format!("joins USING ({name}) again after a RIGHT or FULL JOIN; {WRITE_ON}"));
+                return Err(refused!("joins USING ({name}) again after a RIGHT or FULL JOIN; {WRITE_ON}"));
             }
             Some(earlier) => earlier,
             None => Key {
@@ -143,7 +140,7 @@ impl Keys {
             Some(Side::Left) => key.misleads_wildcard |= right_sorts_first,
             Some(Side::Right | Side::Both) => {
                 let right =
-                    right.map(of).ok_or_else(|| format!("has USING ({name}) after joins in brackets; {WRITE_ON}"))?;
+                    right.map(of).ok_or_else(|| refused!("has USING ({name}) after joins in brackets; {WRITE_ON}"))?;
                 let value = if side == Some(Side::Right) { right } else { call("coalesce", vec![key.value, right]) };
                 key = Key { value, is_merged: true, misleads_wildcard: true };
             }

@@ -12,7 +12,7 @@ use datafusion::{
 };
 
 use super::{MICROS, calendar, casts, parse};
-use crate::{plan::StreamTable, sql::rewrite};
+use crate::sql::{StreamTable, rewrite};
 
 pub(super) fn node(mut node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let is_lowered = node.schema().fields().iter().any(|field| lower_field(field) != *field);

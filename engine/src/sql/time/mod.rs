@@ -19,7 +19,7 @@ use datafusion::{
     },
     common::Result,
     logical_expr::{LogicalPlan, ScalarUDF},
-    sql::sqlparser::ast::{self, Statement},
+    sql::sqlparser::{ast, ast::Statement},
 };
 
 use super::rewrite;

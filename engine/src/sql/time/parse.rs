@@ -14,9 +14,10 @@ use datafusion::{
     common::{Result, exec_datafusion_err},
     logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF},
 };
+use weir_protocol::{Error, refused};
 
 use super::MICROS;
-use crate::{spark::strings, sql::kernel::kernel};
+use crate::sql::{kernel::kernel, spark::strings};
 
 /// `parse_time(text, pattern...)` takes the first pattern that fits, or else ISO 8601.
 pub(super) static PARSE_TIME: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|| kernel("parse_time", |_| MICROS, invoke));
@@ -44,16 +45,16 @@ fn parse_time(text: &str, patterns: &[&str]) -> Result<i64> {
     Ok(time.timestamp_micros())
 }
 
-fn by_pattern(text: &str, pattern: &str) -> Result<DateTime<Utc>, String> {
+fn by_pattern(text: &str, pattern: &str) -> Result<DateTime<Utc>, Error> {
     // chrono passes over a zone's name.
     if let Some(pattern) = pattern.trim_end().strip_suffix(" %Z") {
-        let (text, zone) = text.trim_end().rsplit_once(' ').ok_or("it names no time zone")?;
-        let zone: Tz = zone.parse().map_err(|_| format!("{zone} is no time zone"))?;
+        let (text, zone) = text.trim_end().rsplit_once(' ').ok_or_else(|| refused!("it names no time zone"))?;
+        let zone: Tz = zone.parse().map_err(|_| refused!("{zone} is no time zone"))?;
         let time = fields(text, pattern).and_then(|fields| fields.to_datetime_with_timezone(&zone));
-        return time.map(|time| time.to_utc()).map_err(|cause| cause.to_string());
+        return time.map(|time| time.to_utc()).map_err(Error::refused);
     }
     if pattern.contains("%Z") {
-        return Err("%Z must come last, after a space".to_owned());
+        return Err(refused!("%Z must come last, after a space"));
     }
     let time = fields(text, pattern).and_then(|fields| {
         let with_offset = fields.to_datetime().map(|time| time.naive_utc());
@@ -61,7 +62,7 @@ fn by_pattern(text: &str, pattern: &str) -> Result<DateTime<Utc>, String> {
             .or_else(|_| fields.to_naive_datetime_with_offset(0))
             .or_else(|_| fields.to_naive_date().map(Into::into))
     });
-    time.map(|time| time.and_utc()).map_err(|cause| cause.to_string())
+    time.map(|time| time.and_utc()).map_err(Error::refused)
 }
 
 fn fields(text: &str, pattern: &str) -> ParseResult<Parsed> {

@@ -1,0 +1,251 @@
+//! A job's checkpoint: the I/O around the commit protocol. Every call waits out a store that is down.
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use bytes::Bytes;
+use weir_crds::Job;
+use weir_protocol::{
+    Backoff, Error, Result, Subject, Trouble, Troubles, block, data_loss, envelope,
+    envelope::{FileDamage, Kind},
+    random_id, refused,
+};
+
+use crate::{
+    commit::{Commit, CommitWrite, Found, Identity, Reply, Request, Step, Verdict},
+    layout, store,
+    store::{Store, StoreError},
+};
+
+const START_ANEW: &str = "or give the job a new checkpoint path, accepting that it may repeat output";
+
+/// What a checkpoint held when a driver opened it.
+#[derive(Debug)]
+pub struct Loaded {
+    /// `None` for a place that has never been used.
+    pub commit: Option<Commit>,
+    pub has_identity: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    store: Arc<dyn Store>,
+    troubles: Troubles,
+}
+
+impl Checkpoint {
+    pub fn new(store: Arc<dyn Store>, troubles: Troubles) -> Self {
+        Self { store, troubles }
+    }
+
+    /// The job's checkpoint, if it has one. Nothing is read yet.
+    pub fn of(job: &Job, troubles: &Troubles) -> Result<Option<Self>> {
+        let (Some(location), Some(settings)) = (job.checkpoint_location(), &job.spec.checkpoint) else {
+            return Ok(None);
+        };
+        let store = store::open(&location, &settings.options)
+            .map_err(|error| Error::refused(error).about(Subject::Checkpoint))?;
+        Ok(Some(Self::new(store, troubles.clone())))
+    }
+
+    pub fn locate(&self, file: &str) -> String {
+        self.store.locate(file)
+    }
+
+    fn trouble(&self) -> Trouble {
+        self.troubles.about(Subject::Checkpoint)
+    }
+
+    /// Proves that the store honours create-if-absent, on which all fencing rests.
+    pub async fn probe(&self) -> Result<()> {
+        let probe = [format!("{}/{}", layout::PROBES, random_id())];
+        let [file] = &probe;
+        let attempt = || async {
+            self.store.prepare().await?;
+            self.store.create(file, envelope::wrap(Kind::Identity, b"first")).await?;
+            let replaced = self.store.create(file, envelope::wrap(Kind::Identity, b"second")).await?;
+            let deleted = self.store.delete(&probe).await;
+            if replaced { Ok(true) } else { deleted.map(|()| false) }
+        };
+        let unless_refused = || async {
+            match attempt().await {
+                Err(error) if !error.refused => Err(error),
+                settled => Ok(settled),
+            }
+        };
+        match self.trouble().persist(unless_refused).await {
+            Ok(false) => Ok(()),
+            Ok(true) => Err(refused!(
+                "the store wrote {} twice, so it ignores create-if-absent and cannot keep two drivers \
+                 apart; use a store with conditional writes",
+                self.locate(file)
+            )
+            .about(Subject::Checkpoint)),
+            Err(error) => Err(Error::refused(error).about(Subject::Checkpoint)),
+        }
+    }
+
+    /// Reads the newest commit, and checks that it is the named job's.
+    pub async fn load(&self, namespace: &str, name: &str) -> Result<Loaded> {
+        let mut vanished = None;
+        loop {
+            // Traces are looked for first: they are written after a commit, so a rival's first one is not missed.
+            let has_identity = self.trouble().persist(|| self.store.exists(layout::IDENTITY)).await;
+            let mut trace = has_identity.then(|| layout::IDENTITY.to_owned());
+            for folder in [layout::LOG, layout::STAGED, layout::STATE] {
+                if trace.is_none() {
+                    trace = self.list(folder).await.pop();
+                }
+            }
+            let mut files = self.list(layout::COMMITS).await;
+            let Some(number) = files.iter().filter_map(|file| layout::parse_commit(file)).max() else {
+                let Some(trace) = trace.or(files.pop()) else { return Ok(Loaded { commit: None, has_identity }) };
+                return Err(data_loss!(
+                    "the commit in {} is missing, yet {} shows that the place is in use; restore the \
+                     commit, {START_ANEW}",
+                    self.locate(layout::COMMITS),
+                    self.locate(&trace),
+                )
+                .about(Subject::Checkpoint));
+            };
+            let file = layout::commit(number);
+            let contents = self.trouble().persist(|| self.store.read(&file)).await;
+            // A driver that is still running may have replaced it since the listing.
+            if contents.is_none() && vanished.replace(number) != Some(number) {
+                continue;
+            }
+            let commit = contents.ok_or(FileDamage::Missing).and_then(|contents| decode_commit(&contents, number));
+            let commit = commit.map_err(|damage| self.damage(&file, &damage, START_ANEW))?;
+            let owner = &commit.identity;
+            if (owner.namespace.as_str(), owner.name.as_str()) != (namespace, name) {
+                return Err(refused!(
+                    "{} belongs to the job {}/{}, not to {namespace}/{name}; give this job a checkpoint \
+                     path of its own",
+                    self.locate(&file),
+                    owner.namespace,
+                    owner.name,
+                )
+                .about(Subject::Checkpoint));
+            }
+            return Ok(Loaded { commit: Some(commit), has_identity });
+        }
+    }
+
+    /// Writes the commit, however long that takes.
+    pub async fn commit(&self, commit: &Commit) -> Verdict {
+        let file = layout::commit(commit.number);
+        let contents = encode_json(Kind::Commit, commit.version(), commit);
+        let mut write = CommitWrite::new(commit.number);
+        let mut trouble = self.trouble();
+        let mut backoff = Backoff::quick();
+        loop {
+            let request = match write.step() {
+                Step::Ask(request) => request.clone(),
+                Step::End(verdict) => {
+                    trouble.clear();
+                    return *verdict;
+                }
+            };
+            let reply = trouble.watch(self.perform(&request, &file, &contents)).await;
+            let reply = reply.unwrap_or_else(|error| {
+                trouble.raise(error);
+                Reply::Unsure
+            });
+            if reply == Reply::Unsure {
+                tokio::time::sleep(backoff.delay()).await;
+            }
+            write.answer(reply);
+        }
+    }
+
+    async fn perform(&self, request: &Request, file: &str, contents: &Bytes) -> Result<Reply, StoreError> {
+        Ok(match request {
+            Request::Create if self.store.create(file, contents.clone()).await? => Reply::Done,
+            Request::Create => Reply::Unsure,
+            Request::ReadBack => Reply::Read(match self.store.read(file).await? {
+                Some(found) if found == contents => Found::Ours,
+                Some(_) => Found::Another,
+                None => Found::Nothing,
+            }),
+            Request::List => {
+                let files = self.store.list(layout::COMMITS).await?;
+                Reply::Listed(files.iter().filter_map(|file| layout::parse_commit(file)).collect())
+            }
+            Request::Delete(numbers) => {
+                self.store.delete(&numbers.iter().copied().map(layout::commit).collect::<Vec<_>>()).await?;
+                Reply::Done
+            }
+        })
+    }
+
+    pub async fn write_identity(&self, identity: &Identity) {
+        self.write(layout::IDENTITY, encode_json(Kind::Identity, 1, identity)).await;
+    }
+
+    /// Stores a file whose name no other writer uses for other contents.
+    pub async fn write(&self, file: &str, contents: Bytes) {
+        let attempt = || async {
+            if self.store.create(file, contents.clone()).await? || self.store.exists(file).await? {
+                return Ok(());
+            }
+            let cause = "the store reported a conflict".to_owned();
+            Err(StoreError { action: "write", file: self.locate(file), cause, refused: false })
+        };
+        self.trouble().persist(attempt).await;
+    }
+
+    /// Reads a logged block, a staged part or a file of state. It is empty if the user has given it up.
+    pub async fn read_rows(&self, kind: Kind, file: &str) -> Result<Vec<RecordBatch>> {
+        let contents = self.trouble().persist(|| self.store.read(file)).await;
+        let damage = match contents.ok_or(FileDamage::Missing).and_then(|contents| block::decode(kind, &contents)) {
+            Ok(batches) => return Ok(batches),
+            Err(damage) => damage,
+        };
+        let skip = format!("{file}{}", layout::SKIP_SUFFIX);
+        if self.trouble().persist(|| self.store.exists(&skip)).await {
+            tracing::warn!("checkpoint: {} {damage}; its records are given up, as asked", self.locate(file));
+            return Ok(Vec::new());
+        }
+        let give_up = format!("or give up its records by creating the empty file {}", self.locate(&skip));
+        Err(self.damage(file, &damage, &give_up))
+    }
+
+    pub async fn list(&self, folder: &str) -> Vec<String> {
+        self.trouble().persist(|| self.store.list(folder)).await
+    }
+
+    /// Deletes what `commit` has made needless, and returns what is left of the log.
+    pub async fn sweep(&self, commit: &Commit) -> Vec<String> {
+        let mut log = self.list(layout::LOG).await;
+        let mut garbage = commit.garbage(&log);
+        log.retain(|file| garbage.binary_search(file).is_err());
+        for folder in [layout::STAGED, layout::STATE] {
+            garbage.extend(commit.garbage(&self.list(folder).await));
+        }
+        if !garbage.is_empty() {
+            self.trouble().persist(|| self.store.delete(&garbage)).await;
+        }
+        log
+    }
+
+    fn damage(&self, file: &str, damage: &FileDamage, last_resort: &str) -> Error {
+        let way_out = match damage {
+            FileDamage::Newer(_) => "run the newer weir that wrote it".to_owned(),
+            _ => format!("restore it from a backup, {last_resort}"),
+        };
+        data_loss!("{} {damage}; {way_out}", self.locate(file)).about(Subject::Checkpoint)
+    }
+}
+
+fn encode_json(kind: Kind, version: u32, value: &impl serde::Serialize) -> Bytes {
+    envelope::wrap_as(kind, version, &serde_json::to_vec(value).expect("a commit has only string keys"))
+}
+
+fn decode_commit(contents: &Bytes, number: u64) -> Result<Commit, FileDamage> {
+    let payload = envelope::open(Kind::Commit, contents)?;
+    let commit: Commit = serde_json::from_slice(&payload).map_err(|error| FileDamage::Corrupt(error.to_string()))?;
+    if commit.number != number {
+        return Err(FileDamage::Corrupt(format!("it holds commit {}", commit.number)));
+    }
+    Ok(commit)
+}

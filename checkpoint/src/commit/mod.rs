@@ -1,0 +1,26 @@
+//! The commit protocol, free of I/O.
+//!
+//! - A [`Commit`] is one numbered record that commits everything up to a batch.
+//! - The [`Ledger`] decides what the next commit holds, and what may be published, acknowledged or deleted.
+//! - A [`CommitWrite`] puts a commit in the store, and finds out whether its driver has been replaced.
+//! - A [`LaneWrite`] publishes one delivery exactly once.
+//!
+//! The invariant: the ledger is told of a commit only after its `CommitWrite` has ended in `Committed`, and nothing
+//! outside the checkpoint changes on account of a commit that the ledger has not been told of.
+
+mod lane;
+mod ledger;
+mod record;
+mod state;
+mod write;
+
+pub use self::{
+    lane::{LaneStep, LaneWrite},
+    ledger::{LANES, Ledger, RollPolicy},
+    record::{Commit, Consumed, Delivery, Identity, Outbox, Part, Progress, Sources},
+    state::{
+        AggregateInput, EventFiles, GroupFile, Groups, KEY_GROUPS, KeyedFiles, Marks, PaneRuns, Run, Shape, States,
+        StepState, WindowFiles,
+    },
+    write::{CommitWrite, Found, Reply, Request, Step, Verdict},
+};

@@ -1,0 +1,50 @@
+//! The names of the files in a checkpoint. Numbers are padded, so that names sort as numbers do.
+
+use weir_protocol::{random_id, wire::BlockId};
+
+/// Proves that the place once held a commit, should that commit go missing.
+pub const IDENTITY: &str = "identity";
+pub const COMMITS: &str = "commits";
+pub const LOG: &str = "log";
+pub const STAGED: &str = "staged";
+pub const STATE: &str = "state";
+pub const PROBES: &str = "probes";
+/// A user appends this to the name of a damaged file to give up its records.
+pub const SKIP_SUFFIX: &str = ".skip";
+
+pub fn commit(number: u64) -> String {
+    format!("{COMMITS}/{number:020}.commit")
+}
+
+pub fn parse_commit(file: &str) -> Option<u64> {
+    let number = file.strip_prefix(COMMITS)?.strip_prefix('/')?.strip_suffix(".commit")?.parse().ok()?;
+    (commit(number) == file).then_some(number)
+}
+
+/// A block's name in any folder. Neither a source's name nor an incarnation holds a dot.
+pub fn block(folder: &str, id: &BlockId) -> String {
+    format!("{folder}/{}.{}.{:020}.block", id.source, id.incarnation, id.sequence)
+}
+
+pub fn parse_block(folder: &str, file: &str) -> Option<BlockId> {
+    let stem = file.strip_prefix(folder)?.strip_prefix('/')?.strip_suffix(".block")?;
+    let [source, incarnation, sequence] = stem.split('.').collect::<Vec<_>>()[..] else { return None };
+    Some(BlockId { source: source.to_owned(), incarnation: incarnation.to_owned(), sequence: sequence.parse().ok()? })
+}
+
+/// A new name for a part of a batch's output.
+pub fn staged(epoch: u64, batch: u64) -> String {
+    format!("{STAGED}/{epoch:020}.{batch:020}.{}.rows", random_id())
+}
+
+/// A new name for rows that a batch adds to a window or to keyed state.
+pub fn state(epoch: u64, batch: u64) -> String {
+    format!("{STATE}/{epoch:020}.{batch:020}.{}.rows", random_id())
+}
+
+/// The epoch and batch that made a file of staged output or of state.
+pub fn parse_maker(file: &str) -> Option<(u64, u64)> {
+    let stem = file.strip_prefix(STAGED).or(file.strip_prefix(STATE))?.strip_prefix('/')?.strip_suffix(".rows")?;
+    let [epoch, batch, _] = stem.split('.').collect::<Vec<_>>()[..] else { return None };
+    Some((epoch.parse().ok()?, batch.parse().ok()?))
+}

@@ -1,0 +1,316 @@
+//! A store in S3, Google Cloud Storage or Azure Blob Storage.
+
+use std::{collections::BTreeMap, ffi::OsString, ops::Range, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
+use object_store::{
+    BackoffConfig, Error as CloudError, GetOptions, ObjectStore, ObjectStoreExt, PutMode, RetryConfig,
+    aws::{AmazonS3Builder, AmazonS3ConfigKey as S3},
+    azure::{AzureConfigKey as Azure, MicrosoftAzureBuilder},
+    buffered::BufWriter,
+    gcp::{GoogleCloudStorageBuilder, GoogleConfigKey as Gcs},
+    path::Path,
+};
+use tokio::io::AsyncWriteExt;
+use weir_crds::Scalar;
+use weir_protocol::{Result, chain, refused};
+
+use super::{Store, StoreError};
+
+/// The option that lets a client ask the node's metadata service for credentials.
+const AMBIENT: &str = "ambient_credentials";
+
+/// Names the options that the location's kind of store does not have. `path` is the field that holds `options`.
+pub fn check_options(location: &str, options: &BTreeMap<String, Scalar>, path: &str, faults: &mut weir_crds::Faults) {
+    for key in options.keys() {
+        if let Err(error) = check_option(location, key) {
+            faults.add(format!("{path}.options.{key}"), error.to_string());
+        }
+    }
+}
+
+fn check_option(location: &str, key: &str) -> Result<()> {
+    let known = match location.split_once("://") {
+        _ if key == AMBIENT => true,
+        Some(("s3", _)) => key.parse::<S3>().is_ok(),
+        Some(("gs", _)) => key.parse::<Gcs>().is_ok(),
+        Some(("az", _)) => key.parse::<Azure>().is_ok(),
+        // A reference can still expand to any of them.
+        _ if location.contains("${") => true,
+        _ => return Err(refused!("a directory takes no options; remove it")),
+    };
+    if known { Ok(()) } else { Err(refused!("unknown option; use object_store's names, such as endpoint or region")) }
+}
+
+#[derive(Debug)]
+pub struct Cloud {
+    store: Arc<dyn ObjectStore>,
+    location: String,
+    prefix: String,
+}
+
+/// An entry of a listing.
+#[derive(Debug)]
+pub struct Object {
+    /// From the top of the bucket.
+    pub name: String,
+    pub size: u64,
+    pub etag: Option<String>,
+    pub modified_ms: i64,
+}
+
+/// Applies the settings that a builder knows, and notes whether one of them gives credentials.
+macro_rules! configure {
+    ($builder:expr, $key:ty, $settings:expr, $credentials:pat) => {{
+        let known = $settings.iter().filter_map(|(key, value)| Some((key.parse::<$key>().ok()?, value)));
+        let credentials = known.clone().any(|(key, value)| matches!(key, $credentials) && value != "false");
+        let builder =
+            known.fold($builder.with_retry(retries()), |builder, (key, value)| builder.with_config(key, value));
+        (credentials, Box::new(move || Ok(Arc::new(builder.build()?) as Arc<dyn ObjectStore>)))
+    }};
+}
+
+type Build = Box<dyn FnOnce() -> Result<Arc<dyn ObjectStore>, CloudError>>;
+
+impl Cloud {
+    /// Connects to nothing yet.
+    pub fn open(
+        location: &str,
+        options: &BTreeMap<String, Scalar>,
+        environment: impl Iterator<Item = (OsString, OsString)>,
+    ) -> Result<Self> {
+        let location = location.trim_end_matches('/');
+        let (scheme, rest) = location.split_once("://").unwrap_or_default();
+        let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+        let settings = settings(scheme, options, environment);
+        let (credentials, build): (bool, Build) = match scheme {
+            "s3" => configure!(
+                AmazonS3Builder::new().with_bucket_name(bucket),
+                S3,
+                settings,
+                S3::AccessKeyId
+                    | S3::SkipSignature
+                    | S3::WebIdentityTokenFile
+                    | S3::ContainerCredentialsRelativeUri
+                    | S3::ContainerCredentialsFullUri
+            ),
+            "gs" => configure!(
+                GoogleCloudStorageBuilder::new().with_bucket_name(bucket),
+                Gcs,
+                settings,
+                Gcs::ServiceAccount | Gcs::ServiceAccountKey | Gcs::ApplicationCredentials | Gcs::SkipSignature
+            ),
+            "az" => configure!(
+                MicrosoftAzureBuilder::new().with_container_name(bucket),
+                Azure,
+                settings,
+                Azure::AccessKey
+                    | Azure::SasKey
+                    | Azure::Token
+                    | Azure::ClientSecret
+                    | Azure::FederatedTokenFile
+                    | Azure::SkipSignature
+                    | Azure::UseEmulator
+            ),
+            _ => return Err(refused!("{location}: use a directory, or an s3://, gs:// or az:// URL")),
+        };
+        if !credentials && options.get(AMBIENT).is_none_or(|ambient| ambient.0 != "true") {
+            return Err(refused!(
+                "{location} has no credentials; give them in `options` or the environment, or set the option \
+                 `{AMBIENT}: true` to use the node's"
+            ));
+        }
+        let store = build().map_err(|error| refused!("{location}: {error}"))?;
+        Path::parse(prefix).map_err(|error| refused!("{location}: {error}"))?;
+        Ok(Self { store, location: location.to_owned(), prefix: prefix.to_owned() })
+    }
+
+    /// `None` if the object is gone, or no longer has this `etag`.
+    pub async fn read_range(
+        &self,
+        file: &str,
+        etag: Option<&str>,
+        range: Range<u64>,
+    ) -> Result<Option<Bytes>, StoreError> {
+        let options = GetOptions::new().with_range(Some(range)).with_if_match(etag);
+        match async { self.store.get_opts(&self.path(file), options).await?.bytes().await }.await {
+            Ok(contents) => Ok(Some(contents)),
+            Err(CloudError::NotFound { .. } | CloudError::Precondition { .. }) => Ok(None),
+            Err(error) => Err(self.error("read", file, &error)),
+        }
+    }
+
+    /// All objects at any depth below `name`, or else the one of that name.
+    pub async fn walk(&self, name: &str) -> Result<Vec<Object>, StoreError> {
+        let listed = self.store.list(Some(&self.path(name))).try_collect::<Vec<_>>().await;
+        let mut objects = listed.map_err(|error| self.error("list", name, &error))?;
+        if objects.is_empty() && !name.is_empty() {
+            match self.store.head(&self.path(name)).await {
+                Ok(object) => objects.push(object),
+                Err(CloudError::NotFound { .. }) => {}
+                Err(error) => return Err(self.error("look for", name, &error)),
+            }
+        }
+        let objects = objects.into_iter().map(|object| Object {
+            name: object.location.into(),
+            size: object.size,
+            etag: object.e_tag,
+            modified_ms: object.last_modified.timestamp_millis(),
+        });
+        Ok(objects.collect())
+    }
+
+    /// Names are taken as they are: encoding them again would change `%` in partition folders.
+    fn path(&self, file: &str) -> Path {
+        let full = format!("{}/{file}", self.prefix);
+        Path::parse(&full).unwrap_or_else(|_| Path::from(full))
+    }
+
+    fn error(&self, action: &'static str, file: &str, error: &(dyn std::error::Error + 'static)) -> StoreError {
+        let refused = matches!(
+            error.downcast_ref(),
+            Some(
+                CloudError::PermissionDenied { .. } | CloudError::Unauthenticated { .. } | CloudError::NotFound { .. }
+            )
+        );
+        let way_out = if refused { "check the bucket and the credentials" } else { "check that the store is up" };
+        StoreError { action, file: self.locate(file), cause: format!("{}; {way_out}", tidy(&chain(error))), refused }
+    }
+}
+
+/// Defaults, then the provider's environment variables, then the job's options; a later one wins.
+fn settings(
+    scheme: &str,
+    options: &BTreeMap<String, Scalar>,
+    environment: impl Iterator<Item = (OsString, OsString)>,
+) -> Vec<(String, String)> {
+    let prefix = match scheme {
+        "s3" => "aws_",
+        "gs" => "google_",
+        _ => "azure_",
+    };
+    let environment = environment
+        .filter_map(|(name, value)| Some((name.into_string().ok()?.to_lowercase(), value.into_string().ok()?)))
+        .filter(|(name, _)| name.starts_with(prefix));
+    let mut settings: Vec<(String, String)> =
+        environment.chain(options.iter().map(|(key, value)| (key.clone(), value.0.clone()))).collect();
+    // Whoever spells out an http:// endpoint means it.
+    if settings.iter().any(|(_, value)| value.starts_with("http://")) {
+        settings.insert(0, ("allow_http".to_owned(), "true".to_owned()));
+    }
+    settings
+}
+
+/// weir retries by itself, and says so; the client's own three minutes of retries would hide an outage.
+fn retries() -> RetryConfig {
+    RetryConfig { backoff: BackoffConfig::default(), max_retries: 1, retry_timeout: Duration::from_secs(5) }
+}
+
+/// Drops a URL's query, which can hold a signature, and what differs between two tries: timings and request ids.
+fn tidy(message: &str) -> String {
+    let (head, body) = message.split_once("<?xml").unwrap_or((message, ""));
+    let code = body.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map_or("", |(code, _)| code);
+    let words = head.split_whitespace().map(|word| word.split_once('?').map_or(word, |(url, _)| url));
+    let text = words.chain([code]).collect::<Vec<_>>().join(" ");
+    let cause = text.split_once(" - ").filter(|(request, _)| request.contains("Error performing"));
+    cause.map_or(text.as_str(), |(_, cause)| cause).trim().to_owned()
+}
+
+#[async_trait]
+impl Store for Cloud {
+    fn locate(&self, file: &str) -> String {
+        format!("{}/{file}", self.location)
+    }
+
+    async fn prepare(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    async fn create(&self, file: &str, contents: Bytes) -> Result<bool, StoreError> {
+        match self.store.put_opts(&self.path(file), contents.into(), PutMode::Create.into()).await {
+            Ok(_) => Ok(true),
+            Err(CloudError::AlreadyExists { .. } | CloudError::Precondition { .. }) => Ok(false),
+            Err(error) => Err(self.error("write", file, &error)),
+        }
+    }
+
+    async fn upload(&self, file: &str, local: &std::path::Path) -> Result<(), StoreError> {
+        let mut writer = BufWriter::with_capacity(self.store.clone(), self.path(file), 8 << 20).with_max_concurrency(2);
+        let copied = async { tokio::io::copy(&mut tokio::fs::File::open(local).await?, &mut writer).await }.await;
+        let result = match copied {
+            Ok(_) => writer.shutdown().await,
+            Err(error) => {
+                let _ = writer.abort().await;
+                Err(error)
+            }
+        };
+        result.map_err(|error| self.error("write", file, &error))
+    }
+
+    async fn read(&self, file: &str) -> Result<Option<Bytes>, StoreError> {
+        match async { self.store.get(&self.path(file)).await?.bytes().await }.await {
+            Ok(contents) => Ok(Some(contents)),
+            Err(CloudError::NotFound { .. }) => Ok(None),
+            Err(error) => Err(self.error("read", file, &error)),
+        }
+    }
+
+    async fn exists(&self, file: &str) -> Result<bool, StoreError> {
+        match self.store.head(&self.path(file)).await {
+            Ok(_) => Ok(true),
+            Err(CloudError::NotFound { .. }) => Ok(false),
+            Err(error) => Err(self.error("look for", file, &error)),
+        }
+    }
+
+    async fn list(&self, folder: &str) -> Result<Vec<String>, StoreError> {
+        let listing = self.store.list_with_delimiter(Some(&self.path(folder))).await;
+        let objects = listing.map_err(|error| self.error("list", folder, &error))?.objects;
+        let mut names: Vec<String> =
+            objects.iter().filter_map(|object| Some(format!("{folder}/{}", object.location.filename()?))).collect();
+        names.sort();
+        Ok(names)
+    }
+
+    async fn delete(&self, files: &[String]) -> Result<(), StoreError> {
+        let paths: Vec<Result<Path, CloudError>> = files.iter().map(|file| Ok(self.path(file))).collect();
+        let results = self.store.delete_stream(futures::stream::iter(paths).boxed());
+        let failures = results.filter(|result| std::future::ready(!matches!(result, Err(CloudError::NotFound { .. }))));
+        let deleted = failures.try_for_each(|_| std::future::ready(Ok(()))).await;
+        deleted.map_err(|error| self.error("delete", files.first().map_or("", String::as_str), &error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn open(location: &str, options: &[(&str, &str)], environment: &[(&str, &str)]) -> Result<Cloud> {
+        let options = options.iter().map(|(key, value)| (key.to_string(), Scalar(value.to_string()))).collect();
+        Cloud::open(location, &options, environment.iter().map(|(name, value)| (name.into(), value.into())))
+    }
+
+    #[test]
+    fn the_nodes_credentials_are_never_used_unasked() {
+        for location in ["s3://bucket/a", "gs://bucket/a", "az://container/a"] {
+            assert!(open(location, &[], &[]).unwrap_err().to_string().contains("has no credentials"));
+            assert!(
+                open(location, &[("skip_signature", "false")], &[])
+                    .unwrap_err()
+                    .to_string()
+                    .contains("has no credentials")
+            );
+        }
+        let keys = [("AWS_ACCESS_KEY_ID", "a"), ("AWS_SECRET_ACCESS_KEY", "b")];
+        assert_eq!(open("s3://bucket/a/", &[], &keys).unwrap().path("k=a%2Fb/f").as_ref(), "a/k=a%2Fb/f");
+    }
+
+    #[test]
+    fn messages_lose_signatures_and_timings() {
+        let message = "Generic error: Error performing PUT http://h/f?sig=SECRET in 3.2ms - Server returned 403 for \
+                       http://h/f?sig=SECRET <?xml?><Error><Code>Denied</Code><RequestId>7</RequestId></Error>";
+        assert_eq!(tidy(message), "Server returned 403 for http://h/f Denied");
+    }
+}

@@ -1,0 +1,63 @@
+//! Files, in a directory or an object store.
+
+mod folder;
+mod identity;
+mod ranges;
+mod sink;
+mod tracker;
+
+use std::sync::Arc;
+
+use datafusion::arrow::{array::RecordBatch, error::ArrowError};
+use weir_checkpoint::{Checkpoint, commit::RollPolicy, store};
+use weir_crds::{Faults, FileSink, Files, Job, Source};
+use weir_protocol::Result;
+
+pub(crate) use self::folder::Folder;
+use crate::{
+    kind::{SinkKind, SourceKind},
+    ranges::{RangeContext, RangeReader},
+    sink::{Sink, SinkContext},
+    tracker::Tracker,
+};
+
+impl SourceKind for Files {
+    fn check(&self, path: &str, faults: &mut Faults) {
+        store::check_options(&self.path, &self.options, path, faults);
+    }
+
+    fn tracker(&self, _: &Job, _: &Source, until_end: bool) -> Result<Arc<dyn Tracker>> {
+        Ok(Arc::new(tracker::FileTracker::open(self, until_end)?))
+    }
+
+    fn range_reader(&self, context: RangeContext) -> Result<Box<dyn RangeReader>> {
+        Ok(Box::new(ranges::FileRanges::new(self, context)?))
+    }
+}
+
+impl SinkKind for FileSink {
+    fn open(&self, sink: &weir_crds::Sink, context: SinkContext, staging: Option<Checkpoint>) -> Result<Box<dyn Sink>> {
+        Ok(Box::new(sink::FileWriter::new(context, sink, self, staging)?))
+    }
+
+    fn roll_policy(&self, sink: &weir_crds::Sink) -> Option<RollPolicy> {
+        Some(RollPolicy {
+            connector: sink.connector.kind().to_owned(),
+            interval: self.roll_interval.into(),
+            size: self.roll_size.0,
+            keeps_lanes: false,
+        })
+    }
+
+    fn check(&self, path: &str, faults: &mut Faults) {
+        store::check_options(&self.path, &self.options, path, faults);
+    }
+
+    fn named_columns(&self) -> Vec<(String, &String)> {
+        self.partition_by.iter().enumerate().map(|(index, name)| (format!("partitionBy[{index}]"), name)).collect()
+    }
+
+    fn try_encoding(&self, sink: &weir_crds::Sink, row: &RecordBatch) -> Result<(), ArrowError> {
+        sink::rehearse(sink, self, row)
+    }
+}

@@ -1,0 +1,307 @@
+//! Goes on with one file from where the last batch left it.
+
+use std::{
+    collections::HashMap,
+    io,
+    io::{BufRead, ErrorKind, Read},
+};
+
+use datafusion::arrow::array::RecordBatch;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use weir_crds::{Source, SourceFormat};
+use weir_formats::{
+    Origin,
+    parquet::Parquet,
+    records,
+    records::{Records, SAMPLE_BYTES, Text},
+    rows::Preamble,
+    settings::Settings,
+};
+use weir_protocol::{Error, Result, Subject, block, block::BlockBuilder, internal};
+
+use super::{
+    Folder,
+    folder::{File, Found},
+    identity::Identity,
+};
+use crate::ranges::{FetchOrder, FetchOutput, Fetched, RangeContext, RangeReader};
+
+/// Each holds a file open, and perhaps a row group. Any that is dropped is opened again when it is next needed.
+const MOST_CURSORS: usize = 8;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct FileOrder {
+    pub found: Found,
+    /// What the file was when it was last read.
+    pub known: Option<Identity>,
+    /// Whether its writer seems to be done with it.
+    pub is_settled: bool,
+    pub offset: u64,
+    pub within: Option<u64>,
+    /// The most to take.
+    pub records: u64,
+    pub bytes: u64,
+}
+
+struct Cursor {
+    identity: Identity,
+    size: u64,
+    is_settled: bool,
+    /// In the text's bytes, or in rows.
+    position: u64,
+    origin: Origin,
+    contents: Contents,
+}
+
+enum Opened {
+    Cursor(Cursor),
+    /// It cannot be read until it is whole.
+    Unsettled,
+    /// It has nothing new.
+    Finished(Identity),
+    /// Another file has taken its name.
+    Replaced(Identity),
+}
+
+enum Contents {
+    Text(Box<Lines>),
+    Rows { batches: Box<dyn Iterator<Item = Result<RecordBatch>> + Send>, left_over: Option<RecordBatch>, total: u64 },
+}
+
+struct Lines {
+    records: Records<Text>,
+    /// The position at which `records` began.
+    start: u64,
+    /// For a file whose bytes are not its text: the reader of those bytes.
+    packed: Option<File>,
+}
+
+pub(super) struct FileRanges {
+    context: RangeContext,
+    folder: Folder,
+    /// By path.
+    cursors: Mutex<HashMap<String, Cursor>>,
+}
+
+impl FileRanges {
+    pub fn new(settings: &weir_crds::Files, context: RangeContext) -> Result<Self> {
+        let subject = Subject::Source(context.source.name.clone());
+        let folder = Folder::new(settings)?.patient(context.troubles.clone(), subject, context.epoch_ended.clone());
+        Ok(Self { context, folder, cursors: Mutex::default() })
+    }
+}
+
+impl RangeReader for FileRanges {
+    fn fetch(&self, order: FetchOrder, output: &mut dyn FetchOutput) -> Result<Fetched> {
+        let order: FileOrder = order.read()?;
+        let path = &order.found.path;
+        let failure = |error: Error| error.within(format_args!("cannot read {path}"));
+        let goes_on = |cursor: &Cursor| {
+            cursor.identity.is_current(&order.found) && cursor.position == order.within.unwrap_or(order.offset)
+        };
+        let kept = self.cursors.lock().remove(path).filter(goes_on);
+        let opened = match kept {
+            Some(cursor) => Ok(Opened::Cursor(cursor)),
+            None => open(&self.folder, &self.context.source, &order),
+        };
+        let known_as =
+            |identity: Identity| Fetched { file_id: Some((path.clone(), identity.to_string())), ..Fetched::default() };
+        let mut cursor = match opened {
+            Ok(Opened::Cursor(cursor)) => cursor,
+            Ok(Opened::Unsettled) => return Ok(Fetched::default()),
+            Ok(Opened::Finished(identity)) => return Ok(known_as(identity)),
+            Ok(Opened::Replaced(identity)) => {
+                let offsets = vec![(path.clone(), 0)];
+                return Ok(Fetched { offsets, within: Some((path.clone(), 0)), ..known_as(identity) });
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Fetched::default()),
+            Err(error) => return Err(failure(error.into())),
+        };
+        let sealer = Sealer { context: &self.context, output, bytes: 0, fetched: Fetched::default() };
+        let fetched = read(sealer, &mut cursor, &order).map_err(failure)?;
+        if fetched.held_back {
+            let mut cursors = self.cursors.lock();
+            if cursors.len() >= MOST_CURSORS {
+                cursors.clear();
+            }
+            cursors.insert(path.clone(), cursor);
+        }
+        Ok(fetched)
+    }
+}
+
+/// Hands over blocks, and counts what they hold.
+struct Sealer<'a> {
+    context: &'a RangeContext,
+    output: &'a mut dyn FetchOutput,
+    bytes: u64,
+    fetched: Fetched,
+}
+
+impl Sealer<'_> {
+    fn seal(&mut self, block: &mut BlockBuilder) -> Result<()> {
+        if block.records() == 0 {
+            return Ok(());
+        }
+        self.bytes += block.bytes() as u64;
+        self.fetched.records += block.records() as u64;
+        self.output.add_block(block.finish()?)
+    }
+
+    /// Returns whether there is room for more, when `most_bytes` may be taken in all.
+    fn seal_if_full(&mut self, block: &mut BlockBuilder, block_bytes: u64, most_bytes: u64) -> Result<bool> {
+        if block.bytes() as u64 >= block_bytes {
+            self.seal(block)?;
+        }
+        self.fetched.held_back = self.bytes + block.bytes() as u64 >= most_bytes;
+        let is_cancelled = block.records() == 0 && self.context.epoch_ended.is_cancelled();
+        Ok(!self.fetched.held_back && !is_cancelled)
+    }
+}
+
+fn read(mut sealer: Sealer<'_>, cursor: &mut Cursor, order: &FileOrder) -> Result<Fetched> {
+    let path = &order.found.path;
+    let size = cursor.size;
+    // Until a packed file is done, its offset is an estimate that only tells the backlog.
+    let (is_done, estimate) = match &mut cursor.contents {
+        Contents::Text(lines) => {
+            let is_done = read_lines(&mut sealer, lines, &mut cursor.position, cursor.is_settled, order)?;
+            (is_done, lines.packed.as_ref().map(File::bytes_read))
+        }
+        Contents::Rows { batches, left_over, total } => {
+            *left_over = read_rows(&mut sealer, left_over.take().map(Ok).into_iter().chain(batches), order)?;
+            cursor.position += sealer.fetched.records;
+            let share = cursor.position as f64 / (*total).max(1) as f64;
+            (cursor.position >= *total, Some((size as f64 * share) as u64))
+        }
+    };
+    let offset = if is_done { size } else { estimate.map_or(cursor.position, |offset| offset.min(size - 1)) };
+    let mut fetched = sealer.fetched;
+    fetched.origin = cursor.origin.clone();
+    fetched.offsets.push((path.clone(), offset as i64));
+    fetched.within = estimate.map(|_| (path.clone(), cursor.position));
+    fetched.file_id = Some((path.clone(), cursor.identity.to_string()));
+    fetched.held_back = !is_done && (fetched.held_back || fetched.records >= order.records);
+    Ok(fetched)
+}
+
+fn open(folder: &Folder, source: &Source, order: &FileOrder) -> io::Result<Opened> {
+    let file = folder.open(&order.found)?;
+    let path = &order.found.path;
+    let identity = Identity::of(&file, &order.found)?;
+    let size = file.size();
+    if Identity::notice_replacement(order.known, order.offset, &file, &order.found)? {
+        return Ok(Opened::Replaced(identity));
+    }
+    if order.offset == size {
+        return Ok(Opened::Finished(identity));
+    }
+    let is_settled = order.is_settled && size == order.found.size;
+    let settings = Settings::of_source(source).map_err(io::Error::other)?.for_file(folder.as_spelled(path));
+    let position = order.within.unwrap_or(order.offset);
+    let is_plain = source.format != Some(SourceFormat::Parquet) && records::is_plain(file.head(), settings.encoding);
+    // A header may be half written too.
+    if !is_settled && (!is_plain || source.format == Some(SourceFormat::Csv) && position == 0) {
+        return Ok(Opened::Unsettled);
+    }
+    let (contents, origin, position) = if source.format == Some(SourceFormat::Parquet) {
+        let parquet = Parquet::open(file).map_err(io::Error::other)?;
+        let total = parquet.rows();
+        let batches = Box::new(parquet.read(position.min(total)..total, &settings).map_err(io::Error::other)?);
+        let origin = Origin::File { path: path.clone(), dialect: None, encoding: None, folders: Vec::new() };
+        (Contents::Rows { batches, left_over: None, total }, origin, position)
+    } else {
+        let (lines, origin) = open_text(file, path, is_plain, position, settings)?;
+        let start = lines.start;
+        (Contents::Text(Box::new(lines)), origin, start)
+    };
+    Ok(Opened::Cursor(Cursor { identity, size, is_settled, position, origin, contents }))
+}
+
+fn open_text(file: File, path: &str, is_plain: bool, position: u64, settings: Settings) -> io::Result<(Lines, Origin)> {
+    let head = file.head().clone();
+    let mark = if is_plain && head.starts_with(b"\xEF\xBB\xBF") { 3 } else { 0 };
+    let (sample, unpacked, encoding) = if is_plain {
+        (head[mark..].to_vec(), None, records::of_records(&head, settings.encoding))
+    } else {
+        let (text, encoding) = records::open(file.reader(0), settings.encoding)?;
+        let (sample, text) = records::peek(text, SAMPLE_BYTES)?;
+        (sample, Some(text), encoding)
+    };
+    let is_cut = sample.len() + mark >= SAMPLE_BYTES as usize;
+    let Preamble { dialect, start } = Preamble::of(&sample, is_cut, encoding, &settings).map_err(io::Error::other)?;
+    let start = position.max(mark as u64 + start);
+    let text: Text = match unpacked {
+        Some(mut text) => io::copy(&mut text.by_ref().take(start), &mut io::sink()).map(|_| Box::new(text))?,
+        None => Box::new(file.reader(start)),
+    };
+    let records = Records::new(text, dialect.as_ref().map(|dialect| dialect.delimiter));
+    let encoding = encoding.map(|encoding| encoding.name().to_owned());
+    let origin = Origin::File { path: path.to_owned(), dialect, encoding, folders: settings.folders };
+    Ok((Lines { records, start, packed: (!is_plain).then_some(file) }, origin))
+}
+
+/// Returns whether the file is read to its end.
+fn read_lines(
+    sealer: &mut Sealer<'_>,
+    lines: &mut Lines,
+    position: &mut u64,
+    is_settled: bool,
+    order: &FileOrder,
+) -> Result<bool> {
+    // Several blocks, so that other readers can share the decoding.
+    let block_bytes = (order.found.size / 16).clamp(64 << 10, sealer.context.block_bytes.max(64 << 10));
+    let mut block = BlockBuilder::default();
+    let is_done = loop {
+        let Some(is_at_end) = unless_gone(lines.records.text().fill_buf().map(<[u8]>::is_empty))? else { break false };
+        if is_at_end {
+            break true;
+        }
+        if sealer.fetched.records + block.records() as u64 >= order.records
+            || !sealer.seal_if_full(&mut block, block_bytes, order.bytes)?
+        {
+            break false;
+        }
+        let Some(Some(record)) = unless_gone(lines.records.next_record())? else { break false };
+        if !is_settled && !record.is_closed {
+            break false;
+        }
+        block.value(Some(record.bytes)).offset((lines.start + record.offset) as i64);
+        *position = lines.start + lines.records.position();
+    };
+    sealer.seal(&mut block).map(|()| is_done)
+}
+
+/// `None` if the file was replaced or removed meanwhile. The next batch finds out which.
+fn unless_gone<T>(read: io::Result<T>) -> io::Result<Option<T>> {
+    match read {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        read => read.map(Some),
+    }
+}
+
+/// Returns the rest of a batch of which only some rows were taken.
+fn read_rows(
+    sealer: &mut Sealer<'_>,
+    batches: impl Iterator<Item = Result<RecordBatch>>,
+    order: &FileOrder,
+) -> Result<Option<RecordBatch>> {
+    let mut rest = None;
+    for rows in batches {
+        let rows = rows?;
+        let taken = (rows.num_rows() as u64).min(order.records - sealer.fetched.records) as usize;
+        sealer.bytes += block::size_of_rows(&rows) as u64;
+        sealer.fetched.records += taken as u64;
+        sealer.output.add_rows(rows.slice(0, taken))?;
+        if sealer.context.epoch_ended.is_cancelled() {
+            return Err(internal!("the epoch has ended"));
+        }
+        if sealer.fetched.records >= order.records || sealer.bytes >= order.bytes {
+            rest = Some(rows.slice(taken, rows.num_rows() - taken));
+            sealer.fetched.held_back = true;
+            break;
+        }
+    }
+    Ok(rest)
+}

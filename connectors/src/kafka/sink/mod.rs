@@ -1,0 +1,154 @@
+//! Writes a Kafka topic: at once, or staged and then in transactions.
+
+mod bulk;
+mod lanes;
+mod producer;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::{
+    arrow::{
+        array::{Array, BinaryArray, RecordBatch},
+        error::ArrowError,
+    },
+    execution::SendableRecordBatchStream,
+};
+use futures::TryStreamExt;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use weir_checkpoint::Checkpoint;
+use weir_crds::{KafkaSink, SinkFormat};
+use weir_formats::encode;
+use weir_kafka::bulk::Idempotent;
+use weir_protocol::{Backoff, ErrorKind, Result};
+
+use self::{bulk::Bulk, producer::Producer};
+use crate::sink::{Sink, SinkContext, SinkReceipt, WritePosition, staged::Pairs};
+
+/// What the client holds for a queued message, beside its bytes.
+const MESSAGE_OVERHEAD: usize = 200;
+const TOO_LARGE: &str = "it is larger than the property message.max.bytes";
+/// The most that is staged in one part; twice this is sent at a time. More would only hold memory.
+const PART_BYTES: usize = 4 << 20;
+
+pub(super) fn open(
+    context: SinkContext,
+    settings: &KafkaSink,
+    format: SinkFormat,
+    staging: Option<Checkpoint>,
+) -> Box<dyn Sink> {
+    let settings = settings.clone();
+    match staging {
+        Some(checkpoint) => Box::new(lanes::ExactlyOnce::new(context, settings, format, checkpoint)),
+        None => Box::new(AtLeastOnce {
+            bulk: Bulk::new(&context, &settings),
+            idle: Mutex::default(),
+            producer: Mutex::default(),
+            context,
+            settings,
+            format,
+        }),
+    }
+}
+
+pub(super) fn messages(settings: &KafkaSink, format: SinkFormat, batch: &RecordBatch) -> Result<Pairs, ArrowError> {
+    let Some(key) = &settings.key else {
+        return Ok(Pairs { keys: BinaryArray::new_null(batch.num_rows()), values: encode::records(format, batch)? });
+    };
+    let key = batch.schema().index_of(key)?;
+    let keys = encode::bytes(batch.column(key))?;
+    // Text has room for one column, so beside a key it is the other one.
+    if format == SinkFormat::Text && batch.num_columns() == 2 {
+        return Ok(Pairs { keys, values: encode::bytes(batch.column(1 - key))? });
+    }
+    Ok(Pairs { keys, values: encode::records(format, batch)? })
+}
+
+struct AtLeastOnce {
+    context: SinkContext,
+    settings: KafkaSink,
+    format: SinkFormat,
+    bulk: Arc<Bulk>,
+    /// As many as have been at work at once.
+    idle: Mutex<Vec<Idempotent>>,
+    producer: Mutex<Option<Arc<Producer>>>,
+}
+
+impl AtLeastOnce {
+    /// Sends until the broker has acknowledged everything, and returns how many records were refused.
+    async fn deliver(&self, messages: Vec<Pairs>) -> Result<u64> {
+        if messages.iter().all(|pairs| pairs.values.is_empty()) {
+            return Ok(0);
+        }
+        let Some(access) = self.bulk.access() else { return self.deliver_plainly(&messages).await };
+        let rejected = self.bulk.reject_large(&messages)?;
+        let producer = self.idle.lock().pop().unwrap_or_else(|| Idempotent::new(self.bulk.producer(access)));
+        // The thread outlives a batch that is rolled back, and must not go on writing behind the next.
+        let bulk = self.bulk.clone();
+        let abandoned = CancellationToken::new();
+        let _guard = abandoned.clone().drop_guard();
+        let sent = tokio::task::spawn_blocking(move || bulk.send(producer, &messages, &abandoned));
+        match self.context.trouble().watch(sent).await.map_err(|error| self.context.error(error))? {
+            Ok(producer) => {
+                self.idle.lock().push(producer);
+                self.producer.lock().take();
+            }
+            Err(unsent) => {
+                self.idle.lock().clear();
+                self.deliver_plainly(&[*unsent]).await?;
+            }
+        }
+        Ok(rejected)
+    }
+
+    async fn deliver_plainly(&self, messages: &[Pairs]) -> Result<u64> {
+        let mut trouble = self.context.trouble();
+        let mut backoff = Backoff::quick();
+        loop {
+            let producer = match &mut *self.producer.lock() {
+                Some(producer) => producer.clone(),
+                none => {
+                    let fresh = Producer::new(&self.context, &self.settings, None);
+                    none.insert(Arc::new(fresh.map_err(|cause| self.context.error(cause))?)).clone()
+                }
+            };
+            match producer.send(messages, &mut trouble).await {
+                Ok(rejected) => {
+                    trouble.clear();
+                    return Ok(rejected);
+                }
+                Err(cause) if cause.kind() == ErrorKind::Unavailable => {
+                    trouble.raise(cause);
+                    // A new client has nothing queued, and has forgotten whatever the old one was stuck on.
+                    self.producer.lock().take();
+                }
+                Err(failure) => return Err(failure),
+            }
+            tokio::time::sleep(backoff.delay()).await;
+        }
+    }
+}
+
+#[async_trait]
+impl Sink for AtLeastOnce {
+    async fn write(&self, mut rows: SendableRecordBatchStream, _: WritePosition) -> Result<SinkReceipt> {
+        let mut receipt = SinkReceipt::default();
+        let mut gathered = Vec::new();
+        let mut bytes = 0;
+        while let Some(batch) = rows.try_next().await? {
+            receipt.written += batch.num_rows() as u64;
+            let batch = self.context.printable(batch, &mut receipt.rejected)?;
+            let pairs = messages(&self.settings, self.format, &batch).map_err(|error| self.context.error(error))?;
+            bytes += pairs.bytes() + pairs.values.len() * MESSAGE_OVERHEAD;
+            gathered.push(pairs);
+            if bytes >= self.context.buffer.min(2 * PART_BYTES) {
+                receipt.rejected += self.deliver(std::mem::take(&mut gathered)).await?;
+                bytes = 0;
+            }
+        }
+        receipt.rejected += self.deliver(gathered).await?;
+        receipt.written -= receipt.rejected;
+        Ok(receipt)
+    }
+}

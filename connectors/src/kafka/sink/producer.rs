@@ -1,0 +1,194 @@
+//! A Kafka producer whose sends can be awaited as a group.
+
+use std::{
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use rdkafka::{
+    ClientContext,
+    config::RDKafkaLogLevel,
+    error::{KafkaError, RDKafkaErrorCode as Code},
+    producer::{BaseRecord, DeliveryResult, ProducerContext, ThreadedProducer},
+};
+use tokio::sync::Notify;
+use weir_crds::KafkaSink;
+use weir_kafka::Diagnosis;
+use weir_protocol::{Error, Result, Trouble, refused, unavailable};
+
+use crate::sink::{SinkContext, staged::Pairs};
+
+/// Seconds without any acknowledgement, with and without a connection error to explain it.
+const PATIENCE_AFTER_ERROR: u32 = 3;
+const PATIENCE: u32 = 45;
+
+pub(super) type Client = ThreadedProducer<Context>;
+
+pub(super) struct Producer {
+    /// `None` only while it is dropped.
+    client: Option<Client>,
+    diagnosis: Diagnosis,
+    context: SinkContext,
+    brokers: Vec<String>,
+    topic: String,
+    is_transactional: bool,
+}
+
+/// The messages of one `send` that the broker has not answered.
+#[derive(Default)]
+pub(super) struct Outstanding {
+    count: AtomicUsize,
+    error: OnceLock<KafkaError>,
+    answered: Notify,
+}
+
+pub(super) struct Context(Diagnosis);
+
+impl ClientContext for Context {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.0.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.0.error(error, reason);
+    }
+}
+
+impl ProducerContext for Context {
+    type DeliveryOpaque = Arc<Outstanding>;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, outstanding: Arc<Outstanding>) {
+        if let Err((error, _)) = result {
+            outstanding.error.get_or_init(|| error.clone());
+        }
+        if outstanding.count.fetch_sub(1, Ordering::AcqRel) == 1 {
+            outstanding.answered.notify_one();
+        }
+    }
+}
+
+impl Producer {
+    pub fn new(context: &SinkContext, settings: &KafkaSink, transactional_id: Option<&str>) -> Result<Self> {
+        let defaults = [
+            // Keys land in the partitions that Java's producer would choose.
+            ("partitioner", "murmur2_random".to_owned()),
+            // Callers send no more than the sink's buffer before they wait.
+            ("queue.buffering.max.messages", i32::MAX.to_string()),
+            ("topic.metadata.propagation.max.ms", "2000".to_owned()),
+            ("retry.backoff.ms", "20".to_owned()),
+        ];
+        let mut config = weir_kafka::config(&settings.brokers, &defaults, &settings.properties);
+        config.set("enable.idempotence", "true");
+        match transactional_id {
+            // A client that bootstraps again after an outage can wait for a dropped coordinator for good. A lane
+            // replaces a client that fails, which finds moved brokers just as well.
+            Some(id) => config.set("transactional.id", id).set("metadata.recovery.strategy", "none"),
+            // A message that is given up may still arrive, after later ones that another producer id has written.
+            None => config.set("message.timeout.ms", "0"),
+        };
+        let diagnosis = Diagnosis::default();
+        let client = config.create_with_context(Context(diagnosis.clone())).map_err(weir_kafka::creation_failure)?;
+        let brokers = settings.brokers.clone();
+        let topic = settings.topic.clone();
+        let is_transactional = transactional_id.is_some();
+        Ok(Self { client: Some(client), diagnosis, context: context.clone(), brokers, topic, is_transactional })
+    }
+
+    pub fn client(&self) -> &Client {
+        self.client.as_ref().expect("the client is taken only on drop")
+    }
+
+    pub fn passing(&self, error: impl std::fmt::Display) -> Error {
+        self.diagnosis.explain(&self.brokers, error)
+    }
+
+    /// Waits until the broker has answered for every message, and returns how many were skipped as too large.
+    pub async fn send(&self, messages: &[Pairs], trouble: &mut Trouble) -> Result<u64> {
+        let outstanding = Arc::new(Outstanding::default());
+        let mut rejected = 0;
+        for (key, value) in messages.iter().flat_map(Pairs::iter) {
+            while let Err(error) = self.enqueue(key, value, &outstanding) {
+                match error.rdkafka_error_code() {
+                    Some(Code::QueueFull) => {
+                        self.settle(&outstanding, trouble).await?;
+                        // It may be full of other partitions' messages.
+                        tokio::time::sleep(Duration::from_millis(1)).await;
+                    }
+                    Some(Code::MessageSizeTooLarge) => {
+                        self.context.reject(key, value.unwrap_or_default(), super::TOO_LARGE)?;
+                        rejected += 1;
+                        break;
+                    }
+                    _ => {
+                        self.settle(&outstanding, trouble).await?;
+                        return Err(self.classify(&error));
+                    }
+                }
+            }
+        }
+        self.settle(&outstanding, trouble).await.map(|()| rejected)
+    }
+
+    fn enqueue(
+        &self,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        outstanding: &Arc<Outstanding>,
+    ) -> Result<(), KafkaError> {
+        let record = BaseRecord::<[u8], [u8], _> {
+            key,
+            payload: value,
+            ..BaseRecord::with_opaque_to(&self.topic, outstanding.clone())
+        };
+        outstanding.count.fetch_add(1, Ordering::AcqRel);
+        self.client().send(record).map_err(|(error, _)| {
+            outstanding.count.fetch_sub(1, Ordering::AcqRel);
+            error
+        })
+    }
+
+    /// A transactional client that makes no progress is given up, since it may be waiting for a broker that has moved.
+    /// Any other is waited for: nothing could fence the requests that it has under way.
+    async fn settle(&self, outstanding: &Outstanding, trouble: &mut Trouble) -> Result<()> {
+        let mut stuck_seconds = 0;
+        while let waiting @ 1.. = outstanding.count.load(Ordering::Acquire) {
+            let _ = tokio::time::timeout(Duration::from_secs(1), outstanding.answered.notified()).await;
+            stuck_seconds = if outstanding.count.load(Ordering::Acquire) < waiting { 0 } else { stuck_seconds + 1 };
+            let patience = if self.diagnosis.last().is_some() { PATIENCE_AFTER_ERROR } else { PATIENCE };
+            if self.is_transactional && stuck_seconds >= patience {
+                return Err(self.passing("no acknowledgement"));
+            }
+            if stuck_seconds >= PATIENCE_AFTER_ERROR {
+                trouble.raise(self.diagnosis.explain(&self.brokers, "no acknowledgement"));
+            }
+        }
+        self.diagnosis.forget();
+        outstanding.error.get().map_or(Ok(()), |error| Err(self.classify(error)))
+    }
+
+    fn classify(&self, error: &KafkaError) -> Error {
+        let topic = &self.topic;
+        match error.rdkafka_error_code() {
+            Some(Code::UnknownTopic | Code::UnknownTopicOrPartition) => {
+                unavailable!("Kafka at {} has no topic {topic}; create it", self.brokers.join(","))
+            }
+            // The broker refuses a whole batch, so skipping would take good records too.
+            Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge) => self.context.error(refused!(
+                "the topic {topic} refuses messages of this size; set the property message.max.bytes to its limit"
+            )),
+            Some(Code::InvalidRecord) => self.context.error(refused!(
+                "the topic {topic} refuses the records; if it is compacted, set `key` to a column without nulls"
+            )),
+            _ => self.passing(format_args!("topic {topic}: {error}")),
+        }
+    }
+}
+
+impl Drop for Producer {
+    fn drop(&mut self) {
+        weir_kafka::close(self.client.take());
+    }
+}

@@ -1,0 +1,117 @@
+//! What both Kafka modes share: the positions, and the client that reads from them for now.
+
+use std::io;
+
+use weir_crds::{
+    Job, KafkaSource, Source,
+    fetch::{FetchPlan, Spread},
+};
+use weir_kafka::{audit::Auditor, bulk::BulkFallback, positions::Positions};
+use weir_protocol::{Result, Subject};
+
+use super::{appender::BlockAppender, bulk, bulk::Bulk, librdkafka, librdkafka::Librdkafka, recovery::Recovery};
+use crate::source::ReadError;
+
+pub(super) enum Client {
+    Bulk(Bulk),
+    Librdkafka(Librdkafka),
+}
+
+pub(super) enum Failure {
+    Bulk(io::Error),
+    Librdkafka(ReadError),
+    /// librdkafka cannot read on from a position, or would skip a batch.
+    Doubt(String),
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Bulk(error)
+    }
+}
+
+impl From<ReadError> for Failure {
+    fn from(error: ReadError) -> Self {
+        Self::Librdkafka(error)
+    }
+}
+
+pub(super) struct Reader {
+    pub appender: BlockAppender,
+    pub plan: FetchPlan,
+    pub client: Option<Client>,
+    pub recovery: Recovery,
+    fallback: BulkFallback,
+    group: String,
+    settings: KafkaSource,
+}
+
+impl Reader {
+    pub fn new(
+        job: &Job,
+        source: &Source,
+        settings: &KafkaSource,
+        positions: &Positions,
+        brokers: u32,
+    ) -> Result<Self> {
+        let subject = Subject::Source(source.name.clone());
+        let spread = Spread { brokers: brokers.into(), partitions: positions.len() as u64 };
+        let plan = FetchPlan::of(&job.spec, settings, spread);
+        let group = job.kafka_group(settings);
+        let auditor = Auditor::new(librdkafka::config(settings, plan), &settings.brokers, &group);
+        Ok(Self {
+            appender: BlockAppender::new(job, source, settings, positions)?,
+            plan,
+            client: None,
+            recovery: Recovery::new(auditor, &source.name, settings.on_data_loss, job.spec.batch_interval.0),
+            fallback: BulkFallback::new(subject, &settings.brokers, &settings.properties, &bulk::PROPERTIES),
+            group,
+            settings: settings.clone(),
+        })
+    }
+
+    /// Runs `read` with the bulk client if it may, and else, or after its failure, with librdkafka.
+    pub fn read(
+        &mut self,
+        mut read: impl FnMut(&mut Client, &mut BlockAppender) -> Result<(), Failure>,
+    ) -> Result<(), ReadError> {
+        loop {
+            self.recovery.settle(&mut self.appender)?;
+            let mut client = self.connect().map_err(ReadError::fatal)?;
+            match read(&mut client, &mut self.appender) {
+                Ok(()) => {
+                    self.client = Some(client);
+                    return Ok(());
+                }
+                Err(Failure::Librdkafka(error)) => {
+                    self.client = Some(client);
+                    self.fallback.postpone();
+                    return Err(error);
+                }
+                Err(Failure::Doubt(cause)) => {
+                    weir_kafka::close(client);
+                    self.recovery.doubt(cause);
+                }
+                Err(Failure::Bulk(cause)) => self.fallback.failed(&cause),
+            }
+        }
+    }
+
+    fn connect(&mut self) -> Result<Client> {
+        if !matches!(self.client, Some(Client::Bulk(_)))
+            && let Some(access) = self.fallback.access()
+        {
+            match Bulk::connect(&access, &self.settings, self.plan, &self.appender) {
+                Ok(bulk) => {
+                    self.fallback.worked();
+                    if let Some(librdkafka) = self.client.replace(Client::Bulk(bulk)) {
+                        weir_kafka::close(librdkafka);
+                    }
+                }
+                Err(cause) => self.fallback.failed(&cause),
+            }
+        }
+        let librdkafka = || Librdkafka::connect(&self.settings, &self.group, self.plan, &self.appender);
+        self.client.take().map_or_else(|| librdkafka().map(Client::Librdkafka), Ok)
+    }
+}

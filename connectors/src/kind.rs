@@ -1,0 +1,65 @@
+//! What a connector's settings can do: be checked, and open the connector's parts. None of it connects to anything.
+
+use std::sync::Arc;
+
+use datafusion::arrow::{array::RecordBatch, error::ArrowError};
+use weir_checkpoint::{Checkpoint, commit::RollPolicy};
+use weir_crds::{Faults, Job, Source};
+use weir_formats::encode;
+use weir_protocol::{Result, internal};
+
+use crate::{
+    ranges::{RangeContext, RangeReader},
+    sink::{Sink, SinkContext},
+    source::{Connector, Context},
+    tracker::Tracker,
+};
+
+/// The source's `capabilities` decide whether [`Self::connect`] or [`Self::range_reader`] is called.
+pub trait SourceKind: Sync {
+    /// Checks the settings that only a client library can judge. `path` is as in `spec.sources[0].kafka`.
+    fn check(&self, _path: &str, _faults: &mut Faults) {}
+
+    /// With `until_end`, the job stops once its sources are read.
+    fn tracker(&self, job: &Job, source: &Source, until_end: bool) -> Result<Arc<dyn Tracker>>;
+
+    fn connect(&self, _context: &Context<'_>) -> Result<Box<dyn Connector>> {
+        Err(internal!("it has no receiver"))
+    }
+
+    fn range_reader(&self, _context: RangeContext) -> Result<Box<dyn RangeReader>> {
+        Err(internal!("it is not read by range"))
+    }
+}
+
+/// `sink` is the whole entry in the manifest, with its format.
+pub trait SinkKind: Sync {
+    /// With `staging`, output goes there until it is committed.
+    fn open(&self, sink: &weir_crds::Sink, context: SinkContext, staging: Option<Checkpoint>) -> Result<Box<dyn Sink>>;
+
+    /// When the output that it has staged or gathered is written out. `None` for a sink that writes at once.
+    fn roll_policy(&self, sink: &weir_crds::Sink) -> Option<RollPolicy>;
+
+    /// Checks the settings that only a client library can judge. `path` is as in `spec.sinks[0].kafka`.
+    fn check(&self, _path: &str, _faults: &mut Faults) {}
+
+    /// The columns that its settings name, each after the field that does.
+    fn named_columns(&self) -> Vec<(String, &String)> {
+        Vec::new()
+    }
+
+    /// Fails if rows like `row` cannot be written.
+    fn try_encoding(&self, sink: &weir_crds::Sink, row: &RecordBatch) -> Result<(), ArrowError> {
+        encode::records(sink.format.unwrap_or_default(), row).map(drop)
+    }
+
+    /// Whether staged output must wait for that of earlier rounds, since a key's rows may be in any lane.
+    fn keeps_key_order(&self) -> bool {
+        false
+    }
+
+    /// Whether it needs all of a batch's rows on one executor.
+    fn gathers(&self, _sink: &weir_crds::Sink) -> bool {
+        false
+    }
+}

@@ -1,0 +1,43 @@
+//! Reads a static table from wherever it lies.
+
+use datafusion::arrow::array::RecordBatch;
+use weir_crds::{SourceFormat, Table, TableOrigin};
+use weir_formats::{parquet::Parquet, rows, settings::Settings};
+use weir_protocol::{Result, Subject, refused};
+
+use crate::{file::Folder, postgres};
+
+/// Decodes the table a batch at a time. It blocks.
+pub fn read(table: &Table, mut emit: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+    let settings = Settings::of_table(table)?;
+    let subject = Subject::Table(table.name.clone());
+    let folder = match &table.origin {
+        TableOrigin::Inline(text) => {
+            rows::read_text(std::io::Cursor::new(text.clone()), &settings, emit)?.warn(&subject);
+            return Ok(());
+        }
+        TableOrigin::Postgres(query) => {
+            return tokio::runtime::Handle::current().block_on(postgres::read_table(query, &settings.columns, emit));
+        }
+        TableOrigin::File(files) => Folder::new(files)?,
+    };
+    let found = folder.list()?;
+    if found.is_empty() {
+        return Err(refused!("its path has no file; put one there, or correct the path"));
+    }
+    for found in found {
+        let settings = settings.for_file(folder.as_spelled(&found.path));
+        let mut read = || -> Result<()> {
+            let file = folder.open(&found)?;
+            if table.format == Some(SourceFormat::Parquet) {
+                let parquet = Parquet::open(file)?;
+                let rows = 0..parquet.rows();
+                return parquet.read(rows, &settings)?.try_for_each(|batch| emit(batch?));
+            }
+            rows::read_text(file.reader(0), &settings, &mut emit)?.warn(format!("{subject}: {}", found.path));
+            Ok(())
+        };
+        read().map_err(|error| error.within(&found.path))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,139 @@
+//! What each connector and format can do.
+//!
+//! The rest of weir asks here, and never lists connectors itself. No match has a default arm, so a new connector or
+//! format does not compile until it has answered every question. A wrong answer can lose records: a source that is
+//! taken for replayable has its uncommitted blocks dropped at each rollback.
+
+use crate::{KafkaMode, SinkConnector, SinkFormat, SourceConnector, SourceFormat};
+
+/// How a source's records reach a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intake {
+    /// Receivers read the partitions that the driver assigns, from offsets that commits hold.
+    Partitioned,
+    /// Executors fetch the ranges that the driver cuts, from offsets that commits hold.
+    Ranged,
+    /// Receivers hold a fixed number of connections, whose records come only once.
+    Slots,
+    /// Every receiver pulls from one queue, which delivers again what is not acknowledged.
+    SharedQueue,
+}
+
+impl Intake {
+    pub fn needs_receiver(self) -> bool {
+        match self {
+            Self::Partitioned | Self::Slots | Self::SharedQueue => true,
+            Self::Ranged => false,
+        }
+    }
+
+    /// Whether a record that was taken can be read a second time, from a position that a commit holds.
+    pub fn replays(self) -> bool {
+        match self {
+            Self::Partitioned | Self::Ranged => true,
+            Self::Slots | Self::SharedQueue => false,
+        }
+    }
+}
+
+/// What a source gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Payload {
+    /// Each record has a key, a time and an id of its own.
+    Messages,
+    /// The lines of a stream.
+    Lines,
+    /// Whole files. Several readers can share one, and one that has been read is not expected to grow.
+    Files,
+    /// Rows that need no format.
+    Rows,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SourceCapabilities {
+    pub intake: Intake,
+    pub payload: Payload,
+    /// Whether a reset can move it to a time.
+    pub seeks_by_time: bool,
+}
+
+impl SourceConnector {
+    /// False where the executors read ranges themselves.
+    pub fn needs_receiver(&self) -> bool {
+        self.capabilities().intake.needs_receiver()
+    }
+
+    /// Whether a record that was taken can be read a second time, from a position that a commit holds.
+    pub fn replays(&self) -> bool {
+        self.capabilities().intake.replays()
+    }
+
+    /// Whether its records are messages, and not the lines of a text.
+    pub fn has_messages(&self) -> bool {
+        self.capabilities().payload == Payload::Messages
+    }
+
+    pub fn capabilities(&self) -> SourceCapabilities {
+        match self {
+            Self::Kafka(kafka) => {
+                let intake = match kafka.mode {
+                    KafkaMode::Receiver => Intake::Partitioned,
+                    KafkaMode::Direct => Intake::Ranged,
+                };
+                SourceCapabilities { intake, payload: Payload::Messages, seeks_by_time: true }
+            }
+            Self::Pubsub(_) => {
+                SourceCapabilities { intake: Intake::SharedQueue, payload: Payload::Messages, seeks_by_time: false }
+            }
+            Self::Socket(_) | Self::Exec(_) => {
+                SourceCapabilities { intake: Intake::Slots, payload: Payload::Lines, seeks_by_time: false }
+            }
+            Self::File(_) => {
+                SourceCapabilities { intake: Intake::Ranged, payload: Payload::Files, seeks_by_time: false }
+            }
+            Self::Generator(_) => {
+                SourceCapabilities { intake: Intake::Partitioned, payload: Payload::Rows, seeks_by_time: false }
+            }
+        }
+    }
+}
+
+impl SourceFormat {
+    /// The payloads that it can decode.
+    pub fn payloads(self) -> &'static [Payload] {
+        match self {
+            Self::Json | Self::Text | Self::Csv => &[Payload::Messages, Payload::Lines, Payload::Files],
+            Self::Avro => &[Payload::Messages],
+            Self::Parquet => &[Payload::Files],
+        }
+    }
+}
+
+/// When a sink's output waits in the checkpoint for its commit, which makes it exactly once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Staging {
+    Never,
+    /// With `delivery: ExactlyOnce`.
+    OnRequest,
+    /// Whenever the job has a checkpoint. It suits a sink that writes less often than commits come.
+    Always,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SinkCapabilities {
+    pub staging: Staging,
+    pub formats: &'static [SinkFormat],
+}
+
+impl SinkConnector {
+    pub fn capabilities(&self) -> SinkCapabilities {
+        use SinkFormat::{Csv, Json, Parquet, Text};
+        match self {
+            Self::Console(_) | Self::Http(_) => SinkCapabilities { staging: Staging::Never, formats: &[Json, Text] },
+            Self::Exec(_) => SinkCapabilities { staging: Staging::Never, formats: &[Json] },
+            Self::Kafka(_) => SinkCapabilities { staging: Staging::OnRequest, formats: &[Json, Text] },
+            Self::Postgres(_) => SinkCapabilities { staging: Staging::OnRequest, formats: &[Json] },
+            Self::File(_) => SinkCapabilities { staging: Staging::Always, formats: &[Json, Text, Csv, Parquet] },
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Decides when a job has drained, or has read and shown all that there is.
+
+use weir_protocol::{Millis, Timestamp};
+
+use super::Epoch;
+use crate::{
+    driver::machine::{EpochEnd, shared::Shared},
+    pipeline::PipelineState,
+};
+
+/// How long a job that has read its sources to their end waits for a window.
+const LAST_WINDOW: Millis = Millis::seconds(60);
+
+impl Epoch {
+    /// Whether every record that has been taken is processed.
+    pub(super) fn is_quiet(&self, shared: &Shared) -> bool {
+        self.is_idle() && !shared.members.any_stopping() && !self.has_queued_blocks()
+    }
+
+    fn has_queued_blocks(&self) -> bool {
+        self.progress.iter().any(|progress| !progress.waiting.is_empty())
+    }
+
+    pub(super) fn is_read_to_end(&self, shared: &Shared) -> bool {
+        let mut sources = shared.sources.iter().zip(&self.progress);
+        self.commits.has_listed_log() && sources.all(|(source, progress)| source.is_read_to_end(progress))
+    }
+
+    /// Whether every row has been in a window, or will not be soon.
+    pub(super) fn has_shown_all(&mut self, shared: &Shared) -> bool {
+        if !shared.job.spec.steps.iter().any(|step| step.window.is_some() || step.event_time().is_some()) {
+            return true;
+        }
+        let has_cut_blocks = self.waiting.iter().flat_map(|batch| &batch.blocks).any(|blocks| !blocks.is_empty());
+        if self.running.is_some() || has_cut_blocks || self.has_queued_blocks() {
+            return false;
+        }
+        let now = shared.now.wall;
+        let latest = now.min(*self.exhausted_at.get_or_insert(now)) + LAST_WINDOW;
+        let unshown: Vec<Timestamp> = self.state.iter().flat_map(PipelineState::unshown).collect();
+        if unshown.iter().any(|due| *due <= latest) {
+            return false;
+        }
+        if let Some(last) = unshown.into_iter().max() {
+            let seconds = (last - now) / Millis::seconds(1);
+            tracing::warn!("some rows wait for a window that ends in {seconds} s; they stay in the checkpoint");
+        }
+        true
+    }
+
+    pub(super) fn end(&mut self, shared: &Shared) -> Option<EpochEnd> {
+        // With a checkpoint, a group's offsets and the clean-up are not worth waiting out an outage for.
+        let is_tidy = self.commits.is_tidy() || shared.job.spec.checkpoint.is_some() && shared.has_troubles();
+        let is_settled = self.commits.is_published() && is_tidy;
+        if self.failure.is_some() {
+            let failure = self.failure.take_if(|failure| is_settled || shared.now.steady >= failure.settles_until);
+            return failure.map(|failure| EpochEnd::Failed(failure.error));
+        }
+        // Without readers, logged blocks and committed output wait in the checkpoint for the next start.
+        let is_deserted =
+            shared.members.whole() == 0 && !shared.mode.stops_at_end() && !self.commits.is_behind() && is_tidy;
+        let is_drained = shared.is_draining && (is_deserted || is_settled && self.is_quiet(shared));
+        is_drained.then_some(EpochEnd::Drained)
+    }
+}

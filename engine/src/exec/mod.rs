@@ -1,0 +1,50 @@
+//! Runs queries on the executors. It knows nothing of steps.
+//!
+//! A [`Query`] is compiled once. In each [`Round`] it is planned anew over that round's [`InputSplit`]s, cut into stages
+//! by datafusion-distributed, and sent to the executors. Its leaves scan, its root writes, and only [`Receipt`]s come
+//! back: no row passes through the driver.
+//!
+//! ```text
+//! WriteExec  ─ to a sink, or to files on the executor ─▶ Receipt
+//!   …DataFusion's operators, CountExec, AdmitExec…
+//!     ScanExec ─ blocks, files of rows, panes
+//! ```
+//!
+//! Work that is no query, such as a fetch or a look-up in keyed state, is a [`Task`].
+
+mod admit;
+mod advice;
+mod channels;
+mod codec;
+mod count;
+mod frame;
+mod host;
+mod placement;
+mod query;
+mod rehearse;
+mod round;
+mod scan;
+mod session;
+pub mod task;
+mod window_keys;
+mod write;
+
+pub use self::{
+    admit::{Admission, AdmitSpec, event_times_ms},
+    channels::Channels,
+    frame::{Frame, PANE, pane_field},
+    host::{Host, set_host},
+    placement::driver_session,
+    query::{Compiler, Query, QueryOwner, columns_read, mentioned_columns},
+    round::{Firing, Pace, PeerFile, Round},
+    scan::{InputSplit, Inputs, Peer, ScanSpec},
+    session::{PLANNING_STACK, configure, describe, evaluator, on_large_stack, session},
+    task::Task,
+    write::{KeptFile, Receipt, Target, WriteSpec},
+};
+
+/// Names the epoch and the batch in every log line within it.
+pub fn batch_span(epoch: u64, batch: u64) -> tracing::Span {
+    // At the level of errors, so that no filter on the log takes the span away.
+    tracing::error_span!("batch", epoch, batch)
+}

@@ -1,0 +1,272 @@
+//! One pass through a job's steps at one time, and the calls that it makes on the executors.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use chrono::DateTime;
+use datafusion::{
+    common::tree_node::TreeNode, execution::SessionState, logical_expr::LogicalPlan, physical_plan::collect,
+};
+use futures::future::try_join_all;
+use serde::{Deserialize, Serialize};
+use weir_protocol::{
+    Error, Millis, Result, Subject, Timestamp, internal, reader_lost, unavailable,
+    wire::{BatchKey, Tally, TaskRequest},
+};
+
+use super::{
+    Admission, Channels, InputSplit, KeptFile, Peer, Query, Receipt, Target, WriteSpec, advice, describe, placement,
+    placement::Destination,
+    scan::Inputs,
+    task::{Call, WriteDeadLetters},
+};
+use crate::sql::{StreamId, StreamTable};
+
+/// A table or a stream in files counts as small up to this many rows.
+const SMALL_ROWS: u64 = 20_000;
+
+/// A file of rows, and the executor that has it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PeerFile {
+    pub peer: Peer,
+    pub kept: KeptFile,
+}
+
+/// When a stream runs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Pace {
+    /// With every batch, or at multiples of a slide.
+    Batches(Option<Millis>),
+    /// In the rounds of this step, which waits for its watermark.
+    Watermark(String),
+}
+
+impl Pace {
+    /// Set below a window by batch time. Such a stream never runs in an early part of a batch.
+    pub fn slide(&self) -> Option<Millis> {
+        if let Self::Batches(slide) = self { *slide } else { None }
+    }
+
+    pub fn follows(&self) -> Option<&str> {
+        if let Self::Watermark(step) = self { Some(step) } else { None }
+    }
+}
+
+/// A round of a step's own: for the windows that end in `(after, until]`, or else for the rows of those panes.
+#[derive(Clone, Debug)]
+pub struct Firing {
+    pub step: String,
+    pub after: Timestamp,
+    pub until: Timestamp,
+}
+
+pub struct Round<'a> {
+    session: &'a SessionState,
+    channels: &'a Channels,
+    inputs: Arc<Inputs>,
+    pub time: Timestamp,
+    /// The time of the last round that was the first at its tick.
+    pub last_tick: Timestamp,
+    /// When the batch began. `None` under a virtual clock.
+    pub wall: Option<Timestamp>,
+    /// Whether the sources have a batch, or an early part of one, in this round.
+    pub has_input: bool,
+    /// Whether the round is the first at a tick, so that windows may run.
+    pub is_tick: bool,
+    /// Set in a round in which only one step, and what follows it, runs. The round's time is then event time.
+    pub firing: Option<Firing>,
+    /// Files that outlasted earlier rounds, and that the executors may delete after this one.
+    pub release: Vec<String>,
+    /// The rows of the streams that were left in files.
+    kept_rows: BTreeMap<StreamId, u64>,
+    /// Set in a small batch.
+    pub small_sources: Option<Vec<String>>,
+}
+
+impl<'a> Round<'a> {
+    /// A round without input, for tasks or to build on.
+    pub fn new(session: &'a SessionState, channels: &'a Channels, inputs: Inputs, time: Timestamp) -> Self {
+        Self {
+            session,
+            channels,
+            inputs: Arc::new(inputs),
+            time,
+            last_tick: Timestamp::UNIX_EPOCH,
+            wall: None,
+            has_input: false,
+            is_tick: true,
+            firing: None,
+            release: Vec::new(),
+            kept_rows: BTreeMap::new(),
+            small_sources: None,
+        }
+    }
+
+    pub fn peers(&self) -> &[Peer] {
+        &self.inputs.peers
+    }
+
+    /// Whether a stream of this slide runs.
+    pub fn includes(&self, slide: Option<Millis>) -> bool {
+        slide.map_or(self.has_input, |slide| self.is_tick && self.time.is_multiple_of(slide))
+    }
+
+    pub fn runs(&self, pace: &Pace) -> bool {
+        match pace {
+            Pace::Batches(slide) => self.includes(*slide),
+            Pace::Watermark(step) => self.firing.as_ref().is_some_and(|firing| firing.step == *step),
+        }
+    }
+
+    /// Sets which rows the step's later queries take.
+    pub fn admit(&mut self, step: &str, admission: Admission) {
+        Arc::make_mut(&mut self.inputs).admissions.insert(step.to_owned(), admission);
+    }
+
+    /// Sets what later queries find in a stream.
+    pub fn provide(&mut self, stream: impl Into<StreamId>, splits: Vec<(usize, InputSplit)>) {
+        Arc::make_mut(&mut self.inputs).splits.insert(stream.into(), splits);
+    }
+
+    /// `None` if an executor that has one of the files is gone.
+    pub fn splits(&self, files: &[PeerFile]) -> Option<Vec<(usize, InputSplit)>> {
+        let split = |held: &PeerFile| {
+            Some((
+                self.peers().iter().position(|peer| *peer == held.peer)?,
+                InputSplit::Rows { file: held.kept.file.clone() },
+            ))
+        };
+        files.iter().map(split).collect()
+    }
+
+    /// As [`Self::provide`], for files that this round has made.
+    pub fn provide_files(&mut self, stream: impl Into<StreamId>, files: &[PeerFile]) {
+        let stream = stream.into();
+        self.kept_rows.insert(stream.clone(), files.iter().map(|held| held.kept.rows).sum());
+        self.provide(stream, self.splits(files).unwrap_or_default());
+    }
+
+    /// Runs a query whose rows stay on the executors.
+    pub async fn keep(&self, query: &Query, target: Target) -> Result<Vec<PeerFile>> {
+        let mut files = Vec::new();
+        for receipt in self.write(query, target, false).await? {
+            let peer = self.peers().iter().find(|peer| peer.reader == receipt.reader);
+            let peer = peer.ok_or_else(|| internal!("the reader {} is not part of the batch", receipt.reader))?;
+            files.extend(receipt.files.into_iter().map(|kept| PeerFile { peer: peer.clone(), kept }));
+        }
+        Ok(files)
+    }
+
+    /// An error that has no subject of its own gets the step that failed.
+    pub async fn write(&self, query: &Query, target: Target, gathers: bool) -> Result<Vec<Receipt>> {
+        match self.execute(&query.plan, query.reads_time, target, gathers).await {
+            Err(error) if error.subject().is_none() => Err(self.blame_step(query, error).await),
+            result => result,
+        }
+    }
+
+    /// Runs the steps that are spliced into the query one by one, to find the first that fails in the same way.
+    async fn blame_step(&self, query: &Query, error: Error) -> Error {
+        for (step, plan) in query.parts.iter().filter(|(step, _)| *step != query.stream) {
+            if let Err(own) = self.execute(plan, true, Target::Nowhere, false).await
+                && advice::are_alike(&own, &error)
+            {
+                return advice::with_way_out(own).about(Subject::Step(step.clone()));
+            }
+        }
+        advice::with_way_out(error).about(Subject::Step(query.stream.clone()))
+    }
+
+    async fn execute(
+        &self,
+        plan: &LogicalPlan,
+        optimises: bool,
+        target: Target,
+        gathers: bool,
+    ) -> Result<Vec<Receipt>> {
+        let tasks = if self.is_for_one_task(plan) { 1 } else { self.peers().len() };
+        let session = self.session_for(plan, target, gathers, tasks);
+        let plan = if optimises { &crate::sql::optimize(&session, plan)? } else { plan };
+        let placed = placement::place(&session, plan).await?;
+        Ok(Receipt::read_all(&collect(placed, session.task_ctx()).await?)?)
+    }
+
+    pub(super) fn session_for(&self, plan: &LogicalPlan, target: Target, gathers: bool, tasks: usize) -> SessionState {
+        let write = Arc::new(WriteSpec {
+            epoch: self.inputs.epoch,
+            batch: self.inputs.batch,
+            target,
+            columns: plan.schema().fields().iter().map(|field| field.name().clone()).collect(),
+            readers: self.peers().iter().map(|peer| peer.reader.clone()).collect(),
+        });
+        let mut session = placement::prepare(self.session, self.inputs.clone(), tasks, Destination { write, gathers });
+        session.execution_props_mut().query_execution_start_time = DateTime::from_timestamp_millis(self.time.0);
+        session
+    }
+
+    /// Rows that pass straight through stay where they are, which keeps their order. A window's rows are not known to
+    /// be few, and stay too.
+    fn is_for_one_task(&self, plan: &LogicalPlan) -> bool {
+        let Some(sources) = &self.small_sources else { return false };
+        let is_small = |stream: &StreamId| {
+            sources.iter().any(|source| stream.name() == Some(source))
+                || self.kept_rows.get(stream).is_some_and(|rows| *rows <= SMALL_ROWS)
+        };
+        let shuffles = |node: &LogicalPlan| {
+            Ok(matches!(
+                node,
+                LogicalPlan::Aggregate(_) | LogicalPlan::Join(_) | LogicalPlan::Window(_) | LogicalPlan::Distinct(_)
+            ))
+        };
+        plan.exists(shuffles).unwrap_or(false) && StreamTable::all_in(plan).iter().all(|table| is_small(&table.id))
+    }
+
+    /// Has each executor write the dead letters that the round has left with it.
+    pub async fn write_dead_letters(&self) -> Result<Vec<Receipt>> {
+        let readers = self.peers().len();
+        let calls = self
+            .peers()
+            .iter()
+            .enumerate()
+            .map(|(reader, peer)| self.perform(peer, WriteDeadLetters { reader, readers }));
+        try_join_all(calls.collect::<Vec<_>>()).await
+    }
+
+    pub async fn perform<C: Call>(&self, peer: &Peer, call: C) -> Result<C::Answer> {
+        let task = serde_json::to_vec(&call.into()).map_err(Error::internal)?.into();
+        let request = TaskRequest { epoch: self.inputs.epoch, batch: self.inputs.batch, task };
+        let answer = self.channels.executor(&peer.url)?.perform(request).await;
+        let answer = answer.map_err(|status| unavailable!("the reader {}: {}", peer.reader, status.message()))?;
+        serde_json::from_slice(&answer.into_inner().result).map_err(Error::internal)?
+    }
+
+    /// Has every executor drop the round's files, and adds up what they counted. It fails only for a lost reader.
+    pub async fn finish(self) -> Result<BTreeMap<String, Tally>> {
+        let key = BatchKey { epoch: self.inputs.epoch, batch: self.inputs.batch, release: self.release.clone() };
+        let calls = self.peers().iter().map(|peer| (peer, self.channels.executor(&peer.url), key.clone()));
+        let calls = calls.map(|(peer, executor, key)| async move {
+            let answer = executor.map_err(|error| Error::reader_lost(describe(&error)))?.finish_batch(key).await;
+            answer.map_err(|status| {
+                reader_lost!("the reader {} does not answer at {}: {}", peer.reader, peer.url, status.message())
+            })
+        });
+        let answers = try_join_all(calls.collect::<Vec<_>>()).await?;
+        let mut totals: BTreeMap<String, Tally> = BTreeMap::new();
+        for (stream, tally) in answers.into_iter().flat_map(|answer| answer.into_inner().streams) {
+            totals.entry(stream).or_default().add(tally);
+        }
+        for (stream, rows) in self.kept_rows {
+            let StreamId::Named(stream) = stream else { continue };
+            let tally = totals.entry(stream).or_default();
+            // A source that was kept has been counted as it was decoded.
+            if tally.records == 0 {
+                tally.records = rows;
+            }
+        }
+        Ok(totals)
+    }
+
+    /// Finishes a round that has failed. If a reader no longer answers, that is taken for the cause.
+    pub async fn fail(self, error: Error) -> Error {
+        self.finish().await.err().unwrap_or(error)
+    }
+}

@@ -1,0 +1,214 @@
+//! Runs one batch, as a series of rounds.
+//!
+//! 1. One round for each window by batch time that is overdue and holds rows, oldest first.
+//! 2. The round of the batch's own rows.
+//! 3. For each step with a watermark, in order: the rounds that its move has made due.
+//!
+//! In each round every stage runs in turn, and then all sinks side by side.
+
+use std::collections::{BTreeMap, HashMap};
+
+use futures::future::try_join_all;
+use weir_checkpoint::commit::{States, StepState};
+use weir_crds::DEAD_LETTER;
+use weir_protocol::{Error, Millis, Result, Timestamp, wire::Tally};
+
+use super::Pipeline;
+use crate::{
+    exec::{InputSplit, Inputs, Peer, Receipt, Round},
+    steps::{BatchEnd, Stage, StateSize, WatermarkInputs, WatermarkReading, WindowTimes},
+};
+
+/// One batch's input, and the executors that are to process it.
+#[derive(Debug, Default)]
+pub struct BatchPlan {
+    pub epoch: u64,
+    pub batch: u64,
+    pub time: Timestamp,
+    /// False for an early part.
+    pub is_tick: bool,
+    /// So few records that a shuffle would cost more than it brings.
+    pub is_small: bool,
+    pub peers: Vec<Peer>,
+    /// By source; each split with the index of its peer.
+    pub splits: HashMap<String, Vec<(usize, InputSplit)>>,
+    /// Files on the executors that are needed only for this batch.
+    pub release: Vec<String>,
+    pub watermark_inputs: WatermarkInputs,
+}
+
+/// What one sink did with a round.
+#[derive(Debug)]
+pub struct Output {
+    pub sink: String,
+    pub time: Timestamp,
+    pub receipts: Vec<Receipt>,
+}
+
+#[derive(Debug, Default)]
+pub struct BatchOutcome {
+    pub outputs: Vec<Output>,
+    /// By source, table or step.
+    pub tallies: BTreeMap<String, Tally>,
+}
+
+/// What is carried from one batch of an epoch to the next. After a batch has failed it is of no more use.
+#[derive(Debug)]
+pub struct PipelineState {
+    stages: Vec<Box<dyn Stage>>,
+    /// What commits hold, as of the last batch. It includes the state of steps that no sink depends on.
+    pub states: States,
+    /// By step.
+    pub sizes: BTreeMap<String, StateSize>,
+    pub readings: BTreeMap<String, WatermarkReading>,
+    /// The time of the last round that was the first at its tick.
+    last_tick: Timestamp,
+    batch_time: Timestamp,
+    /// Files for the next round to release.
+    release: Vec<String>,
+}
+
+impl PipelineState {
+    /// When the windows by batch time will first show rows that they have not shown yet: one time for each that has any.
+    pub fn unshown(&self) -> impl Iterator<Item = Timestamp> {
+        self.window_times().filter_map(|times| times.unshown_until)
+    }
+
+    fn next_window_end(&self) -> Option<Timestamp> {
+        self.window_times().filter_map(|times| times.next_with_rows).min()
+    }
+
+    fn window_times(&self) -> impl Iterator<Item = WindowTimes> {
+        self.stages.iter().filter_map(|stage| stage.window_times(self.last_tick))
+    }
+}
+
+impl Pipeline {
+    /// `states` have been adopted, and are those after a batch of this time.
+    pub fn begin(&self, states: States, batch_time: Timestamp) -> PipelineState {
+        let fired = states.values().filter_map(|state| match state {
+            StepState::Window(files) => Some(files.fired_at),
+            StepState::Keyed(_) | StepState::Event(_) => None,
+        });
+        PipelineState {
+            stages: self.stages.iter().map(|stage| stage.begin(&states)).collect(),
+            last_tick: fired.max().unwrap_or(Timestamp::UNIX_EPOCH),
+            states,
+            sizes: BTreeMap::new(),
+            readings: BTreeMap::new(),
+            batch_time,
+            release: Vec::new(),
+        }
+    }
+
+    /// A round without input, for tasks or to build on.
+    pub fn round(&self, plan: &BatchPlan, time: Timestamp) -> Round<'_> {
+        let inputs = Inputs { epoch: plan.epoch, batch: plan.batch, peers: plan.peers.clone(), ..Inputs::default() };
+        let mut round = Round::new(&self.session, &self.channels, inputs, time);
+        round.wall = plan.watermark_inputs.moment.and_then(|moment| moment.wall);
+        round
+    }
+
+    pub async fn run(&self, mut plan: BatchPlan, state: &mut PipelineState) -> Result<BatchOutcome> {
+        let mut outcome = BatchOutcome::default();
+        if plan.time < state.batch_time {
+            self.turn_back(&plan, state).await?;
+        }
+        state.batch_time = plan.time;
+        while let Some(overdue_at) = state.next_window_end().filter(|due| *due < plan.time) {
+            self.run_round(self.round(&plan, overdue_at), state, &mut outcome).await?;
+        }
+
+        let mut round = self.round(&plan, plan.time);
+        round.has_input = true;
+        round.is_tick = plan.is_tick && plan.time > state.last_tick;
+        round.release.append(&mut plan.release);
+        round.release.append(&mut state.release);
+        round.small_sources = plan.is_small.then(|| plan.splits.keys().cloned().collect());
+        for (source, splits) in plan.splits.drain() {
+            round.provide(&source, splits);
+        }
+        self.run_round(round, state, &mut outcome).await?;
+
+        for stage in 0..state.stages.len() {
+            self.follow_watermark(stage, &plan, state, &mut outcome).await?;
+        }
+        for stage in &state.stages {
+            stage.save(&mut state.states, &mut state.sizes);
+        }
+        Ok(outcome)
+    }
+
+    async fn turn_back(&self, plan: &BatchPlan, state: &mut PipelineState) -> Result<()> {
+        let mut round = self.round(plan, plan.time);
+        round.last_tick = state.last_tick;
+        for stage in &mut state.stages {
+            if let Err(error) = stage.turn_back(state.batch_time, &mut round).await {
+                return Err(round.fail(error).await);
+            }
+        }
+        state.last_tick = plan.time - Millis::ONE;
+        round.finish().await.map(drop)
+    }
+
+    async fn follow_watermark(
+        &self,
+        stage: usize,
+        plan: &BatchPlan,
+        state: &mut PipelineState,
+        outcome: &mut BatchOutcome,
+    ) -> Result<()> {
+        let mut between = self.round(plan, plan.time);
+        let batch =
+            BatchEnd { inputs: &plan.watermark_inputs, tallies: &outcome.tallies, readings: &mut state.readings };
+        let firings = match state.stages[stage].advance(&mut between, batch).await {
+            Ok(firings) => firings,
+            Err(error) => return Err(between.fail(error).await),
+        };
+        for firing in firings {
+            let mut round = self.round(plan, firing.until);
+            round.is_tick = false;
+            round.firing = Some(firing);
+            self.run_round(round, state, outcome).await?;
+        }
+        state.stages[stage].settle(&mut between);
+        state.release.append(&mut between.release);
+        Ok(())
+    }
+
+    async fn run_round(
+        &self,
+        mut round: Round<'_>,
+        state: &mut PipelineState,
+        outcome: &mut BatchOutcome,
+    ) -> Result<()> {
+        round.last_tick = state.last_tick;
+        let outputs = self.run_stages(&mut round, &mut state.stages).await;
+        if round.is_tick {
+            state.last_tick = round.time;
+        }
+        // A lost reader explains whatever else went wrong, so that error comes first.
+        for (stream, tally) in round.finish().await? {
+            outcome.tallies.entry(stream).or_default().add(tally);
+        }
+        outcome.outputs.extend(outputs?);
+        Ok(())
+    }
+
+    async fn run_stages(&self, round: &mut Round<'_>, stages: &mut [Box<dyn Stage>]) -> Result<Vec<Output>> {
+        for stage in stages {
+            stage.run(round).await?;
+        }
+        let round = &*round;
+        let writes = self.sinks.iter().filter(|sink| round.runs(&sink.pace)).map(|sink| async move {
+            let receipts = round.write(&sink.query, sink.target.clone(), sink.gathers).await?;
+            Ok::<_, Error>(Output { sink: sink.sink.clone(), time: round.time, receipts })
+        });
+        let mut outputs = try_join_all(writes.collect::<Vec<_>>()).await?;
+        if self.has_dead_letter {
+            let receipts = round.write_dead_letters().await?;
+            outputs.push(Output { sink: DEAD_LETTER.to_owned(), time: round.time, receipts });
+        }
+        Ok(outputs)
+    }
+}

@@ -1,0 +1,167 @@
+//! Turns one step's SQL into a logical plan, or says what is wrong with it.
+
+use std::{collections::HashSet, sync::Arc};
+
+use datafusion::{
+    arrow::datatypes::{Field, Schema, SchemaRef},
+    common::{DataFusionError, Result, SchemaError, TableReference},
+    execution::{FunctionRegistry, SessionState},
+    logical_expr::LogicalPlan,
+    prelude::{SQLOptions, SessionContext},
+    sql::{
+        parser::{DFParserBuilder, Statement},
+        sqlparser::{ast, parser::ParserError},
+    },
+};
+use weir_crds::{
+    JobSpec, STATE_TABLE, StepWork,
+    limits::{SQL_BYTES, SQL_NESTING},
+    suggest,
+};
+use weir_protocol::{Error, refused};
+
+use super::graph::StepFault;
+use crate::{
+    exec::{Channels, describe, session},
+    sql::{BOUNDS, Precision, StreamTable, bounds, check_correlation, spark, syntax},
+};
+
+/// Knows the streams and tables that are sound so far. It checks types, and evaluates nothing.
+pub(super) struct Planner(SessionContext);
+
+impl Planner {
+    pub fn new() -> Self {
+        Self(SessionContext::new_with_state(session(&Channels::default()).build()))
+    }
+
+    pub fn offer(&self, name: &str, table: StreamTable) {
+        self.withdraw(name);
+        let _ = self.0.register_table(TableReference::bare(name), Arc::new(table));
+    }
+
+    pub fn withdraw(&self, name: &str) {
+        let _ = self.0.deregister_table(TableReference::bare(name));
+    }
+
+    pub fn plan(&self, sql: &str, spec: &JobSpec, step: usize) -> Result<LogicalPlan, StepFault> {
+        let mut state = self.0.state();
+        // A match by event time lies in no one window.
+        let has_bounds = !spec.steps[step].emits_new() || spec.steps[step].event_time().is_none();
+        if has_bounds && let Some(window) = &spec.steps[step].window {
+            for bound in bounds(window.length.into()) {
+                state.register_udf(bound)?;
+            }
+        }
+        let statement = parse(sql).map_err(|error| StepFault::new("sql", error))?;
+        plan(&state, statement.clone()).map_err(|error| {
+            let tables = state.resolve_table_references(&statement).unwrap_or_default();
+            let is_known = |table: &TableReference| {
+                self.0.table_exist(table.clone()).unwrap_or(false)
+                    || state.table_functions().contains_key(table.table())
+            };
+            match tables.iter().find(|table| !is_known(table)) {
+                Some(table) => unknown_stream("sql", &table.to_string(), spec, step),
+                None => StepFault::new("sql", diagnose(&error)),
+            }
+        })
+    }
+}
+
+/// Every column is nullable, since the optimiser may conclude otherwise than the analyser did.
+pub(super) fn stream_schema(plan: &LogicalPlan) -> SchemaRef {
+    let fields = plan.schema().fields().iter().map(|field| Field::new(field.name(), field.data_type().clone(), true));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+/// The finest that any step asks for.
+pub(super) fn precision(spec: &JobSpec) -> Precision {
+    let asked = spec.steps.iter().filter_map(|step| match &step.work {
+        StepWork::Sql(sql) if let Ok(Statement::Statement(query)) = parse(sql) => Some(Precision::of(&query)),
+        _ => None,
+    });
+    asked.max().unwrap_or(Precision::Microseconds)
+}
+
+fn parse(sql: &str) -> Result<Statement, Error> {
+    const ONE_SELECT: &str = "a step is one SELECT, and its result goes to a sink";
+    if sql.len() > SQL_BYTES {
+        return Err(refused!("is longer than {} KiB; split it into several steps", SQL_BYTES >> 10));
+    }
+    let parser = DFParserBuilder::new(sql).with_recursion_limit(SQL_NESTING).build();
+    let mut statements =
+        parser.and_then(|mut parser| parser.parse_statements()).map_err(|error| match error.find_root() {
+            DataFusionError::SQL(cause, _) if **cause == ParserError::RecursionLimitExceeded => {
+                refused!("is nested more than {SQL_NESTING} levels deep; split it into several steps")
+            }
+            _ => refused!("{}; {ONE_SELECT}", describe(&error)),
+        })?;
+    match (statements.pop_front(), statements.len()) {
+        (Some(Statement::Statement(mut query)), 0) if matches!(*query, ast::Statement::Query(_)) => {
+            spark::translate(&mut query)?;
+            syntax::mend(&mut query)?;
+            Ok(Statement::Statement(query))
+        }
+        (_, 0) => Err(refused!("is not a SELECT; {ONE_SELECT}")),
+        (_, more) => Err(refused!("holds {} statements; {ONE_SELECT}", more + 1)),
+    }
+}
+
+fn plan(state: &SessionState, statement: Statement) -> Result<LogicalPlan> {
+    let refuse = |message: String| Err(DataFusionError::Plan(message));
+    let plan = futures::executor::block_on(state.statement_to_plan(statement))?;
+    let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
+    if read_only.verify_plan(&plan).is_err() {
+        return refuse("is not a plain SELECT; only a sink can write".to_owned());
+    }
+    if let Some(parameter) = plan.get_parameter_names()?.into_iter().min() {
+        return refuse(format!("has the parameter {parameter}, which nothing sets; write its value"));
+    }
+    let mut names = HashSet::new();
+    if let Some(twice) = plan.schema().fields().iter().find(|field| !names.insert(field.name())) {
+        return refuse(format!("gives two columns named `{}`; rename one with AS", twice.name()));
+    }
+    if names.is_empty() {
+        return refuse("gives no columns; select at least one".to_owned());
+    }
+    check_correlation(&plan)?;
+    state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})
+}
+
+/// Says why a step cannot read `name`, which its `field` has.
+pub(super) fn unknown_stream(field: &'static str, name: &str, spec: &JobSpec, step: usize) -> StepFault {
+    let made_by = |step: &weir_crds::Step| std::iter::once(step.name.clone()).chain(step.expired_stream());
+    let given = spec.sources.iter().map(|source| &source.name).chain(spec.tables.iter().map(|table| &table.name));
+    let earlier: Vec<String> = given.cloned().chain(spec.steps[..step].iter().flat_map(made_by)).collect();
+    let without_timeout = name.strip_suffix("_expired").filter(|step| earlier.iter().any(|known| known == step));
+    let message = match spec.steps[step..].iter().position(|later| made_by(later).any(|made| made == name)) {
+        _ if earlier.iter().any(|known| known == name) => return StepFault::ReportedElsewhere,
+        Some(0) => format!("reads its own result `{name}`, which is a cycle; give the step `state`, and read that"),
+        Some(_) => format!("reads `{name}`, which comes later; move that step above this one, unless that is a cycle"),
+        None if name == STATE_TABLE => "reads `state`, and has none; add state: {key, schema} to the step".to_owned(),
+        None if let Some(step) = without_timeout => format!("reads `{name}`; give `{step}` a state.timeout"),
+        None => format!("unknown stream `{name}`; {}", suggest(name, earlier.iter().map(String::as_str))),
+    };
+    StepFault::new(field, message)
+}
+
+fn diagnose(error: &DataFusionError) -> String {
+    if let DataFusionError::SchemaError(error, _) = error.find_root()
+        && let SchemaError::FieldNotFound { field, valid_fields } = error.as_ref()
+    {
+        let mut names: Vec<&str> = valid_fields.iter().map(|column| column.name.as_str()).collect();
+        names.sort_unstable();
+        names.dedup();
+        let qualified: Vec<String> = valid_fields.iter().map(|column| column.flat_name()).collect();
+        let hint = if names.contains(&field.name.as_str()) {
+            suggest(&field.flat_name(), qualified.iter().map(String::as_str))
+        } else {
+            suggest(&field.name, names)
+        };
+        return format!("unknown column `{}`; {hint}", field.flat_name());
+    }
+    let message = describe(error).split_whitespace().collect::<Vec<_>>().join(" ");
+    match BOUNDS.into_iter().find(|bound| message.contains(&format!("Invalid function '{bound}'"))) {
+        Some(bound) => format!("calls {bound}(), and has no window; select it in the step that has one"),
+        None => message,
+    }
+}

@@ -1,0 +1,155 @@
+//! The part of the graph that runs by event time: which steps may meet, and their plans.
+
+use std::collections::HashMap;
+
+use datafusion::{
+    arrow::datatypes::SchemaRef,
+    logical_expr::{Expr, LogicalPlan},
+};
+use weir_crds::{JobSpec, Step};
+use weir_protocol::{Millis, Result};
+
+use super::{
+    graph::{Graph, StepFault, slide_or_interval},
+    lineage,
+};
+use crate::{
+    exec::{Frame, Pace, describe},
+    steps::{Clock, EventPlan, TimeOrigin},
+    time::TimeSampler,
+};
+
+/// Every one of them is listed, and runs.
+const MOST_WINDOWS_OF_A_ROW: i64 = 1_000_000;
+
+impl Graph {
+    /// Whether a step takes its watermark from the source.
+    pub fn watches(&self, source: &str) -> bool {
+        self.streams.iter().filter_map(|stream| stream.plan.clock()).any(|clock| clock.sources().contains(source))
+    }
+
+    /// By source: what reads the event time of each step that takes its watermark from it.
+    pub fn time_samplers(&self) -> Result<HashMap<String, Vec<TimeSampler>>> {
+        let mut samplers: HashMap<String, Vec<TimeSampler>> = HashMap::new();
+        for stream in &self.streams {
+            for origin in stream.plan.clock().iter().flat_map(|clock| &clock.origins) {
+                let TimeOrigin::Source { source, time } = origin else { continue };
+                let Some(rows) = self.stream(source) else { continue };
+                let sampler = TimeSampler::new(&stream.name, Expr::clone(time), &rows.schema)?;
+                samplers.entry(source.clone()).or_default().push(sampler);
+            }
+        }
+        Ok(samplers)
+    }
+
+    /// The step in whose rounds all that the plan reads runs, if there is one.
+    pub(super) fn common_watermark(&self, plan: &LogicalPlan, step: &Step) -> Result<Option<String>, StepFault> {
+        let inputs = self.inputs(plan);
+        let Some((timed, leader)) = inputs.iter().find_map(|input| Some((&input.name, input.pace.follows()?))) else {
+            return Ok(None);
+        };
+        if let Some(other) = inputs.iter().find(|input| input.pace.follows() != Some(leader)) {
+            let message = format!(
+                "reads `{timed}`, which runs by the watermark of `{leader}`, and `{}`, which does not; read both of their \
+                 inputs in one step with eventTime",
+                other.name
+            );
+            return Err(StepFault::new("sql", message));
+        }
+        let has_timeout = step.state.as_ref().is_some_and(|state| state.timeout.is_some());
+        if step.event_time().is_none() && (step.window.is_some() || has_timeout) {
+            let message =
+                format!("counts batch time, and reads `{timed}`, which runs by event time; set eventTime here too");
+            return Err(StepFault::new(if has_timeout { "state" } else { "window" }, message));
+        }
+        Ok(Some(leader.to_owned()))
+    }
+
+    /// For a step with `eventTime` or `emit: New`, whose result has `schema`.
+    pub(super) fn plan_event(
+        &self,
+        plan: LogicalPlan,
+        step: &Step,
+        schema: &SchemaRef,
+        input: Pace,
+        spec: &JobSpec,
+    ) -> Result<EventPlan, StepFault> {
+        let field = if step.window.is_some() { "window.eventTime" } else { "state.eventTime" };
+        let input_slide = input.slide();
+        let clock = step.event_time().map(|(column, lateness)| {
+            let inputs = self.inputs(&plan);
+            if inputs.is_empty() || input_slide.is_some() {
+                let cause = if inputs.is_empty() { "no stream" } else { "a window by batch time" };
+                return Err(StepFault::new(
+                    field,
+                    format!("the step reads {cause}; read a source, or a step with eventTime"),
+                ));
+            }
+            let origins =
+                lineage::origins(self, &inputs, column).map_err(|error| StepFault::new(field, describe(&error)))?;
+            let column = column.to_owned();
+            let has_dead_letter = spec.dead_letter.is_some();
+            Ok(Clock { column, lateness: lateness.into(), origins, has_dead_letter })
+        });
+        let planned = match (&step.window, &step.state, clock.transpose()?) {
+            (Some(window), _, clock) if step.emits_new() => {
+                let every = slide_or_interval(input_slide, spec);
+                if window.slide.is_some_and(|slide| slide != every) {
+                    return Err(StepFault::new(
+                        "window.slide",
+                        format!("with emit: New the step runs every {every}; remove this"),
+                    ));
+                }
+                let frame = match clock {
+                    Some(_) => Frame { length: window.length.into(), slide: Millis::ONE },
+                    None => self.frame(&plan, window, input_slide, spec)?,
+                };
+                EventPlan::matches(&step.name, plan, frame, clock, input)
+            }
+            (Some(window), _, Some(clock)) => {
+                let [length, slide] = [window.length, window.slide.unwrap_or(window.length)].map(Millis::from);
+                if length.min(slide) == Millis::ZERO {
+                    return Err(StepFault::ReportedElsewhere);
+                }
+                if length / slide > MOST_WINDOWS_OF_A_ROW {
+                    let message = "puts each row in over a million windows; lengthen it, or shorten the window";
+                    return Err(StepFault::new("window.slide", message));
+                }
+                EventPlan::windows(&step.name, self.split(&step.name, plan, Frame { length, slide })?, clock, input)
+            }
+            (_, Some(settings), Some(clock)) => EventPlan::keyed(&step.name, plan, (settings, schema), clock, input),
+            _ => return Err(StepFault::ReportedElsewhere),
+        };
+        Ok(planned?)
+    }
+
+    /// Whether all that follows a step would give the same rows for several of its windows at once as for each in turn.
+    pub(super) fn may_mix_windows(&self, step: &str) -> bool {
+        let mut followers = self.streams.iter().filter(|stream| stream.pace.follows() == Some(step));
+        followers.all(|stream| stream.plan.may_mix_windows())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_the_sources_beneath_a_step_with_event_time_are_watched() {
+        let names = ["timed", "plain"];
+        let spec = json!({
+            "sources": names.map(|name| json!({"name": name, "generator": {}})),
+            "steps": [
+                {"name": "even", "sql": "SELECT * FROM timed WHERE id % 2 = 0"},
+                {"name": "a", "window": {"length": "1m", "eventTime": "time"}, "sql": "SELECT count(*) AS n FROM even"},
+                {"name": "b", "window": {"length": "1m"}, "sql": "SELECT count(*) AS n FROM plain"},
+            ],
+            "sinks": [],
+        });
+        let spec = serde_json::from_value(spec).unwrap();
+        let graph = crate::on_large_stack(|| Graph::of(&spec, &mut Default::default()));
+        assert_eq!((graph.streams.len(), names.map(|name| graph.watches(name))), (5, [true, false]));
+    }
+}

@@ -1,0 +1,55 @@
+//! `window_start()` and `window_end()`.
+
+use std::sync::Arc;
+
+use datafusion::{
+    arrow::datatypes::{DataType, TimeUnit},
+    common::{Result, ScalarValue, internal_err},
+    logical_expr::{
+        ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
+        simplify::{ExprSimplifyResult, SimplifyContext},
+    },
+};
+use weir_protocol::Millis;
+
+pub const BOUNDS: [&str; 2] = ["window_start", "window_end"];
+
+/// The functions of a step whose window has this length.
+pub fn bounds(length: Millis) -> [Arc<ScalarUDF>; 2] {
+    let bound = |name, before| Bound { name, before, signature: Signature::nullary(Volatility::Stable) };
+    [bound(BOUNDS[0], length), bound(BOUNDS[1], Millis::ZERO)].map(|bound| Arc::new(bound.into()))
+}
+
+/// Like `now()`, it turns into a constant when a round's plan is optimised.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Bound {
+    name: &'static str,
+    before: Millis,
+    signature: Signature,
+}
+
+impl ScalarUDFImpl for Bound {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(DataType::Timestamp(TimeUnit::Microsecond, None))
+    }
+
+    fn invoke_with_args(&self, _: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        internal_err!("{}() has no value outside a window", self.name)
+    }
+
+    fn simplify(&self, arguments: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {
+        let Some(end) = context.query_execution_start_time() else {
+            return Ok(ExprSimplifyResult::Original(arguments));
+        };
+        let micros = (end.timestamp_millis() - self.before.0) * 1_000;
+        Ok(ExprSimplifyResult::Simplified(lit(ScalarValue::TimestampMicrosecond(Some(micros), None))))
+    }
+}

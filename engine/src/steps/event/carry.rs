@@ -1,0 +1,209 @@
+//! Rewrites a plan so that each row's pane travels with it, from the scans to the result.
+
+use std::sync::Arc;
+
+use datafusion::{
+    arrow::datatypes::{DataType, Schema, TimeUnit},
+    common::{
+        JoinType, Result, plan_err,
+        tree_node::{Transformed, TreeNode},
+    },
+    datasource::provider_as_source,
+    functions::core::expr_fn::{greatest, least},
+    logical_expr::{
+        Aggregate, Expr, Filter, LogicalPlan, LogicalPlanBuilder, Projection, SubqueryAlias, TableScan, Union, cast,
+        expr_rewriter::NamePreserver, lit,
+    },
+};
+use weir_protocol::Millis;
+
+use crate::{
+    exec::{PANE, pane_field},
+    sql::{BOUNDS, StreamTable},
+    state::panes::{columns, is_nested, is_row_wise, varies_by_batch},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// Aggregates are grouped by the pane too, and it is the result's last column.
+    Panes,
+    /// The scan gives each row the end of a window, and the result is that of each window on its own.
+    Windows { length: Millis },
+    /// Joins keep only the matches whose rows lie no further apart than this.
+    Matches { length: Millis },
+}
+
+/// Gives a stream's scan its pane, as one more column.
+pub(super) type Leaf<'a> = &'a mut dyn FnMut(&TableScan, StreamTable) -> Result<LogicalPlan>;
+
+/// The error names what the plan has that the purpose does not allow.
+pub(super) fn carry(plan: &LogicalPlan, purpose: Purpose, leaf: Leaf<'_>) -> Result<LogicalPlan> {
+    let mut carrier = Carrier { purpose, leaf, named: 0 };
+    let Some(carried) = carrier.carry(plan)? else { return plan_err!("no stream") };
+    let (own, panes) = carrier.split(&carried);
+    let pane = panes.into_iter().take(usize::from(purpose == Purpose::Panes)).map(|pane| pane.alias(PANE));
+    project(carried, own.into_iter().chain(pane).collect())
+}
+
+/// The leaf for stored rows, which have their pane.
+pub(super) fn stored(scan: &TableScan, table: StreamTable) -> Result<LogicalPlan> {
+    let fields = table.schema.fields().iter().cloned().chain([Arc::new(pane_field())]);
+    let table = StreamTable { schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())), ..table };
+    LogicalPlanBuilder::scan(scan.table_name.clone(), provider_as_source(Arc::new(table)), None)?.build()
+}
+
+struct Carrier<'a> {
+    purpose: Purpose,
+    leaf: Leaf<'a>,
+    named: usize,
+}
+
+impl Carrier<'_> {
+    /// A match has a first pane and a last.
+    fn width(&self) -> usize {
+        if matches!(self.purpose, Purpose::Matches { .. }) { 2 } else { 1 }
+    }
+
+    /// A carried plan's own columns, and those that follow them.
+    fn split(&self, carried: &LogicalPlan) -> (Vec<Expr>, Vec<Expr>) {
+        let mut own = columns(carried);
+        let panes = own.split_off(own.len() - self.width());
+        (own, panes)
+    }
+
+    /// Names the panes anew, so that those of a join's two sides never clash.
+    fn append(&mut self, input: LogicalPlan, mut own: Vec<Expr>, panes: Vec<Expr>) -> Result<LogicalPlan> {
+        for pane in panes {
+            self.named += 1;
+            own.push(pane.alias(format!("{PANE} {}", self.named)));
+        }
+        project(input, own)
+    }
+
+    /// `None` for a plan that reads only tables.
+    fn carry(&mut self, plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
+        if StreamTable::all_in(plan).iter().all(|table| table.is_static) {
+            let is_constant =
+                !matches!(self.purpose, Purpose::Windows { .. }) || varies_by_batch(plan, &|_| true).is_some();
+            return if is_constant { Ok(None) } else { plan_err!("a table that is read by the time") };
+        }
+        if plan.expressions().iter().any(is_nested) {
+            return plan_err!("a subquery");
+        }
+        if let (LogicalPlan::TableScan(scan), Some(table)) = (plan, StreamTable::of(plan)) {
+            let leaf = (self.leaf)(scan, table)?;
+            let mut own = columns(&leaf);
+            let panes = own.pop().into_iter().cycle().take(self.width()).collect();
+            return self.append(leaf, own, panes).map(Some);
+        }
+        let inputs = plan.inputs().into_iter().map(|input| self.carry(input)).collect::<Result<Vec<_>>>()?;
+        let is_match = self.width() == 2;
+        Ok(Some(match (plan, &inputs[..]) {
+            (LogicalPlan::Projection(projection), [Some(input)]) => {
+                let own = self.bind(plan, &projection.expr, input)?;
+                let panes = self.split(input).1;
+                project(input.clone(), [own, panes].concat())?
+            }
+            (LogicalPlan::Filter(_), [Some(input)]) => {
+                let predicate = self.bind(plan, &plan.expressions(), input)?.remove(0);
+                LogicalPlan::Filter(Filter::try_new(predicate, Arc::new(input.clone()))?)
+            }
+            (LogicalPlan::SubqueryAlias(alias), [Some(input)]) => {
+                LogicalPlan::SubqueryAlias(SubqueryAlias::try_new(Arc::new(input.clone()), alias.alias.clone())?)
+            }
+            (LogicalPlan::Unnest(_), [Some(input)]) => plan.with_new_exprs(Vec::new(), vec![input.clone()])?,
+            (LogicalPlan::Union(_), _) if self.purpose == Purpose::Panes => self.union(plan, inputs)?,
+            (LogicalPlan::Join(join), _) => self.join(plan, join.join_type, inputs)?,
+            (LogicalPlan::Aggregate(aggregate), [Some(input)]) if !is_match => {
+                self.aggregate(plan, aggregate, input)?
+            }
+            (LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_) | LogicalPlan::Window(_), _) => {
+                return plan_err!("an aggregate");
+            }
+            (LogicalPlan::Union(_), _) => return plan_err!("UNION"),
+            _ => return plan_err!("ORDER BY or LIMIT"),
+        }))
+    }
+
+    /// For several windows at once, their bounds come from the row.
+    fn bind(&self, plan: &LogicalPlan, exprs: &[Expr], input: &LogicalPlan) -> Result<Vec<Expr>> {
+        let Purpose::Windows { length } = self.purpose else { return Ok(exprs.to_vec()) };
+        let end = self.split(input).1.remove(0);
+        let names = NamePreserver::new(plan);
+        let bind = |expr: &Expr| {
+            let bound = expr.clone().transform_up(|expr| match &expr {
+                Expr::ScalarFunction(call) if BOUNDS.contains(&call.name()) => {
+                    let before = if call.name() == BOUNDS[0] { length } else { Millis::ZERO };
+                    let micros = (end.clone() - lit(before.0)) * lit(1_000_i64);
+                    Ok(Transformed::yes(cast(micros, DataType::Timestamp(TimeUnit::Microsecond, None))))
+                }
+                _ => Ok(Transformed::no(expr)),
+            })?;
+            if is_row_wise(&bound.data) { Ok(names.save(expr).restore(bound.data)) } else { plan_err!("now()") }
+        };
+        exprs.iter().map(bind).collect()
+    }
+
+    fn aggregate(&mut self, plan: &LogicalPlan, aggregate: &Aggregate, input: &LogicalPlan) -> Result<LogicalPlan> {
+        let mut groups = self.bind(plan, &aggregate.group_expr, input)?;
+        let is_windows = self.purpose != Purpose::Panes;
+        // It gives a row even for a window whose rows have all been filtered out, which no group would.
+        if is_windows && groups.is_empty() && StreamTable::of(&aggregate.input).is_none() {
+            return plan_err!("an aggregate without GROUP BY");
+        }
+        let place = groups.len();
+        let calls = self.bind(plan, &aggregate.aggr_expr, input)?;
+        groups.extend(self.split(input).1);
+        let grouped = LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(input.clone()), groups, calls)?);
+        let mut own = columns(&grouped);
+        let pane = own.remove(place);
+        self.append(grouped, own, vec![pane])
+    }
+
+    fn union(&mut self, plan: &LogicalPlan, inputs: Vec<Option<LogicalPlan>>) -> Result<LogicalPlan> {
+        let place = |index: usize| format!("column {index}");
+        let alike = |input: Option<LogicalPlan>| {
+            let Some(input) = input else { return plan_err!("a union with a table") };
+            let named = columns(&input).into_iter().enumerate().map(|(index, column)| column.alias(place(index)));
+            project(input, named.collect()).map(Arc::new)
+        };
+        let inputs = inputs.into_iter().map(alike).collect::<Result<_>>()?;
+        let union = LogicalPlan::Union(Union::try_new_with_loose_types(inputs)?);
+        let (own, panes) = self.split(&union);
+        let own = own.into_iter().zip(plan.schema().iter());
+        self.append(
+            union,
+            own.map(|(own, (table, field))| own.alias_qualified(table.cloned(), field.name())).collect(),
+            panes,
+        )
+    }
+
+    fn join(&mut self, plan: &LogicalPlan, kind: JoinType, inputs: Vec<Option<LogicalPlan>>) -> Result<LogicalPlan> {
+        use JoinType::{Inner, Left, LeftAnti, LeftSemi, Right, RightAnti, RightSemi};
+        if matches!(self.purpose, Purpose::Windows { .. }) && !plan.expressions().iter().all(is_row_wise) {
+            return plan_err!("a join by the time");
+        }
+        let panes: Vec<_> = inputs.iter().map(|input| input.as_ref().map(|input| self.split(input).1)).collect();
+        let inputs =
+            inputs.into_iter().zip(plan.inputs()).map(|(carried, input)| carried.unwrap_or_else(|| input.clone()));
+        let mut joined = plan.with_new_exprs(plan.expressions(), inputs.collect())?;
+        let panes = match (&panes[..], kind, self.purpose) {
+            ([Some(panes), None], Inner | Left | LeftSemi | LeftAnti, _)
+            | ([None, Some(panes)], Inner | Right | RightSemi | RightAnti, _) => panes.clone(),
+            ([Some(left), Some(right)], Inner, Purpose::Matches { length }) => {
+                let both = |place: usize| vec![left[place].clone(), right[place].clone()];
+                let first = least(both(0));
+                let last = greatest(both(1));
+                let is_near = (last.clone() - first.clone()).lt_eq(lit(length.0));
+                joined = LogicalPlan::Filter(Filter::try_new(is_near, Arc::new(joined))?);
+                vec![first, last]
+            }
+            _ => return plan_err!("an outer, semi or anti join of a stream"),
+        };
+        self.append(joined, columns(plan), panes)
+    }
+}
+
+fn project(input: LogicalPlan, columns: Vec<Expr>) -> Result<LogicalPlan> {
+    Projection::try_new(columns, Arc::new(input)).map(LogicalPlan::Projection)
+}

@@ -1,0 +1,233 @@
+//! Steps that place rows by a column of time, and joins that give each match once.
+//!
+//! - Each batch's rows are stored in panes first. One that is late, or has no time, is turned away instead.
+//! - After the batch the watermark moves, and whatever that has made due runs in rounds of its own.
+//! - A row is in all of its windows or in none, and a pane is dropped only once no window or match can need it.
+//!
+//! With windows of 10 s, a batch with the times 3, 14 and 27 fills the panes 10, 20 and 30, and moves the watermark to
+//! 27. The windows that end at 10 and 20 then run, and their panes go. A later row with the time 19 is late.
+
+mod advance;
+mod carry;
+mod plan;
+
+use std::collections::{BTreeMap, HashMap};
+
+use async_trait::async_trait;
+use weir_checkpoint::commit::{EventFiles, Marks, States, StepState};
+use weir_protocol::{Millis, Result, Timestamp};
+
+pub use self::{
+    advance::{Ending, WatermarkInputs, WatermarkReading},
+    plan::{Clock, EventPlan, TimeOrigin},
+};
+use super::{BatchEnd, Stage, StateSize, keyed::KeyedUpdate};
+use crate::{
+    exec::{Admission, Firing, Frame, Pace, Query, Round, Target},
+    sql::StorePart,
+    state::panes::{PaneCache, PaneRound, PaneStore},
+    time::{CLOCK_SKEW, Idleness, Watermark},
+};
+
+/// What the step does with the rows that it has stored.
+#[derive(Clone, Debug)]
+enum Operator {
+    Windows { one: Box<Query>, several: Option<Box<Query>> },
+    Matches,
+    Keyed { update: Box<KeyedUpdate>, timeout: Option<Millis> },
+}
+
+/// What a watermark means for a step.
+struct Limits {
+    /// The earliest time that is not late.
+    from: Timestamp,
+    /// The last pane that is no longer needed.
+    dead_until: Timestamp,
+    /// The earliest time of a row that the step may still give.
+    floor: Timestamp,
+}
+
+impl Limits {
+    const NONE: Self = Self { from: Timestamp::MIN, dead_until: Timestamp::MIN, floor: Timestamp::MIN };
+}
+
+#[derive(Clone, Debug)]
+struct EventStage {
+    step: String,
+    /// `None` for matches by batch time.
+    clock: Option<Clock>,
+    input: Pace,
+    /// By source.
+    idleness: HashMap<String, Idleness>,
+    stores: Vec<PaneStore>,
+    operator: Operator,
+    stored: StoredRows,
+    /// Restored from the stored marks when it is first needed.
+    watermark: Option<Watermark>,
+}
+
+#[derive(Clone, Debug)]
+struct StoredRows {
+    frame: Frame,
+    files: EventFiles,
+    /// By store.
+    caches: HashMap<String, PaneCache>,
+}
+
+impl StoredRows {
+    fn panes<'a, 'r>(&'a mut self, store: &'a PaneStore, round: &'a mut Round<'r>) -> PaneRound<'a, 'r> {
+        let runs = &mut self.files.stores.entry(store.name.clone()).or_default().runs;
+        PaneRound { frame: self.frame, store, round, runs, cache: self.caches.entry(store.name.clone()).or_default() }
+    }
+}
+
+#[async_trait]
+impl Stage for EventStage {
+    fn begin(&self, states: &States) -> Box<dyn Stage> {
+        let mut stage = self.clone();
+        if let Some(StepState::Event(files)) = states.get(&self.step) {
+            stage.stored.files = files.clone();
+        }
+        Box::new(stage)
+    }
+
+    async fn run(&mut self, round: &mut Round<'_>) -> Result<()> {
+        if round.runs(&self.input) {
+            self.absorb(round).await?;
+        }
+        match round.firing.clone() {
+            Some(firing) if firing.step == self.step => self.fire(&firing, round).await,
+            _ => Ok(()),
+        }
+    }
+
+    fn save(&self, states: &mut States, sizes: &mut BTreeMap<String, StateSize>) {
+        let keys = match &self.operator {
+            Operator::Keyed { update, .. } => update.size.unwrap_or_default(),
+            Operator::Windows { .. } | Operator::Matches => StateSize::default(),
+        };
+        sizes.insert(self.step.clone(), keys.with_runs(self.stored.files.runs()));
+        states.insert(self.step.clone(), StepState::Event(self.stored.files.clone()));
+    }
+
+    async fn turn_back(&mut self, batch_time_was: Timestamp, round: &mut Round<'_>) -> Result<()> {
+        if self.clock.is_some() {
+            return Ok(());
+        }
+        let by = batch_time_was - round.time;
+        for store in &self.stores {
+            self.stored.panes(store, round).move_back(by).await?;
+        }
+        Ok(())
+    }
+
+    async fn advance(&mut self, round: &mut Round<'_>, batch: BatchEnd<'_>) -> Result<Vec<Firing>> {
+        self.move_watermark(round, batch).await
+    }
+
+    fn settle(&mut self, round: &mut Round<'_>) {
+        let Some(watermark) = self.stored.files.watermark else { return };
+        let dead_until = self.limits(watermark).dead_until;
+        for store in &self.stores {
+            self.stored.panes(store, round).drop_until(dead_until);
+        }
+    }
+}
+
+impl EventStage {
+    fn limits(&self, watermark: Timestamp) -> Limits {
+        let Frame { length, slide } = self.stored.frame;
+        match &self.operator {
+            Operator::Windows { .. } => {
+                // A row is in all of its windows or in none. Running totals have to subtract the pane that has left.
+                let ran_until = watermark.round_down(slide);
+                let start = ran_until + slide - length;
+                let has_totals = self.stores.iter().any(PaneStore::has_totals);
+                let dead_until = if has_totals { start - slide } else { start };
+                Limits { from: ran_until, dead_until, floor: start }
+            }
+            Operator::Matches => Limits { from: watermark, dead_until: watermark - length, floor: watermark - length },
+            Operator::Keyed { timeout, .. } => {
+                Limits { from: watermark, dead_until: watermark, floor: watermark - timeout.unwrap_or_default() }
+            }
+        }
+    }
+
+    async fn absorb(&mut self, round: &mut Round<'_>) -> Result<()> {
+        let watermark = self.stored.files.watermark;
+        let batch_time = self.clock.is_none().then_some(round.time);
+        let Limits { from, dead_until, .. } = batch_time.or(watermark).map_or(Limits::NONE, |time| self.limits(time));
+        let spared_before = spared_before(watermark, round.wall);
+        round.admit(&self.step, Admission { from, spared_before });
+        let span = self.stored.frame.length + self.clock.as_ref().map_or(Millis::ZERO, |clock| clock.lateness);
+        let live_after = if spared_before.is_some() { Timestamp::MIN } else { dead_until };
+        let mut has_spared_rows = false;
+        for store in &self.stores {
+            let mut panes = self.stored.panes(store, round);
+            panes.drop_until(dead_until);
+            panes.compact(dead_until, span).await?;
+            if spared_before.is_some() {
+                // Rows that have had their windows must not have them again if the watermark goes back.
+                panes.purge(dead_until).await?;
+            }
+            let old = panes.panes(live_after, Timestamp::MAX);
+            let old_runs = panes.runs.len();
+            panes.absorb_apart(batch_time).await?;
+            has_spared_rows |=
+                spared_before.is_some() && panes.runs[old_runs..].iter().any(|run| run.first_pane <= from);
+            if matches!(self.operator, Operator::Matches) {
+                let all = panes.panes(live_after, Timestamp::MAX);
+                round.provide(store.stream.part(StorePart::New), all[old.len()..].to_vec());
+                round.provide(store.stream.part(StorePart::Old), old);
+                round.provide(store.stream.clone(), all);
+            }
+        }
+        if has_spared_rows {
+            tracing::warn!(
+                "step {}: its watermark was ahead of the clock, and starts anew from the rows that come now; windows \
+                 that it closed too early may run again",
+                self.step
+            );
+            self.stored.files.watermark = None;
+            self.stored.files.marks = Marks::default();
+            self.watermark = None;
+        }
+        Ok(())
+    }
+
+    async fn fire(&mut self, &Firing { after, until, .. }: &Firing, round: &mut Round<'_>) -> Result<()> {
+        let is_one = until - after <= self.stored.frame.slide;
+        for store in &self.stores {
+            let mut panes = self.stored.panes(store, round);
+            let splits = match &self.operator {
+                Operator::Windows { .. } if is_one => panes.next_window().await?,
+                Operator::Windows { .. } => panes.windows(after, until),
+                Operator::Keyed { .. } | Operator::Matches => panes.panes(after, until),
+            };
+            round.provide(store.stream.clone(), splits);
+        }
+        match &mut self.operator {
+            Operator::Windows { one, several } => {
+                let query = match several {
+                    Some(several) if !is_one => several,
+                    _ => one,
+                };
+                let rows = round.keep(query, Target::Round).await?;
+                round.provide_files(&self.step, &rows);
+            }
+            Operator::Keyed { update, .. } => {
+                update.run(round, self.stored.files.keyed.get_or_insert_default(), true).await?;
+            }
+            Operator::Matches => {}
+        }
+        Ok(())
+    }
+}
+
+/// Where a watermark is ahead of the clock, one of the two is wrong, and only rows can tell which. One that lies nearer
+/// to the clock speaks for the clock.
+fn spared_before(watermark: Option<Timestamp>, wall: Option<Timestamp>) -> Option<Timestamp> {
+    let watermark = watermark?;
+    let limit = wall? + CLOCK_SKEW;
+    (watermark > limit).then(|| limit + (watermark - limit) / 2)
+}

@@ -1,0 +1,309 @@
+//! The plans of a step with `eventTime` or `emit: New`.
+
+use std::{
+    cell::Cell,
+    cmp::Ordering,
+    collections::{BTreeSet, HashMap, HashSet},
+};
+
+use datafusion::{
+    arrow::datatypes::SchemaRef,
+    common::{Result, plan_datafusion_err},
+    functions_aggregate::expr_fn::{max, min},
+    logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder},
+};
+use weir_checkpoint::commit::{EventFiles, KeyedFiles, StepState};
+use weir_crds::{Faults, KeyedState};
+use weir_protocol::{Error, Millis, Timestamp};
+
+use super::{
+    EventStage, Operator, StoredRows, carry,
+    carry::{Purpose, carry},
+};
+use crate::{
+    exec::{AdmitSpec, Frame, PANE, Pace, describe},
+    sql::{StorePart, StreamTable},
+    state::{
+        keyed::{FIRST_PANE, LAST_PANE},
+        panes::{Newest, PaneStore, WindowPlan, column},
+    },
+    steps::{Compilation, KeyedPlan, Lineage, Role, StepPlan, Storage, Stream, keyed::KeyedUpdate},
+    time::Idleness,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum TimeOrigin {
+    /// The time is this expression of the source's columns.
+    Source { source: String, time: Box<Expr> },
+    /// The rows of an earlier step with `eventTime`.
+    Step(String),
+}
+
+/// Where a step takes its event time from.
+#[derive(Clone, Debug)]
+pub struct Clock {
+    pub column: String,
+    pub lateness: Millis,
+    pub origins: Vec<TimeOrigin>,
+    pub has_dead_letter: bool,
+}
+
+impl Clock {
+    /// Those whose partitions hold its watermark.
+    pub fn sources(&self) -> BTreeSet<&str> {
+        (self.origins.iter())
+            .filter_map(
+                |origin| if let TimeOrigin::Source { source, .. } = origin { Some(source.as_str()) } else { None },
+            )
+            .collect()
+    }
+}
+
+#[derive(Debug)]
+pub struct EventPlan {
+    step: String,
+    /// `None` for matches by batch time.
+    clock: Option<Clock>,
+    input: Pace,
+    /// Its stores' rows get their panes by the clock.
+    stored: WindowPlan,
+    work: Work,
+}
+
+#[derive(Debug)]
+enum Work {
+    /// The stored plan's result gives one window. This gives several at once, where the query allows.
+    Windows {
+        several: Option<Box<LogicalPlan>>,
+    },
+    /// The stored plan's result gives the round's matches.
+    Matches,
+    Keyed {
+        plan: Box<KeyedPlan>,
+        timeout: Option<Millis>,
+    },
+}
+
+impl EventPlan {
+    pub fn windows(step: &str, stored: WindowPlan, clock: Clock, input: Pace) -> Result<Self> {
+        let purpose = Purpose::Windows { length: stored.frame.length };
+        let several = carry(&stored.result, purpose, &mut carry::stored).ok().map(Box::new);
+        let pane_length = stored.frame.pane_length();
+        Self { step: step.to_owned(), clock: Some(clock), input, stored, work: Work::Windows { several } }
+            .admit(step, pane_length)
+    }
+
+    /// A match is new if any of its rows is. So it is found once: by the first of its streams that has a new row in it.
+    pub fn matches(step: &str, plan: LogicalPlan, frame: Frame, clock: Option<Clock>, input: Pace) -> Result<Self> {
+        let mut stored = WindowPlan::of_rows(step, plan, frame, &[])?;
+        let near = carry(&stored.result, Purpose::Matches { length: frame.length }, &mut carry::stored);
+        let near = near.map_err(|error| {
+            plan_datafusion_err!(
+                "has {}, and emit: New gives each row of inner joins once; move that to another step, or use `state`",
+                describe(&error)
+            )
+        })?;
+        let term = |new: usize| {
+            let scans = Cell::new(0);
+            StreamTable::redirect(near.clone(), |table| {
+                let part = match scans.get().cmp(&new) {
+                    Ordering::Less => StorePart::Old,
+                    Ordering::Equal => StorePart::New,
+                    Ordering::Greater => StorePart::All,
+                };
+                scans.set(scans.get() + usize::from(!table.is_static));
+                (!table.is_static).then(|| table.id.part(part))
+            })
+        };
+        let streams = StreamTable::all_in(&near).iter().filter(|table| !table.is_static).count();
+        let all = (1..streams).try_fold(LogicalPlanBuilder::from(term(0)?), |all, new| all.union(term(new)?))?;
+        stored.result = all.build()?;
+        Self { step: step.to_owned(), clock, input, stored, work: Work::Matches }.admit(step, Millis::ONE)
+    }
+
+    pub fn keyed(
+        step: &str,
+        plan: LogicalPlan,
+        (settings, schema): (&KeyedState, &SchemaRef),
+        clock: Clock,
+        input: Pace,
+    ) -> Result<Self> {
+        let stored = WindowPlan::of_rows(step, plan, Frame { length: Millis::ONE, slide: Millis::ONE }, &settings.key)?;
+        let mut plan = Box::new(KeyedPlan::new(stored.result.clone(), settings, schema)?);
+        if let Some(keys) = plan.keys.take() {
+            let span = [min(column(PANE)).alias(FIRST_PANE), max(column(PANE)).alias(LAST_PANE)];
+            let keys = LogicalPlanBuilder::from(carry(&keys, Purpose::Panes, &mut carry::stored)?);
+            let key = settings.key.iter().filter(|name| schema.index_of(name).is_ok()).map(|name| column(name));
+            plan.keys = Some(keys.aggregate(key, span)?.build()?);
+        }
+        let work = Work::Keyed { plan, timeout: settings.timeout.map(Millis::from) };
+        Self { step: step.to_owned(), clock: Some(clock), input, stored, work }.admit(step, Millis::ONE)
+    }
+
+    fn admit(mut self, step: &str, pane_length: Millis) -> Result<Self> {
+        let Some(Clock { column, has_dead_letter, .. }) = &self.clock else { return Ok(self) };
+        let step = step.to_owned();
+        let column = column.clone();
+        let mut reported = HashSet::new();
+        let spec = AdmitSpec { step, column, pane_length, keeps_columns: *has_dead_letter, ..AdmitSpec::default() };
+        for store in &mut self.stored.stores {
+            store.absorb = carry(&store.absorb, Purpose::Panes, &mut |scan, table| {
+                AdmitSpec { reports: reported.insert(table.id), ..spec.clone() }
+                    .above(LogicalPlan::TableScan(scan.clone()))
+            })?;
+        }
+        Ok(self)
+    }
+
+    /// Whether the step runs in rounds of its own, and not with its input.
+    pub fn waits(&self) -> bool {
+        !matches!(self.work, Work::Matches)
+    }
+
+    /// Commits store these words.
+    fn kind(&self) -> &'static str {
+        match (&self.work, &self.clock) {
+            (Work::Windows { .. }, _) => "a window by event time",
+            (Work::Keyed { .. }, _) => "state by event time",
+            (Work::Matches, Some(_)) => "matches by event time",
+            (Work::Matches, None) => "matches by batch time",
+        }
+    }
+
+    fn blank_files(&self) -> EventFiles {
+        let keyed = match &self.work {
+            Work::Keyed { plan, .. } => Some(KeyedFiles { shape: plan.shape.clone(), files: Vec::new() }),
+            Work::Windows { .. } | Work::Matches => None,
+        };
+        let stores = self.stored.blank().stores;
+        EventFiles { kind: self.kind().to_owned(), slide: self.slide(), stores, keyed, ..EventFiles::default() }
+    }
+
+    fn has_windows(&self) -> bool {
+        matches!(self.work, Work::Windows { .. })
+    }
+
+    fn slide(&self) -> Option<Millis> {
+        self.has_windows().then_some(self.stored.frame.slide)
+    }
+}
+
+impl StepPlan for EventPlan {
+    fn role(&self) -> Role {
+        match self.work {
+            Work::Keyed { .. } => Role::Step("state"),
+            Work::Windows { .. } | Work::Matches => Role::Step("window"),
+        }
+    }
+
+    fn plans(&self) -> Vec<&LogicalPlan> {
+        self.stored.plans()
+    }
+
+    fn explain(&self, when: &str) -> String {
+        let Frame { length, slide } = self.stored.frame;
+        let what = match &self.work {
+            Work::Windows { .. } => format!("a window of {} for every {}", length, slide),
+            Work::Matches => format!("new matches within {}", length),
+            Work::Keyed { plan, .. } => plan.describe(),
+        };
+        let clock = match &self.clock {
+            Some(clock) => format!(" in `{}`, up to {} late", clock.column, clock.lateness),
+            None => String::new(),
+        };
+        format!("{what}{clock}, {when}; keeps {}", self.stored.describe())
+    }
+
+    fn compile(&self, stream: &Stream, compilation: &mut Compilation<'_>) -> Result<(), Faults> {
+        let compiler = &mut compilation.compiler;
+        let stores = PaneStore::compile_all(stream.owner(), &self.stored, compiler)?;
+        let operator = match &self.work {
+            Work::Windows { several } => {
+                let one = Box::new(compiler.compile(stream.owner(), &self.stored.result)?);
+                let several = match several {
+                    Some(several) if compilation.may_mix_windows => {
+                        Some(Box::new(compiler.compile(stream.owner(), several)?))
+                    }
+                    _ => None,
+                };
+                Operator::Windows { one, several }
+            }
+            Work::Matches => Operator::Matches,
+            Work::Keyed { plan, timeout } => {
+                let update = Box::new(KeyedUpdate::compile(stream, plan, compiler)?);
+                Operator::Keyed { update, timeout: *timeout }
+            }
+        };
+        let interval = compilation.spec.batch_interval.into();
+        let sources = compilation.spec.sources.iter();
+        let idleness = sources.map(|source| (source.name.clone(), Idleness::new(source.idle_timeout, interval)));
+        compilation.stages.push(Box::new(EventStage {
+            step: self.step.clone(),
+            clock: self.clock.clone(),
+            input: self.input.clone(),
+            idleness: idleness.collect(),
+            stores,
+            operator,
+            stored: StoredRows { frame: self.stored.frame, files: self.blank_files(), caches: HashMap::new() },
+            watermark: None,
+        }));
+        if self.waits() { Ok(()) } else { compilation.define(stream, &self.stored.result) }
+    }
+
+    fn lineage(&self) -> Lineage<'_> {
+        if self.clock.is_some() { Lineage::Watermark(&self.step) } else { Lineage::Opaque }
+    }
+
+    fn may_mix_windows(&self) -> bool {
+        true
+    }
+
+    fn clock(&self) -> Option<&Clock> {
+        self.clock.as_ref()
+    }
+
+    fn storage(&self) -> Option<&dyn Storage> {
+        Some(self)
+    }
+}
+
+impl Storage for EventPlan {
+    fn blank(&self) -> StepState {
+        StepState::Event(self.blank_files())
+    }
+
+    fn adopt(&self, stored: StepState) -> Result<StepState, Error> {
+        let StepState::Event(mut files) = stored else { return Ok(stored) };
+        files.stores = self.stored.adopt_stores(&files.stores)?;
+        if self.has_windows() {
+            self.stored.check_panes(&files.stores)?;
+        }
+        // A new slide may have windows that end after the last one that ran, and yet before the watermark.
+        if let Some(old) = files.slide.filter(|old| Some(*old) != self.slide()) {
+            files.watermark = files.watermark.map(|watermark| watermark.round_down(old));
+        }
+        files.slide = self.slide();
+        if let (Work::Keyed { plan, .. }, Some(keyed)) = (&self.work, &mut files.keyed) {
+            *keyed = plan.adopt_files(keyed)?;
+        }
+        Ok(StepState::Event(files))
+    }
+
+    fn label(&self, step: &str, stored: &mut StepState, _: Timestamp) {
+        if let StepState::Event(files) = stored
+            && self.has_windows()
+        {
+            let newest = Newest::Event {
+                mark: files.marks.latest,
+                lateness: self.clock.as_ref().map_or(Millis::ZERO, |clock| clock.lateness),
+                watermark: files.watermark,
+            };
+            files.slide = files.slide.or(self.slide());
+            self.stored.label(step, &mut files.stores, newest);
+        }
+    }
+
+    fn pane_length(&self) -> Option<Millis> {
+        self.has_windows().then(|| self.stored.frame.pane_length())
+    }
+}

@@ -1,0 +1,158 @@
+//! Streams that store nothing: sources, queries over one round's rows, and users' programs.
+
+use async_trait::async_trait;
+use datafusion::logical_expr::LogicalPlan;
+use weir_checkpoint::commit::States;
+use weir_crds::Faults;
+use weir_protocol::Result;
+
+use super::{Compilation, Lineage, Role, Stage, StepPlan, Storage, Stream};
+use crate::{
+    exec::{Pace, Query, Round, Target},
+    state::panes::varies_by_batch,
+};
+
+#[derive(Debug)]
+pub struct SourcePlan;
+
+impl StepPlan for SourcePlan {
+    fn role(&self) -> Role {
+        Role::Source
+    }
+
+    fn plans(&self) -> Vec<&LogicalPlan> {
+        Vec::new()
+    }
+
+    fn explain(&self, when: &str) -> String {
+        format!("a source, {when}")
+    }
+
+    /// A source that is read more than once is decoded once.
+    fn compile(&self, stream: &Stream, compilation: &mut Compilation<'_>) -> Result<(), Faults> {
+        if compilation.reads > 1 {
+            compilation.keep(stream, &stream.scan()?, Target::Round)?;
+        }
+        Ok(())
+    }
+
+    fn lineage(&self) -> Lineage<'_> {
+        Lineage::Records
+    }
+
+    fn may_mix_windows(&self) -> bool {
+        true
+    }
+
+    fn storage(&self) -> Option<&dyn Storage> {
+        None
+    }
+}
+
+#[derive(Debug)]
+pub struct QueryPlan(pub LogicalPlan);
+
+impl StepPlan for QueryPlan {
+    fn role(&self) -> Role {
+        Role::Step("sql")
+    }
+
+    fn plans(&self) -> Vec<&LogicalPlan> {
+        vec![&self.0]
+    }
+
+    fn explain(&self, when: &str) -> String {
+        format!("a query, {when}")
+    }
+
+    fn compile(&self, stream: &Stream, compilation: &mut Compilation<'_>) -> Result<(), Faults> {
+        compilation.define(stream, &self.0)
+    }
+
+    fn lineage(&self) -> Lineage<'_> {
+        Lineage::Query(&self.0)
+    }
+
+    fn may_mix_windows(&self) -> bool {
+        varies_by_batch(&self.0, &|_| true) == Some(true)
+    }
+
+    fn storage(&self) -> Option<&dyn Storage> {
+        None
+    }
+}
+
+#[derive(Debug)]
+pub struct ProgramPlan {
+    pub input: LogicalPlan,
+}
+
+impl StepPlan for ProgramPlan {
+    fn role(&self) -> Role {
+        Role::Step("exec")
+    }
+
+    fn plans(&self) -> Vec<&LogicalPlan> {
+        vec![&self.input]
+    }
+
+    fn explain(&self, when: &str) -> String {
+        format!("a program, {when}")
+    }
+
+    fn compile(&self, stream: &Stream, compilation: &mut Compilation<'_>) -> Result<(), Faults> {
+        compilation.keep(stream, &self.input, Target::Program(stream.name.clone()))
+    }
+
+    fn lineage(&self) -> Lineage<'_> {
+        Lineage::Opaque
+    }
+
+    fn may_mix_windows(&self) -> bool {
+        true
+    }
+
+    fn storage(&self) -> Option<&dyn Storage> {
+        None
+    }
+}
+
+impl Compilation<'_> {
+    /// Makes `plan` give the stream's rows: inside the one query that reads them, or else ahead of all that do.
+    pub(super) fn define(&mut self, stream: &Stream, plan: &LogicalPlan) -> Result<(), Faults> {
+        if self.reads == 1 && self.compiler.can_splice(plan) {
+            self.compiler.splice(stream.owner(), plan)
+        } else {
+            self.keep(stream, plan, Target::Round)
+        }
+    }
+
+    fn keep(&mut self, stream: &Stream, plan: &LogicalPlan, target: Target) -> Result<(), Faults> {
+        let query = self.compiler.compile(stream.owner(), plan)?;
+        self.stages.push(Box::new(KeepStage { query, target, pace: stream.pace.clone() }));
+        Ok(())
+    }
+}
+
+/// Leaves a stream's rows in files on the executors, until the round ends.
+#[derive(Clone, Debug)]
+struct KeepStage {
+    query: Query,
+    target: Target,
+    pace: Pace,
+}
+
+#[async_trait]
+impl Stage for KeepStage {
+    fn begin(&self, _: &States) -> Box<dyn Stage> {
+        Box::new(self.clone())
+    }
+
+    async fn run(&mut self, round: &mut Round<'_>) -> Result<()> {
+        if round.runs(&self.pace) {
+            let files = round.keep(&self.query, self.target.clone()).await?;
+            round.provide_files(&self.query.stream, &files);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,57 @@
+//! What a move of the watermark has made due. A cell is a span of panes, named by its end.
+
+use std::collections::BTreeSet;
+
+use weir_protocol::{Millis, Timestamp};
+
+use crate::exec::Frame;
+
+/// The ends in `(after, until]` of the windows that hold any of `panes`.
+pub fn window_ends(
+    frame: Frame,
+    panes: &BTreeSet<Timestamp>,
+    (mut after, until): (Timestamp, Timestamp),
+) -> Vec<Timestamp> {
+    let mut ends = Vec::new();
+    for pane in panes {
+        while let Some(end) = frame.next_showing(*pane, *pane, after).filter(|end| *end <= until) {
+            ends.push(end);
+            after = end;
+        }
+    }
+    ends
+}
+
+/// Spans of `(after, until]` that cover `cells`, each within one. So no two rows of a span are `timeout`
+/// apart, and a key can time out only before its first. The last span reaches `until`, for the keys that time out by
+/// then.
+pub fn slices(
+    timeout: Millis,
+    cells: &BTreeSet<Timestamp>,
+    (after, until): (Timestamp, Timestamp),
+) -> Vec<(Timestamp, Timestamp)> {
+    let mut cells = cells.clone();
+    cells.insert(until.round_up(timeout));
+    let slices = cells.into_iter().map(|cell| (after.max(cell - timeout), until.min(cell)));
+    slices.filter(|(after, until)| after < until).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_windows_and_slices_with_rows_are_due_however_far_time_has_leapt() {
+        let frame = Frame { length: Millis(30), slide: Millis(10) };
+        let between = |after, until| (Timestamp(after), Timestamp(until));
+        let years = 1 << 40;
+        assert_eq!(
+            window_ends(frame, &[-10, 10, 500, years].map(Timestamp).into(), between(0, years - 1)),
+            [10, 20, 30, 500, 510, 520].map(Timestamp)
+        );
+        assert_eq!(
+            slices(Millis(10), &[10, 50].map(Timestamp).into(), between(3, 1_005)),
+            [between(3, 10), between(40, 50), between(1_000, 1_005)]
+        );
+    }
+}

@@ -1,0 +1,393 @@
+//! Decodes a source's blocks into rows.
+
+mod located;
+
+use std::{
+    io::Write,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use datafusion::arrow::{
+    array::{Array, ArrayRef, AsArray, RecordBatch},
+    datatypes::{Schema, SchemaRef, TimestampMicrosecondType},
+};
+use encoding_rs::Encoding;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use weir_crds::{
+    JobSpec, OnBadRecord, Source, SourceConnector, SourceFormat,
+    columns::{Column, Kind, MessagePart},
+    memory::MAX_RECORD_BYTES,
+};
+use weir_protocol::{Error, Result, Subject, Trouble, bad_row, block, internal, wire::BlockId};
+
+pub use self::located::{Located, RowPositions, RowRun};
+use crate::{
+    BATCH_ROWS, avro,
+    avro::{Avro, Writers},
+    column::{Builder, Matched},
+    csv::Dialect,
+    folders,
+    folders::FolderValue,
+    json,
+    messages::{Messages, bytes_at},
+    records,
+    records::Declared,
+    rows::{Reader, Unmatched},
+    settings::Settings,
+    times,
+};
+
+/// A topic may well hold records that are not for this job, so they must not flood the log.
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
+
+/// Where a block's records came from, so that a bad one can be named.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Origin {
+    #[default]
+    Source,
+    /// The block's offsets are bytes of this file's text.
+    File {
+        path: String,
+        dialect: Option<Dialect>,
+        /// The name of the records' encoding, unless it is UTF-8.
+        encoding: Option<String>,
+        folders: Vec<FolderValue>,
+    },
+}
+
+impl Origin {
+    fn encoding(&self) -> Declared {
+        let Self::File { encoding: Some(name), .. } = self else { return None };
+        Encoding::for_label(name.as_bytes())
+    }
+
+    fn folders(&self) -> &[FolderValue] {
+        if let Self::File { folders, .. } = self { folders } else { &[] }
+    }
+}
+
+/// A record that does not decode.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rejected {
+    /// Where it lies in its source.
+    pub position: Option<String>,
+    pub error: Error,
+    pub key: Option<Vec<u8>>,
+    pub payload: Option<Vec<u8>>,
+}
+
+#[derive(Debug, Default)]
+pub struct Decoded {
+    pub batches: Vec<RecordBatch>,
+    /// All records, with the rejected ones.
+    pub records: u64,
+    pub rejected: u64,
+    /// Names the first record that was rejected.
+    pub first_rejection: Option<String>,
+    pub unmatched: Unmatched,
+    /// The rejected records, where the job has `deadLetter`.
+    pub rejects: Vec<Rejected>,
+    block: Option<BlockId>,
+    /// The messages of the present slice that gave no row.
+    skipped: Vec<usize>,
+}
+
+impl Decoded {
+    /// `id` is the block's name, if a receiver made it.
+    pub fn of_block(id: Option<BlockId>) -> Self {
+        Self { block: id, ..Self::default() }
+    }
+}
+
+#[derive(Debug)]
+pub struct Decoder {
+    source: Source,
+    settings: Settings,
+    schema: SchemaRef,
+    avro: Option<Avro>,
+    stops_at_bad_record: bool,
+    keeps_rejects: bool,
+    last_warning: Mutex<Option<Instant>>,
+}
+
+impl Decoder {
+    pub fn new(source: &Source, spec: &JobSpec) -> Result<Self> {
+        let settings = Settings::of_source(source)?;
+        let keeps_rejects = spec.dead_letter.is_some();
+        let in_payload = settings.columns.iter().filter(|column| source.message_part(&column.name).is_none());
+        let in_payload: Vec<Column> = in_payload.cloned().collect();
+        Ok(Self {
+            source: source.clone(),
+            schema: super::schema(&settings.columns),
+            avro: source.avro.as_ref().map(|options| Avro::new(options, &in_payload)).transpose()?,
+            settings,
+            last_warning: Mutex::default(),
+            stops_at_bad_record: spec.on_bad_record == OnBadRecord::Fail && !keeps_rejects,
+            keeps_rejects,
+        })
+    }
+
+    /// Fails at the first bad record, unless the job has a way for those. It waits out a schema registry that is down.
+    ///
+    /// Columns that are not `wanted` are checked as the others are, but may come out null. `observe` is shown each batch
+    /// of rows, with where they came from.
+    pub async fn decode(
+        &self,
+        block: &RecordBatch,
+        origin: &Origin,
+        wanted: &Schema,
+        decoded: &mut Decoded,
+        trouble: &mut Trouble,
+        mut observe: impl FnMut(&RecordBatch, &Located<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let writers = match (&self.avro, block.column_by_name(block::VALUE).and_then(AsArray::as_binary_opt::<i32>)) {
+            (Some(avro), Some(values)) => avro.writers(values.iter().flatten(), trouble).await,
+            _ => Writers::new(),
+        };
+        for start in (0..block.num_rows()).step_by(BATCH_ROWS) {
+            let slice = block.slice(start, BATCH_ROWS.min(block.num_rows() - start));
+            let messages = Messages::of(&slice).ok_or_else(|| internal!("a block has no values"))?;
+            let columns = match (&self.source.connector, messages.offsets, messages.times) {
+                (SourceConnector::Generator(_), Some(ids), Some(times)) => {
+                    decoded.records += ids.len() as u64;
+                    let times = times.unary::<_, TimestampMicrosecondType>(|millis| millis * 1_000);
+                    vec![Arc::new(ids.clone()) as ArrayRef, Arc::new(times)]
+                }
+                _ if let Some(texts) =
+                    (self.is_bare_text() && origin.encoding().is_none()).then(|| messages.texts()).flatten() =>
+                {
+                    decoded.records += texts.len() as u64;
+                    vec![Arc::new(texts) as ArrayRef]
+                }
+                _ => self.decode_messages(&messages, origin, wanted, &writers, decoded)?,
+            };
+            let batch = RecordBatch::try_new(self.schema.clone(), columns)?;
+            let skipped = std::mem::take(&mut decoded.skipped);
+            let block = decoded.block.as_ref();
+            observe(&batch, &Located { decoder: self, messages: &messages, origin, block, start, skipped: &skipped })?;
+            decoded.batches.push(batch);
+        }
+        Ok(())
+    }
+
+    pub fn warn_of(&self, unmatched: &Unmatched) {
+        if unmatched.records == 0 {
+            return;
+        }
+        let mut last = self.last_warning.lock();
+        if last.is_none_or(|last| last.elapsed() >= BETWEEN_WARNINGS) {
+            *last = Some(Instant::now());
+            unmatched.warn(Subject::Source(self.source.name.clone()));
+        }
+    }
+
+    /// Whether a row is its record as a string, and nothing else.
+    fn is_bare_text(&self) -> bool {
+        let is_value =
+            |column: &Column| column.kind == Kind::String && self.source.message_part(&column.name).is_none();
+        self.source.format == Some(SourceFormat::Text)
+            && matches!(&self.settings.columns[..], [column] if is_value(column))
+    }
+
+    fn reader(&self, origin: &Origin, columns: usize) -> Result<Reader> {
+        Ok(match (self.source.format, origin) {
+            (_, Origin::File { dialect: Some(dialect), .. }) => Reader::csv(dialect.clone()),
+            (Some(SourceFormat::Csv), _) => {
+                let delimiter = self.source.csv.as_ref().and_then(|csv| csv.delimiter.as_ref()?.bytes().next());
+                Reader::csv(Dialect::plain(delimiter.unwrap_or(b','), columns))
+            }
+            (Some(SourceFormat::Text), _) => Reader::Text,
+            // Avro is turned into JSON first.
+            (Some(SourceFormat::Json | SourceFormat::Avro), _) => Reader::json(),
+            (Some(SourceFormat::Parquet) | None, _) => return Err(internal!("its format has no records")),
+        })
+    }
+
+    fn decode_messages(
+        &self,
+        messages: &Messages<'_>,
+        origin: &Origin,
+        wanted: &Schema,
+        writers: &Writers,
+        decoded: &mut Decoded,
+    ) -> Result<Vec<ArrayRef>> {
+        let mut payload = Vec::new();
+        let mut parts = Vec::new();
+        for column in &self.settings.columns {
+            let builder = Builder::new(column, &self.settings.times);
+            match self.source.message_part(&column.name) {
+                Some(part) => parts.push((part, builder)),
+                None => payload.push(Builder {
+                    is_wanted: wanted.index_of(&column.name).is_ok(),
+                    folder: folders::value_of(origin.folders(), &column.name).cloned(),
+                    ..builder
+                }),
+            }
+        }
+        let mut reader = self.reader(origin, payload.len())?;
+        let is_lines = !self.source.connector.has_messages();
+        let mut rows = 0;
+        let mut transcoded = Vec::new();
+        let encoding = origin.encoding();
+        let may_be_framed = !is_lines && self.source.format == Some(SourceFormat::Json);
+        for index in 0..messages.values.len() {
+            let mut value = bytes_at(messages.values, index);
+            // Confluent's JSON Schema serializer frames its messages as the Avro one does. No JSON begins so.
+            if may_be_framed
+                && let Some((_, json)) = value.and_then(avro::unframe).filter(|(_, json)| json.starts_with(b"{"))
+            {
+                value = Some(json);
+            }
+            if is_lines && value.is_some_and(|line| reader.is_blank(line)) {
+                decoded.skipped.push(index);
+                continue;
+            }
+            decoded.records += 1;
+            let mut fields = None;
+            let result = match (value, &self.avro) {
+                // A tombstone is a row of nulls, so that its key can still be read.
+                (None, _) => payload.iter_mut().try_for_each(Builder::push_null).map(|()| Matched::Yes),
+                (Some(value), Some(avro)) if value.len() <= MAX_RECORD_BYTES => {
+                    avro.transcode(value, writers, &mut transcoded).and_then(|unmatched| {
+                        fields = unmatched;
+                        json::read_record(&transcoded, &mut payload, rows)?;
+                        Ok(if unmatched.is_some() { Matched::No } else { Matched::Yes })
+                    })
+                }
+                (Some(value), _) if encoding.is_some() => {
+                    records::to_utf8(value, encoding).and_then(|text| reader.read(&text, &mut payload, rows))
+                }
+                (Some(value), _) => reader.read(value, &mut payload, rows),
+            };
+            let push_parts = |matched| {
+                parts.iter_mut().try_for_each(|(part, column)| self.push_part(*part, column, messages, index))?;
+                Ok(matched)
+            };
+            match result.and_then(push_parts) {
+                Ok(matched) => {
+                    rows += 1;
+                    if matched.is_miss(&payload) {
+                        let of_json = || json::list_fields(value.unwrap_or_default());
+                        decoded.unmatched.note(|| fields.map_or_else(of_json, str::to_owned));
+                    }
+                }
+                Err(cause) => {
+                    payload
+                        .iter_mut()
+                        .chain(parts.iter_mut().map(|(_, column)| column))
+                        .for_each(|column| column.truncate(rows));
+                    decoded.skipped.push(index);
+                    self.reject(messages, index, origin, cause, decoded)?;
+                }
+            }
+        }
+        let mut builders: Vec<Builder> =
+            payload.into_iter().chain(parts.into_iter().map(|(_, column)| column)).collect();
+        builders.sort_by_key(|builder| self.settings.columns.iter().position(|column| column.name == builder.name));
+        builders.into_iter().map(|builder| builder.finish().map_err(Error::bad_row)).collect()
+    }
+
+    fn reject(
+        &self,
+        messages: &Messages<'_>,
+        index: usize,
+        origin: &Origin,
+        cause: Error,
+        decoded: &mut Decoded,
+    ) -> Result<()> {
+        let rejection = || format!("{} does not decode: {cause}", self.name_record(messages, index, origin));
+        if self.stops_at_bad_record {
+            return Err(bad_row!("{}; correct the schema, or set deadLetter or onBadRecord: Skip", rejection()));
+        }
+        decoded.rejected += 1;
+        decoded.first_rejection.get_or_insert_with(rejection);
+        if self.keeps_rejects {
+            let position = match (origin, &self.source.connector) {
+                (Origin::File { path, .. }, _) => Some(format!("{path}:{}", messages.offset(index))),
+                (_, connector) => connector.has_messages().then(|| self.id(messages, index)),
+            };
+            let [key, payload] =
+                [messages.keys, Some(messages.values)].map(|column| Some(bytes_at(column?, index)?.to_vec()));
+            decoded.rejects.push(Rejected { position, error: cause, key, payload });
+        }
+        Ok(())
+    }
+
+    fn push_part(&self, part: MessagePart, column: &mut Builder, messages: &Messages<'_>, index: usize) -> Result<()> {
+        match part {
+            MessagePart::Key => column.push_bytes(messages.keys.and_then(|keys| bytes_at(keys, index)))?,
+            MessagePart::Timestamp => match messages.times.filter(|times| times.is_valid(index)) {
+                Some(stamps) => column.push_integer(message_time(stamps.value(index))?),
+                None => column.push_null()?,
+            },
+            MessagePart::Topic => column.push_bytes(Some(self.topic(messages, index).as_bytes()))?,
+            MessagePart::Partition => column.push_integer(messages.partition(index).into()),
+            MessagePart::Offset => column.push_integer(messages.offset(index)),
+            MessagePart::Id => _ = column.push_with(|data| data.write_all(self.id(messages, index).as_bytes())),
+            MessagePart::Headers => {
+                let Some(headers) = messages.headers else { return column.push_null() };
+                let names = headers.keys().as_string::<i32>();
+                let values = headers.values().as_binary::<i32>();
+                for entry in headers.value_offsets()[index] as usize..headers.value_offsets()[index + 1] as usize {
+                    column.children()[0].push_bytes(Some(names.value(entry).as_bytes()))?;
+                    column.children()[1].push_bytes(bytes_at(values, entry))?;
+                }
+                column.close();
+            }
+        }
+        Ok(())
+    }
+
+    fn topic(&self, messages: &Messages<'_>, index: usize) -> &str {
+        let (SourceConnector::Kafka(kafka), Some(topics)) = (&self.source.connector, messages.topics) else {
+            return "";
+        };
+        kafka.topics.get(topics.value(index) as usize).map_or("", String::as_str)
+    }
+
+    fn id(&self, messages: &Messages<'_>, index: usize) -> String {
+        match messages.ids {
+            Some(ids) => ids.value(index).to_owned(),
+            None => format!("{}/{}/{}", self.topic(messages, index), messages.partition(index), messages.offset(index)),
+        }
+    }
+
+    fn name_record(&self, messages: &Messages<'_>, index: usize, origin: &Origin) -> String {
+        // Counting lines reads the file up to here, which only a job that stops can afford.
+        if let (Origin::File { path, .. }, true) = (origin, self.stops_at_bad_record)
+            && let Ok(line) = records::line_at(path, messages.offset(index) as u64, self.settings.encoding)
+        {
+            return format!("line {line} of {path}");
+        }
+        self.name_briefly(messages, index, origin)
+    }
+
+    fn name_briefly(&self, messages: &Messages<'_>, index: usize, origin: &Origin) -> String {
+        let offset = messages.offset(index);
+        let line = messages.values.value(index);
+        let line = || format!("the line {:?}", String::from_utf8_lossy(&line[..line.len().min(40)]));
+        match (origin, &self.source.connector) {
+            (Origin::File { path, .. }, _) => format!("the line at byte {offset} of {path}"),
+            (_, SourceConnector::Kafka(_)) => {
+                format!(
+                    "topic {}, partition {}, offset {offset}",
+                    self.topic(messages, index),
+                    messages.partition(index)
+                )
+            }
+            (_, SourceConnector::Pubsub(_)) => format!("the message {}", self.id(messages, index)),
+            (_, SourceConnector::Socket(socket)) => format!("{} from {}", line(), socket.address),
+            (_, SourceConnector::Exec(_) | SourceConnector::File(_) | SourceConnector::Generator(_)) => line(),
+        }
+    }
+}
+
+fn message_time(millis: i64) -> Result<i64> {
+    let micros = millis.checked_mul(1_000).filter(|micros| times::YEARS.contains(micros));
+    micros.ok_or_else(|| bad_row!("`_timestamp` is {millis}, which as milliseconds lies outside the years 1 to 9999"))
+}
+
+#[cfg(test)]
+pub(super) mod tests;

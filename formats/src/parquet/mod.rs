@@ -1,0 +1,161 @@
+//! Reads Parquet files under a job's own schema.
+
+mod fit;
+
+use std::{ops::Range, sync::Arc};
+
+use datafusion::{
+    arrow::{
+        array::{ArrayRef, RecordBatch, new_empty_array},
+        datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit},
+    },
+    parquet::{
+        arrow::{
+            ProjectionMask,
+            arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder},
+        },
+        basic::Type as Physical,
+        errors::ParquetError,
+        file::{
+            metadata::{FileMetaData, ParquetMetaData},
+            reader::ChunkReader,
+        },
+    },
+};
+use weir_crds::{columns::Column, suggest};
+use weir_protocol::{Error, Result, refused};
+
+use self::fit::{Fit, place_of};
+use super::settings::Settings;
+
+const BATCH_ROWS: usize = 2_048;
+
+pub struct Parquet<F: ChunkReader + 'static>(ParquetRecordBatchReaderBuilder<F>);
+
+/// Where a column's values are.
+enum Supply {
+    /// In the file, under this name.
+    Stored(String),
+    /// A batch's worth of its folder's value, or of nulls.
+    Constant(ArrayRef),
+}
+
+impl<F: ChunkReader + 'static> Parquet<F> {
+    pub fn open(file: F) -> Result<Self> {
+        let footer = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).and_then(|footer| corrected(&footer));
+        let footer = footer.map_err(|error| refused!("it is not a whole Parquet file ({error})"))?;
+        Ok(Self(ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer)))
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.0.metadata().file_metadata().num_rows().max(0) as u64
+    }
+
+    /// Columns are matched by name, in any case. One that the file lacks is null, as after a change of schema.
+    pub fn read(
+        self,
+        rows: Range<u64>,
+        settings: &Settings,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<F>> {
+        let settings = settings.clone();
+        let stored = self.0.schema().fields().clone();
+        let places = settings.columns.iter().map(|column| place_of(&column.name, &stored));
+        let places = places.collect::<Result<Vec<Option<usize>>>>()?;
+        let in_no_folder = settings.columns.iter().find(|column| settings.folder_of(column).is_none());
+        if let Some(column) = in_no_folder
+            && places.iter().all(Option::is_none)
+        {
+            let hint = suggest(&column.name, stored.iter().map(|field| field.name().as_str()));
+            return Err(refused!("it has none of the schema's columns, such as `{}`; {hint}", column.name));
+        }
+        let longest = (rows.end - rows.start).min(BATCH_ROWS as u64) as usize;
+        let mut supplies = Vec::new();
+        for (column, place) in settings.columns.iter().zip(&places) {
+            supplies.push(match place.map(|place| &stored[place]) {
+                // Even a file without rows must have the right types.
+                Some(field) => {
+                    Fit::new(column, &settings.times).column(&new_empty_array(field.data_type()), column)?;
+                    Supply::Stored(field.name().clone())
+                }
+                None => Supply::Constant(constant(column, &settings, longest)?),
+            });
+        }
+        let mask = ProjectionMask::roots(self.0.parquet_schema(), places.into_iter().flatten());
+
+        // Whole row groups ahead of the range are left out, so that their bytes are not even fetched.
+        let mut skipped = 0;
+        let groups = self.0.metadata().row_groups();
+        let ahead = groups.iter().take_while(|group| {
+            let is_ahead = skipped + group.num_rows() as u64 <= rows.start;
+            skipped += if is_ahead { group.num_rows() as u64 } else { 0 };
+            is_ahead
+        });
+        let chosen = (ahead.count()..groups.len()).collect();
+        let reader = self.0.with_projection(mask).with_row_groups(chosen).with_batch_size(BATCH_ROWS);
+        let reader = reader.with_offset((rows.start - skipped) as usize).with_limit((rows.end - rows.start) as usize);
+        let batches = reader.build().map_err(Error::refused)?;
+        Ok(batches.map(move |batch| conform(&batch.map_err(Error::refused)?, &settings, &supplies)))
+    }
+}
+
+fn constant(column: &Column, settings: &Settings, rows: usize) -> Result<ArrayRef> {
+    let mut builder = settings.builder(column);
+    (0..rows).try_for_each(|_| builder.push_missing())?;
+    builder.finish().map_err(Error::refused)
+}
+
+fn conform(batch: &RecordBatch, settings: &Settings, supplies: &[Supply]) -> Result<RecordBatch> {
+    let columns = settings.columns.iter().zip(supplies).map(|(column, supply)| match supply {
+        Supply::Stored(name) => Fit::new(column, &settings.times).column(&batch[name.as_str()], column),
+        Supply::Constant(values) => Ok(values.slice(0, batch.num_rows())),
+    });
+    let columns = columns.collect::<Result<_, _>>()?;
+    RecordBatch::try_new(super::schema(&settings.columns), columns).map_err(Error::refused)
+}
+
+/// Early writers left the footer's count of rows at 0, and the reader goes by it. And it would take INT96, which is
+/// Spark's timestamp, for nanoseconds, which wrap outside the years 1677 to 2262.
+fn corrected(footer: &ArrowReaderMetadata) -> Result<ArrowReaderMetadata, ParquetError> {
+    let mut metadata = footer.metadata().clone();
+    let file = footer.metadata().file_metadata();
+    let groups = footer.metadata().row_groups();
+    let rows =
+        groups.iter().try_fold(0_i64, |rows, group| rows.checked_add(group.num_rows()).filter(|sum| *sum >= rows));
+    let rows = rows.ok_or_else(|| ParquetError::General("a row group has no valid count of rows".to_owned()))?;
+    if rows != file.num_rows() {
+        let file = FileMetaData::new(
+            file.version(),
+            rows,
+            file.created_by().map(str::to_owned),
+            file.key_value_metadata().cloned(),
+            file.schema_descr_ptr(),
+            file.column_orders().cloned(),
+        );
+        metadata = Arc::new(ParquetMetaData::new(file, groups.to_vec()));
+    }
+    let mut leaves = footer.parquet_schema().columns().iter().map(|column| column.physical_type());
+    let fields: Fields = footer.schema().fields().iter().map(|field| int96_as_micros(field, &mut leaves)).collect();
+    let mut options = ArrowReaderOptions::new();
+    if fields != *footer.schema().fields() {
+        options = options.with_schema(Arc::new(Schema::new(fields)));
+    }
+    ArrowReaderMetadata::try_new(metadata, options)
+}
+
+/// `leaves` are the types of the file's columns, from this field's first on.
+fn int96_as_micros(field: &FieldRef, leaves: &mut dyn Iterator<Item = Physical>) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::Struct(fields) => {
+            DataType::Struct(fields.iter().map(|field| int96_as_micros(field, leaves)).collect())
+        }
+        DataType::List(item) => DataType::List(int96_as_micros(item, leaves)),
+        DataType::LargeList(item) => DataType::LargeList(int96_as_micros(item, leaves)),
+        DataType::ListView(item) => DataType::ListView(int96_as_micros(item, leaves)),
+        DataType::LargeListView(item) => DataType::LargeListView(int96_as_micros(item, leaves)),
+        DataType::FixedSizeList(item, size) => DataType::FixedSizeList(int96_as_micros(item, leaves), *size),
+        DataType::Map(entries, sorted) => DataType::Map(int96_as_micros(entries, leaves), *sorted),
+        _ if leaves.next() == Some(Physical::INT96) => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+        other => other.clone(),
+    };
+    Arc::new(field.as_ref().clone().with_data_type(data_type))
+}

@@ -1,0 +1,271 @@
+//! Writes messages to one topic, and waits until all replicas in sync have them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, hash_map::Entry},
+    io,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::BufMut;
+use weir_crds::KafkaSink;
+use weir_protocol::now_ms;
+
+use super::{
+    Access, Cluster, Message, batch,
+    batch::{Author, RECORD_OVERHEAD},
+    codec::{Get, Put, check, invalid},
+    compression,
+    connection::{Api, Body, Connection, LONGEST_IDLE},
+};
+
+const PRODUCE: Api = Api(0, 7);
+const ALL_REPLICAS: i16 = -1;
+const BROKER_TIMEOUT: Duration = Duration::from_secs(15);
+const PATIENCE: Duration = Duration::from_secs(20);
+/// Also the most that a batch holds, unless it is one larger record.
+const REQUEST_BYTES: usize = 1_000_000;
+/// Messages without a key move on to the next partition after this much.
+const RUN_BYTES: usize = 128 << 10;
+
+/// The broker has had this batch before.
+const DUPLICATE_SEQUENCE: i16 = 46;
+/// The leader has the batch, and too few replicas have it so far.
+const HALF_WRITTEN: [i16; 2] = [7, 20];
+/// The broker cannot take a batch for now: it does not lead the partition, lacks replicas, or its disk has failed.
+const NOT_NOW: [i16; 5] = [3, 5, 6, 19, 56];
+
+/// A sink's settings, as far as this client knows them.
+#[derive(Clone, Debug)]
+pub struct Writing {
+    pub(super) topic: String,
+    largest: usize,
+    codec: u8,
+}
+
+impl Writing {
+    pub const PROPERTIES: [&str; 3] = ["message.max.bytes", "compression.type", "compression.codec"];
+
+    pub fn of(settings: &KafkaSink) -> Self {
+        let [largest, kind, codec] = Self::PROPERTIES.map(|key| settings.properties.get(key).map(|value| &value.0));
+        let is_chosen = |name: &&str| kind.or(codec).is_some_and(|chosen| chosen.eq_ignore_ascii_case(name));
+        Self {
+            topic: settings.topic.clone(),
+            largest: largest.and_then(|bytes| bytes.parse().ok()).unwrap_or(1_000_000),
+            codec: compression::NAMES.iter().position(is_chosen).unwrap_or(0) as u8,
+        }
+    }
+
+    /// By librdkafka's rule.
+    pub fn fits(&self, message: &Message<'_>) -> bool {
+        size(message) <= self.largest
+    }
+}
+
+fn size((key, value): &Message<'_>) -> usize {
+    RECORD_OVERHEAD + key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len)
+}
+
+/// After an error it is of no more use.
+pub struct Producer {
+    pub(super) access: Arc<Access>,
+    pub(super) writing: Writing,
+    leaders: Vec<String>,
+    pub(super) contact: String,
+    connections: HashMap<String, Connection>,
+    refreshed: Option<Instant>,
+    keyless: usize,
+}
+
+/// What lets the broker tell a batch that it has had before.
+pub(super) struct Signature {
+    pub transactional_id: Option<String>,
+    pub producer: i64,
+    pub epoch: i16,
+    pub sequences: BTreeMap<usize, i32>,
+}
+
+impl Producer {
+    /// Connects to nothing yet.
+    pub fn new(access: Arc<Access>, writing: Writing) -> Self {
+        let (leaders, contact, connections, refreshed) = Default::default();
+        // Readers begin at different partitions.
+        let keyless = weir_protocol::random_id().bytes().map(usize::from).sum();
+        Self { access, writing, leaders, contact, connections, refreshed, keyless }
+    }
+
+    /// Connects anew from time to time, which also finds new partitions.
+    pub(super) fn refresh(&mut self) -> io::Result<()> {
+        if self.refreshed.is_none_or(|refreshed| refreshed.elapsed() > LONGEST_IDLE) {
+            self.reconnect()?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn reconnect(&mut self) -> io::Result<()> {
+        self.connections.clear();
+        let topic = &self.writing.topic;
+        let Cluster { mut leaders, contact } = Cluster::look_up(&self.access, std::slice::from_ref(topic))?;
+        let leaders = leaders.remove(topic).ok_or_else(|| invalid("the topic is missing"))?;
+        self.leaders = leaders.into_iter().map(|leader| leader.address).collect();
+        self.contact = contact;
+        self.refreshed = Some(Instant::now());
+        Ok(())
+    }
+
+    pub(super) fn partitions(&self) -> usize {
+        self.leaders.len()
+    }
+
+    pub(super) fn connection(&mut self, address: &str) -> io::Result<&mut Connection> {
+        Ok(match self.connections.entry(address.to_owned()) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(place) => place.insert(Connection::open(&self.access, address, PATIENCE)?),
+        })
+    }
+
+    pub(super) fn partition<'a>(&mut self, messages: impl Iterator<Item = Message<'a>>) -> Vec<Vec<Message<'a>>> {
+        let mut partitions = vec![Vec::new(); self.leaders.len()];
+        let mut run = RUN_BYTES;
+        for message in messages {
+            let hash = message.0.map(|key| (murmur2(key) & 0x7fff_ffff) as usize).unwrap_or_else(|| {
+                if run >= RUN_BYTES {
+                    self.keyless += 1;
+                    run = 0;
+                }
+                run += size(&message);
+                self.keyless
+            });
+            partitions[hash % self.leaders.len()].push(message);
+        }
+        partitions
+    }
+
+    /// Sends the next batch of `chosen` partitions, and takes those that are acknowledged off `left`. All brokers work
+    /// at once. `in_doubt` keeps the partitions whose next batch the broker may have, or may still get.
+    pub(super) fn exchange(
+        &mut self,
+        left: &mut [&[Message<'_>]],
+        chosen: impl Fn(usize) -> bool,
+        signature: &mut Signature,
+        in_doubt: &mut BTreeSet<usize>,
+    ) -> io::Result<()> {
+        let requests = self.next_requests(left, chosen);
+        let writing = self.writing.clone();
+        let mut result = Ok(());
+        let mut under_way = Vec::new();
+        for (leader, batches) in &requests {
+            match self.connection(leader) {
+                Ok(connection) => {
+                    let sent = connection.send(PRODUCE, |out| write(out, &writing, batches, signature));
+                    under_way.push((leader, batches, sent));
+                }
+                Err(error) => result = Err(error),
+            }
+        }
+        // Every answer is read, even after an error, so that nothing that was taken is sent again.
+        for (leader, batches, sent) in under_way {
+            let answers = sent.and_then(|()| self.connection(leader)?.receive(read)).unwrap_or_else(|error| {
+                result = Err(error);
+                Vec::new()
+            });
+            for (partition, batch) in batches {
+                let code = answers.iter().find(|(answered, _)| *answered == *partition as i32).map(|(_, code)| *code);
+                match code {
+                    Some(0 | DUPLICATE_SEQUENCE) => {
+                        in_doubt.remove(partition);
+                        left[*partition] = &left[*partition][batch.len()..];
+                        let sequence = signature.sequences.entry(*partition).or_default();
+                        *sequence = sequence.wrapping_add(batch.len() as i32) & i32::MAX;
+                        continue;
+                    }
+                    None => _ = in_doubt.insert(*partition),
+                    Some(code) if HALF_WRITTEN.contains(&code) => _ = in_doubt.insert(*partition),
+                    // This says nothing of an earlier request with the same batch.
+                    Some(code) if NOT_NOW.contains(&code) => {}
+                    // The broker would refuse an earlier one likewise.
+                    Some(_) => _ = in_doubt.remove(partition),
+                }
+                result = result.and(check(code.unwrap_or(-1)));
+            }
+        }
+        result
+    }
+
+    /// By leader, a batch for each of as many partitions as fill a request. The same messages give the same batch.
+    fn next_requests<'a>(
+        &self,
+        left: &[&'a [Message<'a>]],
+        chosen: impl Fn(usize) -> bool,
+    ) -> BTreeMap<String, Vec<(usize, &'a [Message<'a>])>> {
+        let (mut requests, mut filled) = (BTreeMap::<String, Vec<_>>::new(), HashMap::<&str, usize>::new());
+        let most = REQUEST_BYTES.min(self.writing.largest).saturating_sub(100);
+        let due = left.iter().enumerate().filter(|(partition, messages)| !messages.is_empty() && chosen(*partition));
+        for (partition, messages) in due {
+            let leader = &self.leaders[partition];
+            let mut bytes = 0;
+            let filled = filled.entry(leader).or_default();
+            if *filled < REQUEST_BYTES / 2 {
+                let fitting = messages.iter().take_while(|message| {
+                    bytes += size(message);
+                    bytes <= most
+                });
+                requests.entry(leader.clone()).or_default().push((partition, &messages[..fitting.count().max(1)]));
+                *filled += bytes;
+            }
+        }
+        requests
+    }
+}
+
+fn write(out: &mut Vec<u8>, writing: &Writing, batches: &[(usize, &[Message<'_>])], signature: &Signature) {
+    out.put_optional(signature.transactional_id.as_deref());
+    out.put_i16(ALL_REPLICAS);
+    out.put_i32(BROKER_TIMEOUT.as_millis() as i32);
+    out.put_count(1);
+    out.put_string(&writing.topic);
+    out.put_count(batches.len());
+    for (partition, messages) in batches {
+        let author = Author {
+            producer: signature.producer,
+            epoch: signature.epoch,
+            sequence: signature.sequences.get(partition).copied().unwrap_or(0),
+            is_in_transaction: signature.transactional_id.is_some(),
+        };
+        out.put_count(*partition);
+        out.put_count(0);
+        let start = out.len();
+        batch::write(out, messages, now_ms(), writing.codec, author);
+        let length = (out.len() - start) as i32;
+        out[start - 4..start].copy_from_slice(&length.to_be_bytes());
+    }
+}
+
+/// Each partition, with its error code.
+fn read(body: &mut Body<'_>) -> io::Result<Vec<(i32, i16)>> {
+    let topics = body.list(|body| {
+        body.string()?;
+        body.list(|body| {
+            let partition = body.i32()?;
+            let code = body.i16()?;
+            let _offsets_and_time = body.fixed::<24>()?;
+            Ok((partition, code))
+        })
+    })?;
+    Ok(topics.concat())
+}
+
+/// MurmurHash2 with the seed of Java's producer.
+fn murmur2(key: &[u8]) -> u32 {
+    const FACTOR: u32 = 0x5bd1_e995;
+    let (words, tail) = key.as_chunks::<4>();
+    let mut hash = words.iter().fold(0x9747_b28c ^ key.len() as u32, |hash, word| {
+        let word = u32::from_le_bytes(*word).wrapping_mul(FACTOR);
+        hash.wrapping_mul(FACTOR) ^ (word ^ word >> 24).wrapping_mul(FACTOR)
+    });
+    if !tail.is_empty() {
+        hash = (hash ^ tail.iter().rfold(0, |word, byte| word << 8 | u32::from(*byte))).wrapping_mul(FACTOR);
+    }
+    hash = (hash ^ hash >> 13).wrapping_mul(FACTOR);
+    hash ^ hash >> 15
+}
