@@ -50,7 +50,9 @@ impl Ledger {
         policies: BTreeMap<String, RollPolicy>,
         now: Timestamp,
     ) -> (Self, Commit) {
-        let draft = Commit { epoch: last.number + 1, writer: writer.to_owned(), sources, ..last.clone() };
+        let mut draft = Commit { epoch: last.number + 1, writer: writer.to_owned(), sources, ..last.clone() };
+        // An outbox that was emptied just before a rollback would count as unpublished, and hold up a drain for ever.
+        draft.outputs.retain(|_, outbox| outbox.parts().next().is_some());
         let mut ledger =
             Self { policies, committed: last, draft, unacknowledged: VecDeque::new(), wave_starts: HashSet::new() };
         let commit = ledger.propose(now, true);

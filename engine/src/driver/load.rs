@@ -131,7 +131,7 @@ impl Loader {
     /// An edit must not strand records that were acknowledged, or output that was committed.
     async fn check_nothing_is_orphaned(&self, checkpoint: &Checkpoint, last: &Commit) -> Result<()> {
         let policies = roll_policies(&self.job.spec);
-        for (sink, outbox) in &last.outputs {
+        for (sink, outbox) in last.outputs.iter().filter(|(_, outbox)| outbox.parts().next().is_some()) {
             if policies.get(sink).is_none_or(|policy| policy.connector != outbox.connector) {
                 return Err(refused!(
                     "{} holds output for the exactly-once {} sink `{sink}`, which the job no longer has; put the \

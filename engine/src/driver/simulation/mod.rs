@@ -77,8 +77,12 @@ enum Harm {
     LedgerGrows {
         positions: usize,
     },
-    /// With what the store still holds.
-    NeverFinished(Vec<String>),
+    NeverFinished {
+        group_offset: u64,
+        files: Vec<String>,
+        /// The number of each commit in the store, and whether it has output.
+        commits: Vec<(u64, bool)>,
+    },
 }
 
 struct Actor<T> {
@@ -142,9 +146,8 @@ fn simulate(seed: u64, sabotage: Sabotage) -> Result<(), Harm> {
 
 #[test]
 fn every_record_is_published_once_under_every_schedule() {
-    for seed in 0..SCHEDULES {
-        assert_eq!(simulate(seed, Sabotage::None), Ok(()), "seed {seed}");
-    }
+    let harms: Vec<_> = (0..SCHEDULES).filter_map(|seed| Some((seed, simulate(seed, Sabotage::None).err()?))).collect();
+    assert_eq!(harms, []);
 }
 
 #[test]

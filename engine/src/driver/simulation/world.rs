@@ -161,8 +161,10 @@ impl World {
     }
 
     pub fn why_unfinished(&self) -> Harm {
-        self.check_all_before(RECORDS)
-            .err()
-            .unwrap_or_else(|| Harm::NeverFinished(self.files.keys().cloned().collect()))
+        self.check_all_before(RECORDS).err().unwrap_or_else(|| Harm::NeverFinished {
+            group_offset: self.group_offset,
+            files: self.files.keys().cloned().collect(),
+            commits: self.commits.values().map(|commit| (commit.number, !commit.outputs.is_empty())).collect(),
+        })
     }
 }
