@@ -20,8 +20,12 @@ pub(super) fn with_way_out(error: Error) -> Error {
         "; raise readers.resources.limits.memory, or add readers"
     } else if mentions(&["divide by zero"]) {
         ": a divisor is 0; write x / nullif(y, 0) to get null for it, as try_cast does for a bad cast"
-    } else if mentions(&["cast", "pars", "overflow"]) && !message.starts_with("overflow: ") {
+    } else if message.starts_with("overflow: ") {
+        ""
+    } else if mentions(&["cast", "pars"]) {
         "; use try_cast to get null for such values, or filter them out"
+    } else if mentions(&["overflow"]) {
+        "; CAST a value to a wider type first, or filter such rows out"
     } else {
         ""
     };

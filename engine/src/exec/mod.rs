@@ -46,5 +46,5 @@ pub use self::{
 /// Names the epoch and the batch in every log line within it.
 pub fn batch_span(epoch: u64, batch: u64) -> tracing::Span {
     // At the level of errors, so that no filter on the log takes the span away.
-    tracing::error_span!("batch", epoch, batch)
+    tracing::error_span!(parent: None, "batch", epoch, batch)
 }

@@ -55,7 +55,8 @@ pub fn session(channels: &Channels) -> SessionStateBuilder {
 pub fn evaluator(expr: Expr, schema: DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
     let schema = Arc::new(schema);
     let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
-    let expr = simplifier.simplify(crate::sql::rewrite_time(simplifier.coerce(expr, &schema)?, schema.clone())?)?;
+    let expr =
+        simplifier.simplify(crate::sql::rewrite_expression(simplifier.coerce(expr, &schema)?, schema.clone())?)?;
     session(&Channels::default()).build().create_physical_expr(expr, &schema)
 }
 

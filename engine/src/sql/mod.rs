@@ -4,6 +4,7 @@
 //! that checkpoints hold therefore come from the query as it was written, and no rewrite here can change them.
 
 mod bounds;
+mod comparisons;
 mod correlation;
 mod grouping_sets;
 mod kernel;
@@ -11,6 +12,8 @@ mod over;
 mod overflow;
 mod rewrite;
 mod set_operations;
+mod shield;
+mod sliding;
 pub mod spark;
 mod subqueries;
 pub mod syntax;
@@ -36,10 +39,11 @@ pub use self::{
 
 /// Adds the functions that rewritten plans call. A plan names them, so the executors must know them too.
 pub fn register(builder: &mut SessionStateBuilder) {
-    let scalars = overflow::functions()
-        .into_iter()
-        .chain(time::functions())
-        .chain([subqueries::ONLY_ROW.clone(), grouping_sets::OPAQUE.clone()]);
+    let scalars = overflow::functions().into_iter().chain(time::functions()).chain(comparisons::functions()).chain([
+        subqueries::ONLY_ROW.clone(),
+        grouping_sets::OPAQUE.clone(),
+        shield::SHIELDED.clone(),
+    ]);
     builder.scalar_functions().get_or_insert_default().extend(scalars);
     builder.window_functions().get_or_insert_default().extend(over::window_functions());
     builder.aggregate_functions().get_or_insert_default().extend(over::aggregate_functions());
@@ -59,16 +63,19 @@ pub fn optimize(session: &SessionState, plan: &LogicalPlan) -> Result<LogicalPla
     let precision = precision.ok_or_else(|| internal_datafusion_err!("the session has no precision of time"))?;
     let plan = session.analyzer().execute_and_check(plan.clone(), session.config_options(), |_, _| {})?;
     let plan = set_operations::count_repeats(plan)?;
+    let plan = comparisons::rewrite(plan)?;
     let plan = time::rewrite(plan, *precision)?;
     let plan = overflow::check(plan)?;
     let plan = over::carry_modifiers(plan)?;
+    let plan = shield::apply(plan)?;
     let plan = grouping_sets::hide_keys(plan)?;
     session.optimizer().optimize(plan, session, |_, _| {})
 }
 
-/// Gives an expression that is evaluated outside any query the meaning of time that it has inside one.
-pub fn rewrite_time(expr: Expr, schema: DFSchemaRef) -> Result<Expr> {
+/// Gives an expression that is evaluated outside any query the meaning that it has inside one.
+pub fn rewrite_expression(expr: Expr, schema: DFSchemaRef) -> Result<Expr> {
     let rows = LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema });
-    let plan = time::rewrite(LogicalPlanBuilder::from(rows).project([expr])?.build()?, Precision::Microseconds)?;
+    let plan = comparisons::rewrite(LogicalPlanBuilder::from(rows).project([expr])?.build()?)?;
+    let plan = shield::apply(time::rewrite(plan, Precision::Microseconds)?)?;
     plan.expressions().pop().map(Expr::unalias).ok_or_else(|| internal_datafusion_err!("an expression was lost"))
 }

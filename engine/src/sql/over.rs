@@ -19,8 +19,8 @@ use datafusion::{
     functions_aggregate::all_default_aggregate_functions,
     functions_window::{lead_lag, nth_value},
     logical_expr::{
-        Accumulator, AggregateUDF, AggregateUDFImpl, Expr, LogicalPlan, PartitionEvaluator, Signature, Volatility,
-        WindowFunctionDefinition, WindowUDF, WindowUDFImpl,
+        Accumulator, AggregateUDF, AggregateUDFImpl, Expr, ExprSchemable, LogicalPlan, PartitionEvaluator, Signature,
+        Volatility, WindowFunctionDefinition, WindowUDF, WindowUDFImpl,
         expr::NullTreatment,
         function::{AccumulatorArgs, ExpressionArgs, PartitionEvaluatorArgs, WindowUDFFieldArgs},
         lit,
@@ -28,7 +28,10 @@ use datafusion::{
     physical_expr::PhysicalExpr,
 };
 
-use super::rewrite;
+use super::{
+    rewrite,
+    sliding::{SlidingAccumulator, subtracts_exactly},
+};
 
 /// Aggregates whose result shows the order of their rows.
 const ORDERED: [&str; 2] = ["array_agg", "string_agg"];
@@ -74,7 +77,7 @@ pub(super) fn aggregate_functions() -> impl Iterator<Item = Arc<AggregateUDF>> {
 }
 
 pub(super) fn carry_modifiers(plan: LogicalPlan) -> Result<LogicalPlan> {
-    rewrite::expressions(plan, |expr, _| {
+    rewrite::expressions(plan, |expr, schema| {
         let Expr::WindowFunction(mut call) = expr else { return Ok(Transformed::no(expr)) };
         let name = call.fun.name().to_owned();
         let params = &mut call.params;
@@ -87,7 +90,11 @@ pub(super) fn carry_modifiers(plan: LogicalPlan) -> Result<LogicalPlan> {
             }
             WindowFunctionDefinition::AggregateUDF(_) => {
                 let is_distinct_by_count = params.distinct && DISTINCT_BY_COUNT.contains(&name.as_str());
-                if params.filter.is_some() || ORDERED.contains(&name.as_str()) || is_distinct_by_count {
+                let argument = params.args.first().map(|argument| argument.get_type(schema)).transpose()?;
+                let slides_our_way =
+                    !params.window_frame.is_ever_expanding() && !subtracts_exactly(&name, argument.as_ref());
+                if params.filter.is_some() || ORDERED.contains(&name.as_str()) || is_distinct_by_count || slides_our_way
+                {
                     let function = FILTERED.get(&name).ok_or_else(|| internal_datafusion_err!("{name} is unknown"))?;
                     params.args.push(params.filter.take().map_or(lit(true), |condition| *condition));
                     call.fun = WindowFunctionDefinition::AggregateUDF(function.clone());
@@ -149,12 +156,16 @@ fn without_filter<T>(arguments: &[T]) -> &[T] {
 }
 
 impl Filtered {
+    fn is_distinct_by_count(&self, arguments: &AccumulatorArgs) -> bool {
+        arguments.is_distinct && DISTINCT_BY_COUNT.contains(&self.inner.name())
+    }
+
     fn wrap(
         &self,
         arguments: AccumulatorArgs,
+        counts_repeats: bool,
         create: impl Fn(AccumulatorArgs) -> Result<Box<dyn Accumulator>>,
     ) -> Result<Box<dyn Accumulator>> {
-        let counts_repeats = arguments.is_distinct && DISTINCT_BY_COUNT.contains(&self.inner.name());
         let inner = create(AccumulatorArgs {
             exprs: without_filter(arguments.exprs),
             expr_fields: without_filter(arguments.expr_fields),
@@ -191,11 +202,19 @@ impl AggregateUDFImpl for Filtered {
     }
 
     fn accumulator(&self, arguments: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        self.wrap(arguments, |arguments| self.inner.accumulator(arguments))
+        let counts_repeats = self.is_distinct_by_count(&arguments);
+        self.wrap(arguments, counts_repeats, |arguments| self.inner.accumulator(arguments))
     }
 
     fn create_sliding_accumulator(&self, arguments: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        self.wrap(arguments, |arguments| self.inner.create_sliding_accumulator(arguments))
+        if subtracts_exactly(self.inner.name(), arguments.expr_fields.first().map(|field| field.data_type())) {
+            let counts_repeats = self.is_distinct_by_count(&arguments);
+            self.wrap(arguments, counts_repeats, |arguments| self.inner.create_sliding_accumulator(arguments))
+        } else {
+            self.wrap(arguments, false, |arguments| {
+                Ok(Box::new(SlidingAccumulator::new(self.inner.clone(), &arguments)))
+            })
+        }
     }
 }
 

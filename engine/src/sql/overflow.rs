@@ -13,8 +13,7 @@ use datafusion::{
         DFSchema, DataFusionError, Result, ScalarValue, exec_datafusion_err, internal_err, tree_node::Transformed,
     },
     logical_expr::{
-        BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator, ScalarFunctionArgs,
-        ScalarUDF, WindowFunctionDefinition, cast, lit,
+        BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ScalarFunctionArgs, ScalarUDF, cast, lit,
     },
     physical_expr_common::datum,
 };
@@ -36,7 +35,7 @@ pub(super) fn functions() -> [Arc<ScalarUDF>; 2] {
 
 pub(super) fn check(plan: LogicalPlan) -> Result<LogicalPlan> {
     let plan = rewrite::expressions(plan, check_arithmetic)?;
-    Ok(rewrite::nodes(plan, widen_sums)?.data)
+    rewrite::aggregates_in_another_type(plan, widen_sum, fitted)
 }
 
 fn check_arithmetic(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
@@ -81,44 +80,15 @@ fn fitted(value: Expr, data_type: &DataType) -> Result<Expr> {
 
 /// Adds up in a wider type, and checks only the total. Whether a sum fails then does not depend on the order of its
 /// rows, or on how many readers share them.
-fn widen_sums(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    if !matches!(node, LogicalPlan::Aggregate(_) | LogicalPlan::Window(_)) {
-        return Ok(Transformed::no(node));
-    }
-    let declared = node.schema().clone();
-    rewrite::expressions_of(node, &mut widen_argument)?.map_data(|wide| {
-        let wide = wide.recompute_schema()?;
-        let types = wide.schema().fields().iter().map(|field| field.data_type());
-        let mut results = rewrite::columns(wide.schema());
-        let mut is_widened = false;
-        for ((result, wide_type), (table, field)) in results.iter_mut().zip(types).zip(declared.iter()) {
-            if wide_type != field.data_type() {
-                *result = fitted(result.clone(), field.data_type())?.alias_qualified(table.cloned(), field.name());
-                is_widened = true;
-            }
-        }
-        if is_widened { LogicalPlanBuilder::from(wide).project(results)?.build() } else { Ok(wide) }
-    })
-}
-
-fn widen_argument(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    let (function, arguments) = match &mut expr {
-        Expr::AggregateFunction(call) => (call.func.name(), &mut call.params.args),
-        Expr::WindowFunction(call) if matches!(call.fun, WindowFunctionDefinition::AggregateUDF(_)) => {
-            (call.fun.name(), &mut call.params.args)
-        }
-        _ => return Ok(Transformed::no(expr)),
-    };
-    let [argument] = &mut arguments[..] else { return Ok(Transformed::no(expr)) };
-    let wide_type = match (function, argument.get_type(schema)?) {
+fn widen_sum(function: &str, argument: &Expr, data_type: &DataType) -> Option<Expr> {
+    let wide_type = match (function, data_type) {
         ("sum", DataType::Int64 | DataType::UInt64) => DataType::Decimal128(20, 0),
-        ("sum" | "avg", DataType::Decimal128(digits, scale)) if digits > SAFE_DIGITS => {
+        ("sum" | "avg", &DataType::Decimal128(digits, scale)) if digits > SAFE_DIGITS => {
             DataType::Decimal256(digits, scale)
         }
-        _ => return Ok(Transformed::no(expr)),
+        _ => return None,
     };
-    *argument = cast(argument.clone(), wide_type);
-    Ok(Transformed::yes(expr))
+    Some(cast(argument.clone(), wide_type))
 }
 
 fn last_type(arguments: &[DataType]) -> DataType {

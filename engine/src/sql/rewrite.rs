@@ -3,11 +3,15 @@
 use std::sync::Arc;
 
 use datafusion::{
+    arrow::datatypes::DataType,
     common::{
         Column, DFSchema, Result,
         tree_node::{Transformed, TreeNode},
     },
-    logical_expr::{Expr, LogicalPlan, expr_rewriter::NamePreserver, utils::merge_schema},
+    logical_expr::{
+        Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, WindowFunctionDefinition, expr_rewriter::NamePreserver,
+        utils::merge_schema,
+    },
 };
 
 /// Visits the nodes from the leaves up.
@@ -48,6 +52,58 @@ pub(super) fn expressions_of(
         Expr::GroupingSet(_) => expr.map_children(&mut under_its_name),
         _ => under_its_name(expr),
     })
+}
+
+/// Has aggregates of one argument work in another type, with `OVER` too.
+///
+/// `convert` is given each function's name, its argument and that one's type. Where it has returned a new argument,
+/// `restore` is given the result, and the type that the result must have again.
+pub(super) fn aggregates_in_another_type(
+    plan: LogicalPlan,
+    convert: fn(&str, &Expr, &DataType) -> Option<Expr>,
+    restore: fn(Expr, &DataType) -> Result<Expr>,
+) -> Result<LogicalPlan> {
+    let mut convert_argument = |mut expr: Expr, schema: &DFSchema| {
+        let (function, arguments) = match &mut expr {
+            Expr::AggregateFunction(call) => (call.func.name(), &mut call.params.args),
+            Expr::WindowFunction(call) if matches!(call.fun, WindowFunctionDefinition::AggregateUDF(_)) => {
+                (call.fun.name(), &mut call.params.args)
+            }
+            _ => return Ok(Transformed::no(expr)),
+        };
+        let [argument] = &mut arguments[..] else { return Ok(Transformed::no(expr)) };
+        let Some(converted) = convert(function, argument, &argument.get_type(schema)?) else {
+            return Ok(Transformed::no(expr));
+        };
+        *argument = converted;
+        Ok(Transformed::yes(expr))
+    };
+    let rewritten = nodes(plan, |node| {
+        if !matches!(node, LogicalPlan::Aggregate(_) | LogicalPlan::Window(_)) {
+            return Ok(Transformed::no(node));
+        }
+        let declared = node.schema().clone();
+        expressions_of(node, &mut convert_argument)?.map_data(|node| with_types(node, &declared, restore))
+    })?;
+    Ok(rewritten.data)
+}
+
+fn with_types(
+    node: LogicalPlan,
+    declared: &DFSchema,
+    restore: fn(Expr, &DataType) -> Result<Expr>,
+) -> Result<LogicalPlan> {
+    let node = node.recompute_schema()?;
+    let types = node.schema().fields().iter().map(|field| field.data_type());
+    let mut results = columns(node.schema());
+    let mut has_other_types = false;
+    for ((result, data_type), (table, field)) in results.iter_mut().zip(types).zip(declared.iter()) {
+        if data_type != field.data_type() {
+            *result = restore(result.clone(), field.data_type())?.alias_qualified(table.cloned(), field.name());
+            has_other_types = true;
+        }
+    }
+    if has_other_types { LogicalPlanBuilder::from(node).project(results)?.build() } else { Ok(node) }
 }
 
 pub(super) fn columns(schema: &DFSchema) -> Vec<Expr> {

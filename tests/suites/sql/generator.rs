@@ -10,6 +10,10 @@ use super::Input;
 
 const COMPARISONS: [&str; 6] = ["=", "<>", "<", "<=", ">", ">="];
 
+/// Aggregates whose frame moves by weir's own code.
+const NEVER_SUBTRACTED: [&str; 5] =
+    ["sum(CAST(X AS DOUBLE))", "sum(DISTINCT CAST(X AS DOUBLE))", "bit_xor(X)", "bit_or(X)", "bool_and(X > 1)"];
+
 pub struct Generator {
     random: Rng,
     aliases: usize,
@@ -124,7 +128,15 @@ impl Generator {
         let x = self.number(t, 0);
         let constant = self.random.u8(..4);
         let not = self.pick(&["", "NOT "]);
-        match self.random.u8(..8) {
+        match self.random.u8(..11) {
+            8 => format!("({} {} {})", self.list(&x, t), self.pick(&["AND", "OR"]), self.list(&x, t)),
+            9 => {
+                // DuckDB's own optimiser takes such a cast out of a comparison.
+                let narrow =
+                    format!("{{try_cast({x} * 50 AS TINYINT)|CASE WHEN {x} BETWEEN -2 AND 2 THEN {x} * 50 END}}");
+                format!("{narrow} {} {}", self.pick(&COMPARISONS), constant * 50)
+            }
+            10 => format!("CAST({x} AS DOUBLE) {} {constant}", self.pick(&COMPARISONS)),
             0 => format!("{x} {} {constant}", self.pick(&COMPARISONS)),
             1 => format!("{t}.k {} {t}.v", self.pick(&COMPARISONS)),
             2 => format!("{x} IS {not}DISTINCT FROM {constant}"),
@@ -133,6 +145,17 @@ impl Generator {
             5 => format!("{x} {not}IN ({constant}, {})", self.pick(&["2, 4", "NULL", "1, 3, 5, 6", "1, 3, 5, NULL"])),
             6 => format!("{x} {not}BETWEEN {constant} AND {t}.v"),
             _ => format!("{t}.s {} 'x'", self.pick(&["=", "<>", "LIKE", "NOT LIKE"])),
+        }
+    }
+
+    /// Two of these on one value are what the optimiser likes to merge.
+    fn list(&mut self, x: &str, t: &str) -> String {
+        let first = self.random.u8(..4);
+        let second = self.pick(&["4", "5", "NULL", "T.k", "T.v"]).replace('T', t);
+        match self.random.u8(..3) {
+            0 => format!("({x} = {first} OR {x} = {second})"),
+            1 => format!("{x} IN ({first}, {second})"),
+            _ => format!("{x} NOT IN ({first}, {second})"),
         }
     }
 
@@ -286,7 +309,8 @@ impl Generator {
         };
         let x = self.number(t, 0);
         let close = self.pick(&[")", "{) IGNORE NULLS| IGNORE NULLS)}", " IGNORE NULLS)"]);
-        let call = match self.random.u8(..9) {
+        let call = match self.random.u8(..10) {
+            7 => format!("{} OVER ({partition}{rows})", self.pick(&NEVER_SUBTRACTED).replace('X', &x)),
             0 => format!("{} OVER ({partition}{order})", self.pick(&["row_number()", "rank()", "ntile(3)"])),
             1 | 2 => {
                 let function = self.pick(&["lag", "lead"]);

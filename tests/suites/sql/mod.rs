@@ -1,6 +1,7 @@
 //! SQL gives the right rows, or is refused. The tests that ask DuckDB run in the suite `sql`.
 
 mod answers;
+mod comparisons;
 mod differential;
 mod duckdb;
 mod generator;

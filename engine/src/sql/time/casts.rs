@@ -1,19 +1,16 @@
-//! Times as numbers, numbers as times, and intervals beside each other.
+//! Times and intervals as numbers, and numbers as times.
 
 use std::sync::{Arc, LazyLock};
 
 use datafusion::{
     arrow::{
-        array::{Array, AsArray, Decimal128Array, TimestampMicrosecondArray},
+        array::{Array, ArrayRef, AsArray, Decimal128Array, TimestampMicrosecondArray},
         compute::cast as cast_array,
         datatypes::{DataType, Decimal128Type, Int64Type, IntervalMonthDayNanoType, IntervalUnit, TimeUnit},
         util::display::array_value_to_string,
     },
     common::{DFSchema, Result, exec_err, internal_err, tree_node::Transformed},
-    logical_expr::{
-        BinaryExpr, Cast, ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF, TryCast, cast,
-        lit,
-    },
+    logical_expr::{Cast, ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, TryCast, cast, lit},
 };
 
 use crate::sql::kernel::kernel;
@@ -30,15 +27,18 @@ pub(super) static FROM_SECONDS: LazyLock<Arc<ScalarUDF>> =
 pub(super) static TRY_FROM_SECONDS: LazyLock<Arc<ScalarUDF>> =
     LazyLock::new(|| kernel("try_from_seconds", utc_micros, |call| from_seconds(&call, false)));
 /// Of a time since 1970, or of an interval, in which a month has 30 days as in PostgreSQL.
-pub(super) static NANOSECONDS: LazyLock<Arc<ScalarUDF>> =
-    LazyLock::new(|| kernel("nanoseconds", |_| WHOLE, nanoseconds));
+pub(super) static NANOSECONDS: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|| {
+    kernel(
+        "nanoseconds",
+        |_| WHOLE,
+        |call| Ok(ColumnarValue::Array(Arc::new(nanoseconds(&call.args[0].to_array(call.number_rows)?)?))),
+    )
+});
 
 pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     use DataType::{Duration, Timestamp};
-    use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
     use TimeUnit::{Nanosecond, Second};
     let is_try = matches!(expr, Expr::TryCast(_));
-    let is_interval = |operand: &Expr| matches!(operand.get_type(schema), Ok(DataType::Interval(_)));
     match &mut expr {
         Expr::Cast(Cast { expr: value, field }) | Expr::TryCast(TryCast { expr: value, field }) => {
             let function = match (value.get_type(schema)?, field.data_type()) {
@@ -49,21 +49,6 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
                 _ => return Ok(Transformed::no(expr)),
             };
             **value = function.call(vec![value.as_ref().clone()]);
-        }
-        // DataFusion compares the months, then the days, then the rest, so that 48 hours are less than a day.
-        Expr::BinaryExpr(BinaryExpr {
-            left,
-            op: Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom,
-            right,
-        }) if is_interval(left) => {
-            for operand in [left, right] {
-                **operand = length(operand, schema)?;
-            }
-        }
-        Expr::Between(between) if is_interval(&between.expr) => {
-            for operand in [&mut between.expr, &mut between.low, &mut between.high] {
-                **operand = length(operand, schema)?;
-            }
         }
         // DataFusion counts these seconds in 32 bits, which hold 68 years.
         Expr::ScalarFunction(call)
@@ -80,7 +65,7 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<E
 }
 
 /// A difference of times is measured as it is, since as an interval it could hold only 292 years.
-fn length(interval: &Expr, schema: &DFSchema) -> Result<Expr> {
+pub(in crate::sql) fn length(interval: &Expr, schema: &DFSchema) -> Result<Expr> {
     let measured = match interval {
         Expr::Cast(cast) if matches!(cast.expr.get_type(schema)?, DataType::Duration(_)) => &cast.expr,
         _ => interval,
@@ -109,8 +94,7 @@ fn from_seconds(call: &ScalarFunctionArgs, is_strict: bool) -> Result<ColumnarVa
     Ok(ColumnarValue::Array(Arc::new(times.with_timezone(UTC))))
 }
 
-fn nanoseconds(call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-    let values = call.args[0].to_array(call.number_rows)?;
+pub(in crate::sql) fn nanoseconds(values: &ArrayRef) -> Result<Decimal128Array> {
     let nanos: Decimal128Array = match values.data_type() {
         DataType::Timestamp(unit, _) | DataType::Duration(unit) => {
             let factor = match unit {
@@ -119,10 +103,10 @@ fn nanoseconds(call: ScalarFunctionArgs) -> Result<ColumnarValue> {
                 TimeUnit::Microsecond => 1_000,
                 TimeUnit::Nanosecond => 1,
             };
-            cast_array(&values, &DataType::Int64)?.as_primitive::<Int64Type>().unary(|count| i128::from(count) * factor)
+            cast_array(values, &DataType::Int64)?.as_primitive::<Int64Type>().unary(|count| i128::from(count) * factor)
         }
         DataType::Interval(_) => {
-            let intervals = cast_array(&values, &DataType::Interval(IntervalUnit::MonthDayNano))?;
+            let intervals = cast_array(values, &DataType::Interval(IntervalUnit::MonthDayNano))?;
             intervals.as_primitive::<IntervalMonthDayNanoType>().unary(|interval| {
                 let days = i128::from(interval.months) * 30 + i128::from(interval.days);
                 days * NANOS_PER_DAY + i128::from(interval.nanoseconds)
@@ -130,5 +114,5 @@ fn nanoseconds(call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         }
         other => return internal_err!("{other} has no nanoseconds"),
     };
-    Ok(ColumnarValue::Array(Arc::new(nanos.with_data_type(WHOLE))))
+    Ok(nanos.with_data_type(WHOLE))
 }

@@ -22,6 +22,7 @@ use datafusion::{
     sql::sqlparser::{ast, ast::Statement},
 };
 
+pub(super) use self::casts::{length, nanoseconds};
 use super::rewrite;
 
 const MICROS: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
