@@ -82,7 +82,7 @@ impl<'a> Datum<'a> {
     }
 
     fn check_limits(&self, kind: &Type, depth: usize) -> Result<()> {
-        if depth >= MAX_NESTING && matches!(kind, Type::Record(_) | Type::Array(_) | Type::Map(_)) {
+        if depth >= MAX_NESTING && matches!(kind, Type::Record(..) | Type::Array(_) | Type::Map(_)) {
             return Err(bad_row!("it is nested more than {MAX_NESTING} deep"));
         }
         if self.json.len() + self.skipped > LARGEST_JSON {
@@ -100,6 +100,7 @@ impl<'a> Datum<'a> {
             Type::Null | Type::Named(_) => Ok(()),
             Type::Boolean => self.take(1).map(drop),
             Type::Long | Type::Time(_) | Type::Enum(_) => self.long().map(drop),
+            Type::Uuid => self.take(16).map(drop),
             Type::Float => self.take(4).map(drop),
             Type::Double => self.take(8).map(drop),
             Type::String | Type::Bytes | Type::Opaque | Type::Decimal { size: None, .. } => self.bytes().map(drop),
@@ -107,7 +108,7 @@ impl<'a> Datum<'a> {
             Type::Union(branches) => self.choice(branches).and_then(|chosen| self.skip(chosen, depth)),
             Type::Array(items) => self.blocks(|datum| datum.skip(items, depth + 1)),
             Type::Map(values) => self.blocks(|datum| datum.bytes().and_then(|_| datum.skip(values, depth + 1))),
-            Type::Record(fields) => fields.iter().try_for_each(|field| self.skip(&field.kind, depth + 1)),
+            Type::Record(_, fields) => fields.iter().try_for_each(|field| self.skip(&field.kind, depth + 1)),
         }
     }
 
@@ -125,6 +126,8 @@ impl<'a> Datum<'a> {
             Type::String if column != Some(&Kind::Binary) => self.string()?,
             Type::Bytes if column == Some(&Kind::String) => self.string()?,
             Type::String | Type::Bytes | Type::Opaque => self.bytes().map(|bytes| self.base64(bytes))?,
+            Type::Uuid if column == Some(&Kind::Binary) => self.take(16).map(|bytes| self.base64(bytes))?,
+            Type::Uuid => self.array().map(|bytes| self.quote(&uuid::Uuid::from_bytes(bytes).to_string()))?,
             Type::Fixed(size) => self.take(*size).map(|bytes| self.base64(bytes))?,
             Type::Enum(symbols) => self.choice(symbols).map(|symbol| self.quote(symbol))?,
             Type::Union(branches) => self.choice(branches).and_then(|chosen| self.value(chosen, column, depth))?,
@@ -141,7 +144,7 @@ impl<'a> Datum<'a> {
                 self.blocks(|datum| datum.entry(values, column, depth + 1))?;
                 self.close(b'}');
             }
-            Type::Record(fields) => {
+            Type::Record(_, fields) => {
                 self.json.push(b'{');
                 for field in fields {
                     match column {

@@ -37,6 +37,7 @@ impl Encoder<'_> {
             Type::Fixed(size) | Type::Decimal { size: Some(size), .. } => {
                 self.bytes.extend(raw().filter(|bytes| bytes.len() == *size)?)
             }
+            Type::Uuid => self.bytes.extend(raw().filter(|bytes| bytes.len() == 16)?),
             Type::Enum(symbols) => self.long(symbols.iter().position(|symbol| value == symbol)? as i64),
             Type::Array(items) => {
                 for item in value.as_array()? {
@@ -53,7 +54,7 @@ impl Encoder<'_> {
                 }
                 self.long(0);
             }
-            Type::Record(fields) => {
+            Type::Record(_, fields) => {
                 let given = value.as_object()?;
                 for field in fields {
                     self.value(&field.kind, given.get(&field.name).or(field.default.as_ref())?, depth + 1)?;

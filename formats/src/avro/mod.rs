@@ -45,6 +45,7 @@ enum Branch {
 
 #[derive(Debug)]
 struct Record {
+    name: String,
     /// Each with its column, if it has one.
     fields: Vec<(Field, Option<Target<'static>>)>,
     /// JSON for the columns that it lacks, and for which `avro.schema` has a default.
@@ -139,7 +140,7 @@ impl Avro {
             Schema::parse(schema, references).map_err(|cause| bad_row!("its Avro schema is not valid: {cause}"))?;
         let kinds = if let Type::Union(kinds) = &schema.root { kinds } else { std::slice::from_ref(&schema.root) };
         let branches = kinds.iter().map(|kind| match schema.resolve(kind) {
-            Type::Record(fields) => Branch::Record(self.record(fields)),
+            Type::Record(name, fields) => Branch::Record(self.record(name, fields)),
             Type::Null => Branch::Null,
             _ => Branch::Other,
         });
@@ -150,11 +151,11 @@ impl Avro {
         Ok(Writer { schema, branches })
     }
 
-    fn record(&self, fields: &[Field]) -> Record {
+    fn record(&self, name: &str, fields: &[Field]) -> Record {
         // A field that `avro.schema` has renamed goes by its newer name too.
         let mut fields = fields.to_vec();
         for field in &mut fields {
-            let newer = self.given_fields().filter(|(newer, _)| newer.aliases.contains(&field.name));
+            let newer = self.given_fields(name).filter(|(newer, _)| newer.aliases.contains(&field.name));
             let newer: Vec<String> = newer.map(|(newer, _)| newer.name.clone()).collect();
             field.aliases.extend(newer);
         }
@@ -163,34 +164,37 @@ impl Avro {
         let is_unmatched = fields.iter().all(|(_, target)| target.is_none());
         let unmatched = is_unmatched.then(|| names::list(fields.iter().map(|(field, _)| field.name.as_str())));
         let filled: Vec<&Target> = fields.iter().filter_map(|(_, target)| target.as_ref()).collect();
-        Record { defaults: self.defaults(&filled), unmatched, fields }
+        Record { name: name.to_owned(), defaults: self.defaults(name, &filled), unmatched, fields }
     }
 
-    /// The top-level fields of `avro.schema`.
-    fn given_fields(&self) -> impl Iterator<Item = &(Field, Option<Target<'static>>)> {
-        let branches = self.given.iter().flat_map(|given| &given.branches);
-        branches.flat_map(|branch| if let Branch::Record(record) = branch { &record.fields[..] } else { &[] })
+    /// The fields that `avro.schema` has for a writer's record: those of its only record, or else of the one of that name.
+    fn given_fields(&self, name: &str) -> impl Iterator<Item = &(Field, Option<Target<'static>>)> {
+        let mut records: Vec<&Record> = self.given.iter().flat_map(|given| given.records()).collect();
+        if records.len() > 1 {
+            records.retain(|record| record.name == name);
+        }
+        records.into_iter().take(1).flat_map(|record| &record.fields)
     }
 
-    fn defaults(&self, filled: &[&Target]) -> Vec<u8> {
+    fn defaults(&self, name: &str, filled: &[&Target]) -> Vec<u8> {
         let default_of = |field: &Field, target: &Target| {
-            // Of several records, none says what the others lack.
-            let given = self.given.as_ref().filter(|given| given.records() == 1)?;
+            let given = self.given.as_ref()?;
             let bytes = defaults::encode(&given.schema, &field.kind, field.default.as_ref()?)?;
             let mut json = Vec::new();
             Datum::new(&bytes, &given.schema, &mut json).field(field, Some(target), 1).ok()?;
             Some(json)
         };
         let is_lacking = |target: &&Target| filled.iter().all(|own| own.column.name != target.column.name);
-        let defaults =
-            self.given_fields().filter_map(|(field, target)| default_of(field, target.as_ref().filter(is_lacking)?));
+        let defaults = self
+            .given_fields(name)
+            .filter_map(|(field, target)| default_of(field, target.as_ref().filter(is_lacking)?));
         defaults.flatten().collect()
     }
 }
 
 impl Writer {
-    fn records(&self) -> usize {
-        self.branches.iter().filter(|branch| matches!(branch, Branch::Record(_))).count()
+    fn records(&self) -> impl Iterator<Item = &Record> {
+        self.branches.iter().filter_map(|branch| if let Branch::Record(record) = branch { Some(record) } else { None })
     }
 }
 

@@ -21,11 +21,14 @@ pub(super) enum Type {
     /// Bytes that are no text: a `big-decimal`.
     Opaque,
     Fixed(usize),
+    /// As 16 bytes. The other form is a string anyway.
+    Uuid,
     Enum(Vec<String>),
     Array(Box<Type>),
     Map(Box<Type>),
     Union(Vec<Type>),
-    Record(Vec<Field>),
+    /// Its name without the namespace, and its fields.
+    Record(String, Vec<Field>),
     /// `size` is that of a `fixed`.
     Decimal {
         size: Option<usize>,
@@ -168,10 +171,9 @@ impl Parser {
                 with_logical_type(Type::Fixed(size as usize), attributes)
             }
             _ => {
-                let namespace = full_name.rsplit_once('.').map_or("", |(namespace, _)| namespace);
-                Type::Record(
-                    list("fields")?.iter().map(|field| self.field(field, namespace)).collect::<Result<_, _>>()?,
-                )
+                let (namespace, name) = full_name.rsplit_once('.').unwrap_or(("", &full_name));
+                let fields = list("fields")?.iter().map(|field| self.field(field, namespace));
+                Type::Record(name.to_owned(), fields.collect::<Result<_, _>>()?)
             }
         };
         Ok(Type::Named(place))
@@ -231,6 +233,7 @@ fn with_logical_type(plain: Type, attributes: &Map<String, Value>) -> Type {
         (Type::Bytes, Some(scale)) => Type::Decimal { size: None, scale },
         (Type::Fixed(size), Some(scale)) => Type::Decimal { size: Some(*size), scale },
         (Type::Bytes, _) if logical == "big-decimal" => Type::Opaque,
+        (Type::Fixed(16), _) if logical == "uuid" => Type::Uuid,
         (Type::Long, _) => time(logical).map_or(plain, Type::Time),
         _ => plain,
     }

@@ -119,6 +119,12 @@ fn schemas_that_java_reads_are_read() {
     let twin = |kind: &str| json!({"type": "record", "name": "Twin", "fields": [{"name": "v", "type": kind}]});
     for (fields, columns, message, expected) in [
         (json!([{"name": "a", "type": decimal, "default": "\0"}]), "a DECIMAL(4,1)", &[2, 15][..], json!({"a": 1.5})),
+        (
+            json!([{"name": "a", "type": {"type": "fixed", "name": "Id", "size": 16, "logicalType": "uuid"}}]),
+            "a STRING",
+            &[0x1f; 16],
+            json!({"a": "1f1f1f1f-1f1f-1f1f-1f1f-1f1f1f1f1f1f"}),
+        ),
         (json!([{"name": "a-1", "type": "string", "default": null}]), "`a-1` STRING", b"\x02x", json!({"a-1": "x"})),
         (
             json!([{"name": "a", "type": fixed}, {"name": "b", "type": "a-b.Sum"}]),
@@ -187,6 +193,16 @@ fn the_given_schema_has_defaults_of_every_kind_for_what_a_writer_lacks() {
     let columns = weir_crds::columns::parse("sum DOUBLE, day DATE, at STRING, misfit STRING").unwrap();
     let avro = super::Avro::new(&weir_crds::AvroOptions { schema: Some(given.to_string()), registry: None }, &columns)
         .unwrap();
-    let defaults = String::from_utf8(avro.defaults(&[])).unwrap();
+    let defaults = String::from_utf8(avro.defaults("Any", &[])).unwrap();
     assert_eq!(defaults, r#""sum":"-0.1","day":"1971-01-01","at":{"x":[0.5]},"#);
+}
+
+#[test]
+fn each_record_of_a_given_union_has_its_own_defaults() {
+    let record = |name: &str| json!({"type": "record", "name": name, "fields": [{"name": "kind", "type": "string", "default": name}]});
+    let options =
+        weir_crds::AvroOptions { schema: Some(json!([record("A"), record("B")]).to_string()), registry: None };
+    let avro = super::Avro::new(&options, &weir_crds::columns::parse("kind STRING").unwrap()).unwrap();
+    let defaults = ["A", "B", "C"].map(|name| String::from_utf8(avro.defaults(name, &[])).unwrap());
+    assert_eq!(defaults, [r#""kind":"A","#, r#""kind":"B","#, ""]);
 }

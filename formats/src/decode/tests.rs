@@ -89,7 +89,7 @@ fn a_value_that_does_not_fit_names_its_record_and_column() {
         ("INT", "1} {\"v\": 2", "several JSON values in a row"),
     ] {
         let error = value(kind, text).unwrap_err();
-        assert!(error.to_string().starts_with("source in: topic t, partition 3, offset 0 does not decode"), "{error}");
+        assert!(error.to_string().starts_with("topic t, partition 3, offset 0 does not decode"), "{error}");
         assert!(error.to_string().contains(expected), "{error}");
     }
 }

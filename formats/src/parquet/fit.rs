@@ -7,7 +7,7 @@ use datafusion::arrow::{
     array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array},
     buffer::NullBuffer,
     compute::cast,
-    datatypes::{DataType, Fields, Float64Type, TimestampMicrosecondType},
+    datatypes::{DataType, Fields, Float64Type, TimestampMicrosecondType, TimestampNanosecondType},
 };
 use weir_crds::{
     columns::{Column, Kind},
@@ -157,6 +157,14 @@ impl<'a> Fit<'a> {
         {
             return Err(self.failure(format_args!("{value:e} does not fit FLOAT; declare DOUBLE")));
         }
+        // A cast would round a time before 1970 up.
+        let stored = &match stored.as_primitive_opt::<TimestampNanosecondType>() {
+            Some(nanos) => {
+                let micros = nanos.unary::<_, TimestampMicrosecondType>(|nanos| nanos.div_euclid(1_000));
+                Arc::new(micros.with_timezone_opt(nanos.timezone()))
+            }
+            None => stored.clone(),
+        };
         let values = types::convert(stored, &into).map_err(|error| self.failure(error.strip_backtrace()))?;
         let is_local = matches!(from, DataType::Timestamp(_, None) | DataType::Date32);
         if is_local && *kind == Kind::Timestamp && self.times.has_zone() {
