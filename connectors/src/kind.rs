@@ -53,7 +53,7 @@ pub trait SinkKind: Sync {
         encode::records(sink.format.unwrap_or_default(), row).map(drop)
     }
 
-    /// Whether staged output must wait for that of earlier rounds, since a key's rows may be in any lane.
+    /// Whether a key's row from a later round must arrive after its row from an earlier one, in whichever lane.
     fn keeps_key_order(&self) -> bool {
         false
     }

@@ -19,8 +19,8 @@ pub use self::{
     ledger::{LANES, Ledger, RollPolicy},
     record::{Commit, Consumed, Delivery, Identity, Outbox, Part, Progress, Sources},
     state::{
-        AggregateInput, EventFiles, GroupFile, Groups, KEY_GROUPS, KeyedFiles, Marks, PaneRuns, Run, Shape, States,
-        StepState, WindowFiles,
+        AggregateInput, BeforeEdit, EventFiles, GroupFile, Groups, KEY_GROUPS, KeyedFiles, Marks, PaneRuns, Run, Shape,
+        States, StepState, WindowFiles,
     },
     write::{CommitWrite, Found, Reply, Request, Step, Verdict},
 };

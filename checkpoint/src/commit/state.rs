@@ -59,13 +59,29 @@ pub struct EventFiles {
     /// All that is due by this time has run.
     #[serde(rename = "watermark_ms")]
     pub watermark: Option<Timestamp>,
-    /// Of windows: the slide by which they have run. The first release did not note it.
+    /// Of windows: the slide and the length by which they have run. The first release did not note them.
     #[serde(rename = "slide_ms", default, skip_serializing_if = "Option::is_none")]
     pub slide: Option<Millis>,
+    #[serde(rename = "length_ms", default, skip_serializing_if = "Option::is_none")]
+    pub length: Option<Millis>,
+    /// Set by an edit of the length or the slide, until the new windows have passed it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before_edit: Option<BeforeEdit>,
     pub marks: Marks,
     pub stores: BTreeMap<String, PaneRuns>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keyed: Option<KeyedFiles>,
+}
+
+/// How far windows of an earlier length or slide had come, which the watermark does not tell without those.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BeforeEdit {
+    /// No window that ends by this time may run.
+    #[serde(rename = "ran_until_ms")]
+    pub ran_until: Timestamp,
+    /// Of the panes up to this one, only some rows are left, by the chance of the files that they lie in.
+    #[serde(rename = "dropped_until_ms")]
+    pub dropped_until: Timestamp,
 }
 
 /// How far event time has come in the sources, before `lateness` is taken off.

@@ -29,6 +29,10 @@ impl SinkKind for PostgresSink {
         self.upsert_key.iter().enumerate().map(|(index, name)| (format!("upsertKey[{index}]"), name)).collect()
     }
 
+    fn keeps_key_order(&self) -> bool {
+        !self.upsert_key.is_empty()
+    }
+
     fn try_encoding(&self, _: &weir_crds::Sink, row: &RecordBatch) -> Result<(), ArrowError> {
         sink::records(row).map(drop)
     }

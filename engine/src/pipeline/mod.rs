@@ -75,7 +75,7 @@ impl Pipeline {
         for stream in &graph.streams {
             let Some(reads) = reads.get(&stream.name) else { continue };
             compilation.reads = *reads;
-            compilation.may_mix_windows = graph.may_mix_windows(&stream.name);
+            compilation.may_mix_windows = graph.may_mix_windows(&stream.name, &spec.sinks);
             stream.plan.compile(stream, &mut compilation)?;
         }
         let Compilation { mut compiler, stages, .. } = compilation;

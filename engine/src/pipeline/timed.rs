@@ -1,6 +1,9 @@
 //! The part of the graph that runs by event time: which steps may meet, and their plans.
 
+use crate::steps::Stream;
 use std::collections::HashMap;
+use weir_connectors::sink_kind;
+use weir_crds::Sink;
 
 use datafusion::{
     arrow::datatypes::SchemaRef,
@@ -124,9 +127,12 @@ impl Graph {
     }
 
     /// Whether all that follows a step would give the same rows for several of its windows at once as for each in turn.
-    pub(super) fn may_mix_windows(&self, step: &str) -> bool {
+    /// Rows of one round have no order, so a sink that keeps a key's latest row needs a round for each window.
+    pub(super) fn may_mix_windows(&self, step: &str, sinks: &[Sink]) -> bool {
+        let needs_order =
+            |stream: &Stream| sinks.iter().any(|sink| sink.from == stream.name && sink_kind(sink).keeps_key_order());
         let mut followers = self.streams.iter().filter(|stream| stream.pace.follows() == Some(step));
-        followers.all(|stream| stream.plan.may_mix_windows())
+        followers.all(|stream| stream.plan.may_mix_windows() && !needs_order(stream))
     }
 }
 

@@ -1,5 +1,7 @@
 //! Edits of steps that hold state, as the driver judges them and as the operator does beforehand.
 
+use std::ops::Range;
+
 use serde_json::{Value, json};
 use weir_engine::{check_edit, script::Script};
 
@@ -99,6 +101,39 @@ fn a_shorter_slide_runs_the_windows_that_the_watermark_had_passed_between_two_of
     });
 }
 
+/// Each window's end and count, of a row in every second. Each batch has a length of window, and the seconds that it brings.
+async fn windows_through_edits(batches: &[(&str, Range<i64>)]) -> Vec<(i64, i64)> {
+    let spec = |length: &str| {
+        let sql = "SELECT to_unixtime(window_end()) AS until, count(*) AS n FROM a";
+        parsed(windowed(json!({"length": length, "eventTime": "t"}), sql))
+    };
+    let mut script = Script::start(spec(batches[0].0), 1).await.unwrap();
+    let mut rows = Vec::new();
+    for ((length, seconds), batch) in batches.iter().zip(1..) {
+        script.edit(spec(length), 1).await.unwrap();
+        let input = seconds.clone().map(|second| json!({"t": second})).collect();
+        let entered = script.enter(batch * 1_000, true, [("a".to_owned(), input)].into()).await.unwrap();
+        rows.extend(script.run(entered).await.unwrap().into_iter().flat_map(|run| run.rows));
+        script.commit().await;
+    }
+    let window = |row: &Value| (row["until"].as_i64().unwrap(), row["n"].as_i64().unwrap());
+    let mut windows: Vec<_> = json_lines(&rows.join("\n")).iter().map(window).collect();
+    windows.sort_unstable();
+    windows
+}
+
+#[test]
+fn an_edit_and_its_revert_run_no_window_twice_and_a_longer_one_has_just_the_rows_that_were_kept() {
+    block_on(|| async {
+        for longer in ["20s", "60s"] {
+            let windows = windows_through_edits(&[("10s", 0..35), (longer, 0..0), ("10s", 35..51)]).await;
+            assert_eq!(windows, [10, 20, 30, 40, 50].map(|until| (until, 10)), "{longer}");
+        }
+        let windows = windows_through_edits(&[("10s", 0..35), ("40s", 35..81)]).await;
+        assert_eq!(windows, [(10, 10), (20, 10), (30, 10), (40, 10), (80, 40)]);
+    });
+}
+
 #[test]
 fn subqueries_keep_their_own_counts_wherever_they_stand() {
     let spec = |inputs: &[&str]| {
@@ -117,6 +152,10 @@ fn subqueries_keep_their_own_counts_wherever_they_stand() {
         }
         let refusal = first_window(spec(&[x, y]), spec(&["b", x])).await.unwrap_err();
         assert_contains(&refusal, "it needs partial aggregates of b, which are not stored");
+        for after in [&["a WHERE k > 'x'", "a WHERE k < 'y'"][..], &[not_x]] {
+            let refusal = first_window(spec(&[x, y]), spec(after)).await.unwrap_err();
+            assert_contains(&refusal, "it cannot be told which of the stored aggregates of a");
+        }
     });
 }
 

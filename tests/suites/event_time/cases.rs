@@ -23,6 +23,11 @@ fn count(start: i64, n: i64) -> Value {
     json!({"start": DAY + start, "k": "x", "n": n})
 }
 
+/// A count as a sink writes it.
+fn written_count(minute: i64, n: i64) -> Value {
+    json!({"start": format!("2026-01-01T00:{minute:02}:00Z"), "k": "x", "n": n})
+}
+
 /// Each batch's input for `a` and `b`, and what `output` must give.
 fn expect(steps: Value, output: &str, batches: &[(&[i64], &[i64], Value)]) {
     expect_of(job(SCHEMA, steps, &[output]), output, batches);
@@ -51,6 +56,44 @@ fn a_window_runs_once_in_the_batch_whose_watermark_passes_its_end() {
             (&[2, 61, 130, 700], &[], json!([count(60, 4), count(120, 1)])),
         ],
     );
+}
+
+#[test]
+fn a_sink_with_a_key_gets_the_windows_of_a_backlog_one_after_another() {
+    let kafka = json!({"kafka": {"brokers": ["broker:9092"], "topic": "out", "key": "k"}});
+    let postgres = json!({"postgres": {"url": "postgresql://db/db", "table": "out", "upsertKey": ["k"]}});
+    for mut sink in [kafka, postgres] {
+        let mut spec = job(SCHEMA, json!([counts(json!({"length": "1m", "eventTime": "t"}), "a")]), &["out"]);
+        sink["name"] = json!("out");
+        sink["from"] = json!("out");
+        spec["sinks"] = json!([sink]);
+        block_on(|| async {
+            let mut script = Script::start(parsed(spec), 3).await.unwrap();
+            let input = [("a".to_owned(), rows(&[0, 60, 120, 180]))];
+            let entered = script.enter(1_000, true, input.into()).await.unwrap();
+            let rounds = script.run(entered).await.unwrap();
+            let rounds: Vec<_> = rounds.iter().map(|round| json_lines(&round.rows.join("\n"))).collect();
+            assert_eq!(rounds, [0, 1, 2].map(|minute| [written_count(minute, 1)]));
+        });
+    }
+}
+
+#[test]
+fn a_row_of_the_future_does_not_make_the_next_runs_rows_late() {
+    let step = counts(json!({"length": "1m", "eventTime": "t"}), "a");
+    let project = Project::new(json!({
+        "batchInterval": "100ms",
+        "sources": [{"name": "a", "file": {"path": "in"}, "format": "Json", "schema": SCHEMA}],
+        "steps": [step],
+        "sinks": [{"name": "out", "from": "out", "console": {}, "format": "Json"}],
+        "checkpoint": {"path": "state"},
+    }));
+    let run = |file: &str, seconds: &[i64]| {
+        project.write(file, rows(seconds).iter().map(|row| format!("{row}\n")).collect::<String>());
+        project.run_to_end(&[]).expect(0).rows()
+    };
+    assert_eq!(run("in/1", &[0, 1, 2, 100 * 365 * 86_400]), [written_count(0, 3)]);
+    assert_eq!(run("in/2", &[60, 61]), [written_count(1, 2)]);
 }
 
 #[test]

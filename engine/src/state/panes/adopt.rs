@@ -50,7 +50,7 @@ impl WindowPlan {
     }
 
     /// The stored partial results for each aggregate, by the name of its store. A name tells only a place in the query,
-    /// so it decides only between those that are equally alike.
+    /// so it decides only between those of the same rows.
     fn pair_aggregates<'a>(&'a self, stored: &'a Stores) -> BTreeMap<&'a String, &'a PaneRuns> {
         let wanted: Vec<&StorePlan> = self.stores.iter().filter(|store| store.is_aggregate).collect();
         let mut offered: BTreeMap<&String, &PaneRuns> = aggregates(stored).collect();
@@ -66,11 +66,20 @@ impl WindowPlan {
         }
         pairs.sort_by_key(|(likeness, wanted, offered)| (*likeness, wanted != offered));
         let mut partners = BTreeMap::new();
-        for (_, wanted, name) in pairs {
+        let (mut changed, unchanged): (Vec<_>, Vec<_>) =
+            pairs.into_iter().partition(|(likeness, ..)| *likeness == Likeness::SameStreams);
+        for (_, wanted, name) in unchanged {
             if !partners.contains_key(wanted)
                 && let Some(slides) = offered.remove(name)
             {
                 partners.insert(wanted, slides);
+            }
+        }
+        // An aggregate whose rows have changed is known only if it, and its stored results, have no other match left.
+        changed.retain(|(_, wanted, name)| !partners.contains_key(wanted) && offered.contains_key(name));
+        for (_, wanted, name) in &changed {
+            if changed.iter().filter(|other| other.1 == *wanted || other.2 == *name).count() == 1 {
+                partners.insert(*wanted, offered[name]);
             }
         }
         partners
@@ -104,6 +113,13 @@ impl StorePlan {
 
     fn explain_lack(&self, stored: &Stores) -> Error {
         let Some(input) = &self.input else { return refused!("it needs {}, which are not stored", self.describe()) };
+        if aggregates(stored).filter(|(_, slides)| self.likeness(slides).is_some()).count() > 1 {
+            return refused!(
+                "it cannot be told which of the stored aggregates of {} belongs to a changed one (change or remove \
+                 one in each edit)",
+                input.streams.join(" and ")
+            );
+        }
         let is_same = |found: &AggregateInput| found.streams == input.streams && found.digest == input.digest;
         let mut of_same_rows = aggregates(stored).filter(|(_, slides)| slides.input.as_ref().is_some_and(is_same));
         let changed = of_same_rows.find_map(|(_, slides)| shape::evolve(&slides.shape, &self.shape, false).err());

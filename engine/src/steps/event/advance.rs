@@ -55,10 +55,15 @@ impl EventStage {
         let moment = batch.inputs.moment.unwrap_or(Moment { steady: round.time - Timestamp::UNIX_EPOCH, wall: None });
         let mut reading = self.read(&clock, moment, &batch);
 
-        let closing_at = batch.inputs.ending.zip(self.last_due()).map(|(ending, due)| match ending {
-            Ending::ForNow => due.min(round.time.min(moment.wall.unwrap_or(Timestamp::MAX)) - clock.lateness),
-            Ending::ForGood => due,
-        });
+        let closing_at = match batch.inputs.ending {
+            None => None,
+            Some(Ending::ForGood) => self.last_due(),
+            Some(Ending::ForNow) => {
+                let present = round.time.min(moment.wall.unwrap_or(Timestamp::MAX)) - clock.lateness;
+                let last_pane = self.last_pane_until(present, round).await?;
+                self.due_after(last_pane).map(|due| due.min(present))
+            }
+        };
         let before = self.stored.files.watermark;
         let watermark = before.max(reading.watermark).max(closing_at);
         self.stored.files.watermark = watermark;
@@ -120,8 +125,25 @@ impl EventStage {
 
     /// The watermark at which all that the step holds will have come out.
     fn last_due(&self) -> Option<Timestamp> {
+        self.due_after(self.last_pane())
+    }
+
+    fn last_pane(&self) -> Option<Timestamp> {
+        self.stored.files.runs().map(|run| run.last_pane).max()
+    }
+
+    /// Rows of the future must not draw the watermark up to the present, past rows that a later run may bring.
+    async fn last_pane_until(&mut self, present: Timestamp, round: &mut Round<'_>) -> Result<Option<Timestamp>> {
+        if self.last_pane() <= Some(present) || matches!(self.operator, Operator::Matches) {
+            return Ok(self.last_pane());
+        }
+        let after = self.stored.files.watermark.map_or(Timestamp::MIN, |watermark| self.limits(watermark).dead_until);
+        Ok(self.cells((after, present), self.stored.frame.pane_length(), round).await?.pop_last())
+    }
+
+    /// The watermark at which the panes up to `last`, and the keys, will have come out.
+    fn due_after(&self, last: Option<Timestamp>) -> Option<Timestamp> {
         let files = &self.stored.files;
-        let last = files.runs().map(|run| run.last_pane).max();
         match &self.operator {
             Operator::Windows { .. } => {
                 last.map(|last| self.limits(last - Millis::ONE + self.stored.frame.length).from)

@@ -11,6 +11,7 @@ mod advance;
 mod carry;
 mod plan;
 
+use chrono::{DateTime, SecondsFormat};
 use std::collections::{BTreeMap, HashMap};
 
 use async_trait::async_trait;
@@ -87,11 +88,19 @@ impl Stage for EventStage {
         let mut stage = self.clone();
         if let Some(StepState::Event(files)) = states.get(&self.step) {
             stage.stored.files = files.clone();
+            stage.warn_of_incomplete_windows();
         }
         Box::new(stage)
     }
 
     async fn run(&mut self, round: &mut Round<'_>) -> Result<()> {
+        if let Some(before_edit) = self.stored.files.before_edit
+            && round.has_input
+        {
+            for store in &self.stores {
+                self.stored.panes(store, round).purge(before_edit.dropped_until).await?;
+            }
+        }
         if round.runs(&self.input) {
             self.absorb(round).await?;
         }
@@ -127,7 +136,11 @@ impl Stage for EventStage {
 
     fn settle(&mut self, round: &mut Round<'_>) {
         let Some(watermark) = self.stored.files.watermark else { return };
-        let dead_until = self.limits(watermark).dead_until;
+        let Limits { from, dead_until, .. } = self.limits(watermark);
+        self.stored
+            .files
+            .before_edit
+            .take_if(|edit| edit.ran_until <= from && edit.dropped_until <= dead_until.min(from));
         for store in &self.stores {
             self.stored.panes(store, round).drop_until(dead_until);
         }
@@ -153,10 +166,27 @@ impl EventStage {
         }
     }
 
+    fn warn_of_incomplete_windows(&self) {
+        let EventFiles { before_edit: Some(edit), watermark: Some(watermark), .. } = self.stored.files else { return };
+        if self.limits(watermark).floor < edit.dropped_until
+            && let Some(time) = DateTime::from_timestamp_millis(edit.dropped_until.0)
+        {
+            tracing::warn!(
+                "step {}: its windows lack the rows before {}, which were no longer kept when the window was edited",
+                self.step,
+                time.to_rfc3339_opts(SecondsFormat::AutoSi, true)
+            );
+        }
+    }
+
     async fn absorb(&mut self, round: &mut Round<'_>) -> Result<()> {
         let watermark = self.stored.files.watermark;
         let batch_time = self.clock.is_none().then_some(round.time);
         let Limits { from, dead_until, .. } = batch_time.or(watermark).map_or(Limits::NONE, |time| self.limits(time));
+        let from = match self.stored.files.before_edit {
+            Some(edit) => from.max(edit.ran_until).max(edit.dropped_until),
+            None => from,
+        };
         let spared_before = spared_before(watermark, round.wall);
         round.admit(&self.step, Admission { from, spared_before });
         let span = self.stored.frame.length + self.clock.as_ref().map_or(Millis::ZERO, |clock| clock.lateness);
@@ -189,6 +219,7 @@ impl EventStage {
                 self.step
             );
             self.stored.files.watermark = None;
+            self.stored.files.before_edit = None;
             self.stored.files.marks = Marks::default();
             self.watermark = None;
         }

@@ -5,6 +5,7 @@ use std::{
     cmp::Ordering,
     collections::{BTreeSet, HashMap, HashSet},
 };
+use weir_checkpoint::commit::BeforeEdit;
 
 use datafusion::{
     arrow::datatypes::SchemaRef,
@@ -176,7 +177,14 @@ impl EventPlan {
             Work::Windows { .. } | Work::Matches => None,
         };
         let stores = self.stored.blank().stores;
-        EventFiles { kind: self.kind().to_owned(), slide: self.slide(), stores, keyed, ..EventFiles::default() }
+        EventFiles {
+            kind: self.kind().to_owned(),
+            slide: self.slide(),
+            length: self.length(),
+            stores,
+            keyed,
+            ..EventFiles::default()
+        }
     }
 
     fn has_windows(&self) -> bool {
@@ -185,6 +193,31 @@ impl EventPlan {
 
     fn slide(&self) -> Option<Millis> {
         self.has_windows().then_some(self.stored.frame.slide)
+    }
+
+    fn length(&self) -> Option<Millis> {
+        self.has_windows().then_some(self.stored.frame.length)
+    }
+
+    /// Notes how far the stored windows have come, if this plan's are other ones.
+    fn follow_frame(&self, files: &mut EventFiles) {
+        if let (Some(length), Some(slide), Some(watermark)) = (files.length, files.slide, files.watermark)
+            && self.stored.frame != (Frame { length, slide })
+        {
+            let mut ran_until = watermark.round_down(slide);
+            let mut dropped_until = ran_until + slide - length;
+            if let Some(earlier) = files.before_edit {
+                ran_until = ran_until.max(earlier.ran_until);
+                dropped_until = dropped_until.max(earlier.dropped_until);
+            }
+            files.before_edit = Some(BeforeEdit { ran_until, dropped_until });
+            // A new slide may have windows that end after the last one that ran, and yet before the watermark.
+            if slide != self.stored.frame.slide {
+                files.watermark = Some(ran_until);
+            }
+        }
+        files.slide = self.slide();
+        files.length = self.length();
     }
 }
 
@@ -278,11 +311,7 @@ impl Storage for EventPlan {
         if self.has_windows() {
             self.stored.check_panes(&files.stores)?;
         }
-        // A new slide may have windows that end after the last one that ran, and yet before the watermark.
-        if let Some(old) = files.slide.filter(|old| Some(*old) != self.slide()) {
-            files.watermark = files.watermark.map(|watermark| watermark.round_down(old));
-        }
-        files.slide = self.slide();
+        self.follow_frame(&mut files);
         if let (Work::Keyed { plan, .. }, Some(keyed)) = (&self.work, &mut files.keyed) {
             *keyed = plan.adopt_files(keyed)?;
         }
@@ -299,6 +328,7 @@ impl Storage for EventPlan {
                 watermark: files.watermark,
             };
             files.slide = files.slide.or(self.slide());
+            files.length = files.length.or(self.length());
             self.stored.label(step, &mut files.stores, newest);
         }
     }
