@@ -198,9 +198,12 @@ fn an_unclean_election_stops_the_job_or_it_goes_on_where_the_logs_diverge() {
 fn a_corrupt_batch_stops_the_job(broker: &Broker) {
     let kafka = broker.client();
     kafka.create_on("corrupt", &[&[1], &[1]]);
-    for batch in [0..5, 7_000_000..7_000_005, 5..10] {
-        kafka.produce_to("corrupt", 1, numbers(batch));
-    }
+    kafka.produce_to("corrupt", 1, numbers(0..5));
+    // After a wrong CRC, librdkafka parses on from a place within the batch. Amid text that ends in an error, where amid
+    // a header it can end in an abort.
+    let long_record = json!({"id": 7_000_000, "padding": "x".repeat(4_000)});
+    kafka.produce_to("corrupt", 1, [long_record.to_string()].into_iter());
+    kafka.produce_to("corrupt", 1, numbers(5..10));
     let log = log_file(broker, "corrupt", 1);
     let at = fs::read(&log).unwrap().windows(7).position(|bytes| bytes == b"7000000").unwrap();
     fs::File::options().write(true).open(log).unwrap().write_at(b"9", at as u64).unwrap();

@@ -24,21 +24,22 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Committer {
     job: String,
-    /// A digest of where its checkpoint is, or of its having none.
-    checkpoint: String,
+    /// A digest of where its checkpoint is.
+    checkpoint: Option<String>,
 }
 
 impl Committer {
     pub fn of(job: &Job) -> Self {
         let claim = job.spec.checkpoint.as_ref().and_then(|checkpoint| checkpoint.volume_claim.as_deref());
-        let location = job.checkpoint_location().map(|location| absolute(&location)).unwrap_or_default();
-        let checkpoint = digest(&format!("{location}\n{}", claim.unwrap_or_default()));
+        let location = job.checkpoint_location().map(|location| absolute(&location));
+        let checkpoint = location.map(|location| digest(&format!("{location}\n{}", claim.unwrap_or_default())));
         Self { job: format!("{}/{}", job.namespace, job.name), checkpoint }
     }
 
-    /// Whether it is the same job as `other`, under another checkpoint or none.
+    /// Whether it is the same job as `other`, under another checkpoint. A trial run without one must not keep the
+    /// job from starting.
     pub fn is_rival_of(&self, other: &Self) -> bool {
-        self.job == other.job && self.checkpoint != other.checkpoint
+        self.job == other.job && self.checkpoint.is_some() && self.checkpoint != other.checkpoint
     }
 }
 
