@@ -91,8 +91,8 @@ pub(super) fn carry_modifiers(plan: LogicalPlan) -> Result<LogicalPlan> {
             WindowFunctionDefinition::AggregateUDF(_) => {
                 let is_distinct_by_count = params.distinct && DISTINCT_BY_COUNT.contains(&name.as_str());
                 let argument = params.args.first().map(|argument| argument.get_type(schema)).transpose()?;
-                let slides_our_way =
-                    !params.window_frame.is_ever_expanding() && !subtracts_exactly(&name, argument.as_ref());
+                // Whatever its frame, since one that only grows would move if the optimiser reversed it.
+                let slides_our_way = !subtracts_exactly(&name, argument.as_ref());
                 if params.filter.is_some() || ORDERED.contains(&name.as_str()) || is_distinct_by_count || slides_our_way
                 {
                     let function = FILTERED.get(&name).ok_or_else(|| internal_datafusion_err!("{name} is unknown"))?;

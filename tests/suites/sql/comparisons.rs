@@ -94,6 +94,11 @@ fn a_row_that_has_left_a_frame_leaves_no_trace() {
             (&over("sum(x)"), json!(["NaN", "NaN", 1e17, 2.0, 2.0, 1.0, null])),
             (&over("avg(x)"), json!(["NaN", "NaN", 5e16, 1.0, 1.0, 1.0, null])),
             (&over("var_pop(x) FILTER (WHERE i > 0)"), json!([null, 0.0, 2.5e33, 0.0, 0.0, 0.0, null])),
+            (
+                "SELECT sum(x) OVER (ORDER BY i DESC ROWS UNBOUNDED PRECEDING) AS r \
+                 FROM (SELECT i, x, rank() OVER (ORDER BY i) AS place FROM a) WHERE place > 0",
+                json!(["NaN", 1e17, 3.0, 2.0, 1.0, null, null]),
+            ),
             (&over("bool_and(x > 1)"), json!([true, true, false, false, false, false, null])),
             (&over("bit_xor(CASE WHEN i < 2 THEN i + 1 END)"), json!([1, 3, 2, null, null, null, null])),
             (&over("string_agg(CAST(i AS STRING), '')"), json!(["0", "01", "12", "23", "34", "45", "56"])),
