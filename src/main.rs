@@ -44,7 +44,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
             print(&format!("{} is valid\n", job.name))
         }
         Command::Explain { job, brokers, partitions } => {
-            let assumed = weir_engine::Assumed { brokers: brokers.map(u64::from), partitions: partitions.into() };
+            let assumed = weir_connectors::Assumed { brokers: brokers.map(u64::from), partitions: partitions.into() };
             print(&weir_engine::explain(&load::to_inspect(&job)?.spec, assumed)?)
         }
         Command::Test(arguments) => block_on(|| test::test(arguments)),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::{array::RecordBatch, error::ArrowError};
 use weir_checkpoint::{Checkpoint, commit::RollPolicy};
-use weir_crds::{Faults, Job, Source};
+use weir_crds::{Faults, Job, JobSpec, Source};
 use weir_formats::encode;
 use weir_protocol::{Result, internal};
 
@@ -15,6 +15,21 @@ use crate::{
     tracker::Tracker,
 };
 
+/// What is taken to be true of the Kafka clusters, since explaining connects to nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct Assumed {
+    /// `None`: as many as a source lists.
+    pub brokers: Option<u64>,
+    pub partitions: u64,
+}
+
+/// Records that a source's client holds, before any block does.
+pub struct Prefetch {
+    /// Its line in `weir explain`.
+    pub what: String,
+    pub bytes: u64,
+}
+
 /// The source's `capabilities` decide whether [`Self::connect`] or [`Self::range_reader`] is called.
 pub trait SourceKind: Sync {
     /// Checks the settings that only a client library can judge. `path` is as in `spec.sources[0].kafka`.
@@ -22,6 +37,11 @@ pub trait SourceKind: Sync {
 
     /// With `until_end`, the job stops once its sources are read.
     fn tracker(&self, job: &Job, source: &Source, until_end: bool) -> Result<Arc<dyn Tracker>>;
+
+    /// For a client that reads far ahead. `name` is the source's.
+    fn prefetch(&self, _spec: &JobSpec, _name: &str, _assumed: Assumed) -> Option<Prefetch> {
+        None
+    }
 
     fn connect(&self, _context: &Context<'_>) -> Result<Box<dyn Connector>> {
         Err(internal!("it has no receiver"))

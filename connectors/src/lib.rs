@@ -19,20 +19,44 @@ mod http;
 mod kafka;
 mod kind;
 mod lines;
+mod open;
 mod postgres;
 mod pubsub;
 pub mod ranges;
-mod registry;
 pub mod sink;
 mod socket;
 pub mod source;
 pub mod table;
 pub mod tracker;
 
+use weir_crds::{SinkConnector, Source, SourceConnector};
+
 pub use self::{
     console::terminal,
     exec::{CHUNK_ROWS, Program},
     kafka::LagShares,
-    kind::{SinkKind, SourceKind},
-    registry::{check_sink, open_sink, sink_kind, source_kind},
+    kind::{Assumed, Prefetch, SinkKind, SourceKind},
+    open::{check_sink, open_sink},
 };
+
+pub fn source_kind(source: &Source) -> &dyn SourceKind {
+    match &source.connector {
+        SourceConnector::Exec(settings) => settings,
+        SourceConnector::File(settings) => settings,
+        SourceConnector::Generator(settings) => settings,
+        SourceConnector::Kafka(settings) => settings,
+        SourceConnector::Pubsub(settings) => settings,
+        SourceConnector::Socket(settings) => settings,
+    }
+}
+
+pub fn sink_kind(sink: &weir_crds::Sink) -> &dyn SinkKind {
+    match &sink.connector {
+        SinkConnector::Console(settings) => settings,
+        SinkConnector::Exec(settings) => settings,
+        SinkConnector::File(settings) => settings,
+        SinkConnector::Http(settings) => settings,
+        SinkConnector::Kafka(settings) => settings,
+        SinkConnector::Postgres(settings) => settings,
+    }
+}

@@ -3,11 +3,13 @@
 //! The client extends a message's lease only once the message has been read from the stream. So a task reads all that
 //! the server sends into a queue, the server's flow control bounds that, and the token bucket acts on the queue.
 
+use crate::{Assumed, Prefetch};
 use std::{
     collections::VecDeque,
     sync::{Arc, mpsc},
     time::{Duration, Instant},
 };
+use weir_crds::JobSpec;
 
 use google_cloud_auth::{
     credentials,
@@ -60,6 +62,10 @@ enum Health {
 }
 
 impl SourceKind for PubsubSource {
+    fn prefetch(&self, spec: &JobSpec, name: &str, _: Assumed) -> Option<Prefetch> {
+        Some(Prefetch { what: format!("messages of {name}"), bytes: Budgets::of(spec).prefetch })
+    }
+
     fn tracker(&self, _: &Job, _: &Source, _: bool) -> Result<Arc<dyn Tracker>> {
         // Every reader has a connection, so the driver has none to share out.
         Ok(Arc::new(Instances(0)))

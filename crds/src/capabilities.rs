@@ -1,10 +1,10 @@
 //! What each connector and format can do.
 //!
-//! The rest of weir asks here, and never lists connectors itself. No match has a default arm, so a new connector or
+//! The rest of weir asks here, and never lists connectors itself. No answer has a default, so a new connector or
 //! format does not compile until it has answered every question. A wrong answer can lose records: a source that is
 //! taken for replayable has its uncommitted blocks dropped at each rollback.
 
-use crate::{KafkaMode, SinkConnector, SinkFormat, SourceConnector, SourceFormat};
+use crate::{SinkConnector, SinkFormat, SourceConnector, SourceFormat, columns::MessagePart};
 
 /// How a source's records reach a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,11 +53,31 @@ pub enum Payload {
 pub struct SourceCapabilities {
     pub intake: Intake,
     pub payload: Payload,
+    /// What columns such as `_key` can be filled from.
+    pub message_parts: &'static [MessagePart],
     /// Whether a reset can move it to a time.
     pub seeks_by_time: bool,
 }
 
+/// What a source's stored offsets point into. It decides which of them still hold after an edit or a rename.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Positions<'a> {
+    /// Partitions of these topics, in the cluster of these brokers.
+    Topics { brokers: &'a [String], topics: &'a [String] },
+    /// The files that this path matches.
+    Files { path: &'a str },
+    /// Numbers that are made up on this schedule.
+    Sequence { rate: Option<f64>, count: Option<i64> },
+    /// It cannot be read again, and so stores none.
+    None,
+}
+
 impl SourceConnector {
+    /// The connector's field name.
+    pub fn kind(&self) -> &'static str {
+        self.settings().kind()
+    }
+
     /// False where the executors read ranges themselves.
     pub fn needs_receiver(&self) -> bool {
         self.capabilities().intake.needs_receiver()
@@ -74,27 +94,7 @@ impl SourceConnector {
     }
 
     pub fn capabilities(&self) -> SourceCapabilities {
-        match self {
-            Self::Kafka(kafka) => {
-                let intake = match kafka.mode {
-                    KafkaMode::Receiver => Intake::Partitioned,
-                    KafkaMode::Direct => Intake::Ranged,
-                };
-                SourceCapabilities { intake, payload: Payload::Messages, seeks_by_time: true }
-            }
-            Self::Pubsub(_) => {
-                SourceCapabilities { intake: Intake::SharedQueue, payload: Payload::Messages, seeks_by_time: false }
-            }
-            Self::Socket(_) | Self::Exec(_) => {
-                SourceCapabilities { intake: Intake::Slots, payload: Payload::Lines, seeks_by_time: false }
-            }
-            Self::File(_) => {
-                SourceCapabilities { intake: Intake::Ranged, payload: Payload::Files, seeks_by_time: false }
-            }
-            Self::Generator(_) => {
-                SourceCapabilities { intake: Intake::Partitioned, payload: Payload::Rows, seeks_by_time: false }
-            }
-        }
+        self.settings().capabilities()
     }
 }
 
@@ -126,14 +126,12 @@ pub struct SinkCapabilities {
 }
 
 impl SinkConnector {
+    /// The connector's field name.
+    pub fn kind(&self) -> &'static str {
+        self.settings().kind()
+    }
+
     pub fn capabilities(&self) -> SinkCapabilities {
-        use SinkFormat::{Csv, Json, Parquet, Text};
-        match self {
-            Self::Console(_) | Self::Http(_) => SinkCapabilities { staging: Staging::Never, formats: &[Json, Text] },
-            Self::Exec(_) => SinkCapabilities { staging: Staging::Never, formats: &[Json] },
-            Self::Kafka(_) => SinkCapabilities { staging: Staging::OnRequest, formats: &[Json, Text] },
-            Self::Postgres(_) => SinkCapabilities { staging: Staging::OnRequest, formats: &[Json] },
-            Self::File(_) => SinkCapabilities { staging: Staging::Always, formats: &[Json, Text, Csv, Parquet] },
-        }
+        self.settings().capabilities()
     }
 }

@@ -7,6 +7,7 @@ mod admission;
 mod capabilities;
 mod check;
 pub mod columns;
+mod connectors;
 mod crd;
 mod expand;
 mod fault;
@@ -27,8 +28,9 @@ mod status;
 mod step;
 mod units;
 
-pub use capabilities::{Intake, Payload, SinkCapabilities, SourceCapabilities, Staging};
+pub use capabilities::{Intake, Payload, Positions, SinkCapabilities, SourceCapabilities, Staging};
 pub use check::Place;
+pub use connectors::*;
 pub use crd::{crd, crd_yaml};
 pub use fault::{Fault, Faults, suggest};
 pub use idle::IdleTimeout;

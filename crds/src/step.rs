@@ -120,7 +120,7 @@ pub struct ExecStep {
     /// The columns of the rows that it answers with.
     pub schema: String,
     /// How long it may take over one chunk. Default: 30s.
-    #[serde(default = "crate::sink::default_timeout")]
+    #[serde(default = "crate::connectors::default_timeout")]
     pub timeout: Span,
 }
 

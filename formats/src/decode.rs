@@ -16,7 +16,7 @@ use encoding_rs::Encoding;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use weir_crds::{
-    JobSpec, OnBadRecord, Source, SourceConnector, SourceFormat,
+    JobSpec, OnBadRecord, Payload, Positions, Source, SourceFormat,
     columns::{Column, Kind, MessagePart},
     memory::MAX_RECORD_BYTES,
 };
@@ -104,6 +104,7 @@ impl Decoded {
 #[derive(Debug)]
 pub struct Decoder {
     source: Source,
+    payload: Payload,
     settings: Settings,
     schema: SchemaRef,
     avro: Option<Avro>,
@@ -120,6 +121,7 @@ impl Decoder {
         let in_payload: Vec<Column> = in_payload.cloned().collect();
         Ok(Self {
             source: source.clone(),
+            payload: source.connector.capabilities().payload,
             schema: super::schema(&settings.columns),
             avro: source.avro.as_ref().map(|options| Avro::new(options, &in_payload)).transpose()?,
             settings,
@@ -149,8 +151,8 @@ impl Decoder {
         for start in (0..block.num_rows()).step_by(BATCH_ROWS) {
             let slice = block.slice(start, BATCH_ROWS.min(block.num_rows() - start));
             let messages = Messages::of(&slice).ok_or_else(|| internal!("a block has no values"))?;
-            let columns = match (&self.source.connector, messages.offsets, messages.times) {
-                (SourceConnector::Generator(_), Some(ids), Some(times)) => {
+            let columns = match (self.payload, messages.offsets, messages.times) {
+                (Payload::Rows, Some(ids), Some(times)) => {
                     decoded.records += ids.len() as u64;
                     let times = times.unary::<_, TimestampMicrosecondType>(|millis| millis * 1_000);
                     vec![Arc::new(ids.clone()) as ArrayRef, Arc::new(times)]
@@ -341,10 +343,10 @@ impl Decoder {
     }
 
     fn topic(&self, messages: &Messages<'_>, index: usize) -> &str {
-        let (SourceConnector::Kafka(kafka), Some(topics)) = (&self.source.connector, messages.topics) else {
+        let Positions::Topics { topics, .. } = self.source.connector.settings().positions() else {
             return "";
         };
-        kafka.topics.get(topics.value(index) as usize).map_or("", String::as_str)
+        messages.topics.and_then(|numbers| topics.get(numbers.value(index) as usize)).map_or("", String::as_str)
     }
 
     fn id(&self, messages: &Messages<'_>, index: usize) -> String {
@@ -367,19 +369,18 @@ impl Decoder {
     fn name_briefly(&self, messages: &Messages<'_>, index: usize, origin: &Origin) -> String {
         let offset = messages.offset(index);
         let line = messages.values.value(index);
-        let line = || format!("the line {:?}", String::from_utf8_lossy(&line[..line.len().min(40)]));
-        match (origin, &self.source.connector) {
-            (Origin::File { path, .. }, _) => format!("the line at byte {offset} of {path}"),
-            (_, SourceConnector::Kafka(_)) => {
-                format!(
-                    "topic {}, partition {}, offset {offset}",
-                    self.topic(messages, index),
-                    messages.partition(index)
-                )
+        let settings = self.source.connector.settings();
+        match (origin, settings.positions(), self.payload) {
+            (Origin::File { path, .. }, ..) => format!("the line at byte {offset} of {path}"),
+            (_, Positions::Topics { .. }, _) => {
+                let topic = self.topic(messages, index);
+                format!("topic {topic}, partition {}, offset {offset}", messages.partition(index))
             }
-            (_, SourceConnector::Pubsub(_)) => format!("the message {}", self.id(messages, index)),
-            (_, SourceConnector::Socket(socket)) => format!("{} from {}", line(), socket.address),
-            (_, SourceConnector::Exec(_) | SourceConnector::File(_) | SourceConnector::Generator(_)) => line(),
+            (.., Payload::Messages) => format!("the message {}", self.id(messages, index)),
+            (.., Payload::Lines | Payload::Files | Payload::Rows) => {
+                let sender = settings.sender().map(|sender| format!(" from {sender}")).unwrap_or_default();
+                format!("the line {:?}{sender}", String::from_utf8_lossy(&line[..line.len().min(40)]))
+            }
         }
     }
 }

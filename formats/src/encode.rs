@@ -32,7 +32,10 @@ pub fn records(format: SinkFormat, batch: &RecordBatch) -> Result<BinaryArray, A
             "Text writes one column, and there are {}; select one in a step, or use Json",
             columns.len()
         ))),
-        _ => json::rows(batch),
+        (SinkFormat::Json, _) => json::rows(batch),
+        (SinkFormat::Csv | SinkFormat::Parquet, _) => {
+            Err(ArrowError::InvalidArgumentError(format!("{format:?} is for files")))
+        }
     }
 }
 

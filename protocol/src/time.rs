@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use chrono::{DateTime, SecondsFormat};
 use serde::{Deserialize, Serialize};
 use weir_crds::Span;
 
@@ -103,6 +104,16 @@ impl From<Duration> for Millis {
 impl From<Span> for Millis {
     fn from(span: Span) -> Self {
         span.0.into()
+    }
+}
+
+/// As RFC 3339 in UTC.
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match DateTime::from_timestamp_millis(self.0) {
+            Some(time) => f.write_str(&time.to_rfc3339_opts(SecondsFormat::AutoSi, true)),
+            None => write!(f, "{} ms after 1970", self.0),
+        }
     }
 }
 

@@ -5,7 +5,12 @@ mod sink;
 mod source;
 mod tracker;
 
+use crate::{Assumed, Prefetch};
 use std::{collections::BTreeMap, sync::Arc};
+use weir_crds::{
+    JobSpec,
+    fetch::{COMPRESSION_RATIO, FetchPlan, SMALLEST_RECORD, Spread},
+};
 
 use datafusion::arrow::{array::RecordBatch, error::ArrowError};
 use weir_checkpoint::{Checkpoint, commit::RollPolicy};
@@ -22,6 +27,20 @@ use crate::{
 };
 
 impl SourceKind for KafkaSource {
+    fn prefetch(&self, spec: &JobSpec, name: &str, assumed: Assumed) -> Option<Prefetch> {
+        let brokers = assumed.brokers.unwrap_or(self.brokers.len() as u64);
+        let partitions = assumed.partitions;
+        let plan = FetchPlan::of(spec, self, Spread { brokers, partitions });
+        let bytes = plan.max_bytes >> 10;
+        let partition_bytes = plan.max_partition_bytes >> 10;
+        let what = format!(
+            "prefetch of {name}, with maxBytes {bytes}Ki and maxPartitionBytes {partition_bytes}Ki,\n\
+             if one reader has all {partitions} partitions (--partitions) on {brokers} brokers (--brokers),\n\
+             and records of {SMALLEST_RECORD} bytes or more are compressed {COMPRESSION_RATIO}:1 or less",
+        );
+        Some(Prefetch { what, bytes: plan.bound })
+    }
+
     fn check(&self, path: &str, faults: &mut Faults) {
         check_properties(&self.properties, path, faults);
     }

@@ -1,5 +1,6 @@
 //! Checks of a well-formed spec: ranges, names, and fields that depend on each other.
 
+use super::fields;
 use std::{collections::HashSet, path::Path};
 
 use super::{connectors, steps};
@@ -46,7 +47,7 @@ pub(crate) fn meaning(spec: &JobSpec, place: Place) -> Faults {
     for (field, rate) in
         [("minRate", Some(rates.min_rate)), ("maxRate", rates.max_rate), ("initialRate", rates.initial_rate)]
     {
-        connectors::rate(rate, &format!("spec.backpressure.{field}"), &mut faults);
+        fields::rate(rate, &format!("spec.backpressure.{field}"), &mut faults);
     }
     if let Some(settings) = &spec.checkpoint {
         checkpoint(settings, spec, place, &mut faults);
@@ -127,7 +128,7 @@ fn checkpoint(checkpoint: &Checkpoint, spec: &JobSpec, place: Place, faults: &mu
         (Some(_), Some(_)) => faults.add("spec.checkpoint", "has path and volumeClaim; keep one"),
         (None, None) if place == Place::Cluster => faults.add(PATH, "is required; set it, or volumeClaim"),
         (Some(path), None) => {
-            connectors::location(path, PATH, faults);
+            fields::location(path, PATH, faults);
             let inside = |sink: &Sink| match &sink.connector {
                 SinkConnector::File(file) => Path::new(&file.path).starts_with(path),
                 _ => false,
@@ -187,7 +188,7 @@ fn readers(spec: &JobSpec, faults: &mut Faults) {
             ("scaleUpAfter", Some(autoscale.scale_up_after)),
             ("scaleDownAfter", Some(autoscale.scale_down_after)),
         ] {
-            connectors::span(span, &format!("spec.readers.autoscale.{field}"), faults);
+            fields::span(span, &format!("spec.readers.autoscale.{field}"), faults);
         }
     }
     resources(&readers.resources, "spec.readers.resources", faults);

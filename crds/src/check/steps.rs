@@ -1,5 +1,6 @@
 //! Checks of single steps and tables that need no query engine.
 
+use super::fields;
 use std::collections::HashSet;
 
 use super::connectors;
@@ -15,8 +16,8 @@ pub(super) fn step(step: &Step, spec: &JobSpec, place: Place, path: &str, faults
             return faults.add(format!("{path}.{field}"), "needs sql, not exec; put it in a step of its own");
         }
         StepWork::Exec(exec) => {
-            connectors::command(&exec.command, &format!("{path}.exec.command"), faults);
-            connectors::span(Some(exec.timeout), &format!("{path}.exec.timeout"), faults);
+            fields::command(&exec.command, &format!("{path}.exec.command"), faults);
+            fields::span(Some(exec.timeout), &format!("{path}.exec.timeout"), faults);
             if let Err(message) = columns::parse(&exec.schema) {
                 faults.add(format!("{path}.exec.schema"), message);
             }
@@ -43,7 +44,7 @@ pub(super) fn step(step: &Step, spec: &JobSpec, place: Place, path: &str, faults
         for (field, span) in [("length", Some(window.length)), ("slide", window.slide)] {
             let path = format!("{path}.window.{field}");
             let interval = spec.batch_interval;
-            connectors::span(span, &path, faults);
+            fields::span(span, &path, faults);
             if let Some(span) = span.filter(|span| is_by_batch && span.as_millis() % interval.as_millis().max(1) != 0) {
                 faults.add(path, format!("{span} is not a multiple of batchInterval ({interval}); change either"));
             }
@@ -55,7 +56,7 @@ pub(super) fn step(step: &Step, spec: &JobSpec, place: Place, path: &str, faults
 }
 
 fn state(state: &KeyedState, path: &str, faults: &mut Faults) {
-    connectors::span(state.timeout, &format!("{path}.timeout"), faults);
+    fields::span(state.timeout, &format!("{path}.timeout"), faults);
     let columns = match columns::parse(&state.schema) {
         Ok(columns) => columns,
         Err(message) => return faults.add(format!("{path}.schema"), message),
@@ -78,16 +79,14 @@ fn state(state: &KeyedState, path: &str, faults: &mut Faults) {
 }
 
 pub(super) fn table(table: &Table, path: &str, faults: &mut Faults) {
-    connectors::span(table.refresh, &format!("{path}.refresh"), faults);
+    fields::span(table.refresh, &format!("{path}.refresh"), faults);
     match &table.origin {
-        TableOrigin::File(file) => connectors::location(&file.path, &format!("{path}.file.path"), faults),
+        TableOrigin::File(file) => fields::location(&file.path, &format!("{path}.file.path"), faults),
         TableOrigin::Inline(_) if table.format == Some(SourceFormat::Parquet) => {
             faults.add(format!("{path}.format"), "inline rows are text; use Json, Csv or Text");
         }
         TableOrigin::Inline(_) => {}
-        TableOrigin::Postgres(postgres) => {
-            connectors::postgres_url(&postgres.url, &format!("{path}.postgres.url"), faults)
-        }
+        TableOrigin::Postgres(postgres) => fields::postgres_url(&postgres.url, &format!("{path}.postgres.url"), faults),
     }
     let is_file = matches!(table.origin, TableOrigin::File(_));
     connectors::csv_input(table.csv.as_ref(), table.format, path, faults);

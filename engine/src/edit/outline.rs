@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weir_checkpoint::commit::{Commit, Run, States, StepState};
-use weir_crds::{Faults, Job, JobSpec, ResetState, Source, SourceConnector};
+use weir_crds::{Faults, Job, JobSpec, Positions, ResetState, Source};
 use weir_protocol::{Timestamp, hash::digest};
 
 use super::{
@@ -73,12 +73,12 @@ impl Stored {
 }
 
 fn reads_of(spec: &JobSpec) -> BTreeMap<String, String> {
-    let read = |source: &Source| match &source.connector {
-        SourceConnector::Kafka(kafka) => format!("{:?}", [&kafka.brokers, &kafka.topics]),
-        SourceConnector::File(files) => files.path.clone(),
-        SourceConnector::Generator(_) => String::new(),
-        // Without a position, nothing ties these to an earlier name.
-        SourceConnector::Pubsub(_) | SourceConnector::Socket(_) | SourceConnector::Exec(_) => source.name.clone(),
+    let read = |source: &Source| match source.connector.settings().positions() {
+        Positions::Topics { brokers, topics } => format!("{:?}", [brokers, topics]),
+        Positions::Files { path } => path.to_owned(),
+        Positions::Sequence { .. } => String::new(),
+        // Nothing ties it to an earlier name.
+        Positions::None => source.name.clone(),
     };
     let entry =
         |source: &Source| (source.name.clone(), digest(&format!("{} {}", source.connector.kind(), read(source))));

@@ -9,7 +9,7 @@ use weir_checkpoint::{
     commit::{Progress, Sources, States, StepState},
     store::absolute,
 };
-use weir_crds::{Source, SourceConnector};
+use weir_crds::{Positions, Source};
 use weir_protocol::{Result, Subject, partition::parse_partition, refused};
 
 use crate::{state::panes::rename_streams, steps::WaitingName};
@@ -148,22 +148,22 @@ fn is_from_first_release(progress: &Progress) -> bool {
 /// What one of the job's sources reads.
 struct Reader<'a> {
     source: &'a Source,
+    positions: Positions<'a>,
     place: Vec<String>,
     files: Option<FileSet>,
 }
 
 impl<'a> Reader<'a> {
     fn new(source: &'a Source) -> Self {
-        let place = match &source.connector {
-            SourceConnector::Kafka(kafka) => kafka.brokers.clone(),
-            SourceConnector::File(files) => vec![absolute(&files.path)],
-            SourceConnector::Generator(generator) => {
-                vec![serde_json::json!([generator.rate, generator.count]).to_string()]
-            }
-            SourceConnector::Pubsub(_) | SourceConnector::Socket(_) | SourceConnector::Exec(_) => Vec::new(),
+        let positions = source.connector.settings().positions();
+        let place = match positions {
+            Positions::Topics { brokers, .. } => brokers.to_vec(),
+            Positions::Files { path } => vec![absolute(path)],
+            Positions::Sequence { rate, count } => vec![serde_json::json!([rate, count]).to_string()],
+            Positions::None => Vec::new(),
         };
-        let files = matches!(source.connector, SourceConnector::File(_)).then(|| FileSet::new(&place[0]));
-        Self { source, place, files }
+        let files = matches!(positions, Positions::Files { .. }).then(|| FileSet::new(&place[0]));
+        Self { source, positions, place, files }
     }
 
     fn name(&self) -> &'a str {
@@ -171,40 +171,40 @@ impl<'a> Reader<'a> {
     }
 
     fn reads(&self, partition: &str) -> bool {
-        match &self.source.connector {
-            SourceConnector::Kafka(kafka) => {
-                kafka.topics.iter().any(|topic| Some(topic.as_str()) == topic_of(partition))
-            }
-            SourceConnector::Generator(_) => true,
-            _ => self.files.as_ref().is_some_and(|files| files.contains(partition)),
+        match self.positions {
+            Positions::Topics { topics, .. } => topics.iter().any(|topic| Some(topic.as_str()) == topic_of(partition)),
+            Positions::Sequence { .. } => true,
+            Positions::Files { .. } => self.files.as_ref().is_some_and(|files| files.contains(partition)),
+            Positions::None => false,
         }
     }
 
     /// Whether a stored position of another name is in what this source reads, if its partitions are.
     fn may_inherit(&self, other: &Progress, readers: &[Self], stored: &Sources) -> bool {
         let is_new = |reader: &Self| stored.get(reader.name()).is_none_or(|own| own.is_retired);
-        match &self.source.connector {
-            connector if connector.kind() != other.connector => false,
+        match self.positions {
+            _ if self.source.connector.kind() != other.connector => false,
             // A topic of the same name on other brokers has other offsets.
-            SourceConnector::Kafka(_) => {
+            Positions::Topics { .. } => {
                 other.place.is_empty() || other.place.iter().any(|broker| self.place.contains(broker))
             }
             // Generators differ only in their settings, and those may change along with the name.
-            SourceConnector::Generator(_) => {
+            Positions::Sequence { .. } => {
                 let has_closer_heir = readers.iter().any(|reader| is_new(reader) && reader.place == other.place);
                 is_new(self) && !other.is_retired && (other.place == self.place || !has_closer_heir)
             }
-            _ => true,
+            Positions::Files { .. } | Positions::None => true,
         }
     }
 
     /// Whether the source read the partition before the edit too, or would have, had it been there.
     fn has_read(&self, own: &Progress, partition: &str) -> bool {
-        match (&self.source.connector, own.place.first()) {
+        match (self.positions, own.place.first()) {
             _ if own.is_retired => false,
             _ if own.offsets.contains_key(partition) => true,
-            (SourceConnector::Kafka(_), _) => own.offsets.keys().any(|known| topic_of(known) == topic_of(partition)),
-            (_, Some(path)) => FileSet::new(path).contains(partition),
+            (Positions::Topics { .. }, _) => own.offsets.keys().any(|known| topic_of(known) == topic_of(partition)),
+            (Positions::Files { .. }, Some(path)) => FileSet::new(path).contains(partition),
+            (Positions::Sequence { .. } | Positions::None, Some(_)) => false,
             (_, None) => own.offsets.is_empty() || own.offsets.keys().any(|known| self.reads(known)),
         }
     }

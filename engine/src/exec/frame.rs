@@ -24,6 +24,11 @@ impl Frame {
         time.round_up(self.pane_length())
     }
 
+    /// Where the first window that ends after `time` begins.
+    pub fn next_start(self, time: Timestamp) -> Timestamp {
+        time.next_multiple(self.slide) - self.length
+    }
+
     /// The most windows that hold one pane.
     pub fn overlap(self) -> i64 {
         (self.length + self.slide - Millis::ONE) / self.slide

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::{
     catalog::Session,
     common::{Result, internal_datafusion_err},
@@ -16,6 +15,7 @@ use datafusion_distributed::{
     NetworkBoundaryExt, NetworkCoalesceExec, RouteTasksEvent, RouteTasksEventResponse, SessionStateBuilderExt, Stage,
     WorkerResolver,
 };
+use futures::future::BoxFuture;
 use url::Url;
 
 use super::{
@@ -104,9 +104,19 @@ fn send_whole(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
 #[derive(Debug)]
 struct WritePlanner;
 
-#[async_trait]
+/// This is `async_trait`'s signature. With a plain function's future in it, it compiles seconds faster.
 impl QueryPlanner for WritePlanner {
-    async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
+    fn create_physical_plan<'planner: 'future, 'plan: 'future, 'session: 'future, 'future>(
+        &'planner self,
+        plan: &'plan LogicalPlan,
+        session: &'session dyn Session,
+    ) -> BoxFuture<'future, Result<Arc<dyn ExecutionPlan>>> {
+        plan_write(plan, session)
+    }
+}
+
+fn plan_write<'a>(plan: &'a LogicalPlan, session: &'a dyn Session) -> BoxFuture<'a, Result<Arc<dyn ExecutionPlan>>> {
+    Box::pin(async move {
         let destination = session.config().get_extension::<Destination>();
         let destination = destination.ok_or_else(|| internal_datafusion_err!("a query has no destination"))?;
         let planner =
@@ -118,8 +128,8 @@ impl QueryPlanner for WritePlanner {
         if destination.gathers && rows.output_partitioning().partition_count() > 1 {
             rows = Arc::new(CoalescePartitionsExec::new(rows));
         }
-        Ok(Arc::new(WriteExec::new(rows, destination.write.clone())))
-    }
+        Ok(Arc::new(WriteExec::new(rows, destination.write.clone())) as _)
+    })
 }
 
 struct Workers(Arc<Inputs>);

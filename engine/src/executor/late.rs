@@ -1,6 +1,5 @@
 //! What becomes of the rows that a step with `eventTime` turns away.
 
-use chrono::{DateTime, SecondsFormat};
 use datafusion::arrow::array::{Array, RecordBatch};
 use weir_connectors::sink::Letter;
 use weir_crds::OnBadRecord;
@@ -20,17 +19,8 @@ impl Executor {
     ) -> Result<()> {
         let Some(epoch) = self.epoch.borrow().clone().filter(|epoch| epoch.number == spec.epoch) else { return Ok(()) };
         let AdmitSpec { step, column, .. } = spec;
-        let show = |time: Timestamp| {
-            DateTime::from_timestamp_millis(time.0).unwrap_or_default().to_rfc3339_opts(SecondsFormat::AutoSi, true)
-        };
         let cause = |time: &Option<Timestamp>| match time {
-            Some(time) => {
-                format!(
-                    "it is late: `{column}` is {}, and all before {} has run",
-                    show(*time),
-                    show(spec.admission.from)
-                )
-            }
+            Some(time) => format!("it is late: `{column}` is {time}, and all before {} has run", spec.admission.from),
             None => format!("`{column}` is null, or outside the years 1 to 9999"),
         };
         let timeless = times.iter().position(Option::is_none);

@@ -1,8 +1,8 @@
 //! What `weir explain` prints.
 
+use weir_connectors::{Assumed, Prefetch, source_kind};
 use weir_crds::{
-    Faults, Intake, JobSpec, Sink, Source, SourceConnector,
-    fetch::{COMPRESSION_RATIO, FetchPlan, SMALLEST_RECORD, Spread},
+    Faults, Intake, JobSpec, Sink, Source,
     memory::{Budgets, MOST_DECODERS},
 };
 use weir_formats::types::sql_columns;
@@ -12,14 +12,6 @@ use crate::{
     exec::{Channels, Pace, on_large_stack},
     steps::Stream,
 };
-
-/// What is taken to be true of the Kafka clusters, since explaining connects to nothing.
-#[derive(Clone, Copy, Debug)]
-pub struct Assumed {
-    /// `None`: as many as a source lists.
-    pub brokers: Option<u64>,
-    pub partitions: u64,
-}
 
 /// `spec` has passed its checks.
 pub fn explain(spec: &JobSpec, assumed: Assumed) -> Result<String, Faults> {
@@ -94,32 +86,13 @@ fn memory(spec: &JobSpec, assumed: Assumed) -> Vec<String> {
         ("executor: sinks' buffers".to_owned(), budgets.sink_buffer * spec.outlets().len() as u64),
     ];
     parts.extend(spec.has_receivers().then(|| ("receiver: the program".to_owned(), PROGRAM_BYTES)));
-    for Source { name, connector, .. } in &spec.sources {
-        let container = if connector.needs_receiver() { "receiver" } else { "executor" };
+    for source in &spec.sources {
+        let name = &source.name;
+        let container = if source.connector.needs_receiver() { "receiver" } else { "executor" };
         // While a block is sealed, its builder, its rows and its file are all in memory.
         parts.push((format!("{container}: open blocks of {name}"), 3 * budgets.block));
-        match connector {
-            SourceConnector::Pubsub(_) => parts.push((format!("{container}: messages of {name}"), budgets.prefetch)),
-            SourceConnector::Kafka(kafka) => {
-                let spread = Spread {
-                    brokers: assumed.brokers.unwrap_or(kafka.brokers.len() as u64),
-                    partitions: assumed.partitions,
-                };
-                let plan = FetchPlan::of(spec, kafka, spread);
-                let bytes = plan.max_bytes >> 10;
-                let partition_bytes = plan.max_partition_bytes >> 10;
-                let part = format!(
-                    "{container}: prefetch of {name}, with maxBytes {bytes}Ki and maxPartitionBytes {partition_bytes}Ki,\n{:12}\
-                     if one reader has all {} partitions (--partitions) on {} brokers (--brokers),\n{:12}\
-                     and records of {SMALLEST_RECORD} bytes or more are compressed {COMPRESSION_RATIO}:1 or less",
-                    "", spread.partitions, spread.brokers, "",
-                );
-                parts.push((part, plan.bound));
-            }
-            SourceConnector::Exec(_)
-            | SourceConnector::File(_)
-            | SourceConnector::Generator(_)
-            | SourceConnector::Socket(_) => {}
+        if let Some(Prefetch { what, bytes }) = source_kind(source).prefetch(spec, name, assumed) {
+            parts.push((format!("{container}: {what}"), bytes));
         }
     }
     let total = parts.iter().fold(0_u64, |total, (_, bytes)| total.saturating_add(*bytes));
@@ -127,6 +100,6 @@ fn memory(spec: &JobSpec, assumed: Assumed) -> Vec<String> {
     parts
         .iter()
         .filter(|(_, bytes)| *bytes > 0)
-        .map(|(part, bytes)| format!("{:>6} MiB  {part}", bytes.div_ceil(1 << 20)))
+        .map(|(part, bytes)| format!("{:>6} MiB  {}", bytes.div_ceil(1 << 20), part.replace('\n', "\n            ")))
         .collect()
 }

@@ -17,7 +17,7 @@ use weir_protocol::{Millis, Timestamp};
 
 pub use self::{
     batch::{BatchOutcome, BatchPlan, Output, PipelineState},
-    explain::{Assumed, explain},
+    explain::explain,
     graph::Graph,
     warnings::warnings,
 };

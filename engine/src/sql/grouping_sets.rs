@@ -13,11 +13,10 @@ use datafusion::{
     logical_expr::{Expr, LogicalPlan, ScalarUDF},
 };
 
-use super::{kernel::kernel, rewrite};
+use super::{kernel::identity, rewrite};
 
 /// `opaque(value, random())` is the value. A function of constants alone would count as a constant.
-pub(super) static OPAQUE: LazyLock<Arc<ScalarUDF>> =
-    LazyLock::new(|| kernel("opaque", |arguments| arguments[0].clone(), |mut call| Ok(call.args.swap_remove(0))));
+pub(super) static OPAQUE: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|| identity("opaque"));
 
 pub(super) fn hide_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
     let hide = |key: Expr| {

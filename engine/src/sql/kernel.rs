@@ -26,6 +26,11 @@ pub(super) fn kernel(name: &'static str, returns: Returns, invoke: Invoke) -> Ar
     Arc::new(Kernel { name, signature: Signature::variadic_any(Volatility::Immutable), returns, invoke }.into())
 }
 
+/// Gives its first argument, in a form that the optimiser cannot see through.
+pub(super) fn identity(name: &'static str) -> Arc<ScalarUDF> {
+    kernel(name, |arguments| arguments[0].clone(), |mut call| Ok(call.args.swap_remove(0)))
+}
+
 impl PartialEq for Kernel {
     fn eq(&self, other: &Self) -> bool {
         self.name == other.name

@@ -62,7 +62,7 @@ static POSITIONAL: LazyLock<HashMap<(String, bool), Arc<WindowUDF>>> = LazyLock:
 static FILTERED: LazyLock<HashMap<String, Arc<AggregateUDF>>> = LazyLock::new(|| {
     let filtered = |inner: Arc<AggregateUDF>| {
         let signature = Signature::variadic_any(Volatility::Immutable);
-        let function = Filtered { name: format!("{} filtered", inner.name()), inner: inner.clone(), signature };
+        let function = FrameAggregate { name: format!("{} filtered", inner.name()), inner: inner.clone(), signature };
         (inner.name().to_owned(), Arc::new(function.into()))
     };
     all_default_aggregate_functions().into_iter().map(filtered).collect()
@@ -145,7 +145,7 @@ impl WindowUDFImpl for Positional {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Filtered {
+struct FrameAggregate {
     name: String,
     inner: Arc<AggregateUDF>,
     signature: Signature,
@@ -155,7 +155,7 @@ fn without_filter<T>(arguments: &[T]) -> &[T] {
     arguments.split_last().map_or(arguments, |(_, values)| values)
 }
 
-impl Filtered {
+impl FrameAggregate {
     fn is_distinct_by_count(&self, arguments: &AccumulatorArgs) -> bool {
         arguments.is_distinct && DISTINCT_BY_COUNT.contains(&self.inner.name())
     }
@@ -172,11 +172,11 @@ impl Filtered {
             is_distinct: arguments.is_distinct && !counts_repeats,
             ..arguments
         })?;
-        Ok(Box::new(FilteredAccumulator { inner, repeats: counts_repeats.then(HashMap::new) }))
+        Ok(Box::new(FrameAccumulator { inner, repeats: counts_repeats.then(HashMap::new) }))
     }
 }
 
-impl AggregateUDFImpl for Filtered {
+impl AggregateUDFImpl for FrameAggregate {
     fn name(&self) -> &str {
         &self.name
     }
@@ -219,7 +219,7 @@ impl AggregateUDFImpl for Filtered {
 }
 
 #[derive(Debug)]
-struct FilteredAccumulator {
+struct FrameAccumulator {
     inner: Box<dyn Accumulator>,
     /// For a distinct aggregate: how often each value is in the frame. `inner` sees it once.
     repeats: Option<HashMap<ScalarValue, usize>>,
@@ -230,7 +230,7 @@ fn passing(arguments: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
     values.iter().map(|values| Ok(filter(values, condition.as_boolean())?)).collect()
 }
 
-impl Accumulator for FilteredAccumulator {
+impl Accumulator for FrameAccumulator {
     fn update_batch(&mut self, arguments: &[ArrayRef]) -> Result<()> {
         let values = passing(arguments)?;
         let Some(repeats) = &mut self.repeats else { return self.inner.update_batch(&values) };

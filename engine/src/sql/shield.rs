@@ -18,11 +18,10 @@ use datafusion::{
     },
 };
 
-use super::{kernel::kernel, rewrite};
+use super::{kernel::identity, rewrite};
 
 /// `shielded(value)` is the value.
-pub(super) static SHIELDED: LazyLock<Arc<ScalarUDF>> =
-    LazyLock::new(|| kernel("shielded", |arguments| arguments[0].clone(), |mut call| Ok(call.args.swap_remove(0))));
+pub(super) static SHIELDED: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|| identity("shielded"));
 
 pub(super) fn apply(plan: LogicalPlan) -> Result<LogicalPlan> {
     let plan = rewrite::expressions(plan, shield)?;

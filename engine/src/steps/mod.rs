@@ -14,8 +14,8 @@ mod window;
 
 use std::{collections::BTreeMap, fmt::Debug};
 
-use async_trait::async_trait;
 use datafusion::{arrow::datatypes::SchemaRef, logical_expr::LogicalPlan};
+use futures::future::BoxFuture;
 use weir_checkpoint::commit::{Run, States, StepState};
 use weir_crds::{Faults, JobSpec};
 use weir_protocol::{Millis, Result, Timestamp, refused, wire::Tally};
@@ -160,20 +160,22 @@ pub struct Compilation<'a> {
 }
 
 /// A step's part in the rounds of an epoch. It owns the step's state. After an error it is of no more use.
-#[async_trait]
+///
+/// The futures are boxed by hand. Under the bounds that `async_trait` adds, the compiler proves anew for each method
+/// that DataFusion's plans are `Send`, which takes it five seconds a time.
 pub trait Stage: Debug + Send + Sync {
     /// A copy that goes on from its entry in `states`. The compiled stage itself never runs.
     fn begin(&self, states: &States) -> Box<dyn Stage>;
 
     /// Every stage is called in every round, in the order of the graph, and decides for itself whether it is due.
-    async fn run(&mut self, round: &mut Round<'_>) -> Result<()>;
+    fn run<'a>(&'a mut self, round: &'a mut Round<'_>) -> BoxFuture<'a, Result<()>>;
 
     /// Brings its entries up to date, after a batch.
     fn save(&self, _states: &mut States, _sizes: &mut BTreeMap<String, StateSize>) {}
 
     /// Batch time has followed the clock back, to the round's. Rows that are stored by batch time go back with it.
-    async fn turn_back(&mut self, _batch_time_was: Timestamp, _round: &mut Round<'_>) -> Result<()> {
-        Ok(())
+    fn turn_back<'a>(&'a mut self, _batch_time_was: Timestamp, _round: &'a mut Round<'_>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move { Ok(()) })
     }
 
     /// For a window by batch time: when it runs, after the tick at `last_tick`.
@@ -182,8 +184,12 @@ pub trait Stage: Debug + Send + Sync {
     }
 
     /// Moves its watermark after a batch, and returns the rounds that are due. [`Self::settle`] follows those.
-    async fn advance(&mut self, _round: &mut Round<'_>, _batch: BatchEnd<'_>) -> Result<Vec<Firing>> {
-        Ok(Vec::new())
+    fn advance<'a>(
+        &'a mut self,
+        _round: &'a mut Round<'_>,
+        _batch: BatchEnd<'a>,
+    ) -> BoxFuture<'a, Result<Vec<Firing>>> {
+        Box::pin(async move { Ok(Vec::new()) })
     }
 
     /// Drops what the watermark has left behind.

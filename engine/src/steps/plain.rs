@@ -1,7 +1,7 @@
 //! Streams that store nothing: sources, queries over one round's rows, and users' programs.
 
-use async_trait::async_trait;
 use datafusion::logical_expr::LogicalPlan;
+use futures::future::BoxFuture;
 use weir_checkpoint::commit::States;
 use weir_crds::Faults;
 use weir_protocol::Result;
@@ -142,17 +142,18 @@ struct KeepStage {
     pace: Pace,
 }
 
-#[async_trait]
 impl Stage for KeepStage {
     fn begin(&self, _: &States) -> Box<dyn Stage> {
         Box::new(self.clone())
     }
 
-    async fn run(&mut self, round: &mut Round<'_>) -> Result<()> {
-        if round.runs(&self.pace) {
-            let files = round.keep(&self.query, self.target.clone()).await?;
-            round.provide_files(&self.query.stream, &files);
-        }
-        Ok(())
+    fn run<'a>(&'a mut self, round: &'a mut Round<'_>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            if round.runs(&self.pace) {
+                let files = round.keep(&self.query, self.target.clone()).await?;
+                round.provide_files(&self.query.stream, &files);
+            }
+            Ok(())
+        })
     }
 }

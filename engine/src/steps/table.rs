@@ -1,7 +1,7 @@
 //! Static tables. One executor loads a table into files, which every later batch reads, so all see one version.
 
-use async_trait::async_trait;
 use datafusion::logical_expr::LogicalPlan;
+use futures::future::BoxFuture;
 use weir_checkpoint::commit::States;
 use weir_crds::{Faults, Span};
 use weir_protocol::{Result, Timestamp, hash::place_of};
@@ -65,32 +65,33 @@ struct Loaded {
     files: Vec<PeerFile>,
 }
 
-#[async_trait]
 impl Stage for TableStage {
     fn begin(&self, _: &States) -> Box<dyn Stage> {
         Box::new(self.clone())
     }
 
-    async fn run(&mut self, round: &mut Round<'_>) -> Result<()> {
-        let splits = self.loaded.as_ref().and_then(|loaded| round.splits(&loaded.files));
-        match splits {
-            // The executor that had the files is gone.
-            None => self.loaded = None,
-            // The round's time is event time, which says nothing of the table's age.
-            Some(splits) if round.firing.is_some() => {
-                round.provide(&self.name, splits);
-                return Ok(());
+    fn run<'a>(&'a mut self, round: &'a mut Round<'_>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let splits = self.loaded.as_ref().and_then(|loaded| round.splits(&loaded.files));
+            match splits {
+                // The executor that had the files is gone.
+                None => self.loaded = None,
+                // The round's time is event time, which says nothing of the table's age.
+                Some(splits) if round.firing.is_some() => {
+                    round.provide(&self.name, splits);
+                    return Ok(());
+                }
+                Some(_) => {}
             }
-            Some(_) => {}
-        }
-        let loaded = match self.loaded.take() {
-            Some(old) if self.is_fresh(&old, round.time) => old,
-            Some(old) => self.reload(old, round).await,
-            None => self.load(round).await?,
-        };
-        round.provide_files(&self.name, &loaded.files);
-        self.loaded = Some(loaded);
-        Ok(())
+            let loaded = match self.loaded.take() {
+                Some(old) if self.is_fresh(&old, round.time) => old,
+                Some(old) => self.reload(old, round).await,
+                None => self.load(round).await?,
+            };
+            round.provide_files(&self.name, &loaded.files);
+            self.loaded = Some(loaded);
+            Ok(())
+        })
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use async_trait::async_trait;
 use datafusion::logical_expr::LogicalPlan;
+use futures::future::BoxFuture;
 use weir_checkpoint::commit::{PaneRuns, Run, States, StepState, WindowFiles};
 use weir_crds::Faults;
 use weir_protocol::{Millis, Result, Timestamp};
@@ -127,7 +127,6 @@ impl WindowStage {
     }
 }
 
-#[async_trait]
 impl Stage for WindowStage {
     fn begin(&self, states: &States) -> Box<dyn Stage> {
         let mut stage = self.clone();
@@ -137,28 +136,30 @@ impl Stage for WindowStage {
         Box::new(stage)
     }
 
-    async fn run(&mut self, round: &mut Round<'_>) -> Result<()> {
-        if round.firing.is_some() {
-            return Ok(());
-        }
-        let mut files =
-            self.files.take().unwrap_or(WindowFiles { fired_at: round.last_tick, ..WindowFiles::default() });
-        // A clock that has gone back repeats a batch time. Its rows go to the next window, since theirs has run.
-        let pane = self.frame.pane_of(round.time.max(round.last_tick + Millis::ONE));
-        let is_ever_shown = self.frame.next_showing(pane, pane, Timestamp::UNIX_EPOCH).is_some();
-        let arriving = (is_ever_shown && round.includes(self.input_slide)).then_some(pane);
-        for (store, cache) in self.stores.iter().zip(&mut self.caches) {
-            let new = || PaneRuns { shape: store.shape.clone(), input: store.input.clone(), runs: Vec::new() };
-            let runs = &mut files.stores.entry(store.name.clone()).or_insert_with(new).runs;
-            PaneRound { frame: self.frame, store, round, runs, cache }.run(arriving).await?;
-        }
-        if round.includes(Some(self.frame.slide)) {
-            files.fired_at = round.time;
-        }
-        if files.runs().next().is_some() {
-            self.files = Some(files);
-        }
-        Ok(())
+    fn run<'a>(&'a mut self, round: &'a mut Round<'_>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            if round.firing.is_some() {
+                return Ok(());
+            }
+            let mut files =
+                self.files.take().unwrap_or(WindowFiles { fired_at: round.last_tick, ..WindowFiles::default() });
+            // A clock that has gone back repeats a batch time. Its rows go to the next window, since theirs has run.
+            let pane = self.frame.pane_of(round.time.max(round.last_tick + Millis::ONE));
+            let is_ever_shown = self.frame.next_showing(pane, pane, Timestamp::UNIX_EPOCH).is_some();
+            let arriving = (is_ever_shown && round.includes(self.input_slide)).then_some(pane);
+            for (store, cache) in self.stores.iter().zip(&mut self.caches) {
+                let new = || PaneRuns { shape: store.shape.clone(), input: store.input.clone(), runs: Vec::new() };
+                let runs = &mut files.stores.entry(store.name.clone()).or_insert_with(new).runs;
+                PaneRound { frame: self.frame, store, round, runs, cache }.run(arriving).await?;
+            }
+            if round.includes(Some(self.frame.slide)) {
+                files.fired_at = round.time;
+            }
+            if files.runs().next().is_some() {
+                self.files = Some(files);
+            }
+            Ok(())
+        })
     }
 
     fn save(&self, states: &mut States, sizes: &mut BTreeMap<String, StateSize>) {
@@ -171,16 +172,18 @@ impl Stage for WindowStage {
 
     /// The window that was to run next becomes the next from here, so each stored row is still in as many windows as
     /// it would have been.
-    async fn turn_back(&mut self, batch_time_was: Timestamp, round: &mut Round<'_>) -> Result<()> {
-        let Some(files) = &mut self.files else { return Ok(()) };
-        let was_due = batch_time_was.max(round.last_tick + Millis::ONE).round_up(self.frame.slide);
-        let next = round.time.round_up(self.frame.slide);
-        files.fired_at = next - self.frame.slide;
-        for (store, cache) in self.stores.iter().zip(&mut self.caches) {
-            let Some(PaneRuns { runs, .. }) = files.stores.get_mut(&store.name) else { continue };
-            PaneRound { frame: self.frame, store, round, runs, cache }.move_back(was_due - next).await?;
-        }
-        Ok(())
+    fn turn_back<'a>(&'a mut self, batch_time_was: Timestamp, round: &'a mut Round<'_>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let Some(files) = &mut self.files else { return Ok(()) };
+            let was_due = batch_time_was.max(round.last_tick + Millis::ONE).round_up(self.frame.slide);
+            let next = round.time.round_up(self.frame.slide);
+            files.fired_at = next - self.frame.slide;
+            for (store, cache) in self.stores.iter().zip(&mut self.caches) {
+                let Some(PaneRuns { runs, .. }) = files.stores.get_mut(&store.name) else { continue };
+                PaneRound { frame: self.frame, store, round, runs, cache }.move_back(was_due - next).await?;
+            }
+            Ok(())
+        })
     }
 
     fn window_times(&self, last_tick: Timestamp) -> Option<WindowTimes> {

@@ -1,6 +1,6 @@
 //! Tells the partition and the order of decoded rows, from the messages that they came from.
 
-use weir_crds::SourceConnector;
+use weir_crds::{Payload, Positions};
 use weir_protocol::{
     partition::{GENERATOR_PARTITIONS, partition_name},
     wire::BlockId,
@@ -74,8 +74,8 @@ impl RowPositions for Located<'_> {
     fn key(&self, row: usize) -> u64 {
         let messages = self.messages;
         let index = self.message(row);
-        match (&self.decoder.source.connector, messages.topics) {
-            (SourceConnector::Generator(_), _) => (messages.offset(index) % GENERATOR_PARTITIONS) as u64,
+        match (self.decoder.payload, messages.topics) {
+            (Payload::Rows, _) => (messages.offset(index) % GENERATOR_PARTITIONS) as u64,
             (_, Some(topics)) => (topics.value(index) as u64) << 32 | messages.partition(index) as u64,
             _ => 0,
         }
@@ -84,13 +84,15 @@ impl RowPositions for Located<'_> {
     fn partition(&self, row: usize) -> String {
         let messages = self.messages;
         let index = self.message(row);
-        match (self.origin, &self.decoder.source.connector) {
+        match (self.origin, self.decoder.source.connector.settings().positions()) {
             (Origin::File { path, .. }, _) => path.clone(),
-            (_, SourceConnector::Kafka(_)) => {
+            (_, Positions::Topics { .. }) => {
                 partition_name(self.decoder.topic(messages, index), messages.partition(index))
             }
-            (_, SourceConnector::Generator(_)) => self.key(row).to_string(),
-            _ => self.block.map(|block| block.incarnation.clone()).unwrap_or_default(),
+            (_, Positions::Sequence { .. }) => self.key(row).to_string(),
+            (_, Positions::Files { .. } | Positions::None) => {
+                self.block.map(|block| block.incarnation.clone()).unwrap_or_default()
+            }
         }
     }
 

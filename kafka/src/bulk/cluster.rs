@@ -2,16 +2,14 @@
 
 use std::{collections::HashMap, io, time::Instant};
 
-use bytes::BufMut;
+use kafka_protocol::messages::{MetadataRequest, metadata_request::MetadataRequestTopic};
 
 use super::{
     Access,
-    codec::{Get, Put, check, invalid},
-    connection::{Api, Body, CONNECT_TIMEOUT, Connection},
+    codec::{Get, check, invalid, text},
+    connection::{Body, CONNECT_TIMEOUT, Connection},
 };
 use crate::positions;
-
-const METADATA: Api = Api(3, 7);
 
 #[derive(Clone, Debug)]
 pub struct Leader {
@@ -28,17 +26,14 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn look_up(access: &Access, topics: &[String]) -> io::Result<Self> {
-        let write = |out: &mut Vec<u8>| {
-            out.put_count(topics.len());
-            topics.iter().for_each(|topic| out.put_string(topic));
-            // Do not create them.
-            out.put_u8(0);
-        };
+        let topics = topics.iter().map(|topic| MetadataRequestTopic::default().with_name(Some(text(topic))));
+        let request =
+            MetadataRequest::default().with_topics(Some(topics.collect())).with_allow_auto_topic_creation(false);
         let began = Instant::now();
         let mut found = Err(invalid("there is no broker"));
         for contact in access.brokers.iter().take_while(|_| began.elapsed() <= CONNECT_TIMEOUT * 3 / 2) {
             found = found.or_else(|_| {
-                let leaders = Connection::open(access, contact, CONNECT_TIMEOUT)?.call(METADATA, write, leaders)?;
+                let leaders = Connection::open(access, contact, CONNECT_TIMEOUT)?.call(&request, leaders)?;
                 Ok(Self { leaders, contact: contact.clone() })
             });
         }
@@ -60,7 +55,9 @@ fn leaders(body: &mut Body<'_>) -> io::Result<HashMap<String, Vec<Leader>>> {
         let _rack = body.string()?;
         Ok((node, address))
     })?;
-    let (brokers, _cluster, _controller) = (HashMap::<i32, String>::from_iter(brokers), body.string()?, body.i32()?);
+    let brokers: HashMap<i32, String> = brokers.into_iter().collect();
+    let _cluster = body.string()?;
+    let _controller = body.i32()?;
     let topics = body.list(|body| {
         check(body.i16()?)?;
         let topic = body.string()?;

@@ -1,36 +1,61 @@
-//! The protocol's primitive types, in the versions that have no tagged fields.
+//! Requests are `kafka-protocol`'s. Responses are read here, field by field from the socket: that crate reserves memory
+//! by the counts that a response claims, so a damaged one could abort the process, and it would keep a whole fetch in
+//! memory until its last partition has been read.
 
 use std::{io, io::Read};
 
-use bytes::BufMut;
+use kafka_protocol::{
+    ResponseError, messages,
+    messages::ApiKey,
+    protocol::{Encodable, HeaderVersion, StrBytes},
+};
 
 pub(super) fn invalid(what: impl Into<String>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, what.into())
 }
 
 pub(super) fn check(code: i16) -> io::Result<()> {
-    if code == 0 { Ok(()) } else { Err(io::Error::other(format!("the broker's error {code}"))) }
+    match ResponseError::try_from_code(code) {
+        None => Ok(()),
+        Some(error) => Err(io::Error::other(format!("the broker's error {code} ({error})"))),
+    }
 }
 
-pub(super) trait Put: BufMut {
-    fn put_count(&mut self, count: usize) {
-        self.put_i32(count as i32);
-    }
+/// A string, a topic's name, a group's id or the like.
+pub(super) fn text<T: From<StrBytes>>(text: &str) -> T {
+    StrBytes::from_string(text.to_owned()).into()
+}
 
-    fn put_string(&mut self, text: &str) {
-        self.put_i16(text.len() as i16);
-        self.put_slice(text.as_bytes());
-    }
+/// A request, with the version whose response this client reads.
+pub(super) trait Versioned: Encodable + HeaderVersion {
+    const KEY: ApiKey;
+    const VERSION: i16;
+}
 
-    fn put_optional(&mut self, text: Option<&str>) {
-        match text {
-            Some(text) => self.put_string(text),
-            None => self.put_i16(-1),
+macro_rules! versions {
+    ($($request:ident: $key:ident $version:literal,)*) => {$(
+        impl Versioned for messages::$request {
+            const KEY: ApiKey = ApiKey::$key;
+            const VERSION: i16 = $version;
         }
-    }
+    )*};
 }
 
-impl Put for Vec<u8> {}
+// Kafka has had these since 2.3. None has tagged fields.
+versions! {
+    AddOffsetsToTxnRequest: AddOffsetsToTxn 1,
+    AddPartitionsToTxnRequest: AddPartitionsToTxn 1,
+    EndTxnRequest: EndTxn 1,
+    FetchRequest: Fetch 11,
+    FindCoordinatorRequest: FindCoordinator 1,
+    InitProducerIdRequest: InitProducerId 1,
+    MetadataRequest: Metadata 7,
+    OffsetForLeaderEpochRequest: OffsetForLeaderEpoch 3,
+    ProduceRequest: Produce 7,
+    SaslAuthenticateRequest: SaslAuthenticate 1,
+    SaslHandshakeRequest: SaslHandshake 1,
+    TxnOffsetCommitRequest: TxnOffsetCommit 1,
+}
 
 pub(super) trait Get: Read + Sized {
     fn fixed<const N: usize>(&mut self) -> io::Result<[u8; N]> {

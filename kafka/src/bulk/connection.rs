@@ -8,11 +8,15 @@ use std::{
 };
 
 use bytes::BufMut;
+use kafka_protocol::{
+    messages::{RequestHeader, SaslAuthenticateRequest, SaslHandshakeRequest},
+    protocol::Encodable,
+};
 use rustls::{ClientConnection, StreamOwned, pki_types::ServerName};
 
 use super::{
     Access,
-    codec::{Get, Put, check, invalid},
+    codec::{Get, Versioned, check, invalid, text},
 };
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -20,13 +24,6 @@ pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 pub(super) const LONGEST_IDLE: Duration = Duration::from_secs(180);
 /// librdkafka's limit on a response, and on what a batch unpacks to.
 pub(super) const MOST_BYTES: usize = 100_000_000;
-
-/// A request's key and version. Kafka has had these versions since 2.3.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Api(pub i16, pub i16);
-
-const SASL_HANDSHAKE: Api = Api(17, 1);
-const SASL_AUTHENTICATE: Api = Api(36, 1);
 
 pub(super) trait Stream: Read + Write + Send {}
 impl<S: Read + Write + Send> Stream for S {}
@@ -64,43 +61,44 @@ impl Connection {
         let client_id = access.client_id.clone();
         let mut connection = Self { stream: BufReader::new(stream), client_id, request: Vec::new(), number: 0 };
         if let Some(login) = &access.login {
-            connection.call(SASL_HANDSHAKE, |out| out.put_string(&login.mechanism), |body| check(body.i16()?))?;
+            let handshake = SaslHandshakeRequest::default().with_mechanism(text(&login.mechanism));
+            connection.call(&handshake, |body| check(body.i16()?))?;
             login.run(&mut |message| connection.authenticate(message))?;
         }
         Ok(connection)
     }
 
     fn authenticate(&mut self, message: &str) -> io::Result<String> {
-        let write = |out: &mut Vec<u8>| {
-            out.put_count(message.len());
-            out.put_slice(message.as_bytes());
-        };
-        self.call(SASL_AUTHENTICATE, write, |body| {
+        let request = SaslAuthenticateRequest::default().with_auth_bytes(message.to_owned().into());
+        self.call(&request, |body| {
             check(body.i16()?)?;
             body.string()?;
             Ok(String::from_utf8_lossy(&body.sized()?).into_owned())
         })
     }
 
-    pub fn call<T>(
+    pub fn call<R: Versioned, T>(
         &mut self,
-        api: Api,
-        write: impl FnOnce(&mut Vec<u8>),
+        request: &R,
         read: impl FnOnce(&mut Body<'_>) -> io::Result<T>,
     ) -> io::Result<T> {
-        self.send(api, write).and_then(|()| self.receive(read))
+        self.send::<R>(|out| request.encode(out, R::VERSION).map_err(io::Error::other))?;
+        self.receive(read)
     }
 
-    pub fn send(&mut self, Api(key, version): Api, write: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
+    /// `write` appends all that follows the header.
+    pub fn send<R: Versioned>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> io::Result<()>) -> io::Result<()> {
         self.number = self.number.wrapping_add(1);
+        let header = RequestHeader::default()
+            .with_request_api_key(R::KEY as i16)
+            .with_request_api_version(R::VERSION)
+            .with_correlation_id(self.number)
+            .with_client_id(Some(text(&self.client_id)));
         let request = &mut self.request;
         request.clear();
         request.put_i32(0);
-        request.put_i16(key);
-        request.put_i16(version);
-        request.put_i32(self.number);
-        request.put_string(&self.client_id);
-        write(request);
+        header.encode(request, R::header_version(R::VERSION)).map_err(io::Error::other)?;
+        write(request)?;
         let length = request.len() as i32 - 4;
         request[..4].copy_from_slice(&length.to_be_bytes());
         self.stream.get_mut().write_all(request).and_then(|()| self.stream.get_mut().flush())

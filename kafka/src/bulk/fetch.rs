@@ -6,17 +6,21 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bytes::BufMut;
+use kafka_protocol::messages::{
+    BrokerId, FetchRequest, OffsetForLeaderEpochRequest,
+    fetch_request::{FetchPartition, FetchTopic},
+    offset_for_leader_epoch_request::{OffsetForLeaderPartition, OffsetForLeaderTopic},
+};
 
 use super::{
     Access, batch,
     batch::Batch,
-    codec::{Get, Put, check, invalid},
-    connection::{Api, Body, Connection, LONGEST_IDLE},
+    codec::{Get, check, invalid, text},
+    connection::{Body, Connection, LONGEST_IDLE},
 };
 
-const FETCH: Api = Api(1, 11);
-const OFFSET_FOR_LEADER_EPOCH: Api = Api(23, 3);
+const NO_REPLICA: BrokerId = BrokerId(-1);
+const NO_EPOCH: i32 = -1;
 /// Beyond the time for which the broker is asked to wait.
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -78,7 +82,7 @@ pub fn spawn(
                 connection = open()?;
             }
             confirm(&mut connection, &request)?;
-            let fetched = connection.call(FETCH, |out| write(out, &request, limits), |body| read(body, limits))?;
+            let fetched = connection.call(&fetch_request(&request, limits), |body| read(body, limits))?;
             let _ = answers.send((broker, Ok(fetched)));
         }
         Ok(())
@@ -91,17 +95,13 @@ pub fn spawn(
 fn confirm(connection: &mut Connection, request: &Request) -> io::Result<()> {
     for position in &request.partitions {
         let Some(earlier_epoch) = position.unconfirmed_epoch else { continue };
-        let write = |out: &mut Vec<u8>| {
-            // This is no replica.
-            out.put_i32(-1);
-            out.put_count(1);
-            out.put_string(&position.topic);
-            out.put_count(1);
-            out.put_i32(position.partition);
-            out.put_i32(position.leader_epoch.unwrap_or(-1));
-            out.put_i32(earlier_epoch);
-        };
-        let epoch_end = connection.call(OFFSET_FOR_LEADER_EPOCH, write, |body| {
+        let partition = OffsetForLeaderPartition::default()
+            .with_partition(position.partition)
+            .with_current_leader_epoch(position.leader_epoch.unwrap_or(NO_EPOCH))
+            .with_leader_epoch(earlier_epoch);
+        let topic = OffsetForLeaderTopic::default().with_topic(text(&position.topic)).with_partitions(vec![partition]);
+        let question = OffsetForLeaderEpochRequest::default().with_replica_id(NO_REPLICA).with_topics(vec![topic]);
+        let epoch_end = connection.call(&question, |body| {
             let _throttle = body.i32()?;
             let _topics = body.i32()?;
             let _topic = body.string()?;
@@ -118,33 +118,34 @@ fn confirm(connection: &mut Connection, request: &Request) -> io::Result<()> {
     Ok(())
 }
 
-fn write(out: &mut Vec<u8>, request: &Request, limits: Limits) {
-    let small = |number: u64| i32::try_from(number).unwrap_or(i32::MAX);
-    let wait_ms = request.wait.as_millis() as u64;
-    // The first says that this is no replica.
-    [-1, small(wait_ms), small(limits.min_bytes), small(limits.max_bytes)].into_iter().for_each(|n| out.put_i32(n));
-    out.put_u8(limits.reads_committed.into());
-    // No session.
-    [0, -1].into_iter().for_each(|field| out.put_i32(field));
-    let topics: Vec<_> = request.partitions.chunk_by(|one, other| one.topic == other.topic).collect();
-    out.put_count(topics.len());
-    for partitions in topics {
-        out.put_string(&partitions[0].topic);
-        out.put_count(partitions.len());
-        for Position { partition, offset, leader_epoch, next_bytes, .. } in partitions {
-            out.put_i32(*partition);
-            out.put_i32(leader_epoch.unwrap_or(-1));
-            // Only a replica tells the log's start.
-            [*offset, -1].into_iter().for_each(|field| out.put_i64(field));
-            // A batch that is cut short is fetched twice. So a large one is asked for alone, with the size of the next.
-            let exact = next_bytes.map(|bytes| (bytes + batch::SIZE_BYTES) as u64);
-            let exact = exact.filter(|bytes| *bytes > limits.max_partition_bytes / 3);
-            out.put_i32(small(exact.unwrap_or(limits.max_partition_bytes)));
-        }
-    }
-    // Nothing to forget, and no rack.
-    out.put_count(0);
-    out.put_string("");
+fn saturate(number: u64) -> i32 {
+    i32::try_from(number).unwrap_or(i32::MAX)
+}
+
+/// It has no session.
+fn fetch_request(request: &Request, limits: Limits) -> FetchRequest {
+    let topic = |positions: &[Position]| {
+        let partitions = positions.iter().map(|position| fetch_partition(position, limits));
+        FetchTopic::default().with_topic(text(&positions[0].topic)).with_partitions(partitions.collect())
+    };
+    FetchRequest::default()
+        .with_replica_id(NO_REPLICA)
+        .with_max_wait_ms(saturate(request.wait.as_millis() as u64))
+        .with_min_bytes(saturate(limits.min_bytes))
+        .with_max_bytes(saturate(limits.max_bytes))
+        .with_isolation_level(limits.reads_committed.into())
+        .with_topics(request.partitions.chunk_by(|one, other| one.topic == other.topic).map(topic).collect())
+}
+
+fn fetch_partition(position: &Position, limits: Limits) -> FetchPartition {
+    // A batch that is cut short is fetched twice. So a large one is asked for alone, with the size of the next.
+    let exact = position.next_bytes.map(|bytes| (bytes + batch::SIZE_BYTES) as u64);
+    let exact = exact.filter(|bytes| *bytes > limits.max_partition_bytes / 3);
+    FetchPartition::default()
+        .with_partition(position.partition)
+        .with_current_leader_epoch(position.leader_epoch.unwrap_or(NO_EPOCH))
+        .with_fetch_offset(position.offset)
+        .with_partition_max_bytes(saturate(exact.unwrap_or(limits.max_partition_bytes)))
 }
 
 fn read(body: &mut Body<'_>, limits: Limits) -> io::Result<Vec<Fetched>> {

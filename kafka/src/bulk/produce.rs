@@ -8,18 +8,22 @@ use std::{
 };
 
 use bytes::BufMut;
+use kafka_protocol::{
+    ResponseError,
+    messages::{ProduceRequest, produce_request::TopicProduceData},
+    protocol::Encodable,
+};
 use weir_crds::KafkaSink;
 use weir_protocol::now_ms;
 
 use super::{
     Access, Cluster, Message, batch,
     batch::{Author, RECORD_OVERHEAD},
-    codec::{Get, Put, check, invalid},
+    codec::{Get, Versioned, check, invalid, text},
     compression,
-    connection::{Api, Body, Connection, LONGEST_IDLE},
+    connection::{Body, Connection, LONGEST_IDLE},
 };
 
-const PRODUCE: Api = Api(0, 7);
 const ALL_REPLICAS: i16 = -1;
 const BROKER_TIMEOUT: Duration = Duration::from_secs(15);
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -28,12 +32,16 @@ const REQUEST_BYTES: usize = 1_000_000;
 /// Messages without a key move on to the next partition after this much.
 const RUN_BYTES: usize = 128 << 10;
 
-/// The broker has had this batch before.
-const DUPLICATE_SEQUENCE: i16 = 46;
 /// The leader has the batch, and too few replicas have it so far.
-const HALF_WRITTEN: [i16; 2] = [7, 20];
-/// The broker cannot take a batch for now: it does not lead the partition, lacks replicas, or its disk has failed.
-const NOT_NOW: [i16; 5] = [3, 5, 6, 19, 56];
+const HALF_WRITTEN: [ResponseError; 2] = [ResponseError::RequestTimedOut, ResponseError::NotEnoughReplicasAfterAppend];
+/// The broker cannot take a batch for now.
+const NOT_NOW: [ResponseError; 5] = [
+    ResponseError::UnknownTopicOrPartition,
+    ResponseError::LeaderNotAvailable,
+    ResponseError::NotLeaderOrFollower,
+    ResponseError::NotEnoughReplicas,
+    ResponseError::KafkaStorageError,
+];
 
 /// A sink's settings, as far as this client knows them.
 #[derive(Clone, Debug)]
@@ -88,10 +96,17 @@ pub(super) struct Signature {
 impl Producer {
     /// Connects to nothing yet.
     pub fn new(access: Arc<Access>, writing: Writing) -> Self {
-        let (leaders, contact, connections, refreshed) = Default::default();
         // Readers begin at different partitions.
         let keyless = weir_protocol::random_id().bytes().map(usize::from).sum();
-        Self { access, writing, leaders, contact, connections, refreshed, keyless }
+        Self {
+            access,
+            writing,
+            leaders: Vec::new(),
+            contact: String::new(),
+            connections: HashMap::new(),
+            refreshed: None,
+            keyless,
+        }
     }
 
     /// Connects anew from time to time, which also finds new partitions.
@@ -157,7 +172,7 @@ impl Producer {
         for (leader, batches) in &requests {
             match self.connection(leader) {
                 Ok(connection) => {
-                    let sent = connection.send(PRODUCE, |out| write(out, &writing, batches, signature));
+                    let sent = connection.send::<ProduceRequest>(|out| write(out, &writing, batches, signature));
                     under_way.push((leader, batches, sent));
                 }
                 Err(error) => result = Err(error),
@@ -171,8 +186,8 @@ impl Producer {
             });
             for (partition, batch) in batches {
                 let code = answers.iter().find(|(answered, _)| *answered == *partition as i32).map(|(_, code)| *code);
-                match code {
-                    Some(0 | DUPLICATE_SEQUENCE) => {
+                match code.map(ResponseError::try_from_code) {
+                    Some(None | Some(ResponseError::DuplicateSequenceNumber)) => {
                         in_doubt.remove(partition);
                         left[*partition] = &left[*partition][batch.len()..];
                         let sequence = signature.sequences.entry(*partition).or_default();
@@ -180,9 +195,9 @@ impl Producer {
                         continue;
                     }
                     None => _ = in_doubt.insert(*partition),
-                    Some(code) if HALF_WRITTEN.contains(&code) => _ = in_doubt.insert(*partition),
+                    Some(Some(error)) if HALF_WRITTEN.contains(&error) => _ = in_doubt.insert(*partition),
                     // This says nothing of an earlier request with the same batch.
-                    Some(code) if NOT_NOW.contains(&code) => {}
+                    Some(Some(error)) if NOT_NOW.contains(&error) => {}
                     // The broker would refuse an earlier one likewise.
                     Some(_) => _ = in_doubt.remove(partition),
                 }
@@ -198,7 +213,8 @@ impl Producer {
         left: &[&'a [Message<'a>]],
         chosen: impl Fn(usize) -> bool,
     ) -> BTreeMap<String, Vec<(usize, &'a [Message<'a>])>> {
-        let (mut requests, mut filled) = (BTreeMap::<String, Vec<_>>::new(), HashMap::<&str, usize>::new());
+        let mut requests = BTreeMap::<String, Vec<_>>::new();
+        let mut filled = HashMap::<&str, usize>::new();
         let most = REQUEST_BYTES.min(self.writing.largest).saturating_sub(100);
         let due = left.iter().enumerate().filter(|(partition, messages)| !messages.is_empty() && chosen(*partition));
         for (partition, messages) in due {
@@ -218,13 +234,21 @@ impl Producer {
     }
 }
 
-fn write(out: &mut Vec<u8>, writing: &Writing, batches: &[(usize, &[Message<'_>])], signature: &Signature) {
-    out.put_optional(signature.transactional_id.as_deref());
-    out.put_i16(ALL_REPLICAS);
-    out.put_i32(BROKER_TIMEOUT.as_millis() as i32);
-    out.put_count(1);
-    out.put_string(&writing.topic);
-    out.put_count(batches.len());
+fn write(
+    out: &mut Vec<u8>,
+    writing: &Writing,
+    batches: &[(usize, &[Message<'_>])],
+    signature: &Signature,
+) -> io::Result<()> {
+    let request = ProduceRequest::default()
+        .with_transactional_id(signature.transactional_id.as_deref().map(text))
+        .with_acks(ALL_REPLICAS)
+        .with_timeout_ms(BROKER_TIMEOUT.as_millis() as i32)
+        .with_topic_data(vec![TopicProduceData::default().with_name(text(&writing.topic))]);
+    request.encode(out, ProduceRequest::VERSION).map_err(io::Error::other)?;
+    // That ends with the count of partitions. They are written in place, which spares a copy of every record.
+    out.truncate(out.len() - 4);
+    out.put_i32(batches.len() as i32);
     for (partition, messages) in batches {
         let author = Author {
             producer: signature.producer,
@@ -232,13 +256,14 @@ fn write(out: &mut Vec<u8>, writing: &Writing, batches: &[(usize, &[Message<'_>]
             sequence: signature.sequences.get(partition).copied().unwrap_or(0),
             is_in_transaction: signature.transactional_id.is_some(),
         };
-        out.put_count(*partition);
-        out.put_count(0);
+        out.put_i32(*partition as i32);
+        out.put_i32(0);
         let start = out.len();
         batch::write(out, messages, now_ms(), writing.codec, author);
         let length = (out.len() - start) as i32;
         out[start - 4..start].copy_from_slice(&length.to_be_bytes());
     }
+    Ok(())
 }
 
 /// Each partition, with its error code.

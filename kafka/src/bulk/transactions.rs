@@ -6,27 +6,34 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bytes::BufMut;
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, ApiKey, EndTxnRequest, FindCoordinatorRequest,
+        InitProducerIdRequest, TxnOffsetCommitRequest,
+        add_partitions_to_txn_request::AddPartitionsToTxnTopic,
+        txn_offset_commit_request::{TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic},
+    },
+};
 
 use super::{
     Message, Producer, cluster,
-    codec::{Get, Put, check},
-    connection::{Api, Body},
+    codec::{Get, Versioned, check, text},
+    connection::Body,
     produce::Signature,
 };
 
-const FIND_COORDINATOR: Api = Api(10, 1);
-const INIT_PRODUCER_ID: Api = Api(22, 1);
-const ADD_PARTITIONS: Api = Api(24, 1);
-const ADD_OFFSETS: Api = Api(25, 1);
-const END: Api = Api(26, 1);
-const COMMIT_OFFSETS: Api = Api(28, 1);
+/// What a coordinator is asked for by.
+const GROUP_KEY: i8 = 0;
+const TRANSACTION_KEY: i8 = 1;
 
 const TRANSACTION_TIMEOUT_MS: i32 = 60_000;
 /// The coordinator is loading, is not there yet, or is still ending the last transaction.
-const NOT_YET: [i16; 3] = [14, 15, 51];
-/// A broker that has only just been made the coordinator says this too. Later it means that the coordinator has moved.
-const NOT_COORDINATOR: i16 = 16;
+const NOT_YET: [ResponseError; 3] = [
+    ResponseError::CoordinatorLoadInProgress,
+    ResponseError::CoordinatorNotAvailable,
+    ResponseError::ConcurrentTransactions,
+];
 const PATIENCE: Duration = Duration::from_secs(5);
 const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -35,8 +42,9 @@ pub struct Transactions {
     producer: Producer,
     id: String,
     signature: Signature,
-    /// The coordinators of the transactional id, and of the group of the same name.
-    coordinators: [String; 2],
+    coordinator: String,
+    /// That of the group whose name is the transactional id.
+    group_coordinator: String,
     /// The partitions of the open transaction.
     joined: BTreeSet<usize>,
 }
@@ -46,37 +54,35 @@ impl Transactions {
     pub fn fence(mut producer: Producer, id: &str) -> io::Result<Self> {
         producer.refresh()?;
         let contact = producer.contact.clone();
-        let mut find = |kind: u8| {
-            let write = |out: &mut Vec<u8>| {
-                out.put_string(id);
-                out.put_u8(kind);
-            };
-            call(&mut producer, &contact, FIND_COORDINATOR, write, |body| {
+        let mut find = |key_type: i8| {
+            let request = FindCoordinatorRequest::default().with_key(text(id)).with_key_type(key_type);
+            call(&mut producer, &contact, &request, |body| {
                 let code = body.i16()?;
                 let _message = body.string()?;
                 let _node = body.i32()?;
                 Ok((code, cluster::address(body)?))
             })
         };
-        let coordinators = [find(1)?, find(0)?];
-        let signature = new_signature(&mut producer, &coordinators[0], Some(id))?;
-        Ok(Self { producer, id: id.to_owned(), signature, coordinators, joined: BTreeSet::new() })
+        let coordinator = find(TRANSACTION_KEY)?;
+        let group_coordinator = find(GROUP_KEY)?;
+        let signature = new_signature(&mut producer, &coordinator, Some(id))?;
+        Ok(Self { producer, id: id.to_owned(), signature, coordinator, group_coordinator, joined: BTreeSet::new() })
     }
 
     pub fn send<'a>(&mut self, messages: impl Iterator<Item = Message<'a>>) -> io::Result<()> {
         self.producer.refresh()?;
         let partitions = self.producer.partition(messages);
         let is_new = |partition: &usize| !partitions[*partition].is_empty() && self.joined.insert(*partition);
-        let new: Vec<usize> = (0..partitions.len()).filter(is_new).collect();
+        let new: Vec<i32> = (0..partitions.len()).filter(is_new).map(|partition| partition as i32).collect();
         if !new.is_empty() {
-            let topic = self.producer.writing.topic.clone();
-            let write = |out: &mut Vec<u8>| {
-                out.put_count(1);
-                out.put_string(&topic);
-                out.put_count(new.len());
-                new.iter().for_each(|partition| out.put_count(*partition));
-            };
-            self.tell_coordinator(ADD_PARTITIONS, write, partitions_code)?;
+            let topic =
+                AddPartitionsToTxnTopic::default().with_name(text(&self.producer.writing.topic)).with_partitions(new);
+            let request = AddPartitionsToTxnRequest::default()
+                .with_v3_and_below_transactional_id(text(&self.id))
+                .with_v3_and_below_producer_id(self.signature.producer.into())
+                .with_v3_and_below_producer_epoch(self.signature.epoch)
+                .with_v3_and_below_topics(vec![topic]);
+            call(&mut self.producer, &self.coordinator, &request, partitions_code)?;
         }
         let mut left: Vec<&[Message<'a>]> = partitions.iter().map(Vec::as_slice).collect();
         while left.iter().any(|messages| !messages.is_empty()) {
@@ -88,34 +94,33 @@ impl Transactions {
 
     /// Commits what was sent, and with it `marker` as the group's offset for the topic's first partition.
     pub fn commit(&mut self, marker: i64) -> io::Result<()> {
-        let id = self.id.clone();
-        let topic = self.producer.writing.topic.clone();
-        self.tell_coordinator(ADD_OFFSETS, |out| out.put_string(&id), code)?;
-        let write = |out: &mut Vec<u8>| {
-            out.put_string(&id);
-            sign(out, &self.signature);
-            out.put_count(1);
-            out.put_string(&topic);
-            [1, 0].into_iter().for_each(|count_then_partition| out.put_i32(count_then_partition));
-            out.put_i64(marker);
-            out.put_string("");
-        };
-        call(&mut self.producer, &self.coordinators[1], COMMIT_OFFSETS, write, partitions_code)?;
-        self.joined.clear();
-        self.tell_coordinator(END, |out| out.put_u8(true.into()), code)
-    }
+        let Signature { producer, epoch, .. } = self.signature;
+        let request = AddOffsetsToTxnRequest::default()
+            .with_transactional_id(text(&self.id))
+            .with_producer_id(producer.into())
+            .with_producer_epoch(epoch)
+            .with_group_id(text(&self.id));
+        call(&mut self.producer, &self.coordinator, &request, code)?;
 
-    fn tell_coordinator(
-        &mut self,
-        api: Api,
-        write: impl Fn(&mut Vec<u8>),
-        read: fn(&mut Body<'_>) -> io::Result<(i16, ())>,
-    ) -> io::Result<()> {
-        let write = |out: &mut Vec<u8>| {
-            sign(out, &self.signature);
-            write(out);
-        };
-        call(&mut self.producer, &self.coordinators[0], api, write, read)
+        let offset = TxnOffsetCommitRequestPartition::default().with_partition_index(0).with_committed_offset(marker);
+        let topic = TxnOffsetCommitRequestTopic::default()
+            .with_name(text(&self.producer.writing.topic))
+            .with_partitions(vec![offset]);
+        let request = TxnOffsetCommitRequest::default()
+            .with_transactional_id(text(&self.id))
+            .with_group_id(text(&self.id))
+            .with_producer_id(producer.into())
+            .with_producer_epoch(epoch)
+            .with_topics(vec![topic]);
+        call(&mut self.producer, &self.group_coordinator, &request, partitions_code)?;
+
+        self.joined.clear();
+        let request = EndTxnRequest::default()
+            .with_transactional_id(text(&self.id))
+            .with_producer_id(producer.into())
+            .with_producer_epoch(epoch)
+            .with_committed(true);
+        call(&mut self.producer, &self.coordinator, &request, code)
     }
 }
 
@@ -125,23 +130,16 @@ pub(super) fn new_signature(
     broker: &str,
     transactional_id: Option<&str>,
 ) -> io::Result<Signature> {
-    let write = |out: &mut Vec<u8>| {
-        out.put_optional(transactional_id);
-        out.put_i32(TRANSACTION_TIMEOUT_MS);
-    };
-    call(producer, broker, INIT_PRODUCER_ID, write, |body| {
+    let request = InitProducerIdRequest::default()
+        .with_transactional_id(transactional_id.map(text))
+        .with_transaction_timeout_ms(TRANSACTION_TIMEOUT_MS);
+    call(producer, broker, &request, |body| {
         let code = body.i16()?;
         let producer = body.i64()?;
         let epoch = body.i16()?;
         let transactional_id = transactional_id.map(str::to_owned);
         Ok((code, Signature { transactional_id, producer, epoch, sequences: BTreeMap::new() }))
     })
-}
-
-fn sign(out: &mut Vec<u8>, signature: &Signature) {
-    out.put_optional(signature.transactional_id.as_deref());
-    out.put_i64(signature.producer);
-    out.put_i16(signature.epoch);
 }
 
 fn code(body: &mut Body<'_>) -> io::Result<(i16, ())> {
@@ -155,18 +153,22 @@ fn partitions_code(body: &mut Body<'_>) -> io::Result<(i16, ())> {
 }
 
 /// `read` gives an error code, and the answer.
-fn call<T>(
+fn call<R: Versioned, T>(
     producer: &mut Producer,
     address: &str,
-    api: Api,
-    write: impl Fn(&mut Vec<u8>),
+    request: &R,
     read: impl Fn(&mut Body<'_>) -> io::Result<(i16, T)>,
 ) -> io::Result<T> {
     let connection = producer.connection(address)?;
     let began = Instant::now();
     loop {
-        let (code, answer) = connection.call(api, &write, |body| body.i32().and_then(|_throttle| read(body)))?;
-        let is_early = NOT_YET.contains(&code) || code == NOT_COORDINATOR && api == INIT_PRODUCER_ID;
+        let (code, answer) = connection.call(request, |body| body.i32().and_then(|_throttle| read(body)))?;
+        let is_early = match ResponseError::try_from_code(code) {
+            // A broker that has only just been made the coordinator says so too. Later it means that the coordinator has moved.
+            Some(ResponseError::NotCoordinator) => R::KEY == ApiKey::InitProducerId,
+            Some(error) => NOT_YET.contains(&error),
+            None => false,
+        };
         if !is_early || began.elapsed() > PATIENCE {
             return check(code).map(|()| answer);
         }

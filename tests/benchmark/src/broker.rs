@@ -2,13 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use futures::executor::block_on;
 use rdkafka::{
     ClientConfig, Offset, TopicPartitionList,
     admin::{AdminClient, AdminOptions, NewTopic, TopicReplication},
     client::DefaultClientContext,
     consumer::{BaseConsumer, Consumer},
+    error::{KafkaError, RDKafkaErrorCode},
     message::BorrowedMessage,
     producer::{BaseProducer, BaseRecord, Producer},
 };
@@ -42,15 +43,16 @@ impl Broker {
         let topic =
             NewTopic::new(&name, partitions, TopicReplication::Fixed(1)).set("message.timestamp.type", "LogAppendTime");
         let options = AdminOptions::new().request_timeout(Some(TIMEOUT)).operation_timeout(Some(TIMEOUT));
-        block_on(self.admin()?.create_topics([&topic], &options))?.remove(0).map_err(|(_, code)| anyhow!(code))?;
+        let admin = self.admin()?;
+        // A broker that is still starting refuses it, and an attempt whose answer was lost may have made it.
+        persist(|| match block_on(admin.create_topics([&topic], &options))?.remove(0) {
+            Ok(_) | Err((_, RDKafkaErrorCode::TopicAlreadyExists)) => Ok(()),
+            Err((_, code)) => Err(anyhow!("cannot make the topic {name}: {code}")),
+        })?;
         // A producer that comes before the partitions have their leader waits for a second.
         let consumer = self.consumer(&name, partitions)?;
-        let began = Instant::now();
-        while let Some(error) =
-            (0..partitions).find_map(|partition| consumer.fetch_watermarks(&name, partition, TIMEOUT).err())
-        {
-            ensure!(began.elapsed() < TIMEOUT, "the topic {name} has no leader: {error}");
-            std::thread::sleep(Duration::from_millis(50));
+        for partition in 0..partitions {
+            persist(|| consumer.fetch_watermarks(&name, partition, TIMEOUT).context("a new topic has no leader"))?;
         }
         Ok(Topic { broker: self, name, partitions })
     }
@@ -111,10 +113,33 @@ impl Drop for Topic<'_> {
     }
 }
 
-/// Hands over messages until none has come for a moment.
-pub fn drain(consumer: &BaseConsumer, mut take: impl FnMut(&BorrowedMessage<'_>) -> Result<()>) -> Result<()> {
-    while let Some(message) = consumer.poll(Duration::from_millis(700)) {
-        take(&message?)?;
+fn persist<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let began = Instant::now();
+    loop {
+        match attempt() {
+            Err(_) if began.elapsed() < TIMEOUT => std::thread::sleep(Duration::from_millis(50)),
+            result => return result,
+        }
     }
-    Ok(())
+}
+
+/// The client also reports errors that it goes on to mend, such as a coordinator that is not yet there.
+pub fn poll(consumer: &BaseConsumer) -> Result<Option<BorrowedMessage<'_>>> {
+    match consumer.poll(Duration::from_millis(20)).transpose() {
+        Err(KafkaError::MessageConsumption(code)) => {
+            eprintln!("a consumer met: {code}");
+            Ok(None)
+        }
+        result => Ok(result?),
+    }
+}
+
+/// Hands over the messages that have come, and returns their number.
+pub fn drain(consumer: &BaseConsumer, mut take: impl FnMut(&BorrowedMessage<'_>) -> Result<()>) -> Result<u64> {
+    let mut messages = 0;
+    while let Some(message) = poll(consumer)? {
+        take(&message)?;
+        messages += 1;
+    }
+    Ok(messages)
 }

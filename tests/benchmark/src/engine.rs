@@ -6,6 +6,7 @@ use std::{
     net::{SocketAddr, TcpListener, TcpStream},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
+    sync::atomic::{AtomicU16, Ordering},
     time::Duration,
 };
 
@@ -87,6 +88,14 @@ pub fn build_peer(peer: &str) -> Result<String> {
     Ok(classes)
 }
 
+/// Below the ports that the kernel hands out, so that no other socket gets it before the driver starts.
+fn free_address() -> Result<SocketAddr> {
+    static NEXT: AtomicU16 = AtomicU16::new(0);
+    let ports = (0..1_000).map(|_| 30_000 + NEXT.fetch_add(1, Ordering::Relaxed) % 2_000);
+    let mut free = ports.filter_map(|port| TcpListener::bind(("127.0.0.1", port)).ok()?.local_addr().ok());
+    free.next().context("no port from 30000 to 31999 is free")
+}
+
 fn beside_this(name: &str) -> Result<PathBuf> {
     Ok(std::env::current_exe()?.with_file_name(name))
 }
@@ -118,10 +127,8 @@ impl Running {
         key.files()
             .chain([("job.json", &*job)])
             .try_for_each(|(name, text)| fs::write(running.folder.path().join(name), text))?;
-        let [http, rpc] =
-            [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?].map(|port| port.local_addr());
-        let http = http?;
-        let rpc = rpc?;
+        let http = free_address()?;
+        let rpc = free_address()?;
         let program = beside_this("weir")?;
         let mut start = |role: &str, flags: String| {
             running.spawn(Command::new(&program).args([role, "job.json", "--key=."]).args(flags.split(' ')))

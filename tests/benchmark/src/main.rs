@@ -111,8 +111,8 @@ fn main() -> Result<()> {
                 match figures {
                     Ok(figures) => report.add(&workload, &engine, figures),
                     Err(error) => {
-                        eprintln!("{workload}, {engine}: {error:#}");
-                        failures.push(format!("{workload} on {engine} failed"));
+                        eprintln!("{workload} on {engine} failed");
+                        failures.push(format!("{workload}, {engine}: {error:#}"));
                     }
                 }
             }
@@ -161,7 +161,7 @@ fn consume(broker: &Broker, topic: &str) -> Result<()> {
     let consumer = broker.consumer(topic, PARTITIONS)?;
     let mut records = 0_u64;
     loop {
-        let message = consumer.poll(Duration::from_millis(20)).transpose()?;
+        let message = broker::poll(&consumer)?;
         records += u64::from(message.is_some());
         if message.is_none() || records.is_multiple_of(100_000) {
             println!("records {records}");

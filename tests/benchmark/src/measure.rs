@@ -129,10 +129,8 @@ fn check(running: &mut Running, output: &Topic<'_>, workload: Workload, answer: 
             heard.elapsed() < PATIENCE && sums[0] <= sums[1],
             "the answer is wrong: its numbers add up to {sums:?}"
         );
-        let mut messages = 0;
-        broker::drain(&consumer, |message| {
+        let messages = broker::drain(&consumer, |message| {
             first_ms = first_ms.min(message.timestamp().to_millis().unwrap_or(i64::MAX));
-            messages += 1;
             tally.add(workload, message.payload().unwrap_or_default())
         })?;
         heard = if messages > 0 { Instant::now() } else { heard };
@@ -159,17 +157,22 @@ pub fn latency(broker: &Broker, engine: Engine, rate: f64, duration: Duration) -
     input.fill(records, Some(rate), |event| events.next(now_ms(), event))?;
     Course::follow(&mut running, FIRST + records, Duration::MAX)?;
     let mut latencies = Vec::new();
-    let mut rows = 0;
-    broker::drain(&output.consumer()?, |message| {
-        let produced_ms = Row::parse(message.payload().unwrap_or_default())?.n as i64;
-        latencies.extend(
-            message.timestamp().to_millis().filter(|_| produced_ms >= warm_ms).map(|at_ms| at_ms - produced_ms),
-        );
-        rows += 1;
-        Ok(())
-    })?;
     let [views, ..] = events.answers();
-    ensure!(Some(&rows) == views.get("campaign-0") && !latencies.is_empty(), "the answer is wrong: it has {rows} rows");
+    let expected = views.get("campaign-0").copied().unwrap_or(0);
+    let consumer = output.consumer()?;
+    let began = Instant::now();
+    let mut rows = 0;
+    while rows < expected && began.elapsed() < PATIENCE {
+        rows += broker::drain(&consumer, |message| {
+            let produced_ms = Row::parse(message.payload().unwrap_or_default())?.n as i64;
+            if produced_ms >= warm_ms {
+                latencies.extend(message.timestamp().to_millis().map(|at_ms| at_ms - produced_ms));
+            }
+            Ok(())
+        })?;
+    }
+    ensure!(rows == expected, "the answer is wrong: it has {rows} rows, of {expected}");
+    ensure!(!latencies.is_empty(), "no row came after the warm-up; raise --rate or --seconds");
     latencies.sort_unstable();
     let percentile = |percent: usize| latencies[latencies.len() * percent / 100] as f64;
     Ok(vec![(PER_SECOND, rate), ("p50, ms", percentile(50)), ("p99, ms", percentile(99))])

@@ -11,10 +11,9 @@ mod advance;
 mod carry;
 mod plan;
 
-use chrono::{DateTime, SecondsFormat};
 use std::collections::{BTreeMap, HashMap};
 
-use async_trait::async_trait;
+use futures::future::BoxFuture;
 use weir_checkpoint::commit::{EventFiles, Marks, States, StepState};
 use weir_protocol::{Millis, Result, Timestamp};
 
@@ -82,7 +81,6 @@ impl StoredRows {
     }
 }
 
-#[async_trait]
 impl Stage for EventStage {
     fn begin(&self, states: &States) -> Box<dyn Stage> {
         let mut stage = self.clone();
@@ -93,21 +91,23 @@ impl Stage for EventStage {
         Box::new(stage)
     }
 
-    async fn run(&mut self, round: &mut Round<'_>) -> Result<()> {
-        if let Some(before_edit) = self.stored.files.before_edit
-            && round.has_input
-        {
-            for store in &self.stores {
-                self.stored.panes(store, round).purge(before_edit.dropped_until).await?;
+    fn run<'a>(&'a mut self, round: &'a mut Round<'_>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            if let Some(before_edit) = self.stored.files.before_edit
+                && round.has_input
+            {
+                for store in &self.stores {
+                    self.stored.panes(store, round).purge(before_edit.dropped_until).await?;
+                }
             }
-        }
-        if round.runs(&self.input) {
-            self.absorb(round).await?;
-        }
-        match round.firing.clone() {
-            Some(firing) if firing.step == self.step => self.fire(&firing, round).await,
-            _ => Ok(()),
-        }
+            if round.runs(&self.input) {
+                self.absorb(round).await?;
+            }
+            match round.firing.clone() {
+                Some(firing) if firing.step == self.step => self.fire(&firing, round).await,
+                _ => Ok(()),
+            }
+        })
     }
 
     fn save(&self, states: &mut States, sizes: &mut BTreeMap<String, StateSize>) {
@@ -119,19 +119,21 @@ impl Stage for EventStage {
         states.insert(self.step.clone(), StepState::Event(self.stored.files.clone()));
     }
 
-    async fn turn_back(&mut self, batch_time_was: Timestamp, round: &mut Round<'_>) -> Result<()> {
-        if self.clock.is_some() {
-            return Ok(());
-        }
-        let by = batch_time_was - round.time;
-        for store in &self.stores {
-            self.stored.panes(store, round).move_back(by).await?;
-        }
-        Ok(())
+    fn turn_back<'a>(&'a mut self, batch_time_was: Timestamp, round: &'a mut Round<'_>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            if self.clock.is_some() {
+                return Ok(());
+            }
+            let by = batch_time_was - round.time;
+            for store in &self.stores {
+                self.stored.panes(store, round).move_back(by).await?;
+            }
+            Ok(())
+        })
     }
 
-    async fn advance(&mut self, round: &mut Round<'_>, batch: BatchEnd<'_>) -> Result<Vec<Firing>> {
-        self.move_watermark(round, batch).await
+    fn advance<'a>(&'a mut self, round: &'a mut Round<'_>, batch: BatchEnd<'a>) -> BoxFuture<'a, Result<Vec<Firing>>> {
+        Box::pin(self.move_watermark(round, batch))
     }
 
     fn settle(&mut self, round: &mut Round<'_>) {
@@ -154,7 +156,7 @@ impl EventStage {
             Operator::Windows { .. } => {
                 // A row is in all of its windows or in none. Running totals have to subtract the pane that has left.
                 let ran_until = watermark.round_down(slide);
-                let start = ran_until + slide - length;
+                let start = self.stored.frame.next_start(watermark);
                 let has_totals = self.stores.iter().any(PaneStore::has_totals);
                 let dead_until = if has_totals { start - slide } else { start };
                 Limits { from: ran_until, dead_until, floor: start }
@@ -168,13 +170,11 @@ impl EventStage {
 
     fn warn_of_incomplete_windows(&self) {
         let EventFiles { before_edit: Some(edit), watermark: Some(watermark), .. } = self.stored.files else { return };
-        if self.limits(watermark).floor < edit.dropped_until
-            && let Some(time) = DateTime::from_timestamp_millis(edit.dropped_until.0)
-        {
+        if self.limits(watermark).floor < edit.dropped_until {
             tracing::warn!(
                 "step {}: its windows lack the rows before {}, which were no longer kept when the window was edited",
                 self.step,
-                time.to_rfc3339_opts(SecondsFormat::AutoSi, true)
+                edit.dropped_until
             );
         }
     }

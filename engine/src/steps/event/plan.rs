@@ -205,7 +205,7 @@ impl EventPlan {
             && self.stored.frame != (Frame { length, slide })
         {
             let mut ran_until = watermark.round_down(slide);
-            let mut dropped_until = ran_until + slide - length;
+            let mut dropped_until = Frame { length, slide }.next_start(watermark);
             if let Some(earlier) = files.before_edit {
                 ran_until = ran_until.max(earlier.ran_until);
                 dropped_until = dropped_until.max(earlier.dropped_until);

@@ -8,9 +8,8 @@ mod plan;
 
 use std::collections::BTreeMap;
 
-use async_trait::async_trait;
 use datafusion::logical_expr::LogicalPlan;
-use futures::future::try_join_all;
+use futures::future::{BoxFuture, try_join_all};
 use weir_checkpoint::commit::{Groups, KEY_GROUPS, KeyedFiles, Shape, States, StepState};
 use weir_crds::Faults;
 use weir_protocol::Result;
@@ -84,7 +83,6 @@ struct KeyedStage {
     files: Option<KeyedFiles>,
 }
 
-#[async_trait]
 impl Stage for KeyedStage {
     fn begin(&self, states: &States) -> Box<dyn Stage> {
         let mut stage = self.clone();
@@ -94,17 +92,19 @@ impl Stage for KeyedStage {
         Box::new(stage)
     }
 
-    async fn run(&mut self, round: &mut Round<'_>) -> Result<()> {
-        if !round.runs(&self.pace) {
-            return Ok(());
-        }
-        let blank = || KeyedFiles { shape: self.update.shape.clone(), files: Vec::new() };
-        let mut files = self.files.take().unwrap_or_else(blank);
-        let size = self.update.run(round, &mut files, round.is_tick).await?;
-        if size.entries > 0 {
-            self.files = Some(files);
-        }
-        Ok(())
+    fn run<'a>(&'a mut self, round: &'a mut Round<'_>) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            if !round.runs(&self.pace) {
+                return Ok(());
+            }
+            let blank = || KeyedFiles { shape: self.update.shape.clone(), files: Vec::new() };
+            let mut files = self.files.take().unwrap_or_else(blank);
+            let size = self.update.run(round, &mut files, round.is_tick).await?;
+            if size.entries > 0 {
+                self.files = Some(files);
+            }
+            Ok(())
+        })
     }
 
     fn save(&self, states: &mut States, sizes: &mut BTreeMap<String, StateSize>) {

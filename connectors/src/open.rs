@@ -1,4 +1,4 @@
-//! Finds the connector for an entry of the manifest. A new one gets its line here.
+//! Checks and opens a sink of any kind.
 
 use datafusion::arrow::{
     array::{RecordBatch, new_null_array},
@@ -6,35 +6,13 @@ use datafusion::arrow::{
     error::ArrowError,
 };
 use weir_checkpoint::Checkpoint;
-use weir_crds::{Faults, SinkConnector, Source, SourceConnector, suggest};
+use weir_crds::{Faults, suggest};
 use weir_protocol::Result;
 
 use crate::{
-    kind::{SinkKind, SourceKind},
     sink::{Reporting, Sink, SinkContext},
+    sink_kind,
 };
-
-pub fn source_kind(source: &Source) -> &dyn SourceKind {
-    match &source.connector {
-        SourceConnector::Exec(settings) => settings,
-        SourceConnector::File(settings) => settings,
-        SourceConnector::Generator(settings) => settings,
-        SourceConnector::Kafka(settings) => settings,
-        SourceConnector::Pubsub(settings) => settings,
-        SourceConnector::Socket(settings) => settings,
-    }
-}
-
-pub fn sink_kind(sink: &weir_crds::Sink) -> &dyn SinkKind {
-    match &sink.connector {
-        SinkConnector::Console(settings) => settings,
-        SinkConnector::Exec(settings) => settings,
-        SinkConnector::File(settings) => settings,
-        SinkConnector::Http(settings) => settings,
-        SinkConnector::Kafka(settings) => settings,
-        SinkConnector::Postgres(settings) => settings,
-    }
-}
 
 /// Connects to nothing yet. With `staging`, output goes there until it is committed.
 pub fn open_sink(

@@ -1,0 +1,113 @@
+//! The settings of each connector, with what it can do and its checks. Doc comments on fields and variants are what
+//! `kubectl explain` shows. Messages never repeat an address, which may hold a secret.
+
+mod console;
+mod exec;
+mod file;
+mod generator;
+mod http;
+mod kafka;
+mod postgres;
+mod pubsub;
+mod socket;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use self::{console::*, exec::*, file::*, generator::*, http::*, kafka::*, postgres::*, pubsub::*, socket::*};
+use crate::{Faults, Positions, Sink, SinkCapabilities, SourceCapabilities, Span};
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum SourceConnector {
+    /// Reads Kafka topics.
+    Kafka(KafkaSource),
+    /// Pulls a Google Pub/Sub subscription.
+    Pubsub(PubsubSource),
+    /// Connects to a TCP server and reads lines.
+    Socket(SocketSource),
+    /// Runs a program in the receiver. Each line that it prints is a record.
+    Exec(ExecSource),
+    /// Reads files, local or in an object store, and picks up new ones.
+    File(Files),
+    /// Makes rows of id BIGINT, from 0, and time TIMESTAMP. It takes no format or schema.
+    Generator(GeneratorSource),
+}
+
+impl SourceConnector {
+    pub fn settings(&self) -> &dyn SourceSettings {
+        match self {
+            Self::Kafka(settings) => settings,
+            Self::Pubsub(settings) => settings,
+            Self::Socket(settings) => settings,
+            Self::Exec(settings) => settings,
+            Self::File(settings) => settings,
+            Self::Generator(settings) => settings,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum SinkConnector {
+    /// Prints to standard output: a table of the first rows, or every row if a format is given.
+    Console(ConsoleSink),
+    /// Writes files to a directory or an object store.
+    File(FileSink),
+    /// Writes a Kafka topic.
+    Kafka(KafkaSink),
+    /// POSTs rows to a URL.
+    Http(HttpSink),
+    /// Inserts or upserts rows into a PostgreSQL table.
+    Postgres(PostgresSink),
+    /// Hands rows to a long-lived program, one for each executor.
+    Exec(ExecSink),
+}
+
+impl SinkConnector {
+    pub fn settings(&self) -> &dyn SinkSettings {
+        match self {
+            Self::Console(settings) => settings,
+            Self::File(settings) => settings,
+            Self::Kafka(settings) => settings,
+            Self::Http(settings) => settings,
+            Self::Postgres(settings) => settings,
+            Self::Exec(settings) => settings,
+        }
+    }
+}
+
+pub trait SourceSettings {
+    /// The connector's field name.
+    fn kind(&self) -> &'static str;
+
+    fn capabilities(&self) -> SourceCapabilities;
+
+    fn positions(&self) -> Positions<'_>;
+
+    /// `path` is as in `spec.sources[0].kafka`.
+    fn check(&self, path: &str, faults: &mut Faults);
+
+    /// Who sends its lines, for the message about a bad one.
+    fn sender(&self) -> Option<&str> {
+        None
+    }
+}
+
+pub trait SinkSettings {
+    /// The connector's field name.
+    fn kind(&self) -> &'static str;
+
+    fn capabilities(&self) -> SinkCapabilities;
+
+    /// `sink` is the whole entry, and `path` is as in `spec.sinks[0].kafka`.
+    fn check(&self, sink: &Sink, path: &str, faults: &mut Faults);
+}
+
+pub(crate) fn default_timeout() -> Span {
+    Span::seconds(30)
+}
+
+fn one() -> i32 {
+    1
+}
