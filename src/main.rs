@@ -2,6 +2,7 @@
 
 mod allocator;
 mod cli;
+mod limits;
 mod load;
 mod log;
 mod pods;

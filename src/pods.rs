@@ -10,12 +10,15 @@ use std::{
 use anyhow::Context;
 use tokio::{net::TcpListener, sync::watch};
 use tokio_util::sync::CancellationToken;
-use weir_crds::{Faults, Job, Place};
+use weir_crds::{
+    Faults, Job, Place,
+    memory::{DEFAULT_EXECUTOR_BYTES, DEFAULT_RECEIVER_BYTES},
+};
 use weir_engine::driver::{DriverOptions, Mode, Rates, Report};
 use weir_protocol::{JobKey, link::Joined};
 use weir_receiver::ReaderOptions;
 
-use crate::{allocator, cli, load, stop_on_signal};
+use crate::{allocator, cli, limits, load, stop_on_signal};
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
 const KEY_INTERVAL: Duration = Duration::from_secs(5);
@@ -51,28 +54,30 @@ pub async fn driver(arguments: cli::Driver) -> anyhow::Result<()> {
 }
 
 pub async fn executor(arguments: cli::Executor) -> anyhow::Result<()> {
-    let (job, options) = reader(arguments.reader, arguments.listen).await?;
+    let (mut job, options) = reader(arguments.reader, arguments.listen).await?;
+    limits::adopt(&mut job.spec.readers.resources, DEFAULT_EXECUTOR_BYTES, 1.0);
     allocator::fit(&job.spec.readers.resources);
-    weir_engine::executor::run(job, options, bind(arguments.rpc).await?, arguments.advertise).await
+    weir_engine::executor::run(Arc::new(job), options, bind(arguments.rpc).await?, arguments.advertise).await
 }
 
 pub async fn receiver(arguments: cli::Receiver) -> anyhow::Result<()> {
-    let (job, options) = reader(arguments.reader, arguments.listen).await?;
+    let (mut job, options) = reader(arguments.reader, arguments.listen).await?;
+    limits::adopt(&mut job.spec.readers.receiver_resources, DEFAULT_RECEIVER_BYTES, 1.0);
     allocator::fit(&job.spec.readers.receiver_resources);
-    weir_receiver::run(job, options).await
+    weir_receiver::run(Arc::new(job), options).await
 }
 
-async fn reader(arguments: cli::Reader, probes: SocketAddr) -> anyhow::Result<(Arc<Job>, ReaderOptions)> {
+async fn reader(arguments: cli::Reader, probes: SocketAddr) -> anyhow::Result<(Job, ReaderOptions)> {
     let cli::Reader { job, key, driver, reader, scratch } = arguments;
     let leave = stop_on_signal()?;
     let options =
         ReaderOptions { reader, driver, key: follow_key(key, &leave)?, scratch, leave, joined: Joined::default() };
     let job = without_sql(&job)?;
     tokio::spawn(weir_engine::probes::serve(bind(probes).await?, options.joined.clone()));
-    Ok((Arc::new(job), options))
+    Ok((job, options))
 }
 
-/// Only the driver plans SQL, and a reader that did would hold the planner's pages for nothing.
+/// The driver has checked the SQL, and a reader that did would hold the planner's pages for nothing.
 fn without_sql(path: &Path) -> Result<Job, Faults> {
     load::to_run(path, Place::Cluster, |_| Faults::default())
 }

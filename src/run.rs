@@ -5,13 +5,16 @@ use std::{io::IsTerminal, net::Ipv4Addr, path::Path, sync::Arc, time::Duration};
 use anyhow::Context;
 use tokio::net::TcpListener;
 use weir_connectors::terminal;
-use weir_crds::{Bottleneck, DRIVER_HTTP_PORT, DriverStatus, Faults, Job, Place};
+use weir_crds::{
+    Bottleneck, DRIVER_HTTP_PORT, DriverStatus, Faults, Job, Place,
+    memory::{DEFAULT_EXECUTOR_BYTES, DEFAULT_RECEIVER_BYTES},
+};
 use weir_engine::{
     driver::Report,
     local::{self, LocalOptions},
 };
 
-use crate::{cli, load, stop_on_signal};
+use crate::{cli, limits, load, stop_on_signal};
 
 const LIVE_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -34,6 +37,9 @@ pub async fn run(arguments: cli::Run) -> anyhow::Result<()> {
         });
     }
     let readers = arguments.readers.map_or(job.spec.readers.replicas.max(1) as usize, usize::from);
+    // All of the job's containers are this one process.
+    limits::adopt(&mut job.spec.readers.resources, DEFAULT_EXECUTOR_BYTES, 0.75 / readers as f64);
+    limits::adopt(&mut job.spec.readers.receiver_resources, DEFAULT_RECEIVER_BYTES, 0.25 / readers as f64);
     let options = LocalOptions {
         readers,
         until_idle: arguments.until_idle,

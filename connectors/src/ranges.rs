@@ -4,6 +4,7 @@
 //! out, and reports how far it came. The driver goes on from that, so a fetch that ends early skips nothing.
 
 use std::sync::Arc;
+use weir_formats::Rejected;
 
 use datafusion::arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -37,6 +38,9 @@ pub trait FetchOutput {
 
     /// For rows that need no decoding.
     fn add_rows(&mut self, rows: RecordBatch) -> Result<()>;
+
+    /// For such a row that does not fit the schema. `name` is as in `row 3`. It fails if bad records stop the job.
+    fn reject(&mut self, name: String, rejected: Rejected) -> Result<()>;
 }
 
 /// What one executor is to fetch, in a type that only the connector knows.

@@ -1,5 +1,6 @@
 //! Connects to a TCP server and reads lines. What is not read stays in the kernel, which slows the sender.
 
+use socket2::{SockRef, TcpKeepalive};
 use std::{
     io,
     io::{ErrorKind, Read},
@@ -19,6 +20,9 @@ use crate::{
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// The source never writes, so only probes show that the server's machine has died. That takes about 30 s.
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(15)).with_interval(Duration::from_secs(5)).with_retries(3);
 
 impl SourceKind for SocketSource {
     fn tracker(&self, _: &Job, _: &Source, _: bool) -> Result<Arc<dyn Tracker>> {
@@ -51,7 +55,9 @@ impl Socket {
         for address in self.address.to_socket_addrs()? {
             result = result.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
         }
-        result
+        let stream = result?;
+        SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
+        Ok(stream)
     }
 
     fn receive(&mut self, patience: Duration) -> io::Result<Flow> {
@@ -110,5 +116,19 @@ impl Connector for Socket {
 
     fn surrender(&mut self, block: &mut BlockBuilder) {
         self.lines.take(block, Demand::ALL);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_connection_probes_a_silent_server() {
+        let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let stream = Socket::new(&server.local_addr().unwrap().to_string(), false).connect().unwrap();
+        let socket = SockRef::from(&stream);
+        assert!(socket.keepalive().unwrap());
+        assert!(socket.tcp_keepalive_time().unwrap() <= Duration::from_secs(30));
     }
 }

@@ -32,7 +32,7 @@ pub fn read(table: &Table, mut emit: impl FnMut(RecordBatch) -> Result<()>) -> R
             if table.format == Some(SourceFormat::Parquet) {
                 let parquet = Parquet::open(file)?;
                 let rows = 0..parquet.rows();
-                return parquet.read(rows, &settings)?.try_for_each(|batch| emit(batch?));
+                return parquet.read(rows, &settings)?.try_for_each(|batch| emit(batch?.fit()?));
             }
             rows::read_text(file.reader(0), &settings, &mut emit)?.warn(format!("{subject}: {}", found.path));
             Ok(())

@@ -4,6 +4,10 @@ use crate::{JobSpec, Resources, parse_quantity};
 
 const MIB: u64 = 1 << 20;
 
+/// What a container without a limit is taken to have.
+pub const DEFAULT_RECEIVER_BYTES: u64 = 256 * MIB;
+pub const DEFAULT_EXECUTOR_BYTES: u64 = 2048 * MIB;
+
 /// A larger record, or one that is nested deeper, is a bad record.
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
 /// The most blocks that an executor decodes at once.
@@ -30,8 +34,8 @@ pub struct Budgets {
 
 impl Budgets {
     pub fn of(spec: &JobSpec) -> Self {
-        let receiver = spec.readers.receiver_resources.memory_limit().unwrap_or(256 * MIB);
-        let executor = spec.readers.resources.memory_limit().unwrap_or(2048 * MIB);
+        let receiver = spec.readers.receiver_resources.memory_limit().unwrap_or(DEFAULT_RECEIVER_BYTES);
+        let executor = spec.readers.resources.memory_limit().unwrap_or(DEFAULT_EXECUTOR_BYTES);
         let for_source = receiver / spec.sources.len().max(1) as u64;
         let block = (for_source / 32).min(executor / 64).min(spec.readers.buffer_size.0 / 8);
         let clients = |in_receiver: bool| {

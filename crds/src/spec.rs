@@ -85,6 +85,11 @@ fn default_batch_interval() -> Span {
 }
 
 impl JobSpec {
+    /// Whether the job goes on after a bad record.
+    pub fn sets_bad_records_aside(&self) -> bool {
+        self.dead_letter.is_some() || self.on_bad_record == OnBadRecord::Skip
+    }
+
     /// How often a receiver seals a block.
     pub fn block_interval(&self) -> Duration {
         self.readers.block_interval.unwrap_or(Span::millis(200)).0.min(self.batch_interval.0 / 2)

@@ -16,7 +16,7 @@ use encoding_rs::Encoding;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use weir_crds::{
-    JobSpec, OnBadRecord, Payload, Positions, Source, SourceFormat,
+    JobSpec, Payload, Positions, Source, SourceFormat,
     columns::{Column, Kind, MessagePart},
     memory::MAX_RECORD_BYTES,
 };
@@ -68,14 +68,20 @@ impl Origin {
     }
 }
 
+/// A record as its source has it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Record {
+    /// Where it lies in its source.
+    pub position: Option<String>,
+    pub key: Option<Vec<u8>>,
+    pub payload: Option<Vec<u8>>,
+}
+
 /// A record that does not decode.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rejected {
-    /// Where it lies in its source.
-    pub position: Option<String>,
+    pub record: Record,
     pub error: Error,
-    pub key: Option<Vec<u8>>,
-    pub payload: Option<Vec<u8>>,
 }
 
 #[derive(Debug, Default)]
@@ -126,7 +132,7 @@ impl Decoder {
             avro: source.avro.as_ref().map(|options| Avro::new(options, &in_payload)).transpose()?,
             settings,
             last_warning: Mutex::default(),
-            stops_at_bad_record: spec.on_bad_record == OnBadRecord::Fail && !keeps_rejects,
+            stops_at_bad_record: !spec.sets_bad_records_aside(),
             keeps_rejects,
         })
     }
@@ -306,15 +312,32 @@ impl Decoder {
         decoded.rejected += 1;
         decoded.first_rejection.get_or_insert_with(rejection);
         if self.keeps_rejects {
-            let position = match (origin, &self.source.connector) {
-                (Origin::File { path, .. }, _) => Some(format!("{path}:{}", messages.offset(index))),
-                (_, connector) => connector.has_messages().then(|| self.id(messages, index)),
-            };
-            let [key, payload] =
-                [messages.keys, Some(messages.values)].map(|column| Some(bytes_at(column?, index)?.to_vec()));
-            decoded.rejects.push(Rejected { position, error: cause, key, payload });
+            decoded.rejects.push(Rejected { record: self.record_of(messages, index, origin), error: cause });
         }
         Ok(())
+    }
+
+    fn record_of(&self, messages: &Messages<'_>, index: usize, origin: &Origin) -> Record {
+        let position = match origin {
+            Origin::File { path, .. } => Some(format!("{path}:{}", messages.offset(index))),
+            Origin::Source => (self.payload == Payload::Messages).then(|| self.id(messages, index)),
+        };
+        let mut payload = bytes_at(messages.values, index).map(Vec::from);
+        if self.payload == Payload::Rows {
+            payload = Some(format!(r#"{{"id":{}}}"#, messages.offset(index)).into_bytes());
+        }
+        Record { position, key: messages.keys.and_then(|keys| bytes_at(keys, index)).map(Vec::from), payload }
+    }
+
+    /// One of a block's records.
+    pub fn record(&self, block: &RecordBatch, index: usize, origin: &Origin) -> Option<Record> {
+        Some(self.record_of(&Messages::of(block)?, index, origin))
+    }
+
+    /// Says where one of a block's records lies, for a message. Lines of a stream lie nowhere.
+    pub fn place(&self, block: &RecordBatch, index: usize, origin: &Origin) -> Option<String> {
+        let has_place = matches!(self.payload, Payload::Messages | Payload::Files);
+        Messages::of(block).filter(|_| has_place).map(|messages| self.name_record(&messages, index, origin))
     }
 
     fn push_part(&self, part: MessagePart, column: &mut Builder, messages: &Messages<'_>, index: usize) -> Result<()> {

@@ -9,6 +9,7 @@ pub mod encode;
 mod expectation;
 mod flat;
 pub mod folders;
+pub mod isolate;
 mod json;
 mod messages;
 mod names;
@@ -27,7 +28,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use weir_crds::columns::{Column, Kind};
 
-pub use self::decode::{Decoded, Decoder, Located, Origin, Rejected, RowPositions, RowRun};
+pub use self::decode::{Decoded, Decoder, Located, Origin, Record, Rejected, RowPositions, RowRun};
 
 /// The rows in each batch that queries see.
 pub const BATCH_ROWS: usize = 8_192;

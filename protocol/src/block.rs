@@ -5,12 +5,14 @@
 use std::{mem::take, sync::Arc};
 
 use arrow_array::{
-    ArrayRef, Int32Array, Int64Array, RecordBatch,
+    ArrayRef, Int32Array, Int64Array, RecordBatch, RecordBatchOptions,
     builder::{ArrayBuilder, BinaryBuilder, Int64Builder, MapBuilder, StringBuilder},
+    cast::AsArray,
+    make_array,
 };
 use arrow_buffer::Buffer;
 use arrow_ipc::{reader::StreamDecoder, writer::StreamWriter};
-use arrow_schema::{ArrowError, Field, Schema};
+use arrow_schema::{ArrowError, DataType, Field, Schema};
 use bytes::Bytes;
 
 use crate::{
@@ -158,7 +160,7 @@ impl BlockBuilder {
 pub fn encode(kind: Kind, schema: &Schema, batches: &[RecordBatch]) -> Result<Bytes, ArrowError> {
     let size = batches.iter().map(size_of_rows).sum::<usize>() + 4096;
     let mut writer = StreamWriter::try_new(envelope::begin(size), schema)?;
-    batches.iter().try_for_each(|batch| writer.write(batch))?;
+    batches.iter().try_for_each(|batch| writer.write(&compacted(batch)?))?;
     writer.finish()?;
     Ok(envelope::seal(kind, writer.into_inner()?))
 }
@@ -177,13 +179,63 @@ pub fn decode(kind: Kind, file: &Bytes) -> Result<Vec<RecordBatch>, FileDamage> 
 
 /// The bytes of the batch's own rows, though its buffers may be shared with others.
 pub fn size_of_rows(batch: &RecordBatch) -> usize {
-    let size = |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or(column.get_array_memory_size());
+    let size = |column: &ArrayRef| {
+        column.to_data().get_slice_memory_size().unwrap_or(column.get_array_memory_size()) + viewed_bytes(column)
+    };
     batch.columns().iter().map(size).sum()
+}
+
+/// What the column's string views point to, at any depth.
+fn viewed_bytes(column: &ArrayRef) -> usize {
+    match column.data_type() {
+        DataType::Utf8View => column.as_string_view().total_buffer_bytes_used(),
+        DataType::BinaryView => column.as_binary_view().total_buffer_bytes_used(),
+        nested if nested.is_nested() => {
+            column.to_data().child_data().iter().map(|child| viewed_bytes(&make_array(child.clone()))).sum()
+        }
+        _ => 0,
+    }
+}
+
+/// A slice of string views holds the buffers of the whole array, and all of those would be written with it.
+fn compacted(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
+    let columns = batch.columns().iter().map(compact).collect::<Result<_, _>>()?;
+    RecordBatch::try_new_with_options(
+        batch.schema(),
+        columns,
+        &RecordBatchOptions::new().with_row_count(Some(batch.num_rows())),
+    )
+}
+
+fn compact(column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    Ok(match column.data_type() {
+        DataType::Utf8View => Arc::new(column.as_string_view().gc()),
+        DataType::BinaryView => Arc::new(column.as_binary_view().gc()),
+        _ if viewed_bytes(column) == 0 => column.clone(),
+        _ => {
+            let data = column.to_data();
+            let children = data.child_data().iter().map(|child| Ok(compact(&make_array(child.clone()))?.to_data()));
+            let children = children.collect::<Result<_, ArrowError>>()?;
+            make_array(data.into_builder().child_data(children).build()?)
+        }
+    })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_slice_of_string_views_is_stored_without_the_rest_of_its_array() {
+        let texts = (0..10_000).map(|number| format!("{number:032}"));
+        let texts: ArrayRef = Arc::new(arrow_array::StringViewArray::from_iter_values(texts));
+        let nested: ArrayRef = Arc::new(arrow_array::StructArray::try_from(vec![("text", texts.clone())]).unwrap());
+        let rows = RecordBatch::try_from_iter([("text", texts), ("nested", nested)]).unwrap().slice(500, 100);
+        let file = encode(Kind::Rows, &rows.schema(), std::slice::from_ref(&rows)).unwrap();
+        assert!((6_400..12_000).contains(&size_of_rows(&rows)), "{}", size_of_rows(&rows));
+        assert!(file.len() < 12_000, "{}", file.len());
+        assert_eq!(decode(Kind::Rows, &file), Ok(vec![rows]));
+    }
 
     #[test]
     fn a_block_reads_back_with_only_the_columns_that_were_filled() {

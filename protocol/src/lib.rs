@@ -15,6 +15,7 @@ mod time;
 mod tls;
 mod trouble;
 pub mod volume;
+mod warnings;
 
 pub use self::{
     backoff::Backoff,
@@ -22,6 +23,7 @@ pub use self::{
     time::{Millis, Timestamp},
     tls::{JobKey, tls_provider},
     trouble::{Trouble, Troubles},
+    warnings::Warnings,
 };
 
 /// The messages of `proto/weir.proto`.
@@ -37,6 +39,8 @@ pub mod wire {
             self.unmatched += more.unmatched;
             self.first_unmatched = self.first_unmatched.take().or(more.first_unmatched);
             self.lost += more.lost;
+            self.failed += more.failed;
+            self.first_failure = self.first_failure.take().or(more.first_failure);
             for (step, times) in more.times {
                 for (partition, times) in times.partitions {
                     self.add_times(&step, partition, times);

@@ -2,6 +2,7 @@
 //! unless `tests/run` starts them.
 
 mod backpressure;
+mod bad_rows;
 mod benchmark;
 mod checkpoint;
 mod closed_loop;
@@ -14,6 +15,7 @@ mod files;
 mod kafka;
 mod layers;
 mod manifests;
+mod memory;
 mod page;
 mod postgres;
 mod pubsub;

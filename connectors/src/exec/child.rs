@@ -20,6 +20,8 @@ const KEPT_BYTES: usize = 1_500;
 /// It is killed when dropped.
 pub struct Child {
     process: tokio::process::Child,
+    /// Its process group, until that has been killed.
+    group: Option<i32>,
     /// The end of its standard error, all of which goes to the log.
     tail: Arc<Mutex<Vec<u8>>>,
     stderr_closed: oneshot::Receiver<()>,
@@ -41,7 +43,8 @@ impl Child {
             command.args(arguments).envs(environment.iter().copied()).process_group(0);
             let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(writer).spawn()?;
             let pipes = process.stdin.take().zip(process.stdout.take());
-            let child = Self { process, tail: Arc::default(), stderr_closed };
+            let group = process.id().and_then(|id| i32::try_from(id).ok());
+            let child = Self { process, group, tail: Arc::default(), stderr_closed };
             let subject = subject.to_owned();
             let tail = child.tail.clone();
             std::thread::Builder::new()
@@ -58,12 +61,14 @@ impl Child {
 
     /// `None` if it goes on running.
     pub async fn status(&mut self) -> Option<ExitStatus> {
-        tokio::time::timeout(Duration::from_secs(1), self.process.wait()).await.ok()?.ok()
+        let status = tokio::time::timeout(Duration::from_secs(1), self.process.wait()).await.ok()?.ok();
+        self.kill_group();
+        status
     }
 
     /// Kills it, and returns the end of its standard error as a clause to add to a message.
     pub async fn last_words(mut self) -> String {
-        self.signal(libc::SIGKILL);
+        self.kill_group();
         let _ = tokio::time::timeout(Duration::from_millis(500), &mut self.stderr_closed).await;
         match String::from_utf8_lossy(&self.tail.lock()).trim() {
             "" => String::new(),
@@ -73,16 +78,32 @@ impl Child {
 
     #[expect(unsafe_code, reason = "the standard library can only kill, and only one process")]
     fn signal(&self, signal: i32) {
-        if let Some(id) = self.process.id().and_then(|id| i32::try_from(id).ok()) {
-            // SAFETY: `killpg` takes no pointer. A child has an id only until it is reaped, so the group is still its own.
-            unsafe { libc::killpg(id, signal) };
+        if let Some(group) = self.group {
+            // SAFETY: `killpg` takes no pointer. The group is forgotten as soon as its leader has been reaped.
+            unsafe { libc::killpg(group, signal) };
+        }
+    }
+
+    fn kill_group(&mut self) {
+        self.signal(libc::SIGKILL);
+        if let Some(group) = self.group.take()
+            && std::process::id() == 1
+        {
+            let _ = std::thread::Builder::new().name("reaper".to_owned()).spawn(move || reap(group));
         }
     }
 }
 
+/// As the first process of a container, weir inherits what a program leaves behind.
+#[expect(unsafe_code, reason = "the standard library waits only for its own children")]
+fn reap(group: i32) {
+    // SAFETY: `waitpid` allows a null pointer for the status.
+    while unsafe { libc::waitpid(-group, std::ptr::null_mut(), 0) } > 0 {}
+}
+
 impl Drop for Child {
     fn drop(&mut self) {
-        self.signal(libc::SIGKILL);
+        self.kill_group();
     }
 }
 
@@ -95,5 +116,22 @@ fn follow(subject: &str, stderr: impl Read, tail: &Mutex<Vec<u8>>, _open: onesho
         tail.append(&mut line);
         let excess = tail.len().saturating_sub(KEPT_BYTES);
         tail.drain(..excess);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncReadExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn what_a_program_has_started_ends_with_it() {
+        let command = ["sh", "-c", "sleep 300 &"].map(str::to_owned);
+        let (mut child, _input, mut output) = Child::start("test", &command, &[]).unwrap();
+        while child.status().await.is_none() {}
+        // The pipe closes only when `sleep` has ended too.
+        let closed = tokio::time::timeout(Duration::from_secs(60), output.read_to_end(&mut Vec::new())).await;
+        assert_eq!(closed.unwrap().unwrap(), 0);
     }
 }

@@ -6,13 +6,12 @@ use std::{
     io::{BufRead, ErrorKind, Read},
 };
 
-use datafusion::arrow::array::RecordBatch;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use weir_crds::{Source, SourceFormat};
 use weir_formats::{
-    Origin,
-    parquet::Parquet,
+    Origin, Record, Rejected,
+    parquet::{Misfit, Parquet, StoredRows},
     records,
     records::{Records, SAMPLE_BYTES, Text},
     rows::Preamble,
@@ -66,7 +65,11 @@ enum Opened {
 
 enum Contents {
     Text(Box<Lines>),
-    Rows { batches: Box<dyn Iterator<Item = Result<RecordBatch>> + Send>, left_over: Option<RecordBatch>, total: u64 },
+    Rows {
+        batches: Box<dyn Iterator<Item = Result<StoredRows>> + Send>,
+        left_over: Option<Box<StoredRows>>,
+        total: u64,
+    },
 }
 
 struct Lines {
@@ -170,7 +173,13 @@ fn read(mut sealer: Sealer<'_>, cursor: &mut Cursor, order: &FileOrder) -> Resul
             (is_done, lines.packed.as_ref().map(File::bytes_read))
         }
         Contents::Rows { batches, left_over, total } => {
-            *left_over = read_rows(&mut sealer, left_over.take().map(Ok).into_iter().chain(batches), order)?;
+            *left_over = read_rows(
+                &mut sealer,
+                left_over.take().map(|rows| Ok(*rows)).into_iter().chain(batches),
+                cursor.position,
+                order,
+            )?
+            .map(Box::new);
             cursor.position += sealer.fetched.records;
             let share = cursor.position as f64 / (*total).max(1) as f64;
             (cursor.position >= *total, Some((size as f64 * share) as u64))
@@ -281,24 +290,32 @@ fn unless_gone<T>(read: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Returns the rest of a batch of which only some rows were taken.
+/// Returns the rest of a batch of which only some rows were taken. `first_row` is where they begin in the file.
 fn read_rows(
     sealer: &mut Sealer<'_>,
-    batches: impl Iterator<Item = Result<RecordBatch>>,
+    batches: impl Iterator<Item = Result<StoredRows>>,
+    first_row: u64,
     order: &FileOrder,
-) -> Result<Option<RecordBatch>> {
+) -> Result<Option<StoredRows>> {
     let mut rest = None;
     for rows in batches {
         let rows = rows?;
-        let taken = (rows.num_rows() as u64).min(order.records - sealer.fetched.records) as usize;
-        sealer.bytes += block::size_of_rows(&rows) as u64;
+        let taken = (rows.rows() as u64).min(order.records - sealer.fetched.records) as usize;
+        let (fitting, misfits) = rows.part(0..taken)?.sort_out()?;
+        for Misfit { row, error, values } in misfits {
+            let number = first_row + sealer.fetched.records + row as u64 + 1;
+            let record =
+                Record { position: Some(format!("{}:{number}", order.found.path)), key: None, payload: values };
+            sealer.output.reject(format!("row {number}"), Rejected { record, error })?;
+        }
+        sealer.bytes += block::size_of_rows(&fitting) as u64;
         sealer.fetched.records += taken as u64;
-        sealer.output.add_rows(rows.slice(0, taken))?;
+        sealer.output.add_rows(fitting)?;
         if sealer.context.epoch_ended.is_cancelled() {
             return Err(internal!("the epoch has ended"));
         }
         if sealer.fetched.records >= order.records || sealer.bytes >= order.bytes {
-            rest = Some(rows.slice(taken, rows.num_rows() - taken));
+            rest = Some(rows.part(taken..rows.rows())?);
             sealer.fetched.held_back = true;
             break;
         }

@@ -11,12 +11,17 @@ use datafusion::{
         array::{ArrayRef, BinaryArray, BooleanArray, RecordBatch, StringArray},
         compute::filter_record_batch,
         datatypes::{DataType, Field, Schema, SchemaRef},
+        error::ArrowError,
     },
     physical_plan::stream::RecordBatchStreamAdapter,
 };
 use parking_lot::Mutex;
 use tempfile::NamedTempFile;
-use weir_formats::{encode, printable};
+use weir_formats::{
+    Record, encode,
+    isolate::{Piece, isolate},
+    printable,
+};
 use weir_protocol::{Result, block, envelope::Kind, local};
 
 use super::{Sink, SinkContext, SinkReceipt, WritePosition};
@@ -32,13 +37,19 @@ pub static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Letter {
-    /// The name of the source or sink that rejected it.
+    /// The name of the source, step or sink that rejected it.
     pub origin: String,
     /// Where it lies in its source.
     pub position: Option<String>,
     pub error: String,
     pub key: Option<Vec<u8>>,
     pub payload: Option<Vec<u8>>,
+}
+
+impl Letter {
+    pub fn new(origin: &str, Record { position, key, payload }: Record, error: String) -> Self {
+        Self { origin: origin.to_owned(), position, error, key, payload }
+    }
 }
 
 #[derive(Debug)]
@@ -118,6 +129,34 @@ impl SinkContext {
         }
         let is_kept: BooleanArray = (0..batch.num_rows()).map(|row| Some(!faults.contains_key(&row))).collect();
         Ok(filter_record_batch(&batch, &is_kept)?)
+    }
+
+    /// Encodes the rows that can be, and returns their number too. The others are bad records, and add to `rejected`.
+    pub(crate) fn encode<T>(
+        &self,
+        batch: RecordBatch,
+        rejected: &mut u64,
+        encode: impl Fn(&RecordBatch) -> Result<T, ArrowError>,
+    ) -> Result<(T, usize)> {
+        let mut batch = self.printable(batch, rejected)?;
+        if let Ok(encoded) = encode(&batch) {
+            return Ok((encoded, batch.num_rows()));
+        }
+        // If it fails without rows too, a column's type is to blame.
+        encode(&batch.slice(0, 0)).map_err(|error| self.error(error))?;
+        let mut is_kept = vec![true; batch.num_rows()];
+        for piece in isolate(batch.num_rows(), |range| encode(&batch.slice(range.start, range.len())).map(drop)) {
+            let Piece::Bad { row, error } = piece else { continue };
+            let cause = match error {
+                ArrowError::InvalidArgumentError(cause) => cause,
+                error => error.to_string(),
+            };
+            self.reject(None, encode::evidence(&batch.slice(row, 1))?.value(0), &cause)?;
+            *rejected += 1;
+            is_kept[row] = false;
+        }
+        batch = filter_record_batch(&batch, &is_kept.into())?;
+        Ok((encode(&batch).map_err(|error| self.error(error))?, batch.num_rows()))
     }
 }
 

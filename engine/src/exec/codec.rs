@@ -9,25 +9,41 @@ use datafusion::{
     physical_plan::ExecutionPlan,
 };
 use datafusion_proto::{
-    physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension},
+    physical_plan::{PhysicalExtensionCodec, PhysicalPlanDecodeContext, PhysicalProtoConverterExtension},
     protobuf,
 };
 use prost::Message;
+use serde::{Deserialize, Serialize};
 
-use super::{admit::AdmitExec, count::CountExec, scan::ScanExec, write::WriteExec};
+use super::{
+    AdmitSpec, ScanSpec, WriteSpec,
+    admit::AdmitExec,
+    count::{CountExec, CountSpec},
+    guard::{GuardExec, GuardSpec},
+    scan::ScanExec,
+    write::WriteExec,
+};
 
 #[derive(Message)]
 struct Node {
-    /// A `ScanSpec`, `CountSpec`, `AdmitSpec` or `WriteSpec`, as JSON.
+    /// A [`Spec`], as JSON.
     #[prost(bytes, tag = 1)]
     spec: Vec<u8>,
     /// Only a scan has one.
     #[prost(message, optional, tag = 2)]
     schema: Option<protobuf::Schema>,
-    #[prost(bool, tag = 3)]
-    counts: bool,
-    #[prost(bool, tag = 4)]
-    admits: bool,
+    /// Only a guard has any.
+    #[prost(message, repeated, tag = 3)]
+    exprs: Vec<protobuf::PhysicalExprNode>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Spec {
+    Scan(ScanSpec),
+    Count(CountSpec),
+    Admit(AdmitSpec),
+    Guard(GuardSpec),
+    Write(WriteSpec),
 }
 
 #[derive(Debug)]
@@ -42,49 +58,49 @@ impl PhysicalExtensionCodec for Codec {
         &self,
         encoded: &[u8],
         inputs: &[Arc<dyn ExecutionPlan>],
-        _: &TaskContext,
-        _: &dyn PhysicalProtoConverterExtension,
+        context: &TaskContext,
+        converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let node = Node::decode(encoded).map_err(external)?;
-        match (&node.schema, inputs) {
-            (Some(schema), []) => {
-                let spec = serde_json::from_slice(&node.spec).map_err(external)?;
-                Ok(Arc::new(ScanExec::new(Arc::new(Schema::try_from(schema)?), spec)))
+        Ok(match (serde_json::from_slice(&node.spec).map_err(external)?, &node.schema, inputs) {
+            (Spec::Scan(spec), Some(schema), []) => Arc::new(ScanExec::new(Arc::new(Schema::try_from(schema)?), spec)),
+            (Spec::Count(spec), _, [input]) => Arc::new(CountExec { spec, input: input.clone() }),
+            (Spec::Admit(spec), _, [input]) => Arc::new(AdmitExec::new(spec, input.clone())),
+            (Spec::Write(spec), _, [input]) => Arc::new(WriteExec::new(input.clone(), Arc::new(spec))),
+            (Spec::Guard(spec), _, [input]) => {
+                let context = PhysicalPlanDecodeContext::new(context, self);
+                let exprs =
+                    node.exprs.iter().map(|expr| converter.proto_to_physical_expr(expr, &input.schema(), &context));
+                Arc::new(GuardExec::new(spec, exprs.collect::<Result<_>>()?, input.clone())?)
             }
-            (None, [input]) if node.counts => Ok(Arc::new(CountExec {
-                spec: serde_json::from_slice(&node.spec).map_err(external)?,
-                input: input.clone(),
-            })),
-            (None, [input]) if node.admits => {
-                Ok(Arc::new(AdmitExec::new(serde_json::from_slice(&node.spec).map_err(external)?, input.clone())))
-            }
-            (None, [input]) => Ok(Arc::new(WriteExec::new(
-                input.clone(),
-                Arc::new(serde_json::from_slice(&node.spec).map_err(external)?),
-            ))),
-            _ => internal_err!("a plan node is none of weir's"),
-        }
+            _ => return internal_err!("a plan node is malformed"),
+        })
     }
 
     fn try_encode(
         &self,
         plan: Arc<dyn ExecutionPlan>,
         encoded: &mut Vec<u8>,
-        _: &dyn PhysicalProtoConverterExtension,
+        converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
-        let (spec, schema) = if let Some(scan) = plan.downcast_ref::<ScanExec>() {
-            (serde_json::to_vec(scan.spec.as_ref()), Some(protobuf::Schema::try_from(plan.schema().as_ref())?))
+        let mut schema = None;
+        let mut exprs = Vec::new();
+        let spec = if let Some(scan) = plan.downcast_ref::<ScanExec>() {
+            schema = Some(protobuf::Schema::try_from(plan.schema().as_ref())?);
+            Spec::Scan(scan.spec.as_ref().clone())
         } else if let Some(count) = plan.downcast_ref::<CountExec>() {
-            (serde_json::to_vec(&count.spec), None)
+            Spec::Count(count.spec.clone())
         } else if let Some(admit) = plan.downcast_ref::<AdmitExec>() {
-            (serde_json::to_vec(&admit.spec), None)
+            Spec::Admit(admit.spec.clone())
+        } else if let Some(guard) = plan.downcast_ref::<GuardExec>() {
+            exprs =
+                guard.exprs.iter().map(|expr| converter.physical_expr_to_proto(expr, self)).collect::<Result<_>>()?;
+            Spec::Guard(guard.spec.as_ref().clone())
         } else if let Some(write) = plan.downcast_ref::<WriteExec>() {
-            (serde_json::to_vec(write.spec.as_ref()), None)
+            Spec::Write(write.spec.as_ref().clone())
         } else {
             return internal_err!("{} cannot be sent to an executor", plan.name());
         };
-        let counts = plan.is::<CountExec>();
-        let admits = plan.is::<AdmitExec>();
-        Node { spec: spec.map_err(external)?, schema, counts, admits }.encode(encoded).map_err(external)
+        Node { spec: serde_json::to_vec(&spec).map_err(external)?, schema, exprs }.encode(encoded).map_err(external)
     }
 }

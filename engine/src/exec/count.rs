@@ -29,6 +29,12 @@ pub(super) fn counted(step: &str, input: LogicalPlan) -> LogicalPlan {
     LogicalPlan::Extension(Extension { node: Arc::new(Count { step: step.to_owned(), input }) })
 }
 
+/// The step whose rows the node counts. All beneath it, up to the next such node, is that step's.
+pub(super) fn counted_step(node: &LogicalPlan) -> Option<&str> {
+    let LogicalPlan::Extension(Extension { node }) = node else { return None };
+    Some(&node.as_any().downcast_ref::<Count>()?.step)
+}
+
 #[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
 struct Count {
     step: String,

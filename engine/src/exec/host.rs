@@ -11,19 +11,25 @@ use datafusion::{
 use futures::stream::BoxStream;
 use weir_protocol::{Result, Timestamp, internal};
 
-use super::{AdmitSpec, InputSplit, Receipt, ScanSpec, WriteSpec};
+use super::{
+    AdmitSpec, Receipt, ScanSpec, WriteSpec,
+    guard::{BadRows, GuardSpec},
+};
 
 #[async_trait]
 pub trait Host: Send + Sync {
-    /// The rows of `splits`, in their order. Each comes with the index of the peer that has it.
+    /// The rows of `splits`, in their order. Each is a place in those of `spec`.
     fn scan(
         self: Arc<Self>,
         spec: Arc<ScanSpec>,
-        splits: Vec<(usize, InputSplit)>,
+        splits: Vec<usize>,
         schema: SchemaRef,
     ) -> BoxStream<'static, Result<RecordBatch>>;
 
     async fn write(&self, spec: &WriteSpec, rows: SendableRecordBatchStream) -> Result<Receipt>;
+
+    /// Fails unless the rows may be left out.
+    async fn set_aside(&self, spec: &GuardSpec, bad: BadRows) -> Result<()>;
 
     /// Notes rows that have passed through a step.
     fn count(&self, epoch: u64, batch: u64, step: &str, rows: usize);

@@ -6,22 +6,24 @@
 //!
 //! ```text
 //! WriteExec  ─ to a sink, or to files on the executor ─▶ Receipt
-//!   …DataFusion's operators, CountExec, AdmitExec…
+//!   …DataFusion's operators, GuardExec, CountExec, AdmitExec…
 //!     ScanExec ─ blocks, files of rows, panes
 //! ```
 //!
 //! Work that is no query, such as a fetch or a look-up in keyed state, is a [`Task`].
 
 mod admit;
-mod advice;
+pub mod advice;
 mod channels;
 mod codec;
 mod count;
 mod frame;
+pub mod guard;
 mod host;
 mod placement;
 mod query;
 mod rehearse;
+mod rerun;
 mod round;
 mod scan;
 mod session;
@@ -35,7 +37,7 @@ pub use self::{
     frame::{Frame, PANE, pane_field},
     host::{Host, set_host},
     placement::driver_session,
-    query::{Compiler, Query, QueryOwner, columns_read, mentioned_columns},
+    query::{BadRowPolicy, Compiler, Query, QueryOwner, columns_read, mentioned_columns},
     round::{Firing, Pace, PeerFile, Round},
     scan::{InputSplit, Inputs, Peer, ScanSpec},
     session::{PLANNING_STACK, configure, describe, evaluator, on_large_stack, session},

@@ -22,6 +22,7 @@ use super::{
     Channels,
     admit::AdmitPlanner,
     count::CountPlanner,
+    guard::GuardPlanner,
     scan::{Inputs, ScanExec},
     window_keys,
     write::{WriteExec, WriteSpec},
@@ -119,8 +120,11 @@ fn plan_write<'a>(plan: &'a LogicalPlan, session: &'a dyn Session) -> BoxFuture<
     Box::pin(async move {
         let destination = session.config().get_extension::<Destination>();
         let destination = destination.ok_or_else(|| internal_datafusion_err!("a query has no destination"))?;
-        let planner =
-            DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(CountPlanner), Arc::new(AdmitPlanner)]);
+        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![
+            Arc::new(CountPlanner),
+            Arc::new(AdmitPlanner),
+            Arc::new(GuardPlanner),
+        ]);
         let mut rows = planner.create_physical_plan(plan, session).await?;
         if session.config().target_partitions() > 1 {
             rows = window_keys::sort_by_every_key(rows)?;

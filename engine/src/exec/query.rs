@@ -1,6 +1,9 @@
 //! One query that runs on the executors, with the plans of the steps that only it reads spliced in.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    borrow::Cow,
+    collections::{HashMap, HashSet},
+};
 
 use datafusion::{
     common::{
@@ -12,11 +15,35 @@ use datafusion::{
 };
 use weir_crds::Faults;
 
-use super::{count::counted, describe};
+use super::{
+    count::counted,
+    describe,
+    guard::{Attempt, Guarding, add_guards},
+};
 use crate::sql::{StreamId, StreamTable};
 
 /// Protobuf decodes 100 levels. A plan takes two for each node, and gains nodes when it is optimised and spread.
 const DEEPEST_SPLICE: usize = 14;
+/// Guards make a plan deeper. One that they would take past this runs without them, and a bad row fails it.
+const DEEPEST_GUARDED: usize = 40;
+
+/// What a job's queries must be ready to do about bad rows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BadRowPolicy {
+    /// The job has `deadLetter` or `Skip`.
+    pub sets_aside: bool,
+    /// Some step can fail on a row, so streams that are left in files keep their rows' ids.
+    pub traces: bool,
+}
+
+/// What becomes of a query's rows, as far as its guards must know.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Purpose {
+    is_stored: bool,
+    pub keeps_ids: bool,
+    /// After a bad row it runs again without that row. It has no effect but its result.
+    pub reruns: bool,
+}
 
 #[derive(Clone, Debug)]
 pub struct Query {
@@ -25,9 +52,35 @@ pub struct Query {
     pub path: String,
     /// Already optimised, unless it `reads_time`.
     pub plan: LogicalPlan,
-    pub(super) reads_time: bool,
+    reads_time: bool,
+    /// With the guards of its first attempt, unless it `reads_time`.
+    guarded: Option<LogicalPlan>,
+    pub(super) purpose: Purpose,
+    policy: BadRowPolicy,
     /// The steps that are spliced in, earliest first. After a failure they are tried alone, to find the one at fault.
     pub(super) parts: Vec<(String, LogicalPlan)>,
+}
+
+impl Query {
+    pub(super) fn first_attempt(&self) -> Attempt {
+        if self.purpose.reruns || !self.policy.sets_aside { Attempt::Strict } else { Attempt::Final }
+    }
+
+    /// The plan to run. `session` has the round's time. A query that has failed is `thorough` about the cause.
+    pub(super) fn prepare(&self, session: &SessionState, is_thorough: bool) -> Result<Cow<'_, LogicalPlan>> {
+        if let (Some(guarded), false) = (&self.guarded, is_thorough) {
+            return Ok(Cow::Borrowed(guarded));
+        }
+        let plan = if self.reads_time { crate::sql::optimize(session, &self.plan)? } else { self.plan.clone() };
+        let guarding = Guarding {
+            step: &self.stream,
+            is_stored: self.purpose.is_stored,
+            wants_ids: self.purpose.keeps_ids,
+            guards_conditions: is_thorough || self.first_attempt() == Attempt::Final,
+        };
+        let guarded = add_guards(&plan, guarding)?;
+        Ok(Cow::Owned(if depth(&guarded) <= DEEPEST_GUARDED { guarded } else { plan }))
+    }
 }
 
 /// The stream for which a query runs.
@@ -40,6 +93,7 @@ pub struct QueryOwner<'a> {
 
 pub struct Compiler<'a> {
     session: &'a SessionState,
+    pub policy: BadRowPolicy,
     /// Each with its own parts, and itself as the last.
     spliced: HashMap<String, Vec<(String, LogicalPlan)>>,
     /// Every query so far.
@@ -47,8 +101,8 @@ pub struct Compiler<'a> {
 }
 
 impl<'a> Compiler<'a> {
-    pub fn new(session: &'a SessionState) -> Self {
-        Self { session, spliced: HashMap::new(), queries: Vec::new() }
+    pub fn new(session: &'a SessionState, policy: BadRowPolicy) -> Self {
+        Self { session, policy, spliced: HashMap::new(), queries: Vec::new() }
     }
 
     /// Whether the plan, with all that is spliced into it, leaves room for a query on top.
@@ -65,10 +119,42 @@ impl<'a> Compiler<'a> {
     }
 
     pub fn compile(&mut self, stream: QueryOwner<'_>, plan: &LogicalPlan) -> Result<Query, Faults> {
+        self.compile_for(Purpose::default(), stream, plan)
+    }
+
+    /// For rows that later queries of the round read. Nothing may be spliced into a query that `reruns`.
+    pub fn compile_kept(&mut self, stream: QueryOwner<'_>, plan: &LogicalPlan, reruns: bool) -> Result<Query, Faults> {
+        self.compile_for(Purpose { is_stored: false, keeps_ids: self.policy.traces, reruns }, stream, plan)
+    }
+
+    /// For rows that go into panes.
+    pub fn compile_stored(&mut self, stream: QueryOwner<'_>, plan: &LogicalPlan) -> Result<Query, Faults> {
+        self.compile_for(Purpose { is_stored: true, ..Purpose::default() }, stream, plan)
+    }
+
+    /// For keyed state, where a row that was merely left out of the result would remove its key.
+    pub fn compile_keyed(&mut self, stream: QueryOwner<'_>, plan: &LogicalPlan) -> Result<Query, Faults> {
+        self.compile_for(Purpose { is_stored: true, keeps_ids: false, reruns: self.policy.sets_aside }, stream, plan)
+    }
+
+    fn compile_for(&mut self, purpose: Purpose, stream: QueryOwner<'_>, plan: &LogicalPlan) -> Result<Query, Faults> {
         let compiled = self.expand(plan).and_then(|(plan, parts)| {
             let reads_time = reads_time(&plan);
             let plan = if reads_time { plan } else { crate::sql::optimize(self.session, &plan)? };
-            Ok(Query { stream: stream.name.to_owned(), path: stream.path.to_owned(), plan, reads_time, parts })
+            let mut query = Query {
+                stream: stream.name.to_owned(),
+                path: stream.path.to_owned(),
+                plan,
+                reads_time,
+                guarded: None,
+                purpose,
+                policy: self.policy,
+                parts,
+            };
+            if !reads_time {
+                query.guarded = Some(query.prepare(self.session, false)?.into_owned());
+            }
+            Ok(query)
         });
         let query = compiled.map_err(|error| {
             // A constant that fails belongs to the earliest step that has it.

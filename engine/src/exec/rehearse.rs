@@ -19,7 +19,9 @@ use datafusion_proto::{
 use futures::executor::block_on;
 use weir_crds::Faults;
 
-use super::{Query, Round, Target, codec::Codec, describe, placement, window_keys::window_functions};
+use super::{
+    Query, Round, codec::Codec, describe, guard::Attempt, placement, round::Run, window_keys::window_functions,
+};
 
 impl Round<'_> {
     /// Plans the query, to find what only physical planning refuses, or an executor would misread.
@@ -31,10 +33,10 @@ impl Round<'_> {
 /// A query is planned in one way for a single task, and in another for several.
 async fn rehearse(round: &Round<'_>, query: &Query) -> Result<()> {
     for tasks in [1, 2] {
-        let session = round.session_for(&query.plan, Target::Nowhere, false, tasks);
-        let plan = if query.reads_time { &crate::sql::optimize(&session, &query.plan)? } else { &query.plan };
-        crate::sql::check_joined(plan)?;
-        check_encoding(placement::plan_whole(&session, plan).await?, &session.task_ctx())?;
+        let session = round.session_for(query, &query.plan, Run::trial(Attempt::Strict), tasks);
+        let plan = query.prepare(&session, false)?;
+        crate::sql::check_joined(&plan)?;
+        check_encoding(placement::plan_whole(&session, &plan).await?, &session.task_ctx())?;
     }
     Ok(())
 }

@@ -9,14 +9,16 @@ use datafusion::{
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use weir_protocol::{
-    Error, Millis, Result, Subject, Timestamp, internal, reader_lost, unavailable,
+    Error, ErrorKind, Millis, Result, Subject, Timestamp, internal, reader_lost, unavailable,
     wire::{BatchKey, Tally, TaskRequest},
 };
 
 use super::{
-    Admission, Channels, InputSplit, KeptFile, Peer, Query, Receipt, Target, WriteSpec, advice, describe, placement,
+    Admission, Channels, InputSplit, KeptFile, Peer, Query, Receipt, Target, WriteSpec, advice, describe,
+    guard::{Attempt, ROW_ID},
+    placement,
     placement::Destination,
-    scan::Inputs,
+    scan::{Input, Inputs},
     task::{Call, WriteDeadLetters},
 };
 use crate::sql::{StreamId, StreamTable};
@@ -59,10 +61,27 @@ pub struct Firing {
     pub until: Timestamp,
 }
 
+/// How a query is run this time.
+#[derive(Clone, Debug)]
+pub(super) struct Run {
+    pub target: Target,
+    pub gathers: bool,
+    pub attempt: Attempt,
+    /// Set once the query has failed.
+    pub is_thorough: bool,
+}
+
+impl Run {
+    /// Its rows go nowhere.
+    pub fn trial(attempt: Attempt) -> Self {
+        Self { target: Target::Nowhere, gathers: false, attempt, is_thorough: true }
+    }
+}
+
 pub struct Round<'a> {
     session: &'a SessionState,
     channels: &'a Channels,
-    inputs: Arc<Inputs>,
+    pub(super) inputs: Arc<Inputs>,
     pub time: Timestamp,
     /// The time of the last round that was the first at its tick.
     pub last_tick: Timestamp,
@@ -124,7 +143,9 @@ impl<'a> Round<'a> {
 
     /// Sets what later queries find in a stream.
     pub fn provide(&mut self, stream: impl Into<StreamId>, splits: Vec<(usize, InputSplit)>) {
-        Arc::make_mut(&mut self.inputs).splits.insert(stream.into(), splits);
+        let inputs = Arc::make_mut(&mut self.inputs);
+        inputs.provided = inputs.provided.wrapping_add(1);
+        inputs.streams.insert(stream.into(), Input { number: inputs.provided, splits });
     }
 
     /// `None` if an executor that has one of the files is gone.
@@ -147,8 +168,12 @@ impl<'a> Round<'a> {
 
     /// Runs a query whose rows stay on the executors.
     pub async fn keep(&self, query: &Query, target: Target) -> Result<Vec<PeerFile>> {
+        self.files_of(self.write(query, target, false).await?)
+    }
+
+    pub(super) fn files_of(&self, receipts: Vec<Receipt>) -> Result<Vec<PeerFile>> {
         let mut files = Vec::new();
-        for receipt in self.write(query, target, false).await? {
+        for receipt in receipts {
             let peer = self.peers().iter().find(|peer| peer.reader == receipt.reader);
             let peer = peer.ok_or_else(|| internal!("the reader {} is not part of the batch", receipt.reader))?;
             files.extend(receipt.files.into_iter().map(|kept| PeerFile { peer: peer.clone(), kept }));
@@ -156,49 +181,69 @@ impl<'a> Round<'a> {
         Ok(files)
     }
 
-    /// An error that has no subject of its own gets the step that failed.
     pub async fn write(&self, query: &Query, target: Target, gathers: bool) -> Result<Vec<Receipt>> {
-        match self.execute(&query.plan, query.reads_time, target, gathers).await {
-            Err(error) if error.subject().is_none() => Err(self.blame_step(query, error).await),
-            result => result,
+        self.run(query, Run { target, gathers, attempt: query.first_attempt(), is_thorough: false }).await
+    }
+
+    /// An error that has no subject of its own gets the step that failed.
+    pub(super) async fn run(&self, query: &Query, run: Run) -> Result<Vec<Receipt>> {
+        let is_strict = run.attempt == Attempt::Strict && !run.is_thorough;
+        let error = match self.execute(query, run).await {
+            Err(error) if error.subject().is_none() => error,
+            result => return result,
+        };
+        // The condition of a join may have been without a guard, which can name the row.
+        if is_strict
+            && error.kind() == ErrorKind::BadRow
+            && let Err(named) = self.execute(query, Run::trial(Attempt::Strict)).await
+            && named.subject().is_some()
+        {
+            return Err(named);
         }
+        let (step, error) = self.blame_step(query, error).await;
+        Err(advice::for_query(error).about(Subject::Step(step.to_owned())))
     }
 
     /// Runs the steps that are spliced into the query one by one, to find the first that fails in the same way.
-    async fn blame_step(&self, query: &Query, error: Error) -> Error {
+    async fn blame_step<'q>(&self, query: &'q Query, error: Error) -> (&'q str, Error) {
         for (step, plan) in query.parts.iter().filter(|(step, _)| *step != query.stream) {
-            if let Err(own) = self.execute(plan, true, Target::Nowhere, false).await
+            let session = self.session_for(query, plan, Run::trial(Attempt::Strict), self.tasks_for(plan));
+            let alone = async { run_plan(&session, &crate::sql::optimize(&session, plan)?).await };
+            if let Err(own) = alone.await
                 && advice::are_alike(&own, &error)
             {
-                return advice::with_way_out(own).about(Subject::Step(step.clone()));
+                return (step, own);
             }
         }
-        advice::with_way_out(error).about(Subject::Step(query.stream.clone()))
+        (&query.stream, error)
     }
 
-    async fn execute(
-        &self,
-        plan: &LogicalPlan,
-        optimises: bool,
-        target: Target,
-        gathers: bool,
-    ) -> Result<Vec<Receipt>> {
-        let tasks = if self.is_for_one_task(plan) { 1 } else { self.peers().len() };
-        let session = self.session_for(plan, target, gathers, tasks);
-        let plan = if optimises { &crate::sql::optimize(&session, plan)? } else { plan };
-        let placed = placement::place(&session, plan).await?;
-        Ok(Receipt::read_all(&collect(placed, session.task_ctx()).await?)?)
+    async fn execute(&self, query: &Query, run: Run) -> Result<Vec<Receipt>> {
+        let is_thorough = run.is_thorough;
+        let session = self.session_for(query, &query.plan, run, self.tasks_for(&query.plan));
+        run_plan(&session, &*query.prepare(&session, is_thorough)?).await
     }
 
-    pub(super) fn session_for(&self, plan: &LogicalPlan, target: Target, gathers: bool, tasks: usize) -> SessionState {
+    fn tasks_for(&self, plan: &LogicalPlan) -> usize {
+        if self.is_for_one_task(plan) { 1 } else { self.peers().len() }
+    }
+
+    /// `plan` is the query's, or a part of it.
+    pub(super) fn session_for(&self, query: &Query, plan: &LogicalPlan, run: Run, tasks: usize) -> SessionState {
+        let mut columns: Vec<String> = plan.schema().fields().iter().map(|field| field.name().clone()).collect();
+        if query.purpose.keeps_ids {
+            columns.push(ROW_ID.to_owned());
+        }
         let write = Arc::new(WriteSpec {
             epoch: self.inputs.epoch,
             batch: self.inputs.batch,
-            target,
-            columns: plan.schema().fields().iter().map(|field| field.name().clone()).collect(),
+            target: run.target,
+            columns,
             readers: self.peers().iter().map(|peer| peer.reader.clone()).collect(),
         });
-        let mut session = placement::prepare(self.session, self.inputs.clone(), tasks, Destination { write, gathers });
+        let mut session =
+            placement::prepare(self.session, self.inputs.clone(), tasks, Destination { write, gathers: run.gathers });
+        session.config_mut().set_extension(Arc::new(run.attempt));
         session.execution_props_mut().query_execution_start_time = DateTime::from_timestamp_millis(self.time.0);
         session
     }
@@ -269,4 +314,9 @@ impl<'a> Round<'a> {
     pub async fn fail(self, error: Error) -> Error {
         self.finish().await.err().unwrap_or(error)
     }
+}
+
+async fn run_plan(session: &SessionState, plan: &LogicalPlan) -> Result<Vec<Receipt>> {
+    let placed = placement::place(session, plan).await?;
+    Ok(Receipt::read_all(&collect(placed, session.task_ctx()).await?)?)
 }

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use weir_formats::Origin;
 use weir_protocol::{Timestamp, wire::BlockId};
 
-use super::{Admission, Frame, host::host};
+use super::{Admission, Frame, guard::RowId, host::host};
 use crate::sql::{ScanPlanner, StorePart, StreamId, StreamTable};
 
 /// An executor that takes part in a batch.
@@ -52,14 +52,26 @@ pub enum InputSplit {
     Windows { file: String, frame: Frame, nth: i64, after: Timestamp, until: Timestamp },
 }
 
+/// One stream's rows in a round.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Input {
+    /// Tells it from all other inputs of the round, earlier ones of the same stream too.
+    pub number: u16,
+    /// Each with the index of the peer that has it, or should read it.
+    pub splits: Vec<(usize, InputSplit)>,
+}
+
 /// What the queries of one batch read. It reaches the planner in the session's configuration.
 #[derive(Clone, Debug, Default)]
 pub struct Inputs {
     pub epoch: u64,
     pub batch: u64,
     pub peers: Vec<Peer>,
-    /// By stream; each split with the index of the peer that has it, or should read it.
-    pub splits: HashMap<StreamId, Vec<(usize, InputSplit)>>,
+    pub streams: HashMap<StreamId, Input>,
+    /// How many inputs the round has had.
+    pub provided: u16,
+    /// Bad rows that the scans leave out, in order.
+    pub excluded: Vec<RowId>,
     /// By step.
     pub admissions: HashMap<String, Admission>,
 }
@@ -79,7 +91,8 @@ impl ScanPlanner for Inputs {
             is_static: table.is_static,
             partitions,
             peers: self.peers.clone(),
-            splits: self.splits.get(&table.id).cloned().unwrap_or_default(),
+            input: self.streams.get(&table.id).cloned().unwrap_or_default(),
+            excluded: if table.is_static { Vec::new() } else { self.excluded.clone() },
         };
         Arc::new(ScanExec::new(schema, spec))
     }
@@ -94,7 +107,8 @@ pub struct ScanSpec {
     /// DataFusion plans no shuffle above a single partition, so several tasks need a second one, which stays empty.
     pub partitions: usize,
     pub peers: Vec<Peer>,
-    pub splits: Vec<(usize, InputSplit)>,
+    pub input: Input,
+    pub excluded: Vec<RowId>,
 }
 
 /// Each task reads the splits of "its" peers. However many tasks the planner gives the stage, and wherever it puts
@@ -163,8 +177,8 @@ impl ExecutionPlan for ScanExec {
             return Ok(Box::pin(EmptyRecordBatchStream::new(self.schema())));
         }
         let task = DistributedTaskContext::from_ctx(&context);
-        let splits =
-            self.spec.splits.iter().filter(|(peer, _)| peer % task.task_count == task.task_index).cloned().collect();
+        let all = &self.spec.input.splits;
+        let splits = (0..all.len()).filter(|split| all[*split].0 % task.task_count == task.task_index).collect();
         let rows = host(&context)?.scan(self.spec.clone(), splits, self.schema()).err_into();
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))
     }

@@ -8,7 +8,7 @@ use weir_checkpoint::commit::{GroupFile, Groups};
 use weir_connectors::ranges::{FetchOrder, Fetched};
 use weir_protocol::{Millis, Timestamp};
 
-use super::{InputSplit, KeptFile, PeerFile, Receipt};
+use super::{InputSplit, KeptFile, PeerFile, Receipt, guard::RowId};
 
 pub trait Call: Into<Task> {
     type Answer: Serialize + DeserializeOwned;
@@ -38,6 +38,7 @@ macro_rules! tasks {
 tasks! {
     FetchRange -> RangeFetched,
     WriteDeadLetters -> Receipt,
+    ListBadRows -> Vec<RowId>,
     LoadTable -> Vec<KeptFile>,
     ReadState -> StateRead,
     WriteState -> StateWritten,
@@ -70,6 +71,12 @@ pub struct RangeFetched {
 pub struct WriteDeadLetters {
     pub reader: usize,
     pub readers: usize,
+}
+
+/// Asks for the rows that the step has set aside on the executor in this round.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListBadRows {
+    pub step: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

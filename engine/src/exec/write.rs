@@ -47,6 +47,7 @@ pub struct WriteSpec {
     pub epoch: u64,
     pub batch: u64,
     pub target: Target,
+    /// The last may be that of the rows' ids, which they need not have.
     pub columns: Vec<String>,
     /// The readers that take part in the batch.
     pub readers: Vec<String>,

@@ -18,9 +18,9 @@ use weir_connectors::{
 };
 use weir_crds::{DEAD_LETTER, Faults, Source, StepWork, columns, columns::Column};
 use weir_formats::Decoder;
-use weir_protocol::{Error, Result, Subject, internal, local, scratch, volume::Volume, wire::Tally};
+use weir_protocol::{Error, Result, Subject, Warnings, internal, local, scratch, volume::Volume, wire::Tally};
 
-use super::{Executor, state::Stores, waiting};
+use super::{Executor, bad_rows::BadRowLog, state::Stores, waiting};
 use crate::{
     exec::{Receipt, Target, WriteSpec, on_large_stack},
     pipeline::Graph,
@@ -40,6 +40,7 @@ pub(super) struct Epoch {
     /// By step, each with the columns that it answers with.
     pub programs: HashMap<String, (Program, Vec<Column>)>,
     pub stores: tokio::sync::Mutex<Stores>,
+    pub warnings: Warnings,
     volume: Volume,
     folder: TempDir,
     batches: Mutex<BTreeMap<u64, BatchScratch>>,
@@ -60,6 +61,7 @@ pub(super) struct SourceInput {
 struct BatchScratch {
     tallies: BTreeMap<String, Tally>,
     files: Vec<String>,
+    bad_rows: BadRowLog,
 }
 
 impl Epoch {
@@ -130,6 +132,7 @@ impl Epoch {
             timeless: Mutex::default(),
             programs,
             stores: stores.into(),
+            warnings: Warnings::default(),
             volume: Volume::new(executor.scratch.clone(), &in_scratch(&folder), spec.readers.buffer_size.0),
             folder,
             batches: Mutex::default(),
@@ -142,6 +145,10 @@ impl Epoch {
 
     pub fn count(&self, batch: u64, stream: &str, tally: Tally) {
         self.batches.lock().entry(batch).or_default().tallies.entry(stream.to_owned()).or_default().add(tally);
+    }
+
+    pub fn with_bad_rows<T>(&self, batch: u64, work: impl FnOnce(&mut BadRowLog) -> T) -> T {
+        work(&mut self.batches.lock().entry(batch).or_default().bad_rows)
     }
 
     /// Where a file of rows lies in the scratch folder. Peers choose `file`, so only its last part counts.
@@ -167,7 +174,16 @@ impl Epoch {
         let files = finished.values().flat_map(|leavings| &leavings.files).chain(release);
         files.for_each(|file| self.free(file));
         self.volume.remove_old_spares(Instant::now());
-        finished.remove(&batch).unwrap_or_default().tallies
+        let tallies = finished.remove(&batch).unwrap_or_default().tallies;
+        for (step, Tally { failed, first_failure, .. }) in &tallies {
+            if let Some(first) = first_failure {
+                let noun = if *failed == 1 { "row" } else { "rows" };
+                let fate = if self.dead_letters.is_some() { "sent to deadLetter" } else { "skipped" };
+                let message = format!("failed on {failed} {noun}, {fate}; on the first, {first}");
+                self.warnings.warn(Subject::Step(step.clone()), *failed, message);
+            }
+        }
+        tallies
     }
 
     pub async fn write_dead_letters(&self, position: WritePosition) -> Result<SinkReceipt> {

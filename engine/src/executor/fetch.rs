@@ -7,23 +7,30 @@ use std::{
 };
 
 use datafusion::{
-    arrow::{array::RecordBatch, datatypes::SchemaRef},
+    arrow::{
+        array::RecordBatch,
+        datatypes::{Schema, SchemaRef},
+    },
     common::runtime::SpawnedTask,
 };
 use tokio::runtime::Handle;
 use tracing::Instrument;
-use weir_connectors::ranges::FetchOutput;
-use weir_formats::{Origin, types::conform};
-use weir_protocol::{Result, block, envelope::Kind, internal, random_id, wire::Tally};
+use weir_connectors::{ranges::FetchOutput, sink::Letter};
+use weir_formats::{Origin, Rejected, types::conform};
+use weir_protocol::{Result, Subject, bad_row, block, envelope::Kind, internal, random_id, wire::Tally};
 
 use super::{
     Executor,
     epoch::{Epoch, SourceInput},
     keep::{Lifetime, RowFileWriter},
+    records::Marks,
     scan::{Blocks, DECODERS},
 };
 use crate::{
-    exec::task::{FetchRange, RangeFetched},
+    exec::{
+        guard::ROW_ID,
+        task::{FetchRange, RangeFetched},
+    },
     sql::StreamId,
 };
 
@@ -46,12 +53,19 @@ fn fetch(executor: &Arc<Executor>, epoch: &Arc<Epoch>, batch: u64, task: FetchRa
     let reader = source.range_reader.as_ref().ok_or_else(|| internal!("it is not read by range"))?;
     let mut wanted = source.columns.clone();
     wanted.retain(|column| task.columns.contains(&column.name));
+    let mut fields = weir_formats::schema(&wanted).fields().to_vec();
+    let mut marks = Marks::None;
+    if task.columns.iter().any(|column| column == ROW_ID) {
+        marks = Marks::Offsets;
+        fields.extend(Marks::offset_fields().map(Arc::new));
+    }
     let mut output = VolumeOutput {
         executor,
         epoch,
         batch,
         source,
-        wanted: weir_formats::schema(&wanted),
+        wanted: Arc::new(Schema::new(fields)),
+        marks,
         blocks: Vec::new(),
         rows: RowFileWriter::new(executor, epoch, batch, Lifetime::Lasting),
         decoding: VecDeque::new(),
@@ -73,6 +87,7 @@ struct VolumeOutput<'a> {
     source: &'a Arc<SourceInput>,
     /// Of blocks that are decoded at once, only these columns go to the volume.
     wanted: SchemaRef,
+    marks: Marks,
     blocks: Vec<String>,
     rows: RowFileWriter<'a>,
     /// Oldest first.
@@ -95,8 +110,9 @@ impl FetchOutput for VolumeOutput<'_> {
         let source = self.source.clone();
         let wanted = self.wanted.clone();
         let batch = self.batch;
+        let marks = self.marks;
         let decode = async move {
-            let blocks = Blocks { records: &[records], origin: &Origin::Source, id: None };
+            let blocks = Blocks { records: &[records], origin: &Origin::Source, id: None, marks };
             let rows = executor.decode(&epoch, batch, &source, blocks, &wanted).await?;
             rows.iter().map(|rows| Ok(conform(rows, &wanted)?)).collect()
         };
@@ -106,6 +122,24 @@ impl FetchOutput for VolumeOutput<'_> {
 
     fn add_rows(&mut self, rows: RecordBatch) -> Result<()> {
         self.rows.add(rows)
+    }
+
+    fn reject(&mut self, name: String, Rejected { record, error }: Rejected) -> Result<()> {
+        let rejection = format!("{name} does not fit: {error}");
+        if !self.executor.job.spec.sets_bad_records_aside() {
+            return Err(bad_row!("{rejection}; correct the schema, or set deadLetter or onBadRecord: Skip"));
+        }
+        if let Some(letters) = &self.epoch.dead_letters {
+            letters.of_batch.post(Letter::new(&self.source.name, record, error.to_string()))?;
+        }
+        self.epoch.warnings.warn(
+            Subject::Source(self.source.name.clone()),
+            1,
+            format!("rejected a record; {rejection}"),
+        );
+        let tally = Tally { records: 1, rejected: 1, first_rejection: Some(rejection), ..Tally::default() };
+        self.epoch.count(self.batch, &self.source.name, tally);
+        Ok(())
     }
 }
 

@@ -1,10 +1,12 @@
 //! The executor: runs the driver's plans on the blocks of its reader, and writes to the sinks.
 
+mod bad_rows;
 mod epoch;
 mod fetch;
 mod keep;
 mod late;
 mod panes;
+mod records;
 mod scan;
 mod service;
 mod state;
@@ -36,7 +38,10 @@ use weir_receiver::ReaderOptions;
 
 use self::epoch::Epoch;
 pub use self::service::ON_IDLE;
-use crate::exec::{AdmitSpec, Channels, Host, InputSplit, Receipt, ScanSpec, WriteSpec, batch_span};
+use crate::exec::{
+    AdmitSpec, Channels, Host, Receipt, ScanSpec, WriteSpec, batch_span,
+    guard::{BadRows, GuardSpec},
+};
 
 /// A drain that takes longer is given up, and the job rolls back. Pods get a minute to end.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(50);
@@ -195,14 +200,21 @@ impl Host for Executor {
     fn scan(
         self: Arc<Self>,
         spec: Arc<ScanSpec>,
-        splits: Vec<(usize, InputSplit)>,
+        splits: Vec<usize>,
         schema: SchemaRef,
     ) -> BoxStream<'static, Result<RecordBatch>> {
+        if let Some(epoch) = self.epoch.borrow().as_ref().filter(|epoch| epoch.number == spec.epoch) {
+            epoch.with_bad_rows(spec.batch, |bad_rows| bad_rows.scans.insert(spec.input.number, spec.clone()));
+        }
         self.read_all(spec, splits, schema).boxed()
     }
 
     fn reject(&self, spec: &AdmitSpec, rows: &RecordBatch, times: &[Option<Timestamp>]) -> Result<()> {
         self.reject_untimely(spec, rows, times)
+    }
+
+    async fn set_aside(&self, spec: &GuardSpec, bad: BadRows) -> Result<()> {
+        self.set_rows_aside(&*self.in_epoch(spec.epoch).await?, spec, bad).await
     }
 
     fn count(&self, epoch: u64, batch: u64, step: &str, rows: usize) {

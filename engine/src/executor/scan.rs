@@ -14,7 +14,7 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tracing::Instrument;
 use weir_checkpoint::layout;
 use weir_connectors::sink::Letter;
-use weir_crds::{OnBadRecord, memory::MOST_DECODERS};
+use weir_crds::memory::MOST_DECODERS;
 use weir_formats::{Decoded, Located, Origin, Rejected, RowRun, types::conform};
 use weir_protocol::{
     Result, Subject, block,
@@ -26,8 +26,12 @@ use weir_protocol::{
 use super::{
     Executor,
     epoch::{Epoch, SourceInput},
+    records::{Marks, identify, with_more_columns},
 };
-use crate::exec::{InputSplit, Peer, ScanSpec, batch_span};
+use crate::exec::{
+    InputSplit, Peer, ScanSpec, batch_span,
+    guard::{ROW_ID, RowId},
+};
 
 /// How many splits are decoded at once. Their rows still come out in order.
 pub(super) static DECODERS: LazyLock<usize> =
@@ -39,23 +43,30 @@ pub(super) struct Blocks<'a> {
     pub origin: &'a Origin,
     /// Set if a receiver made them.
     pub id: Option<&'a BlockId>,
+    pub marks: Marks,
+}
+
+/// What a split holds.
+pub(super) enum Contents<'a> {
+    Rows(Vec<RecordBatch>),
+    Blocks { records: Vec<RecordBatch>, origin: &'a Origin, id: Option<&'a BlockId> },
 }
 
 impl Executor {
     pub(super) fn read_all(
         self: Arc<Self>,
         spec: Arc<ScanSpec>,
-        splits: Vec<(usize, InputSplit)>,
+        splits: Vec<usize>,
         schema: SchemaRef,
     ) -> impl Stream<Item = Result<RecordBatch>> + Send + use<> {
-        let read = move |(peer, split): (usize, InputSplit)| {
+        let read = move |split: usize| {
             let executor = self.clone();
             let spec = spec.clone();
             let schema = schema.clone();
             let span = batch_span(spec.epoch, spec.batch);
             let task = SpawnedTask::spawn(
                 async move {
-                    let batches = executor.read(&spec, peer, &split, &schema).await?;
+                    let batches = executor.read(&spec, split, &schema).await?;
                     batches.iter().map(|batch| Ok(conform(batch, &schema)?)).collect::<Result<Vec<_>>>()
                 }
                 .instrument(span),
@@ -65,47 +76,56 @@ impl Executor {
         stream::iter(splits).map(read).buffered(*DECODERS).map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten()
     }
 
-    async fn read(
-        &self,
-        spec: &ScanSpec,
-        peer: usize,
-        split: &InputSplit,
-        wanted: &Schema,
-    ) -> Result<Vec<RecordBatch>> {
+    /// `split` is a place in those of `spec`.
+    async fn read(&self, spec: &ScanSpec, split: usize, wanted: &Schema) -> Result<Vec<RecordBatch>> {
         let epoch = self.in_epoch(spec.epoch).await?;
-        let peer = spec.peers.get(peer).ok_or_else(|| internal!("a split has no reader"))?;
-        let (blocks, origin) = match split {
-            InputSplit::Rows { file } => return self.rows_of(&epoch, peer, file).await,
-            InputSplit::Entered { file, partition, number } => {
-                let rows = self.rows_of(&epoch, peer, file).await?;
-                let mut tally = Tally::default();
-                let source = epoch.source(&spec.stream)?;
-                for sampler in &source.samplers {
-                    for (rows, number) in rows.iter().zip(number << 16..) {
-                        sampler.read(rows, &RowRun { partition, number }, &mut tally)?;
-                    }
-                }
-                tally.records = rows.iter().map(|rows| rows.num_rows() as u64).sum();
-                epoch.count(spec.batch, &source.name, tally);
-                return Ok(rows);
+        let first_id = RowId::first(spec.input.number, split);
+        let needs_ids = wanted.index_of(ROW_ID).is_ok() || !spec.excluded.is_empty();
+        let rows = match self.contents(&epoch, spec, split).await? {
+            Contents::Rows(rows) => rows,
+            Contents::Blocks { records, origin, id } => {
+                let marks = if needs_ids { Marks::Ids(first_id) } else { Marks::None };
+                let blocks = Blocks { records: &records, origin, id, marks };
+                self.decode(&epoch, spec.batch, epoch.source(&spec.stream)?, blocks, wanted).await?
             }
-            InputSplit::Panes { .. } | InputSplit::Windows { .. } => return self.panes(&epoch, split).await,
+        };
+        if let (_, InputSplit::Entered { partition, number, .. }) = &spec.input.splits[split] {
+            let mut tally = Tally::default();
+            let source = epoch.source(&spec.stream)?;
+            for sampler in &source.samplers {
+                for (rows, number) in rows.iter().zip(number << 16..) {
+                    sampler.read(rows, &RowRun { partition, number }, &mut tally)?;
+                }
+            }
+            tally.records = rows.iter().map(|rows| rows.num_rows() as u64).sum();
+            epoch.count(spec.batch, &source.name, tally);
+        }
+        if needs_ids { identify(rows, first_id, &spec.excluded) } else { Ok(rows) }
+    }
+
+    /// Counts nothing, so it can be called again.
+    pub(super) async fn contents<'a>(&self, epoch: &Epoch, spec: &'a ScanSpec, split: usize) -> Result<Contents<'a>> {
+        let (peer, split) = spec.input.splits.get(split).ok_or_else(|| internal!("a scan has no such split"))?;
+        let peer = spec.peers.get(*peer).ok_or_else(|| internal!("a split has no reader"))?;
+        Ok(match split {
+            InputSplit::Rows { file } | InputSplit::Entered { file, .. } => {
+                Contents::Rows(self.rows_of(epoch, peer, file).await?)
+            }
+            InputSplit::Panes { .. } | InputSplit::Windows { .. } => Contents::Rows(self.panes(epoch, split).await?),
             InputSplit::Block { id, replays } => {
                 let file = layout::block(scratch::block_folder(*replays), id);
-                (self.load(&epoch, peer, Kind::Block, &file).await?, &Origin::Source)
+                let records = self.load(epoch, peer, Kind::Block, &file).await?;
+                Contents::Blocks { records, origin: &Origin::Source, id: Some(id) }
             }
             InputSplit::Logged(id) => {
-                let blocks = self.checkpoint()?.read_rows(Kind::Block, &layout::block(layout::LOG, id)).await;
-                (blocks?, &Origin::Source)
+                let records = self.checkpoint()?.read_rows(Kind::Block, &layout::block(layout::LOG, id)).await?;
+                Contents::Blocks { records, origin: &Origin::Source, id: Some(id) }
             }
             InputSplit::Fetched { holder, file, origin } => {
                 let holder = spec.peers.get(*holder).ok_or_else(|| internal!("a block has no reader"))?;
-                (self.load(&epoch, holder, Kind::Block, file).await?, origin)
+                Contents::Blocks { records: self.load(epoch, holder, Kind::Block, file).await?, origin, id: None }
             }
-        };
-        let id = if let InputSplit::Block { id, .. } | InputSplit::Logged(id) = split { Some(id) } else { None };
-        let blocks = Blocks { records: &blocks, origin, id };
-        self.decode(&epoch, spec.batch, epoch.source(&spec.stream)?, blocks, wanted).await
+        })
     }
 
     pub(super) async fn decode(
@@ -120,31 +140,34 @@ impl Executor {
         let mut trouble = self.troubles.about(&subject);
         let mut decoded = Decoded::of_block(blocks.id.cloned());
         let mut tally = Tally::default();
-        let stops_at_bad_record = self.job.spec.on_bad_record == OnBadRecord::Fail && epoch.dead_letters.is_none();
-        let mut sample_times = |rows: &RecordBatch, located: &Located<'_>| {
-            for sampler in &source.samplers {
-                sampler.read(rows, located, &mut tally)?;
-                if stops_at_bad_record && let Some((step, row)) = sampler.first_timeless(rows) {
-                    epoch.timeless.lock().insert(step.to_owned(), located.name(row));
-                }
-            }
-            Ok(())
-        };
+        let stops_at_bad_record = !self.job.spec.sets_bad_records_aside();
+        let mut marks = Vec::new();
+        let mut first_record = 0;
         for block in blocks.records {
-            let decode =
-                source.decoder.decode(block, blocks.origin, wanted, &mut decoded, &mut trouble, &mut sample_times);
+            let observe = |rows: &RecordBatch, located: &Located<'_>| {
+                for sampler in &source.samplers {
+                    sampler.read(rows, located, &mut tally)?;
+                    if stops_at_bad_record && let Some((step, row)) = sampler.first_timeless(rows) {
+                        epoch.timeless.lock().insert(step.to_owned(), located.name(row));
+                    }
+                }
+                marks.push(blocks.marks.columns(rows.num_rows(), located, first_record));
+                Ok(())
+            };
+            let decode = source.decoder.decode(block, blocks.origin, wanted, &mut decoded, &mut trouble, observe);
             let result = epoch.ended.run_until_cancelled(decode).await;
             result.ok_or_else(|| unavailable!("the epoch has ended"))?.map_err(|error| error.about(subject.clone()))?;
+            first_record += block.num_rows();
         }
 
         if let Some(letters) = &epoch.dead_letters {
-            for Rejected { position, error, key, payload } in decoded.rejects {
-                let origin = source.name.clone();
-                letters.of_batch.post(Letter { origin, position, error: error.to_string(), key, payload })?;
+            for Rejected { record, error } in decoded.rejects {
+                letters.of_batch.post(Letter::new(&source.name, record, error.to_string()))?;
             }
         }
         if let Some(first) = &decoded.first_rejection {
-            tracing::warn!("{subject}: rejected {} of {} records; {first}", decoded.rejected, decoded.records);
+            let message = format!("rejected {} of {} records; {first}", decoded.rejected, decoded.records);
+            epoch.warnings.warn(&subject, decoded.rejected, message);
         }
         source.decoder.warn_of(&decoded.unmatched);
         tally.records = decoded.records;
@@ -153,7 +176,7 @@ impl Executor {
         tally.unmatched = decoded.unmatched.records;
         tally.first_unmatched = decoded.unmatched.first;
         epoch.count(batch, &source.name, tally);
-        Ok(decoded.batches)
+        decoded.batches.into_iter().zip(marks).map(|(rows, marks)| with_more_columns(rows, marks)).collect()
     }
 
     pub(super) async fn rows_of(&self, epoch: &Epoch, peer: &Peer, file: &str) -> Result<Vec<RecordBatch>> {

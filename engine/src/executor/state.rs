@@ -7,7 +7,7 @@ use weir_checkpoint::{
     commit::{GroupFile, KEY_GROUPS},
     layout,
 };
-use weir_protocol::{Result, block, envelope::Kind, internal, out_of_memory};
+use weir_protocol::{Result, block, envelope::Kind, internal, state_too_large};
 
 use super::{
     Executor,
@@ -91,7 +91,7 @@ fn check_budget(store: &mut KeyedStore, bytes: usize) -> Result<()> {
     if store.fits(bytes) {
         return Ok(());
     }
-    Err(out_of_memory!(
+    Err(state_too_large!(
         "its state of {} keys on one reader has outgrown the {} MiB that it may hold there; raise \
          readers.resources.limits.memory, add readers, or set state.timeout",
         store.keys(),

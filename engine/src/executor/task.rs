@@ -15,7 +15,10 @@ use super::{
 };
 use crate::exec::{
     KeptFile, Receipt, Task,
-    task::{Call, CollectRows, EnterRows, FetchRange, FindCells, LoadTable, ReadState, WriteDeadLetters, WriteState},
+    task::{
+        Call, CollectRows, EnterRows, FetchRange, FindCells, ListBadRows, LoadTable, ReadState, WriteDeadLetters,
+        WriteState,
+    },
 };
 
 /// Holds each task to its own type of answer.
@@ -31,10 +34,15 @@ impl Executor {
                 answer::<FetchRange>(self.fetch(epoch, batch, task).await, subject)
             }
             Task::WriteDeadLetters(WriteDeadLetters { reader, readers }) => {
+                self.post_letters(epoch, batch).await?;
                 let written =
                     epoch.write_dead_letters(WritePosition { epoch: epoch.number, batch, reader, readers }).await;
                 let receipt = written.map(|sink| Receipt { reader: self.reader.clone(), sink, files: Vec::new() });
                 answer::<WriteDeadLetters>(receipt, Subject::Sink(DEAD_LETTER.to_owned()))
+            }
+            Task::ListBadRows(ListBadRows { step }) => {
+                let ids = epoch.with_bad_rows(batch, |bad_rows| bad_rows.ids_of(&step));
+                answer::<ListBadRows>(Ok(ids), Subject::Step(step))
             }
             Task::LoadTable(LoadTable { table }) => {
                 answer::<LoadTable>(self.load_table(epoch, batch, table.clone()).await, Subject::Table(table))

@@ -22,7 +22,10 @@ pub use self::{
     warnings::warnings,
 };
 use crate::{
-    exec::{Channels, Compiler, Pace, Query, Target, columns_read, describe, driver_session},
+    exec::{
+        BadRowPolicy, Channels, Compiler, Pace, Query, Target, columns_read, describe, driver_session,
+        guard::{ROW_ID, has_fallible_part},
+    },
     sql::{StreamTable, repeated_subqueries},
     steps::{Compilation, Stage},
 };
@@ -69,8 +72,12 @@ impl Pipeline {
         let session = driver_session(planner::precision(spec), &channels);
         let session = session.map_err(|error| Faults::one("spec", describe(&error)))?;
 
+        let policy = BadRowPolicy {
+            sets_aside: spec.sets_bad_records_aside(),
+            traces: graph.streams.iter().flat_map(|stream| stream.plan.plans()).any(has_fallible_part),
+        };
         let reads = count_reads(spec, &graph);
-        let compiler = Compiler::new(&session);
+        let compiler = Compiler::new(&session, policy);
         let mut compilation = Compilation { spec, compiler, stages: Vec::new(), reads: 0, may_mix_windows: false };
         for stream in &graph.streams {
             let Some(reads) = reads.get(&stream.name) else { continue };
@@ -94,7 +101,10 @@ impl Pipeline {
         }
         let queries = compiler.queries;
         let has_dead_letter = is_written && spec.dead_letter.is_some();
-        let columns_read = columns_read(&queries);
+        let mut columns_read = columns_read(&queries);
+        if policy.traces {
+            columns_read.values_mut().for_each(|columns| columns.push(ROW_ID.to_owned()));
+        }
         Ok(Self { session, channels, graph, stages, sinks, has_dead_letter, queries, columns_read })
     }
 
@@ -131,8 +141,9 @@ fn count_reads(spec: &JobSpec, graph: &Graph) -> HashMap<String, usize> {
         }
         // The rewrite of some subqueries scans their streams a second time.
         let repeated = stream.plan.plans().into_iter().flat_map(repeated_subqueries);
+        let runs = if spec.sets_bad_records_aside() && stream.plan.reruns() { 2 } else { 1 };
         for name in stream.plan.reads().into_iter().chain(repeated.flat_map(|rows| StreamTable::names_in(&rows))) {
-            *reads.entry(name).or_default() += 1;
+            *reads.entry(name).or_default() += runs;
         }
     }
     reads

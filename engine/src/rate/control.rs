@@ -16,12 +16,14 @@ pub struct RateControl {
     measured_on: usize,
     /// Stands in for the estimate until the next batch is observed.
     probe: Option<f64>,
+    /// The most records of a batch, after one has run out of memory. It outranks every setting.
+    pub batch_ceiling: Option<u64>,
 }
 
 impl RateControl {
     pub fn new(settings: &Backpressure, interval: Duration) -> Self {
         let estimator = PidEstimator::new(interval, settings.pid, settings.min_rate);
-        Self { settings: settings.clone(), interval, estimator, measured_on: 1, probe: None }
+        Self { settings: settings.clone(), interval, estimator, measured_on: 1, probe: None, batch_ceiling: None }
     }
 
     pub fn settings(&self) -> &Backpressure {
@@ -35,6 +37,11 @@ impl RateControl {
 
     /// `None`: no limit.
     pub fn limit(&self, readers: usize) -> Option<f64> {
+        let fitting = self.batch_ceiling.map(|records| records as f64 / self.interval.as_secs_f64());
+        self.limit_by_time(readers).into_iter().chain(fitting).reduce(f64::min)
+    }
+
+    fn limit_by_time(&self, readers: usize) -> Option<f64> {
         let count = readers.max(1) as f64;
         let ceiling = self.settings.max_rate.map(|rate| rate * count);
         if !self.settings.enabled {

@@ -1,6 +1,7 @@
 //! Rate control: what a source may take in, and each reader's share of it. Nothing here reads a clock.
 
 mod bottleneck;
+mod ceiling;
 mod control;
 mod fixed_cost;
 mod governor;
@@ -9,6 +10,7 @@ mod share;
 
 pub use self::{
     bottleneck::TimeSpent,
+    ceiling::BatchCeiling,
     control::RateControl,
     governor::{Governor, Part},
     pid::{Measure, PidEstimator},

@@ -33,6 +33,7 @@ use datafusion::{
 pub use self::{
     bounds::{BOUNDS, bounds},
     correlation::{check_correlation, check_joined, repeated_subqueries},
+    rewrite::with_true_schema,
     table::{ScanPlanner, Scans, StorePart, StreamId, StreamTable},
     time::Precision,
 };

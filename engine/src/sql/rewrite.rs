@@ -115,7 +115,7 @@ pub(super) fn column(name: &str) -> Expr {
 }
 
 /// A rewrite can change a column's type, or let it be null.
-fn with_true_schema(node: LogicalPlan) -> Result<LogicalPlan> {
+pub fn with_true_schema(node: LogicalPlan) -> Result<LogicalPlan> {
     // DataFusion leaves a union's schema as it is.
     let LogicalPlan::Union(mut union) = node else { return node.recompute_schema() };
     let fields = union.schema.iter().enumerate().map(|(index, (table, field))| {

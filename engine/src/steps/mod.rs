@@ -55,6 +55,11 @@ pub trait StepPlan: Debug + Send + Sync {
     /// Whether it gives the same rows for several windows of its input at once as for each in turn.
     fn may_mix_windows(&self) -> bool;
 
+    /// Whether a bad row has it run again. Its inputs are then left in files, where reading them twice has no effect.
+    fn reruns(&self) -> bool {
+        false
+    }
+
     /// For a step with `eventTime`.
     fn clock(&self) -> Option<&Clock> {
         None

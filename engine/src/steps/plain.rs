@@ -8,7 +8,7 @@ use weir_protocol::Result;
 
 use super::{Compilation, Lineage, Role, Stage, StepPlan, Storage, Stream};
 use crate::{
-    exec::{Pace, Query, Round, Target},
+    exec::{Pace, Query, Round, Target, guard::needs_rerun},
     state::panes::varies_by_batch,
 };
 
@@ -31,7 +31,7 @@ impl StepPlan for SourcePlan {
     /// A source that is read more than once is decoded once.
     fn compile(&self, stream: &Stream, compilation: &mut Compilation<'_>) -> Result<(), Faults> {
         if compilation.reads > 1 {
-            compilation.keep(stream, &stream.scan()?, Target::Round)?;
+            compilation.keep(stream, &stream.scan()?, false)?;
         }
         Ok(())
     }
@@ -73,6 +73,10 @@ impl StepPlan for QueryPlan {
         Lineage::Query(&self.0)
     }
 
+    fn reruns(&self) -> bool {
+        needs_rerun(&self.0)
+    }
+
     fn may_mix_windows(&self) -> bool {
         varies_by_batch(&self.0, &|_| true) == Some(true)
     }
@@ -101,7 +105,10 @@ impl StepPlan for ProgramPlan {
     }
 
     fn compile(&self, stream: &Stream, compilation: &mut Compilation<'_>) -> Result<(), Faults> {
-        compilation.keep(stream, &self.input, Target::Program(stream.name.clone()))
+        let query = compilation.compiler.compile(stream.owner(), &self.input)?;
+        let target = Target::Program(stream.name.clone());
+        compilation.stages.push(Box::new(KeepStage { query, target, pace: stream.pace.clone() }));
+        Ok(())
     }
 
     fn lineage(&self) -> Lineage<'_> {
@@ -120,16 +127,17 @@ impl StepPlan for ProgramPlan {
 impl Compilation<'_> {
     /// Makes `plan` give the stream's rows: inside the one query that reads them, or else ahead of all that do.
     pub(super) fn define(&mut self, stream: &Stream, plan: &LogicalPlan) -> Result<(), Faults> {
-        if self.reads == 1 && self.compiler.can_splice(plan) {
+        let reruns = self.compiler.policy.sets_aside && needs_rerun(plan);
+        if self.reads == 1 && !reruns && self.compiler.can_splice(plan) {
             self.compiler.splice(stream.owner(), plan)
         } else {
-            self.keep(stream, plan, Target::Round)
+            self.keep(stream, plan, reruns)
         }
     }
 
-    fn keep(&mut self, stream: &Stream, plan: &LogicalPlan, target: Target) -> Result<(), Faults> {
-        let query = self.compiler.compile(stream.owner(), plan)?;
-        self.stages.push(Box::new(KeepStage { query, target, pace: stream.pace.clone() }));
+    fn keep(&mut self, stream: &Stream, plan: &LogicalPlan, reruns: bool) -> Result<(), Faults> {
+        let query = self.compiler.compile_kept(stream.owner(), plan, reruns)?;
+        self.stages.push(Box::new(KeepStage { query, target: Target::Round, pace: stream.pace.clone() }));
         Ok(())
     }
 }
@@ -150,7 +158,7 @@ impl Stage for KeepStage {
     fn run<'a>(&'a mut self, round: &'a mut Round<'_>) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             if round.runs(&self.pace) {
-                let files = round.keep(&self.query, self.target.clone()).await?;
+                let files = round.keep_good_rows(&self.query, self.target.clone()).await?;
                 round.provide_files(&self.query.stream, &files);
             }
             Ok(())

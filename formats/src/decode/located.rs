@@ -54,6 +54,11 @@ impl Located<'_> {
         self.decoder.name_briefly(self.messages, self.message(row), self.origin)
     }
 
+    /// The place of the row's record in its block.
+    pub fn record(&self, row: usize) -> usize {
+        self.start + self.message(row)
+    }
+
     fn message(&self, row: usize) -> usize {
         message_of(row, self.skipped)
     }

@@ -1,4 +1,5 @@
 use serde_json::{Value, json};
+use weir_crds::OnBadRecord;
 use weir_crds::SinkFormat;
 use weir_protocol::block::BlockBuilder;
 

@@ -1,12 +1,13 @@
 //! Reads Parquet files under a job's own schema.
 
 mod fit;
+mod stored;
 
 use std::{ops::Range, sync::Arc};
 
 use datafusion::{
     arrow::{
-        array::{ArrayRef, RecordBatch, new_empty_array},
+        array::{ArrayRef, new_empty_array},
         datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit},
     },
     parquet::{
@@ -25,20 +26,16 @@ use datafusion::{
 use weir_crds::{columns::Column, suggest};
 use weir_protocol::{Error, Result, refused};
 
-use self::fit::{Fit, place_of};
+pub use self::stored::{Misfit, StoredRows};
+use self::{
+    fit::{Fit, place_of},
+    stored::{Layout, Supply},
+};
 use super::settings::Settings;
 
 const BATCH_ROWS: usize = 2_048;
 
 pub struct Parquet<F: ChunkReader + 'static>(ParquetRecordBatchReaderBuilder<F>);
-
-/// Where a column's values are.
-enum Supply {
-    /// In the file, under this name.
-    Stored(String),
-    /// A batch's worth of its folder's value, or of nulls.
-    Constant(ArrayRef),
-}
 
 impl<F: ChunkReader + 'static> Parquet<F> {
     pub fn open(file: F) -> Result<Self> {
@@ -56,7 +53,7 @@ impl<F: ChunkReader + 'static> Parquet<F> {
         self,
         rows: Range<u64>,
         settings: &Settings,
-    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send + use<F>> {
+    ) -> Result<impl Iterator<Item = Result<StoredRows>> + Send + use<F>> {
         let settings = settings.clone();
         let stored = self.0.schema().fields().clone();
         let places = settings.columns.iter().map(|column| place_of(&column.name, &stored));
@@ -94,7 +91,11 @@ impl<F: ChunkReader + 'static> Parquet<F> {
         let reader = self.0.with_projection(mask).with_row_groups(chosen).with_batch_size(BATCH_ROWS);
         let reader = reader.with_offset((rows.start - skipped) as usize).with_limit((rows.end - rows.start) as usize);
         let batches = reader.build().map_err(Error::refused)?;
-        Ok(batches.map(move |batch| conform(&batch.map_err(Error::refused)?, &settings, &supplies)))
+        let layout = Arc::new(Layout { settings, supplies });
+        Ok(batches.flat_map(move |batch| match batch {
+            Ok(batch) => StoredRows::cut(batch, layout.clone()),
+            Err(error) => vec![Err(Error::refused(error))],
+        }))
     }
 }
 
@@ -102,15 +103,6 @@ fn constant(column: &Column, settings: &Settings, rows: usize) -> Result<ArrayRe
     let mut builder = settings.builder(column);
     (0..rows).try_for_each(|_| builder.push_missing())?;
     builder.finish().map_err(Error::refused)
-}
-
-fn conform(batch: &RecordBatch, settings: &Settings, supplies: &[Supply]) -> Result<RecordBatch> {
-    let columns = settings.columns.iter().zip(supplies).map(|(column, supply)| match supply {
-        Supply::Stored(name) => Fit::new(column, &settings.times).column(&batch[name.as_str()], column),
-        Supply::Constant(values) => Ok(values.slice(0, batch.num_rows())),
-    });
-    let columns = columns.collect::<Result<_, _>>()?;
-    RecordBatch::try_new(super::schema(&settings.columns), columns).map_err(Error::refused)
 }
 
 /// Early writers left the footer's count of rows at 0, and the reader goes by it. And it would take INT96, which is
@@ -134,7 +126,7 @@ fn corrected(footer: &ArrowReaderMetadata) -> Result<ArrowReaderMetadata, Parque
         metadata = Arc::new(ParquetMetaData::new(file, groups.to_vec()));
     }
     let mut leaves = footer.parquet_schema().columns().iter().map(|column| column.physical_type());
-    let fields: Fields = footer.schema().fields().iter().map(|field| int96_as_micros(field, &mut leaves)).collect();
+    let fields: Fields = footer.schema().fields().iter().map(|field| as_read(field, &mut leaves)).collect();
     let mut options = ArrowReaderOptions::new();
     if fields != *footer.schema().fields() {
         options = options.with_schema(Arc::new(Schema::new(fields)));
@@ -142,20 +134,31 @@ fn corrected(footer: &ArrowReaderMetadata) -> Result<ArrowReaderMetadata, Parque
     ArrowReaderMetadata::try_new(metadata, options)
 }
 
+/// Texts are read as views, so that one which a dictionary repeats takes no memory until its rows have been cut to size.
 /// `leaves` are the types of the file's columns, from this field's first on.
-fn int96_as_micros(field: &FieldRef, leaves: &mut dyn Iterator<Item = Physical>) -> FieldRef {
+fn as_read(field: &FieldRef, leaves: &mut dyn Iterator<Item = Physical>) -> FieldRef {
     let data_type = match field.data_type() {
-        DataType::Struct(fields) => {
-            DataType::Struct(fields.iter().map(|field| int96_as_micros(field, leaves)).collect())
-        }
-        DataType::List(item) => DataType::List(int96_as_micros(item, leaves)),
-        DataType::LargeList(item) => DataType::LargeList(int96_as_micros(item, leaves)),
-        DataType::ListView(item) => DataType::ListView(int96_as_micros(item, leaves)),
-        DataType::LargeListView(item) => DataType::LargeListView(int96_as_micros(item, leaves)),
-        DataType::FixedSizeList(item, size) => DataType::FixedSizeList(int96_as_micros(item, leaves), *size),
-        DataType::Map(entries, sorted) => DataType::Map(int96_as_micros(entries, leaves), *sorted),
-        _ if leaves.next() == Some(Physical::INT96) => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
-        other => other.clone(),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| as_read(field, leaves)).collect()),
+        DataType::List(item) => DataType::List(as_read(item, leaves)),
+        DataType::LargeList(item) => DataType::LargeList(as_read(item, leaves)),
+        DataType::ListView(item) => DataType::ListView(as_read(item, leaves)),
+        DataType::LargeListView(item) => DataType::LargeListView(as_read(item, leaves)),
+        DataType::FixedSizeList(item, size) => DataType::FixedSizeList(as_read(item, leaves), *size),
+        DataType::Map(entries, sorted) => DataType::Map(as_read(entries, leaves), *sorted),
+        leaf => match (leaves.next(), leaf) {
+            (Some(Physical::INT96), _) => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+            (Some(Physical::BYTE_ARRAY), _) => as_view(leaf),
+            _ => leaf.clone(),
+        },
     };
     Arc::new(field.as_ref().clone().with_data_type(data_type))
+}
+
+fn as_view(data_type: &DataType) -> DataType {
+    match data_type {
+        DataType::Utf8 | DataType::LargeUtf8 => DataType::Utf8View,
+        DataType::Binary | DataType::LargeBinary => DataType::BinaryView,
+        DataType::Dictionary(_, values) if as_view(values) != **values => as_view(values),
+        other => other.clone(),
+    }
 }

@@ -19,7 +19,10 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// A record or a value cannot be decoded, computed or written.
     BadRow,
+    /// A smaller batch may fit.
     OutOfMemory,
+    /// A reader cannot hold its share of the keyed state, whatever the batch.
+    StateTooLarge,
     /// Another system is down, or lacks something for now. The same call may work later.
     Unavailable,
     /// A setting, a query or an edit cannot work as it is.
@@ -87,6 +90,7 @@ macro_rules! constructors {
 constructors!($
     bad_row: BadRow,
     out_of_memory: OutOfMemory,
+    state_too_large: StateTooLarge,
     unavailable: Unavailable,
     refused: Refused,
     data_loss: DataLoss,

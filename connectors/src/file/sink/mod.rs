@@ -88,8 +88,8 @@ impl Sink for FileWriter {
             self.staging.as_ref().map(|checkpoint| Stager::new(checkpoint, position, self.part_bytes, notes.clone()));
         let mut receipt = SinkReceipt::default();
         while let Some(batch) = rows.try_next().await? {
-            let batch = self.context.printable(batch, &mut receipt.rejected)?;
-            for (chunk, rows) in self.chunker.chunks(&batch).map_err(|error| self.context.error(error))? {
+            let (chunks, _) = self.context.encode(batch, &mut receipt.rejected, |rows| self.chunker.chunks(rows))?;
+            for (chunk, rows) in chunks {
                 match &mut stager {
                     Some(stager) => stager.add(chunk, rows).await?,
                     None => {

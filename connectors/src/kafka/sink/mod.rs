@@ -138,8 +138,9 @@ impl Sink for AtLeastOnce {
         let mut bytes = 0;
         while let Some(batch) = rows.try_next().await? {
             receipt.written += batch.num_rows() as u64;
-            let batch = self.context.printable(batch, &mut receipt.rejected)?;
-            let pairs = messages(&self.settings, self.format, &batch).map_err(|error| self.context.error(error))?;
+            let (pairs, _) = self
+                .context
+                .encode(batch, &mut receipt.rejected, |rows| messages(&self.settings, self.format, rows))?;
             bytes += pairs.bytes() + pairs.values.len() * MESSAGE_OVERHEAD;
             gathered.push(pairs);
             if bytes >= self.context.buffer.min(2 * PART_BYTES) {

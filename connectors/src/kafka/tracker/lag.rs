@@ -2,12 +2,17 @@
 
 use std::collections::HashMap;
 
+/// This part of a batch is enough to give every partition its floor.
+const FLOORS_PART: f64 = 0.25;
+
 /// What each partition is owed, in fractions of a record. A rate below one record a partition thus still moves.
 #[derive(Debug, Default)]
 pub struct LagShares(HashMap<String, f64>);
 
 impl LagShares {
     /// No partition gets more than its lag or, on average, than `cap`. What those leave goes to the others.
+    ///
+    /// None gets less than a floor either. One deep backlog would otherwise put all partitions as far behind in time.
     pub fn divide(&mut self, records: u64, lags: &[(&str, u64)], cap: f64) -> Vec<u64> {
         let mut by_lag: Vec<usize> = (0..lags.len()).filter(|index| lags[*index].1 > 0).collect();
         by_lag.sort_by_key(|index| std::cmp::Reverse(lags[*index].1));
@@ -15,11 +20,17 @@ impl LagShares {
         let mut lag_left = lags.iter().map(|(_, lag)| *lag as f64).sum::<f64>();
         let mut quotas = vec![0; lags.len()];
         let mut owed = vec![0.0; lags.len()];
+        let floor = left * FLOORS_PART / by_lag.len() as f64;
+        // What a share by lag lacks of the floor is set aside first.
+        let top_up =
+            |&(_, lag): &(&str, u64)| (floor.min(lag as f64).min(cap) - left * (lag as f64 / lag_left)).max(0.0);
+        let top_ups: Vec<f64> = lags.iter().map(top_up).collect();
+        left -= top_ups.iter().sum::<f64>();
         // The longest meets the cap first.
         for &index in &by_lag {
             let (name, lag) = lags[index];
-            let share = (left * (lag as f64 / lag_left)).min(lag as f64).min(cap);
-            left -= share;
+            let share = (top_ups[index] + left * (lag as f64 / lag_left)).min(lag as f64).min(cap);
+            left -= share - top_ups[index];
             lag_left -= lag as f64;
             let due = share + self.0.get(name).copied().unwrap_or_default();
             quotas[index] = (due as u64).min(lag);
@@ -48,6 +59,14 @@ mod tests {
         assert_eq!(LagShares::default().divide(100, &lags, f64::MAX), [60, 30, 10, 0]);
         assert_eq!(LagShares::default().divide(100, &lags, 40.0), [40, 40, 20, 0]);
         assert_eq!(LagShares::default().divide(u64::MAX, &lags, f64::MAX), [6_000, 3_000, 1_000, 0]);
+    }
+
+    #[test]
+    fn a_deep_backlog_does_not_hold_up_the_small_partitions() {
+        let lags = [("deep", 1_000_000), ("small", 3), ("behind", 900), ("idle", 0)];
+        let mut shares = LagShares::default();
+        assert_eq!(shares.divide(1_200, &lags, f64::MAX), [1_097, 3, 100, 0]);
+        assert_eq!(shares.divide(1_200, &lags, 500.0), [500, 3, 500, 0]);
     }
 
     #[test]

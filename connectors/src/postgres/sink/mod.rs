@@ -225,9 +225,7 @@ impl Sink for Postgres {
         let mut statement = None;
         let context = self.context.in_batch();
         while let Some(batch) = rows.try_next().await? {
-            let batch = context.printable(batch, &mut receipt.rejected)?;
-            let values = records(&batch).map_err(|error| self.context.error(error))?;
-            let count = batch.num_rows();
+            let (values, count) = context.encode(batch, &mut receipt.rejected, records)?;
             match &mut stager {
                 Some(stager) => stager.add(Pairs { keys: BinaryArray::new_null(count), values }, count).await?,
                 None if count > 0 => {

@@ -131,9 +131,18 @@ impl SourceProgress {
     }
 
     /// Takes the blocks of the next batch. They are of one generation, so that a partition that has moved stays in order.
-    pub fn cut(&mut self) -> Vec<QueuedBlock> {
+    /// They have no more than `most` records, unless they are one block.
+    pub fn cut(&mut self, most: Option<u64>) -> Vec<QueuedBlock> {
         let first = self.waiting.front().map(|block| block.generation);
-        let count = self.waiting.iter().take_while(|block| Some(block.generation) == first).count();
+        let mut count = 0;
+        let mut records = 0;
+        for block in self.waiting.iter().take_while(|block| Some(block.generation) == first) {
+            records += block.records_or_guess();
+            if count > 0 && most.is_some_and(|most| records > most) {
+                break;
+            }
+            count += 1;
+        }
         self.waiting.drain(..count).collect()
     }
 
@@ -160,6 +169,11 @@ fn advance(offsets: &mut BTreeMap<String, i64>, leader_epochs: &mut BTreeMap<Str
 }
 
 impl QueuedBlock {
+    pub fn records_or_guess(&self) -> u64 {
+        const IN_A_FULL_BLOCK: u64 = 20_000;
+        self.records.unwrap_or(IN_A_FULL_BLOCK)
+    }
+
     fn in_log(id: BlockId) -> Self {
         Self { id, reader: None, records: None, generation: 0, spans: Vec::new() }
     }
@@ -190,7 +204,7 @@ mod tests {
         let offers = [block(0, 10, 20), block(0, 10, 20), block(0, 25, 30), block(1, 20, 30), block(0, 20, 30)];
         assert_eq!(offers.map(|block| progress.offer("r", block)), [true, false, false, false, true]);
         assert_eq!(progress.processed.offsets["t/0"], 10);
-        let blocks = progress.cut();
+        let blocks = progress.cut(None);
         progress.finish(&blocks, Timestamp::UNIX_EPOCH);
         assert_eq!(progress.processed.offsets["t/0"], 30);
     }
@@ -202,7 +216,7 @@ mod tests {
         progress.offer("r", Block { id: Some(id(3)), ..Block::default() });
         progress.discover(&[id(1), id(2), id(3), id(5)], Timestamp::UNIX_EPOCH);
         progress.offer("r", Block { id: Some(id(5)), ..Block::default() });
-        assert_eq!(progress.cut().iter().map(|block| block.id.sequence).collect::<Vec<_>>(), [2, 3, 4, 5]);
+        assert_eq!(progress.cut(None).iter().map(|block| block.id.sequence).collect::<Vec<_>>(), [2, 3, 4, 5]);
     }
 
     #[test]

@@ -13,7 +13,7 @@ use super::{
     source::Source,
     width::Width,
 };
-use crate::{driver::Report, pipeline::Pipeline};
+use crate::{driver::Report, pipeline::Pipeline, rate::BatchCeiling};
 
 const AFTER_FAILURE: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
 const AFTER_LOSS: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(1));
@@ -33,6 +33,7 @@ pub(super) struct Shared {
     pub sources: Vec<Source>,
     pub pacing: Pacing,
     pub width: Width,
+    ceiling: BatchCeiling,
     /// No more records are taken in. That is asked for, or follows the end of the sources.
     pub is_draining: bool,
     pub stop_asked_at: Option<Duration>,
@@ -61,6 +62,7 @@ impl Shared {
                 .collect(),
             pacing: Pacing::new(spec.batch_interval.0),
             width: Width::new(spec.batch_interval.0),
+            ceiling: BatchCeiling::default(),
             job,
             pipeline,
             mode,
@@ -139,6 +141,13 @@ impl Shared {
     pub fn troubles(&self) -> Vec<&str> {
         let all: BTreeSet<&String> = self.own_troubles.iter().chain(self.members.troubles()).collect();
         all.into_iter().map(String::as_str).collect()
+    }
+
+    /// Changes the ceiling on batches, and holds the sources to it.
+    pub fn with_ceiling<T>(&mut self, change: impl FnOnce(&mut BatchCeiling) -> T) -> T {
+        let answer = change(&mut self.ceiling);
+        self.sources.iter_mut().for_each(|source| source.rate.batch_ceiling = self.ceiling.records());
+        answer
     }
 
     pub fn note_finished_batch(&mut self) {

@@ -219,7 +219,8 @@ impl Source {
         let demands: Vec<f64> =
             readers.iter().map(|reader| self.demands.get(*reader).copied().unwrap_or_default()).collect();
         let floor = if settings.enabled { settings.min_rate } else { f64::MAX };
-        let shares = total.map(|total| share(total, &demands, floor, settings.max_rate.unwrap_or(f64::MAX)));
+        let ceiling = settings.max_rate.unwrap_or(f64::MAX);
+        let shares = total.map(|total| share(total, &demands, floor.min(total / readers.len() as f64), ceiling));
         for (index, reader) in readers.iter().enumerate() {
             let rate = shares.as_ref().map(|shares| shares[index]);
             let quota = if settings.enabled {

@@ -11,6 +11,7 @@ use std::{
     sync::Arc,
     time::Duration,
 };
+use weir_protocol::Warnings;
 
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -27,6 +28,7 @@ const KEPT_BATCHES: usize = 1_000;
 /// The input rate and the throttling in the status are those of about this long.
 const RECENT: Millis = Millis::seconds(5);
 const REJECTED_BY_SOURCE: &str = "Undecodable";
+const REJECTED_BY_STEP: &str = "QueryFailed";
 const REJECTED_BY_SINK: &str = "Refused";
 
 /// An entry of `/api/batches`.
@@ -76,6 +78,7 @@ struct State {
     members: Vec<ReaderFigures>,
     graph: Vec<Node>,
     errors: Errors,
+    late_warnings: Warnings,
     watermarks: Vec<watermarks::Shown>,
     watermark_held: Option<String>,
     state_incomplete: Option<String>,
@@ -113,6 +116,7 @@ impl Report {
             members: Vec::new(),
             graph: Vec::new(),
             errors: Errors::default(),
+            late_warnings: Warnings::default(),
             watermarks: Vec::new(),
             watermark_held: None,
             state_incomplete: None,
@@ -285,6 +289,10 @@ impl Report {
                 && let Some(cause) = &tally.first_rejection
             {
                 errors.note(&format!("source {}: rejected a record; {cause}", node.id), Timestamp::now());
+            }
+            if let Some(cause) = &tally.first_failure {
+                self.0.metrics.rejected.with_label_values(&[&node.id, REJECTED_BY_STEP]).inc_by(tally.failed);
+                errors.note(&format!("step {}: failed on a row; {cause}", node.id), Timestamp::now());
             }
         }
     }

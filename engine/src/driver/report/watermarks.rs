@@ -51,7 +51,12 @@ impl Report {
             late.inc_by(tally.late);
             timeless.inc_by(tally.rejected);
             if let Some(cause) = &tally.first_rejection {
-                tracing::warn!("step {step}: turned {} rows away; of one, {cause}", tally.late + tally.rejected);
+                let rows = tally.late + tally.rejected;
+                state.late_warnings.warn(
+                    format_args!("step {step}"),
+                    rows,
+                    format!("turned {rows} rows away; of one, {cause}"),
+                );
                 state
                     .errors
                     .note(&format!("step {step}: turned rows away that were late or had no time"), Timestamp::now());

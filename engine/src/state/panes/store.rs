@@ -50,9 +50,9 @@ impl PaneStore {
                 shape: store.shape.clone(),
                 input: store.input.clone(),
                 is_aggregate: store.is_aggregate,
-                absorb: compiler.compile(stream, &store.absorb)?,
-                slide: store.slide.as_ref().map(|slide| compiler.compile(stream, slide)).transpose()?,
-                merge: compiler.compile(stream, &store.merge)?,
+                absorb: compiler.compile_stored(stream, &store.absorb)?,
+                slide: store.slide.as_ref().map(|slide| compiler.compile_stored(stream, slide)).transpose()?,
+                merge: compiler.compile_stored(stream, &store.merge)?,
             })
         };
         plan.stores.iter().map(compile).collect()

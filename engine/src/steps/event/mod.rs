@@ -243,7 +243,7 @@ impl EventStage {
                     Some(several) if !is_one => several,
                     _ => one,
                 };
-                let rows = round.keep(query, Target::Round).await?;
+                let rows = round.keep_good_rows(query, Target::Round).await?;
                 round.provide_files(&self.step, &rows);
             }
             Operator::Keyed { update, .. } => {

@@ -1,5 +1,6 @@
 //! The plans of a step with `eventTime` or `emit: New`.
 
+use crate::exec::guard::needs_rerun;
 use std::{
     cell::Cell,
     cmp::Ordering,
@@ -252,10 +253,11 @@ impl StepPlan for EventPlan {
         let stores = PaneStore::compile_all(stream.owner(), &self.stored, compiler)?;
         let operator = match &self.work {
             Work::Windows { several } => {
-                let one = Box::new(compiler.compile(stream.owner(), &self.stored.result)?);
+                let reruns = compiler.policy.sets_aside && needs_rerun(&self.stored.result);
+                let one = Box::new(compiler.compile_kept(stream.owner(), &self.stored.result, reruns)?);
                 let several = match several {
                     Some(several) if compilation.may_mix_windows => {
-                        Some(Box::new(compiler.compile(stream.owner(), several)?))
+                        Some(Box::new(compiler.compile_kept(stream.owner(), several, reruns)?))
                     }
                     _ => None,
                 };

@@ -52,6 +52,10 @@ impl StepPlan for KeyedPlan {
         Lineage::Opaque
     }
 
+    fn reruns(&self) -> bool {
+        true
+    }
+
     fn may_mix_windows(&self) -> bool {
         false
     }
@@ -134,8 +138,8 @@ impl KeyedUpdate {
         Ok(Self {
             step: stream.name.clone(),
             shape: plan.shape.clone(),
-            keys: plan.keys.as_ref().map(|keys| compiler.compile(stream.owner(), keys)).transpose()?,
-            result: compiler.compile(stream.owner(), &plan.result)?,
+            keys: plan.keys.as_ref().map(|keys| compiler.compile_keyed(stream.owner(), keys)).transpose()?,
+            result: compiler.compile_keyed(stream.owner(), &plan.result)?,
             owners: Owners::default(),
             size: None,
         })
@@ -145,36 +149,46 @@ impl KeyedUpdate {
     pub async fn run(&mut self, round: &mut Round<'_>, stored: &mut KeyedFiles, expires: bool) -> Result<StateSize> {
         let step = &self.step;
         let peers = round.peers().to_vec();
-        let (owners, moved) = self.owners.assign(&peers);
+        let (owners, mut moved) = self.owners.assign(&peers);
         let to_owners = Target::Owners { key: self.shape.key.clone(), owners: owners.clone() };
-        let share =
-            |files: &[PeerFile], peer: usize| files.iter().filter(|file| file.kept.owner == peer).cloned().collect();
 
-        let keys = match &self.keys {
-            Some(keys) => round.keep(keys, to_owners.clone()).await?,
-            None => Vec::new(),
-        };
-        let reads = peers.iter().enumerate().map(|(index, peer)| {
-            let held: Groups = (0..KEY_GROUPS).filter(|group| owners[*group] == index).collect();
-            let arriving = held.within(moved);
-            let files = stored.files.iter().filter(|file| !file.groups.within(arriving).is_empty()).cloned().collect();
-            let keys = share(&keys, index);
-            let time = round.time;
-            round.perform(peer, ReadState { step: step.clone(), time, expires, held, arriving, files, keys })
-        });
-        let answers = try_join_all(reads.collect::<Vec<_>>()).await?;
-        let mut state = Vec::new();
+        // A bad row's key must not count as having input, so all of this is done again without the row.
         let mut expired = Vec::new();
-        for (peer, read) in peers.iter().zip(answers) {
-            state.extend(read.state.into_iter().map(|kept| PeerFile { peer: peer.clone(), kept }));
-            expired.extend(read.expired.into_iter().map(|kept| PeerFile { peer: peer.clone(), kept }));
-        }
-        round.provide_files(StreamId::State { step: step.clone() }, &state);
+        let result = loop {
+            let mut keys = Vec::new();
+            if let Some(query) = &self.keys {
+                keys = match round.keep(query, to_owners.clone()).await {
+                    Err(error) if round.exclude_bad_rows(query, &error).await? => continue,
+                    keys => keys?,
+                };
+            }
+            let reads = peers.iter().enumerate().map(|(index, peer)| {
+                let held: Groups = (0..KEY_GROUPS).filter(|group| owners[*group] == index).collect();
+                let arriving = held.within(moved);
+                let files =
+                    stored.files.iter().filter(|file| !file.groups.within(arriving).is_empty()).cloned().collect();
+                let keys = share(&keys, index);
+                let time = round.time;
+                round.perform(peer, ReadState { step: step.clone(), time, expires, held, arriving, files, keys })
+            });
+            let answers = try_join_all(reads.collect::<Vec<_>>()).await?;
+            moved = Groups::default();
+            let mut state = Vec::new();
+            for (peer, read) in peers.iter().zip(answers) {
+                state.extend(read.state.into_iter().map(|kept| PeerFile { peer: peer.clone(), kept }));
+                expired.extend(read.expired.into_iter().map(|kept| PeerFile { peer: peer.clone(), kept }));
+            }
+            round.provide_files(StreamId::State { step: step.clone() }, &state);
+            match round.keep(&self.result, to_owners.clone()).await {
+                Err(error) if round.exclude_bad_rows(&self.result, &error).await? => {}
+                result => break result?,
+            }
+        };
+        round.include_all_rows();
         if !expired.is_empty() {
             round.provide_files(&format!("{step}_expired"), &expired);
         }
 
-        let result = round.keep(&self.result, to_owners).await?;
         let writes = peers
             .iter()
             .enumerate()
@@ -194,4 +208,9 @@ impl KeyedUpdate {
         self.size = Some(size);
         Ok(size)
     }
+}
+
+/// The files for the peer of this index.
+fn share(files: &[PeerFile], peer: usize) -> Vec<PeerFile> {
+    files.iter().filter(|file| file.kept.owner == peer).cloned().collect()
 }

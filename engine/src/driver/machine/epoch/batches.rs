@@ -11,7 +11,7 @@ use crate::{
     driver::{
         machine::{
             BatchOrder, Command, Finished, Input, LagProbe, QueuedBlock, clock::Tick, commits::BatchRecord,
-            messages::RangeRequest, progress::SourceProgress, shared::Shared,
+            messages::RangeRequest, shared::Shared,
         },
         report::BatchSummary,
     },
@@ -45,6 +45,8 @@ impl Batch {
 pub(super) struct Running {
     batch: Batch,
     pub peers: Vec<Peer>,
+    /// The records of its largest source, at most.
+    pub size: u64,
     delay: Duration,
     /// It closes what waits for a watermark, and is the last.
     closes: bool,
@@ -75,7 +77,8 @@ impl Epoch {
         shared.last_batch_time = time;
         let readers = shared.members.staying().len();
         let rate_limit = shared.sources.iter().map(|source| source.highest_limit.or(source.limit(readers))).sum();
-        let blocks = self.progress.iter_mut().map(SourceProgress::cut).collect();
+        let sources = self.progress.iter_mut().zip(&shared.sources);
+        let blocks = sources.map(|(progress, source)| progress.cut(source.rate.batch_ceiling)).collect();
         self.waiting = Some(Batch { id: shared.last_batch, time, tick_at, blocks, rate_limit });
     }
 
@@ -93,7 +96,9 @@ impl Epoch {
         }
         let (Some(mut batch), Some(state)) = (self.waiting.take(), self.state.take()) else { return };
 
-        let inputs = (0..shared.sources.len()).map(|source| self.input(shared, source, &batch, peers.len())).collect();
+        let inputs: Vec<Input> =
+            (0..shared.sources.len()).map(|source| self.input(shared, source, &batch, peers.len())).collect();
+        let size = inputs.iter().map(most_records).max().unwrap_or(0);
         if !shared.job.spec.has_receivers() {
             batch.rate_limit = shared.sources.iter().map(|source| source.limit(peers.len())).sum();
         }
@@ -116,7 +121,7 @@ impl Epoch {
         shared.command(Command::RunBatch(Box::new(BatchOrder { plan, inputs, small_batch, state })));
         let delay = batch.tick_at.map(|tick_at| now.wall.duration_since(tick_at));
         shared.report.started(delay);
-        self.running = Some(Running { batch, peers, delay: delay.unwrap_or_default(), closes: self.is_closing });
+        self.running = Some(Running { batch, peers, size, delay: delay.unwrap_or_default(), closes: self.is_closing });
     }
 
     fn input(&self, shared: &mut Shared, place: usize, batch: &Batch, readers: usize) -> Input {
@@ -160,6 +165,8 @@ impl Epoch {
         let now = shared.now.wall;
         shared.is_draining |= running.closes;
         let records = finished.taken.iter().map(|taken| taken.records).sum();
+        let size = finished.taken.iter().map(|taken| taken.records).max().unwrap_or(0);
+        shared.with_ceiling(|ceiling| ceiling.finished(size));
         self.move_sources(shared, &running.batch, &finished);
         self.pace(shared, &running, &finished, records);
         self.report_batch(shared, &running, &finished, records);
@@ -250,5 +257,13 @@ impl Epoch {
             backlog: None,
         };
         report.finished(summary, finished.processing, shared.now.wall);
+    }
+}
+
+/// Ranges are not fetched yet, so only their quota and their backlog tell their size.
+fn most_records(input: &Input) -> u64 {
+    match &input.ranges {
+        Some(ranges) => ranges.budget.records.min(ranges.survey.backlog(&ranges.from.offsets).unwrap_or(u64::MAX)),
+        None => input.blocks.iter().map(QueuedBlock::records_or_guess).sum(),
     }
 }

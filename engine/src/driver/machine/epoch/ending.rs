@@ -54,7 +54,7 @@ impl Epoch {
         let is_settled = self.commits.is_published() && is_tidy;
         if self.failure.is_some() {
             let failure = self.failure.take_if(|failure| is_settled || shared.now.steady >= failure.settles_until);
-            return failure.map(|failure| EpochEnd::Failed(failure.error));
+            return failure.map(|failure| failure.end);
         }
         // Without readers, logged blocks and committed output wait in the checkpoint for the next start.
         let is_deserted =

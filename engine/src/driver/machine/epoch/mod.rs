@@ -46,7 +46,7 @@ use crate::{
 const SETTLE: Duration = Duration::from_secs(5);
 
 struct Failure {
-    error: Error,
+    end: EpochEnd,
     settles_until: Duration,
 }
 
@@ -156,17 +156,24 @@ impl Epoch {
     }
 
     /// A lost reader ends the epoch at once. After any other error, it settles first.
-    fn fail(&mut self, error: Error, shared: &mut Shared) -> Result<(), EpochEnd> {
-        if error.kind() == ErrorKind::ReaderLost {
-            return Err(self
-                .failure
-                .take()
-                .map_or(EpochEnd::RollBack(error), |failure| EpochEnd::Failed(failure.error)));
+    fn fail(&mut self, mut error: Error, shared: &mut Shared) -> Result<(), EpochEnd> {
+        let size = self.running.as_ref().map_or(0, |running| running.size);
+        let shrinks = shared.with_ceiling(|ceiling| match error.kind() {
+            ErrorKind::OutOfMemory => ceiling.out_of_memory(size),
+            ErrorKind::ReaderLost => ceiling.reader_lost(size),
+            _ => false,
+        });
+        if shrinks {
+            error = error.reword(|message| format!("{message}; batches will be smaller"));
         }
+        if error.kind() == ErrorKind::ReaderLost {
+            return Err(self.failure.take().map_or(EpochEnd::RollBack(error), |failure| failure.end));
+        }
+        let end = if shrinks { EpochEnd::RollBack(error) } else { EpochEnd::Failed(error) };
         shared.command(Command::CancelBatch);
         self.waiting = None;
         self.running = None;
-        self.failure.get_or_insert(Failure { error, settles_until: shared.now.steady + SETTLE });
+        self.failure.get_or_insert(Failure { end, settles_until: shared.now.steady + SETTLE });
         Ok(())
     }
 

@@ -1,0 +1,263 @@
+//! The plan node of a guard: its input's columns, and then its values.
+
+use std::{collections::BTreeMap, fmt, panic::AssertUnwindSafe, sync::Arc};
+
+use async_trait::async_trait;
+use datafusion::{
+    arrow::{
+        array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_null_array},
+        compute::{concat, filter_record_batch, not},
+        datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type},
+    },
+    catalog::Session,
+    common::{DFSchema, DFSchemaRef, Result, Statistics, exec_err, tree_node::TreeNodeRecursion},
+    execution::{SendableRecordBatchStream, TaskContext},
+    logical_expr::{
+        Expr, ExprSchemable, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore,
+        physical_planning_context::PhysicalPlanningContext,
+    },
+    physical_expr::{EquivalenceProperties, PhysicalExpr},
+    physical_plan::{
+        ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
+        StatisticsArgs, stream::RecordBatchStreamAdapter,
+    },
+    physical_planner::{ExtensionPlanner, PhysicalPlanner},
+};
+use futures::TryStreamExt;
+use weir_formats::isolate::{Piece, isolate};
+use weir_protocol::Error;
+
+use super::{Attempt, BadRows, Failure, GuardSpec, ROW_ID, RowId};
+use crate::exec::{Inputs, host::host};
+
+pub(super) fn guarded(input: LogicalPlan, exprs: Vec<Expr>, spec: GuardSpec) -> Result<LogicalPlan> {
+    Ok(LogicalPlan::Extension(Extension { node: Arc::new(Guard::new(input, exprs, spec)?) }))
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Guard {
+    spec: GuardSpec,
+    exprs: Vec<Expr>,
+    input: LogicalPlan,
+    schema: DFSchemaRef,
+}
+
+impl Guard {
+    fn new(input: LogicalPlan, exprs: Vec<Expr>, spec: GuardSpec) -> Result<Self> {
+        let types = exprs.iter().map(|expr| expr.get_type(input.schema())).collect::<Result<_>>()?;
+        let schema = Arc::new(input.schema().join(&DFSchema::try_from(Schema::new(value_fields(&spec, types)))?)?);
+        Ok(Self { spec, exprs, input, schema })
+    }
+}
+
+fn value_fields(spec: &GuardSpec, types: Vec<DataType>) -> Vec<Field> {
+    spec.values.iter().zip(types).map(|(value, data_type)| Field::new(&value.column, data_type, true)).collect()
+}
+
+impl PartialOrd for Guard {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        (&self.spec, &self.exprs, &self.input).partial_cmp(&(&other.spec, &other.exprs, &other.input))
+    }
+}
+
+impl UserDefinedLogicalNodeCore for Guard {
+    fn name(&self) -> &str {
+        "Guard"
+    }
+
+    fn inputs(&self) -> Vec<&LogicalPlan> {
+        vec![&self.input]
+    }
+
+    fn schema(&self) -> &DFSchemaRef {
+        &self.schema
+    }
+
+    fn expressions(&self) -> Vec<Expr> {
+        self.exprs.clone()
+    }
+
+    fn fmt_for_explain(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Guard: {}", self.spec.step)
+    }
+
+    fn with_exprs_and_inputs(&self, exprs: Vec<Expr>, mut inputs: Vec<LogicalPlan>) -> Result<Self> {
+        Self::new(inputs.pop().unwrap_or_else(|| self.input.clone()), exprs, self.spec.clone())
+    }
+}
+
+pub struct GuardPlanner;
+
+#[async_trait]
+impl ExtensionPlanner for GuardPlanner {
+    async fn plan_extension(
+        &self,
+        planner: &dyn PhysicalPlanner,
+        node: &dyn UserDefinedLogicalNode,
+        _: &[&LogicalPlan],
+        children: &[Arc<dyn ExecutionPlan>],
+        session: &dyn Session,
+        context: &PhysicalPlanningContext,
+    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        let (Some(guard), [input]) = (node.as_any().downcast_ref::<Guard>(), children) else { return Ok(None) };
+        let Inputs { epoch, batch, .. } = *Inputs::of(session)?;
+        let attempt = session.config().get_extension::<Attempt>().as_deref().copied().unwrap_or_default();
+        let exprs =
+            guard.exprs.iter().map(|expr| planner.create_physical_expr(expr, guard.input.schema(), session, context));
+        let spec = GuardSpec { epoch, batch, attempt, ..guard.spec.clone() };
+        Ok(Some(Arc::new(GuardExec::new(spec, exprs.collect::<Result<_>>()?, input.clone())?)))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct GuardExec {
+    pub spec: Arc<GuardSpec>,
+    pub exprs: Vec<Arc<dyn PhysicalExpr>>,
+    input: Arc<dyn ExecutionPlan>,
+    properties: Arc<PlanProperties>,
+}
+
+impl GuardExec {
+    pub fn new(spec: GuardSpec, exprs: Vec<Arc<dyn PhysicalExpr>>, input: Arc<dyn ExecutionPlan>) -> Result<Self> {
+        let below = input.schema();
+        let types = exprs.iter().map(|expr| expr.data_type(&below)).collect::<Result<_>>()?;
+        let fields = below.fields().iter().cloned().chain(value_fields(&spec, types).into_iter().map(Arc::new));
+        let schema = Arc::new(Schema::new_with_metadata(fields.collect::<Vec<_>>(), below.metadata().clone()));
+        // The input's columns keep their places, so its order and its partitioning still hold.
+        let orderings = input.equivalence_properties().oeq_class().iter().cloned();
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new_with_orderings(schema, orderings),
+            input.output_partitioning().clone(),
+            input.pipeline_behavior(),
+            input.boundedness(),
+        );
+        Ok(Self { spec: Arc::new(spec), exprs, input, properties: Arc::new(properties) })
+    }
+
+    /// The good rows with their values, and the others.
+    fn evaluate(&self, rows: &RecordBatch, schema: SchemaRef) -> Result<(RecordBatch, Option<BadRows>)> {
+        let mut columns = rows.columns().to_vec();
+        let mut failures = BTreeMap::new();
+        for (expr, value) in self.exprs.iter().zip(&self.spec.values) {
+            let error = match evaluate(expr, rows) {
+                Ok(values) => {
+                    columns.push(values);
+                    continue;
+                }
+                Err(error) => error,
+            };
+            if evaluate(expr, &rows.slice(0, 0))
+                .is_err_and(|without_rows| without_rows.to_string() == error.to_string())
+            {
+                return Err(error);
+            }
+            let ids =
+                value.blames.as_ref().and_then(|name| rows.column_by_name(name)?.as_primitive_opt::<UInt64Type>());
+            let null = new_null_array(schema.field(columns.len()).data_type(), 1);
+            let mut pieces = Vec::new();
+            for piece in isolate(rows.num_rows(), |range| evaluate(expr, &rows.slice(range.start, range.len()))) {
+                pieces.push(match piece {
+                    Piece::Good(values) => values,
+                    Piece::Bad { row, error } => {
+                        let id = ids.filter(|ids| ids.is_valid(row)).map(|ids| RowId(ids.value(row)));
+                        failures
+                            .entry(row)
+                            .or_insert_with(|| Failure { id, error: Error::bad_row(Error::from(error)) });
+                        null.clone()
+                    }
+                });
+            }
+            columns.push(concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>())?);
+        }
+        let all = RecordBatch::try_new(schema, columns)?;
+        if failures.is_empty() {
+            return Ok((all, None));
+        }
+        let mut is_good = vec![true; rows.num_rows()];
+        failures.keys().for_each(|row| is_good[*row] = false);
+        let is_good = BooleanArray::from(is_good);
+        let shown: Vec<usize> = (0..rows.num_columns())
+            .filter(|place| !rows.schema_ref().field(*place).name().starts_with(ROW_ID))
+            .collect();
+        let bad = filter_record_batch(&rows.project(&shown)?, &not(&is_good)?)?;
+        Ok((
+            filter_record_batch(&all, &is_good)?,
+            Some(BadRows { rows: bad, failures: failures.into_values().collect() }),
+        ))
+    }
+}
+
+/// Some of DataFusion's kernels panic on a value that is out of their range.
+fn evaluate(expr: &Arc<dyn PhysicalExpr>, rows: &RecordBatch) -> Result<ArrayRef> {
+    let values = std::panic::catch_unwind(AssertUnwindSafe(|| expr.evaluate(rows)?.into_array(rows.num_rows())));
+    values.unwrap_or_else(|_| exec_err!("a function cannot take its value"))
+}
+
+impl DisplayAs for GuardExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let exprs: Vec<String> = self.exprs.iter().map(ToString::to_string).collect();
+        write!(f, "GuardExec: {}", exprs.join(", "))
+    }
+}
+
+impl ExecutionPlan for GuardExec {
+    fn name(&self) -> &str {
+        "GuardExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.input]
+    }
+
+    fn maintains_input_order(&self) -> Vec<bool> {
+        vec![true]
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false]
+    }
+
+    fn apply_expressions(
+        &self,
+        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        self.exprs.iter().try_fold(TreeNodeRecursion::Continue, |so_far, expr| so_far.visit_sibling(|| visit(expr)))
+    }
+
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        let input = children.pop().unwrap_or_else(|| self.input.clone());
+        Ok(Arc::new(Self::new(self.spec.as_ref().clone(), self.exprs.clone(), input)?))
+    }
+
+    fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
+        vec![ChildStats::At(partition)]
+    }
+
+    fn statistics_from_inputs(&self, inputs: &[Arc<Statistics>], _: &StatisticsArgs) -> Result<Arc<Statistics>> {
+        Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(inputs[0].num_rows.to_inexact())))
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let executor = host(&context)?;
+        let guard = Arc::new(self.clone());
+        let rows = self.input.execute(partition, context)?.try_filter_map(move |rows| {
+            let executor = executor.clone();
+            let guard = guard.clone();
+            async move {
+                if rows.num_rows() == 0 {
+                    return Ok(None);
+                }
+                let (good, bad) = guard.evaluate(&rows, guard.schema())?;
+                if let Some(bad) = bad {
+                    executor.set_aside(&guard.spec, bad).await?;
+                }
+                Ok(Some(good))
+            }
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))
+    }
+}
