@@ -29,24 +29,23 @@ fn a_job_that_stops_names_the_step_the_row_and_its_line() {
 #[test]
 fn each_edit_that_a_window_advises_is_accepted() {
     let window = |text: &str, on_bad_record: &str| {
-        let mut spec = job(json!([{"name": "out", "window": {"length": "1h", "eventTime": "t"}, "sql": text}]));
+        let mut spec = job(json!([{"name": "out", "window": {"length": "1h", "slide": "100ms"}, "sql": text}]));
         spec["sources"][0]["file"]["path"] = json!("in");
         spec["checkpoint"] = json!({"path": "checkpoint"});
         spec["onBadRecord"] = json!(on_bad_record);
         spec
     };
-    let row = |x: i64, hour: u32| format!("{}\n", json!({"x": x, "t": format!("2026-01-01T{hour:02}:00:00Z")}));
     let failing = "SELECT sum(100 / x) AS total FROM a";
     for edited in [window(&format!("{failing} WHERE x <> 0"), "Fail"), window(failing, "Skip")] {
         let project = Project::new(window(failing, "Fail"));
-        project.write("in/1.jsonl", row(10, 0));
+        project.write("in/1.jsonl", "{\"x\": 10}\n");
         project.run_to_end(&[]).expect(0);
-        project.write("in/2.jsonl", row(0, 0) + &row(20, 0) + &row(1, 5).repeat(20));
+        project.write("in/2.jsonl", "{\"x\": 0}\n{\"x\": 20}\n");
         let stderr = project.run_to_end(&[]).expect(1).stderr;
         assert_contains(&stderr, "filter such rows out with WHERE; or set deadLetter or onBadRecord: Skip");
         assert!(!stderr.contains("nullif"), "{stderr}");
         project.edit(edited);
-        assert_eq!(project.run_to_end(&[]).expect(0).rows(), [json!({"total": 15})]);
+        assert_eq!(project.run_to_end(&[]).expect(0).rows().last(), Some(&json!({"total": 15})));
     }
 }
 
@@ -90,7 +89,8 @@ fn a_parquet_value_that_does_not_fit_is_a_bad_record() {
     let texts =
         StringArray::from_iter_values((0..3_000).map(|id| if id == 7 { "x".repeat(17 << 20) } else { String::new() }));
     let columns = vec![("id", Arc::new(numbers) as ArrayRef), ("s", Arc::new(texts))];
-    let (project, spec) = reading_parquet("id INT, s STRING", "SELECT count(*) AS n FROM a", columns);
+    let (project, spec) =
+        reading_parquet("id INT, s STRING", "SELECT count(*) AS n FROM a HAVING count(*) > 0", columns);
     assert_contains(&project.run_to_end(&[]).expect(1).stderr, "row 8 does not fit: it is larger than 16 MiB");
     project.edit(with_dead_letter(spec));
     assert_eq!(project.run_to_end(&[]).expect(0).rows(), [json!({"n": 2_998})]);

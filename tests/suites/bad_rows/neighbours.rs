@@ -64,7 +64,7 @@ fn in_plain_steps() {
     let chain = json!([
         {"name": "first", "sql": "SELECT id, s FROM a WHERE id >= 0"},
         {"name": "parsed", "sql": "SELECT id, CAST(s AS BIGINT) AS n FROM first"},
-        {"name": "out", "sql": "SELECT count(*) AS rows, sum(n) AS total FROM parsed"},
+        {"name": "out", "sql": "SELECT count(*) AS rows, sum(n) AS total FROM parsed HAVING count(*) > 0"},
     ]);
     check(chain, "parsed");
 }
@@ -76,7 +76,8 @@ fn beneath_aggregates() {
         "out",
     );
     check(
-        sql("SELECT CAST(s AS INT) % 3 AS rest, k, count(*) AS n FROM a GROUP BY ROLLUP (CAST(s AS INT) % 3, k)"),
+        sql("SELECT CAST(s AS INT) % 3 AS rest, k, count(*) AS n FROM a GROUP BY ROLLUP (CAST(s AS INT) % 3, k) \
+             HAVING count(*) > 0"),
         "out",
     );
 }
@@ -110,6 +111,8 @@ fn a_row_that_a_condition_spares_is_not_bad() {
         "SELECT count(CASE WHEN x <> 0 THEN 100 / x END) AS n FROM a",
         "SELECT count(100 / x) FILTER (WHERE x <> 0) AS n FROM a GROUP BY k = 'none'",
     ] {
-        assert_eq!(project(job(sql(text)), &rows).run_to_end(&[]).expect(0).rows(), [json!({"n": 484})], "{text}");
+        // An empty batch has a count too.
+        let steps = sql(&format!("{text} HAVING count(*) > 0"));
+        assert_eq!(project(job(steps), &rows).run_to_end(&[]).expect(0).rows(), [json!({"n": 484})], "{text}");
     }
 }
