@@ -143,8 +143,8 @@ spec:
                   rule: has(self.path) != has(self.volumeClaim)
               deadLetter:
                 description: |-
-                  Gets each record that does not decode, or that a sink refuses for good, as JSON: origin, position, error, and
-                  key and payload in base64.
+                  Gets each record that does not decode, that a query fails on, or that a sink refuses for good, as JSON: origin,
+                  position, error, and key and payload in base64.
                 nullable: true
                 oneOf:
                 - required:

@@ -32,6 +32,10 @@ impl SinkKind for HttpSink {
         Ok(Box::new(Http::new(context, self, sink.format.unwrap_or_default())?))
     }
 
+    fn keeps_key_order(&self) -> bool {
+        false
+    }
+
     fn roll_policy(&self, _: &weir_crds::Sink) -> Option<RollPolicy> {
         None
     }

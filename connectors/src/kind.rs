@@ -74,9 +74,7 @@ pub trait SinkKind: Sync {
     }
 
     /// Whether a key's row from a later round must arrive after its row from an earlier one, in whichever lane.
-    fn keeps_key_order(&self) -> bool {
-        false
-    }
+    fn keeps_key_order(&self) -> bool;
 
     /// Whether it needs all of a batch's rows on one executor.
     fn gathers(&self, _sink: &weir_crds::Sink) -> bool {

@@ -1,10 +1,10 @@
 //! What each connector and format can do.
 //!
-//! The rest of weir asks here, and never lists connectors itself. No answer has a default, so a new connector or
+//! The rest of weir asks here, and names a connector only for a setting that no other has. No answer has a default, so a new connector or
 //! format does not compile until it has answered every question. A wrong answer can lose records: a source that is
 //! taken for replayable has its uncommitted blocks dropped at each rollback.
 
-use crate::{SinkConnector, SinkFormat, SourceConnector, SourceFormat, columns::MessagePart};
+use crate::{SinkFormat, SourceFormat, columns::MessagePart};
 
 /// How a source's records reach a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,7 +13,7 @@ pub enum Intake {
     Partitioned,
     /// Executors fetch the ranges that the driver cuts, from offsets that commits hold.
     Ranged,
-    /// Receivers hold a fixed number of connections, whose records come only once.
+    /// Receivers hold a fixed number of connections, whose records come only once, and wait while they are not read.
     Slots,
     /// Every receiver pulls from one queue, which delivers again what is not acknowledged.
     SharedQueue,
@@ -72,32 +72,6 @@ pub enum Positions<'a> {
     None,
 }
 
-impl SourceConnector {
-    /// The connector's field name.
-    pub fn kind(&self) -> &'static str {
-        self.settings().kind()
-    }
-
-    /// False where the executors read ranges themselves.
-    pub fn needs_receiver(&self) -> bool {
-        self.capabilities().intake.needs_receiver()
-    }
-
-    /// Whether a record that was taken can be read a second time, from a position that a commit holds.
-    pub fn replays(&self) -> bool {
-        self.capabilities().intake.replays()
-    }
-
-    /// Whether its records are messages, and not the lines of a text.
-    pub fn has_messages(&self) -> bool {
-        self.capabilities().payload == Payload::Messages
-    }
-
-    pub fn capabilities(&self) -> SourceCapabilities {
-        self.settings().capabilities()
-    }
-}
-
 impl SourceFormat {
     /// The payloads that it can decode.
     pub fn payloads(self) -> &'static [Payload] {
@@ -123,15 +97,4 @@ pub enum Staging {
 pub struct SinkCapabilities {
     pub staging: Staging,
     pub formats: &'static [SinkFormat],
-}
-
-impl SinkConnector {
-    /// The connector's field name.
-    pub fn kind(&self) -> &'static str {
-        self.settings().kind()
-    }
-
-    pub fn capabilities(&self) -> SinkCapabilities {
-        self.settings().capabilities()
-    }
 }

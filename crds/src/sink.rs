@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::SinkConnector;
+use crate::{SinkConnector, SinkFormat};
 
 /// One connector, and the stream that it writes.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -37,18 +37,9 @@ impl DeadLetter {
     pub fn as_sink(&self) -> Sink {
         let name = DEAD_LETTER.to_owned();
         let connector = self.connector.clone();
-        let format = (!matches!(connector, SinkConnector::Postgres(_))).then_some(SinkFormat::Json);
+        let format = connector.capabilities().formats.contains(&SinkFormat::Json).then_some(SinkFormat::Json);
         Sink { from: name.clone(), name, connector, format, csv: None, delivery: None }
     }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-pub enum SinkFormat {
-    #[default]
-    Json,
-    Text,
-    Csv,
-    Parquet,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]

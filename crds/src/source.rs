@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CsvOptions, IdleTimeout, Payload, SourceConnector, columns,
+    CsvOptions, IdleTimeout, Payload, SourceConnector, SourceFormat, columns,
     columns::{Column, Kind, MessagePart},
 };
 
@@ -55,15 +55,6 @@ impl Source {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-pub enum SourceFormat {
-    Json,
-    Text,
-    Csv,
-    Avro,
-    Parquet,
-}
-
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Timestamps {
@@ -90,26 +81,6 @@ pub struct AvroOptions {
     /// An Avro schema, as JSON. Alone, it is the one that messages are written with. Beside registry, it gives
     /// defaults and aliases for the fields that their schemas lack.
     pub schema: Option<String>,
-}
-
-/// The parsed form of a `startFrom`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StartFrom {
-    Latest,
-    Earliest,
-    UnixMillis(i64),
-}
-
-impl StartFrom {
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        match text {
-            "Latest" => Ok(Self::Latest),
-            "Earliest" => Ok(Self::Earliest),
-            _ => chrono::DateTime::parse_from_rfc3339(text)
-                .map(|time| Self::UnixMillis(time.timestamp_millis().max(0)))
-                .map_err(|_| format!("`{text}` is not Latest, Earliest or a time such as 2026-01-31T09:00:00Z")),
-        }
-    }
 }
 
 /// The columns that a source or a table declares. Text needs no schema.

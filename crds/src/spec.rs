@@ -45,8 +45,8 @@ pub struct JobSpec {
     pub backpressure: Backpressure,
     /// Where progress is stored, so that the job resumes exactly where it stopped.
     pub checkpoint: Option<Checkpoint>,
-    /// Gets each record that does not decode, or that a sink refuses for good, as JSON: origin, position, error, and
-    /// key and payload in base64.
+    /// Gets each record that does not decode, that a query fails on, or that a sink refuses for good, as JSON: origin,
+    /// position, error, and key and payload in base64.
     pub dead_letter: Option<DeadLetter>,
     /// Without deadLetter, what to do with such a record: Fail (the default) stops
     /// the job and names the record, Skip counts it and goes on.

@@ -2,6 +2,12 @@
 
 use std::ops::Range;
 
+use datafusion::arrow::{
+    array::{RecordBatch, UInt32Array},
+    compute::take_record_batch,
+    error::ArrowError,
+};
+
 /// Where one row in a hundred is bad, half of the pieces of this size are good.
 const FIRST_PIECE_ROWS: usize = 64;
 
@@ -32,6 +38,15 @@ pub fn isolate<T, E>(rows: usize, mut work: impl FnMut(Range<usize>) -> Result<T
         }
     }
     pieces
+}
+
+/// These rows alone. A mere slice of a list still holds the other rows' items, and a cast would meet those.
+pub fn piece_of(batch: &RecordBatch, rows: Range<usize>) -> Result<RecordBatch, ArrowError> {
+    if batch.schema_ref().fields().iter().any(|field| field.data_type().is_nested()) {
+        take_record_batch(batch, &UInt32Array::from_iter_values(rows.map(|row| row as u32)))
+    } else {
+        Ok(batch.slice(rows.start, rows.len()))
+    }
 }
 
 #[cfg(test)]

@@ -25,6 +25,10 @@ impl SinkKind for ConsoleSink {
         Ok(Box::new(Console { context, limit: self.limit as usize, format: sink.format }))
     }
 
+    fn keeps_key_order(&self) -> bool {
+        false
+    }
+
     fn roll_policy(&self, _: &weir_crds::Sink) -> Option<RollPolicy> {
         None
     }

@@ -34,6 +34,10 @@ impl SinkKind for ExecSink {
         Ok(Box::new(sink::Exec::new(context, self)))
     }
 
+    fn keeps_key_order(&self) -> bool {
+        false
+    }
+
     fn roll_policy(&self, _: &weir_crds::Sink) -> Option<RollPolicy> {
         None
     }

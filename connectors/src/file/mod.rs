@@ -40,6 +40,10 @@ impl SinkKind for FileSink {
         Ok(Box::new(sink::FileWriter::new(context, sink, self, staging)?))
     }
 
+    fn keeps_key_order(&self) -> bool {
+        false
+    }
+
     fn roll_policy(&self, sink: &weir_crds::Sink) -> Option<RollPolicy> {
         Some(RollPolicy {
             connector: sink.connector.kind().to_owned(),

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 use weir_formats::{
     Record, encode,
-    isolate::{Piece, isolate},
+    isolate::{Piece, isolate, piece_of},
     printable,
 };
 use weir_protocol::{Result, block, envelope::Kind, local};
@@ -143,9 +143,9 @@ impl SinkContext {
             return Ok((encoded, batch.num_rows()));
         }
         // If it fails without rows too, a column's type is to blame.
-        encode(&batch.slice(0, 0)).map_err(|error| self.error(error))?;
+        encode(&piece_of(&batch, 0..0)?).map_err(|error| self.error(error))?;
         let mut is_kept = vec![true; batch.num_rows()];
-        for piece in isolate(batch.num_rows(), |range| encode(&batch.slice(range.start, range.len())).map(drop)) {
+        for piece in isolate(batch.num_rows(), |range| encode(&piece_of(&batch, range)?).map(drop)) {
             let Piece::Bad { row, error } = piece else { continue };
             let cause = match error {
                 ArrowError::InvalidArgumentError(cause) => cause,

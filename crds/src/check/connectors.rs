@@ -1,6 +1,6 @@
 //! Checks that hold for every source and sink: of formats, schemas and delivery.
 
-use super::fields::{is_url, span};
+use crate::fields::{is_url, span};
 use crate::{
     CsvOptions, Delivery, Faults, IdleTimeout, Payload, Sink, SinkCapabilities, SinkFormat, Source, SourceFormat,
     Staging,
@@ -127,7 +127,7 @@ pub(super) fn unreadable(format: Option<SourceFormat>, Column { name, kind, .. }
 
 pub(super) fn sink(sink: &Sink, path: &str, faults: &mut Faults) {
     let kind = sink.connector.kind();
-    sink.connector.settings().check(sink, &format!("{path}.{kind}"), faults);
+    sink.connector.settings().check(sink.format, &format!("{path}.{kind}"), faults);
     let SinkCapabilities { staging, formats } = sink.connector.capabilities();
     if sink.format.is_some_and(|format| !formats.contains(&format)) {
         let names: Vec<String> = formats.iter().map(|format| format!("{format:?}")).collect();

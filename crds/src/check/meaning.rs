@@ -1,6 +1,6 @@
 //! Checks of a well-formed spec: ranges, names, and fields that depend on each other.
 
-use super::fields;
+use crate::fields;
 use std::{collections::HashSet, path::Path};
 
 use super::{connectors, steps};

@@ -1,7 +1,6 @@
 //! The checks that need no query engine.
 
 mod connectors;
-pub(crate) mod fields;
 mod meaning;
 mod shape;
 mod steps;

@@ -1,20 +1,19 @@
 //! Checks of single steps and tables that need no query engine.
 
-use super::fields;
+use crate::fields;
 use std::collections::HashSet;
 
 use super::connectors;
 use crate::{
-    Faults, JobSpec, KeyedState, Place, SourceFormat, Step, StepWork, Table, TableOrigin, columns, columns::Kind,
-    suggest,
+    Faults, JobSpec, KeyedState, Payload, Place, Step, StepWork, Table, TableOrigin, columns, columns::Kind, suggest,
 };
 
 pub(super) fn step(step: &Step, spec: &JobSpec, place: Place, path: &str, faults: &mut Faults) {
     let field = if step.window.is_some() { "window" } else { "state" };
+    if step.remembers() && !matches!(step.work, StepWork::Sql(_)) {
+        return faults.add(format!("{path}.{field}"), "needs sql, not exec; put it in a step of its own");
+    }
     match &step.work {
-        StepWork::Exec(_) if step.remembers() => {
-            return faults.add(format!("{path}.{field}"), "needs sql, not exec; put it in a step of its own");
-        }
         StepWork::Exec(exec) => {
             fields::command(&exec.command, &format!("{path}.exec.command"), faults);
             fields::span(Some(exec.timeout), &format!("{path}.exec.timeout"), faults);
@@ -82,7 +81,7 @@ pub(super) fn table(table: &Table, path: &str, faults: &mut Faults) {
     fields::span(table.refresh, &format!("{path}.refresh"), faults);
     match &table.origin {
         TableOrigin::File(file) => fields::location(&file.path, &format!("{path}.file.path"), faults),
-        TableOrigin::Inline(_) if table.format == Some(SourceFormat::Parquet) => {
+        TableOrigin::Inline(_) if table.format.is_some_and(|format| format.payloads() == [Payload::Files]) => {
             faults.add(format!("{path}.format"), "inline rows are text; use Json, Csv or Text");
         }
         TableOrigin::Inline(_) => {}
@@ -97,10 +96,8 @@ pub(super) fn table(table: &Table, path: &str, faults: &mut Faults) {
     match (&table.origin, table.format) {
         (TableOrigin::Postgres(_), None) => {}
         (TableOrigin::Postgres(_), Some(_)) => faults.add(format!("{path}.format"), "a query needs none; remove it"),
-        (_, None | Some(SourceFormat::Avro)) => {
-            faults.add(format!("{path}.format"), "must be Json, Csv, Text or Parquet")
-        }
-        _ => {}
+        (_, Some(format)) if format.payloads().contains(&Payload::Files) => {}
+        _ => faults.add(format!("{path}.format"), "must be Json, Csv, Text or Parquet"),
     }
     match table.columns() {
         Ok(columns) => {

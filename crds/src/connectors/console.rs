@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::SinkSettings;
-use crate::{Faults, Sink, SinkCapabilities, SinkFormat, Staging};
+use crate::{Faults, SinkCapabilities, SinkFormat, Staging};
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
@@ -29,5 +29,5 @@ impl SinkSettings for ConsoleSink {
         SinkCapabilities { staging: Staging::Never, formats: &[SinkFormat::Json, SinkFormat::Text] }
     }
 
-    fn check(&self, _: &Sink, _: &str, _: &mut Faults) {}
+    fn check(&self, _: Option<SinkFormat>, _: &str, _: &mut Faults) {}
 }

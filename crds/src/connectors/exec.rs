@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{SinkSettings, SourceSettings, default_timeout, one};
 use crate::{
-    Faults, Intake, Payload, Positions, Sink, SinkCapabilities, SinkFormat, SourceCapabilities, Span, Staging,
-    check::fields, columns::MessagePart,
+    Faults, Intake, Payload, Positions, SinkCapabilities, SinkFormat, SourceCapabilities, Span, Staging,
+    columns::MessagePart, fields,
 };
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -63,7 +63,7 @@ impl SinkSettings for ExecSink {
         SinkCapabilities { staging: Staging::Never, formats: &[SinkFormat::Json] }
     }
 
-    fn check(&self, _: &Sink, path: &str, faults: &mut Faults) {
+    fn check(&self, _: Option<SinkFormat>, path: &str, faults: &mut Faults) {
         fields::command(&self.command, &format!("{path}.command"), faults);
         fields::span(Some(self.timeout), &format!("{path}.timeout"), faults);
     }

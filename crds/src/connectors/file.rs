@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{SinkSettings, SourceSettings};
 use crate::{
-    ByteSize, Faults, Intake, Payload, Positions, Scalar, Sink, SinkCapabilities, SinkFormat, SourceCapabilities, Span,
-    Staging, check::fields,
+    ByteSize, Faults, Intake, Payload, Positions, Scalar, SinkCapabilities, SinkFormat, SourceCapabilities, Span,
+    Staging, fields,
 };
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -78,7 +78,7 @@ impl SinkSettings for FileSink {
         }
     }
 
-    fn check(&self, _: &Sink, path: &str, faults: &mut Faults) {
+    fn check(&self, _: Option<SinkFormat>, path: &str, faults: &mut Faults) {
         fields::location(&self.path, &format!("{path}.path"), faults);
         fields::span(Some(self.roll_interval), &format!("{path}.rollInterval"), faults);
         if self.roll_size.0 < 1024 {

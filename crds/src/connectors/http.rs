@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{SinkSettings, default_timeout};
-use crate::{Faults, Scalar, Sink, SinkCapabilities, SinkFormat, Span, Staging, check::fields};
+use crate::{Faults, Scalar, SinkCapabilities, SinkFormat, Span, Staging, fields};
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -60,12 +60,12 @@ impl SinkSettings for HttpSink {
         SinkCapabilities { staging: Staging::Never, formats: &[SinkFormat::Json, SinkFormat::Text] }
     }
 
-    fn check(&self, sink: &Sink, path: &str, faults: &mut Faults) {
+    fn check(&self, format: Option<SinkFormat>, path: &str, faults: &mut Faults) {
         if !fields::is_url(&self.url, &["http", "https"]) {
             faults.add(format!("{path}.url"), "must be an http:// or https:// URL");
         }
         fields::span(Some(self.timeout), &format!("{path}.timeout"), faults);
-        if self.body == HttpBody::Array && sink.format == Some(SinkFormat::Text) {
+        if self.body == HttpBody::Array && format == Some(SinkFormat::Text) {
             faults.add(format!("{path}.body"), "Array needs the format Json; use Lines for text");
         }
     }

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{SinkSettings, SourceSettings};
 use crate::{
-    ByteSize, Faults, Intake, Payload, Positions, Scalar, Sink, SinkCapabilities, SinkFormat, SourceCapabilities, Span,
-    Staging, StartFrom, check::fields, columns::MessagePart,
+    ByteSize, Faults, Intake, Payload, Positions, Scalar, SinkCapabilities, SinkFormat, SourceCapabilities, Span,
+    Staging, columns::MessagePart, fields,
 };
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -70,6 +70,26 @@ pub struct Fetch {
     /// The most records that are taken from the client in one run. Default: 8192.
     #[schemars(range(min = 1))]
     pub max_poll_records: Option<i32>,
+}
+
+/// The parsed form of a `startFrom`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StartFrom {
+    Latest,
+    Earliest,
+    UnixMillis(i64),
+}
+
+impl StartFrom {
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        match text {
+            "Latest" => Ok(Self::Latest),
+            "Earliest" => Ok(Self::Earliest),
+            _ => chrono::DateTime::parse_from_rfc3339(text)
+                .map(|time| Self::UnixMillis(time.timestamp_millis().max(0)))
+                .map_err(|_| format!("`{text}` is not Latest, Earliest or a time such as 2026-01-31T09:00:00Z")),
+        }
+    }
 }
 
 impl KafkaSource {
@@ -153,7 +173,7 @@ impl SinkSettings for KafkaSink {
         SinkCapabilities { staging: Staging::OnRequest, formats: &[SinkFormat::Json, SinkFormat::Text] }
     }
 
-    fn check(&self, _: &Sink, path: &str, faults: &mut Faults) {
+    fn check(&self, _: Option<SinkFormat>, path: &str, faults: &mut Faults) {
         brokers(&self.brokers, &format!("{path}.brokers"), faults);
         topic(&self.topic, &format!("{path}.topic"), faults);
     }

@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::{console::*, exec::*, file::*, generator::*, http::*, kafka::*, postgres::*, pubsub::*, socket::*};
-use crate::{Faults, Positions, Sink, SinkCapabilities, SourceCapabilities, Span};
+use crate::{Faults, Payload, Positions, SinkCapabilities, SinkFormat, SourceCapabilities, Span};
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -44,6 +44,30 @@ impl SourceConnector {
             Self::File(settings) => settings,
             Self::Generator(settings) => settings,
         }
+    }
+
+    /// The connector's field name.
+    pub fn kind(&self) -> &'static str {
+        self.settings().kind()
+    }
+
+    /// False where the executors read ranges themselves.
+    pub fn needs_receiver(&self) -> bool {
+        self.capabilities().intake.needs_receiver()
+    }
+
+    /// Whether a record that was taken can be read a second time, from a position that a commit holds.
+    pub fn replays(&self) -> bool {
+        self.capabilities().intake.replays()
+    }
+
+    /// Whether its records are messages, and not the lines of a text.
+    pub fn has_messages(&self) -> bool {
+        self.capabilities().payload == Payload::Messages
+    }
+
+    pub fn capabilities(&self) -> SourceCapabilities {
+        self.settings().capabilities()
     }
 }
 
@@ -75,6 +99,15 @@ impl SinkConnector {
             Self::Exec(settings) => settings,
         }
     }
+
+    /// The connector's field name.
+    pub fn kind(&self) -> &'static str {
+        self.settings().kind()
+    }
+
+    pub fn capabilities(&self) -> SinkCapabilities {
+        self.settings().capabilities()
+    }
 }
 
 pub trait SourceSettings {
@@ -100,8 +133,8 @@ pub trait SinkSettings {
 
     fn capabilities(&self) -> SinkCapabilities;
 
-    /// `sink` is the whole entry, and `path` is as in `spec.sinks[0].kafka`.
-    fn check(&self, sink: &Sink, path: &str, faults: &mut Faults);
+    /// `format` is the sink's, and `path` is as in `spec.sinks[0].kafka`.
+    fn check(&self, format: Option<SinkFormat>, path: &str, faults: &mut Faults);
 }
 
 pub(crate) fn default_timeout() -> Span {

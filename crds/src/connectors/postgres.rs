@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::SinkSettings;
-use crate::{Faults, Sink, SinkCapabilities, SinkFormat, Staging, check::fields};
+use crate::{Faults, SinkCapabilities, SinkFormat, Staging, fields};
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -27,7 +27,7 @@ impl SinkSettings for PostgresSink {
         SinkCapabilities { staging: Staging::OnRequest, formats: &[SinkFormat::Json] }
     }
 
-    fn check(&self, _: &Sink, path: &str, faults: &mut Faults) {
+    fn check(&self, _: Option<SinkFormat>, path: &str, faults: &mut Faults) {
         fields::postgres_url(&self.url, &format!("{path}.url"), faults);
         if self.table.is_empty() {
             faults.add(format!("{path}.table"), "is empty; name a table");

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::SourceSettings;
-use crate::{Faults, Intake, Payload, Positions, SourceCapabilities, check::fields, columns::MessagePart};
+use crate::{Faults, Intake, Payload, Positions, SourceCapabilities, columns::MessagePart, fields};
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 pub struct PubsubSource {

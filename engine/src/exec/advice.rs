@@ -24,7 +24,7 @@ pub(super) fn for_query(error: Error) -> Error {
         return out_of_memory!("{message}; raise readers.resources.limits.memory, or add readers");
     }
     if error.kind() == ErrorKind::BadRow {
-        return error.reword(|message| format!("{message}{}. No single row is to blame", way_out(message)));
+        return error.reword(|message| format!("{message}{}. No single row was found to blame", way_out(message)));
     }
     error
 }

@@ -10,20 +10,22 @@ use weir_protocol::{Error, ErrorKind, Result};
 
 use super::{PeerFile, Query, Round, Target, guard::Attempt, round::Run, task::ListBadRows};
 
-/// Under a `LIMIT`, each run may bring other bad rows to light.
-const MOST_RERUNS: usize = 8;
+/// Where a query takes only the first rows, each run may bring other bad ones to light.
+const MOST_RERUNS: usize = 1_000;
 
 impl Round<'_> {
     /// As [`Self::keep`]. Bad rows that no rerun gets rid of, such as an aggregate's results, are left out at their guards.
     pub async fn keep_good_rows(&mut self, query: &Query, target: Target) -> Result<Vec<PeerFile>> {
         let mut files = self.keep(query, target.clone()).await;
-        for _ in 0..MOST_RERUNS {
-            match &files {
-                Err(error) if self.exclude_bad_rows(query, error).await? => {
-                    files = self.keep(query, target.clone()).await
-                }
-                _ => break,
+        let mut reruns = 0;
+        while let Err(error) = &files
+            && self.exclude_bad_rows(query, error).await?
+        {
+            reruns += 1;
+            if reruns > MOST_RERUNS {
+                return Err(error.clone().reword(|message| format!("{message}. It has run {MOST_RERUNS} times, and each time other bad rows took the place of those that were set aside")));
             }
+            files = self.keep(query, target.clone()).await;
         }
         if files.as_ref().is_err_and(|error| may_rerun(query, error)) {
             let receipts = self.run(query, Run { target, ..Run::trial(Attempt::Final) }).await;

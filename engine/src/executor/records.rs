@@ -7,7 +7,7 @@ use datafusion::arrow::{
     compute::filter_record_batch,
     datatypes::{DataType, Field, Int64Type, Schema, UInt64Type},
 };
-use weir_crds::{Payload, Positions};
+use weir_crds::{Positions, SourceFormat};
 use weir_formats::{Located, Origin, Record, RowPositions, encode};
 use weir_protocol::{Result, internal};
 
@@ -112,12 +112,13 @@ impl Executor {
             Contents::Blocks { records, origin, .. } => (records, Some(origin.clone())),
         };
         let settings = self.job.spec.sources.iter().find(|source| scan.stream.name() == Some(&source.name));
+        // The rows of a test are entered too.
+        let has_files = settings.is_some_and(|source| source.format == Some(SourceFormat::Parquet));
         let settings = settings.map(|source| source.connector.settings());
         let topics = match settings.map(|settings| settings.positions()) {
             Some(Positions::Topics { topics, .. }) => topics.to_vec(),
             _ => Vec::new(),
         };
-        let has_files = settings.is_some_and(|settings| settings.capabilities().payload == Payload::Files);
         let file = match &scan.input.splits[id.split()].1 {
             InputSplit::Entered { partition, .. } if has_files => Some(partition.clone()),
             _ => None,

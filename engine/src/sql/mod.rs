@@ -6,6 +6,7 @@
 mod bounds;
 mod comparisons;
 mod correlation;
+mod filters;
 mod grouping_sets;
 mod kernel;
 mod over;
@@ -67,6 +68,7 @@ pub fn optimize(session: &SessionState, plan: &LogicalPlan) -> Result<LogicalPla
     let plan = comparisons::rewrite(plan)?;
     let plan = time::rewrite(plan, *precision)?;
     let plan = overflow::check(plan)?;
+    let plan = filters::spare_filtered_rows(plan)?;
     let plan = over::carry_modifiers(plan)?;
     let plan = shield::apply(plan)?;
     let plan = grouping_sets::hide_keys(plan)?;

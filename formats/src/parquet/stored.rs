@@ -3,8 +3,8 @@
 use std::{ops::Range, sync::Arc};
 
 use datafusion::arrow::{
-    array::{ArrayRef, RecordBatch, UInt32Array},
-    compute::{concat_batches, take_record_batch},
+    array::{ArrayRef, RecordBatch},
+    compute::concat_batches,
 };
 use weir_crds::memory::MAX_RECORD_BYTES;
 use weir_protocol::{Error, Result, bad_row, block};
@@ -12,7 +12,7 @@ use weir_protocol::{Error, Result, bad_row, block};
 use super::fit::Fit;
 use crate::{
     encode,
-    isolate::{Piece, isolate},
+    isolate::{Piece, isolate, piece_of},
     settings::Settings,
 };
 
@@ -53,9 +53,9 @@ impl StoredRows {
         if rows <= 1 || block::size_of_rows(&batch) <= CHUNK_BYTES {
             return vec![Ok(Self { batch, layout })];
         }
-        let cut = |half| match copy(&batch, half) {
+        let cut = |half| match piece_of(&batch, half) {
             Ok(half) => Self::cut(half, layout.clone()),
-            Err(error) => vec![Err(error)],
+            Err(error) => vec![Err(error.into())],
         };
         [0..rows / 2, rows / 2..rows].into_iter().flat_map(cut).collect()
     }
@@ -65,7 +65,7 @@ impl StoredRows {
     }
 
     pub fn part(&self, rows: Range<usize>) -> Result<Self> {
-        let batch = if rows.len() == self.rows() { self.batch.clone() } else { copy(&self.batch, rows)? };
+        let batch = if rows.len() == self.rows() { self.batch.clone() } else { piece_of(&self.batch, rows)? };
         Ok(Self { batch, layout: self.layout.clone() })
     }
 
@@ -106,12 +106,4 @@ impl StoredRows {
     fn is_too_large(&self) -> bool {
         self.rows() == 1 && block::size_of_rows(&self.batch) > MAX_RECORD_BYTES
     }
-}
-
-/// A slice of a list would still hold the other rows' items.
-fn copy(batch: &RecordBatch, rows: Range<usize>) -> Result<RecordBatch> {
-    if batch.num_columns() == 0 {
-        return Ok(batch.slice(rows.start, rows.len()));
-    }
-    Ok(take_record_batch(batch, &UInt32Array::from_iter_values(rows.map(|row| row as u32)))?)
 }

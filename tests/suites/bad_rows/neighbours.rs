@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{job, letters, project, sorted, sql, with_dead_letter};
-use crate::support::assert_contains;
+use crate::support::{assert_contains, ids};
 
 const ROWS: i64 = 9_000;
 
@@ -61,6 +61,7 @@ fn in_plain_steps() {
     check(sql("SELECT id, 100 / x AS q, CAST(s AS INT) AS n FROM a ORDER BY id"), "out");
     check(sql("SELECT id FROM a WHERE 9223372036854775807 - x + 1 > 0"), "out");
     check(sql("SELECT a.id, 100 / x * coalesce(weight, 1) AS q FROM a LEFT JOIN names USING (k)"), "out");
+    check(sql("SELECT id, CAST(tags AS ARRAY<INT>) AS numbers FROM a"), "out");
     let chain = json!([
         {"name": "first", "sql": "SELECT id, s FROM a WHERE id >= 0"},
         {"name": "parsed", "sql": "SELECT id, CAST(s AS BIGINT) AS n FROM first"},
@@ -108,11 +109,30 @@ fn a_row_that_a_condition_spares_is_not_bad() {
     let rows: Vec<Value> = (0..500).map(row).collect();
     for text in [
         "SELECT count(*) AS n FROM a WHERE x <> 0 AND 100 / x > 0",
+        "SELECT count(*) AS n FROM (SELECT CAST(s AS INT) AS v, x FROM a WHERE s ~ '^[0-9]+$') WHERE v >= 0 AND x > 0",
         "SELECT count(CASE WHEN x <> 0 THEN 100 / x END) AS n FROM a",
-        "SELECT count(100 / x) FILTER (WHERE x <> 0) AS n FROM a GROUP BY k = 'none'",
+        "SELECT count(100 / x) FILTER (WHERE x <> 0) + 0 * sum(100 / x) FILTER (WHERE x <> 0) AS n FROM a",
     ] {
         // An empty batch has a count too.
         let steps = sql(&format!("{text} HAVING count(*) > 0"));
         assert_eq!(project(job(steps), &rows).run_to_end(&[]).expect(0).rows(), [json!({"n": 484})], "{text}");
     }
+}
+
+#[test]
+fn the_first_good_row_is_found_behind_any_number_of_bad_ones() {
+    let rows: Vec<Value> = (0..40).map(|id| json!({"id": id, "x": i64::from(id >= 30)})).collect();
+    let text = "SELECT id, 100 / x AS q FROM (SELECT *, row_number() OVER (ORDER BY id) AS n FROM a) WHERE n = 1";
+    let project = project(with_dead_letter(job(sql(text))), &rows);
+    assert_eq!(project.run_to_end(&[]).expect(0).rows(), [json!({"id": 30, "q": 100})]);
+    assert_eq!(letters(&project).len(), 30);
+}
+
+#[test]
+fn a_row_is_not_blamed_for_what_a_window_function_takes_from_another() {
+    let rows: Vec<Value> = (0..6).map(|id| json!({"id": id, "x": i64::from(id != 2)})).collect();
+    let project = project(with_dead_letter(job(sql("SELECT id, 100 / lag(x) OVER (ORDER BY id) AS q FROM a"))), &rows);
+    assert_eq!(ids(&project.run_to_end(&[]).expect(0).rows()), [0, 1, 2, 4, 5]);
+    let [letter] = &letters(&project)[..] else { panic!("{:?}", letters(&project)) };
+    assert_contains(letter["error"].as_str().unwrap(), "No single row is to blame");
 }

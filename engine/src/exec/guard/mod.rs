@@ -13,7 +13,7 @@
 //!   costs nothing until it is written.
 //! - Mostly, leaving a row out at the guard is the same as if it had never come. Where it is not, as beneath
 //!   `row_number()` or in keyed state, the query [runs again](super::Round::keep_good_rows), and its scans leave the row out.
-//! - An aggregate's result has no id. It is set aside as it is, unless the step would store it.
+//! - The result of an aggregate or a window function has no id. Its row is set aside as it is, unless the step would store it.
 
 mod fallible;
 mod node;
@@ -76,8 +76,10 @@ pub struct GuardSpec {
     pub step: String,
     /// One for each expression.
     pub values: Vec<GuardedValue>,
-    /// Its rows come out of an aggregate.
+    /// Its values come from an aggregate or a window function.
     pub has_results: bool,
+    /// Its one value is the condition of a filter.
+    pub is_filter: bool,
     /// Whether a row without an id may be left out. Not if it stands for stored rows, or is a table's.
     pub may_drop_unnamed: bool,
     /// These are set for each round.

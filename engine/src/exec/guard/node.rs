@@ -16,7 +16,7 @@ use datafusion::{
         Expr, ExprSchemable, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore,
         physical_planning_context::PhysicalPlanningContext,
     },
-    physical_expr::{EquivalenceProperties, PhysicalExpr},
+    physical_expr::{EquivalenceProperties, PhysicalExpr, split_conjunction},
     physical_plan::{
         ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
         StatisticsArgs, stream::RecordBatchStreamAdapter,
@@ -24,10 +24,13 @@ use datafusion::{
     physical_planner::{ExtensionPlanner, PhysicalPlanner},
 };
 use futures::TryStreamExt;
-use weir_formats::isolate::{Piece, isolate};
+use weir_formats::{
+    isolate::{Piece, isolate, piece_of},
+    types::with_columns,
+};
 use weir_protocol::Error;
 
-use super::{Attempt, BadRows, Failure, GuardSpec, ROW_ID, RowId};
+use super::{Attempt, BadRows, Failure, GuardSpec, RowId};
 use crate::exec::{Inputs, host::host};
 
 pub(super) fn guarded(input: LogicalPlan, exprs: Vec<Expr>, spec: GuardSpec) -> Result<LogicalPlan> {
@@ -123,10 +126,9 @@ impl GuardExec {
         let types = exprs.iter().map(|expr| expr.data_type(&below)).collect::<Result<_>>()?;
         let fields = below.fields().iter().cloned().chain(value_fields(&spec, types).into_iter().map(Arc::new));
         let schema = Arc::new(Schema::new_with_metadata(fields.collect::<Vec<_>>(), below.metadata().clone()));
-        // The input's columns keep their places, so its order and its partitioning still hold.
-        let orderings = input.equivalence_properties().oeq_class().iter().cloned();
+        // The input's columns keep their places, so all that is known of them still holds.
         let properties = PlanProperties::new(
-            EquivalenceProperties::new_with_orderings(schema, orderings),
+            EquivalenceProperties::new(schema).extend(input.equivalence_properties().clone())?,
             input.output_partitioning().clone(),
             input.pipeline_behavior(),
             input.boundedness(),
@@ -146,7 +148,7 @@ impl GuardExec {
                 }
                 Err(error) => error,
             };
-            if evaluate(expr, &rows.slice(0, 0))
+            if evaluate(expr, &piece_of(rows, 0..0)?)
                 .is_err_and(|without_rows| without_rows.to_string() == error.to_string())
             {
                 return Err(error);
@@ -155,9 +157,14 @@ impl GuardExec {
                 value.blames.as_ref().and_then(|name| rows.column_by_name(name)?.as_primitive_opt::<UInt64Type>());
             let null = new_null_array(schema.field(columns.len()).data_type(), 1);
             let mut pieces = Vec::new();
-            for piece in isolate(rows.num_rows(), |range| evaluate(expr, &rows.slice(range.start, range.len()))) {
+            for piece in isolate(rows.num_rows(), |range| evaluate(expr, &piece_of(rows, range)?)) {
                 pieces.push(match piece {
                     Piece::Good(values) => values,
+                    Piece::Bad { row, .. }
+                        if self.spec.is_filter && is_ruled_out(expr, &piece_of(rows, row..row + 1)?) =>
+                    {
+                        null.clone()
+                    }
                     Piece::Bad { row, error } => {
                         let id = ids.filter(|ids| ids.is_valid(row)).map(|ids| RowId(ids.value(row)));
                         failures
@@ -176,15 +183,38 @@ impl GuardExec {
         let mut is_good = vec![true; rows.num_rows()];
         failures.keys().for_each(|row| is_good[*row] = false);
         let is_good = BooleanArray::from(is_good);
-        let shown: Vec<usize> = (0..rows.num_columns())
-            .filter(|place| !rows.schema_ref().field(*place).name().starts_with(ROW_ID))
-            .collect();
-        let bad = filter_record_batch(&rows.project(&shown)?, &not(&is_good)?)?;
+        let bad = filter_record_batch(&shown(rows)?, &not(&is_good)?)?;
         Ok((
             filter_record_batch(&all, &is_good)?,
             Some(BadRows { rows: bad, failures: failures.into_values().collect() }),
         ))
     }
+}
+
+/// Whether another part of the condition drops the row. The optimiser merges filters, and orders their parts by cost.
+fn is_ruled_out(condition: &Arc<dyn PhysicalExpr>, row: &RecordBatch) -> bool {
+    let is_untrue = |value: ArrayRef| value.as_boolean_opt().is_some_and(|value| value.true_count() == 0);
+    split_conjunction(condition).into_iter().any(|part| evaluate(part, row).is_ok_and(is_untrue))
+}
+
+/// The columns that mean something to the user. Those of a join that share a name are numbered, for JSON's sake.
+fn shown(rows: &RecordBatch) -> Result<RecordBatch> {
+    let mut fields: Vec<Field> = Vec::new();
+    let mut columns = Vec::new();
+    for (field, column) in rows.schema_ref().fields().iter().zip(rows.columns()) {
+        if !field.name().starts_with("weir ") {
+            let mut name = field.name().clone();
+            for number in 2.. {
+                if fields.iter().all(|earlier| *earlier.name() != name) {
+                    break;
+                }
+                name = format!("{}_{number}", field.name());
+            }
+            fields.push(field.as_ref().clone().with_name(name));
+            columns.push(column.clone());
+        }
+    }
+    with_columns(&Arc::new(Schema::new(fields)), columns, rows.num_rows())
 }
 
 /// Some of DataFusion's kernels panic on a value that is out of their range.

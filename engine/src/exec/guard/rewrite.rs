@@ -10,8 +10,7 @@ use datafusion::{
     },
     datasource::provider_as_source,
     logical_expr::{
-        Expr, Filter, LogicalPlan, Projection, TableScan, Union, expr_rewriter::NamePreserver, lit,
-        utils::merge_schema, when,
+        Expr, Filter, LogicalPlan, Projection, TableScan, Union, expr_rewriter::NamePreserver, lit, utils::merge_schema,
     },
 };
 
@@ -42,6 +41,9 @@ pub fn add_guards(plan: &LogicalPlan, guarding: Guarding<'_>) -> Result<LogicalP
     project(traced.plan, columns(plan.schema()).chain(id))
 }
 
+/// Stands among the ids behind a value that a window function has computed from other rows. Real ones count from 1.
+const OTHER_ROWS: usize = 0;
+
 /// A plan with the columns that it had, and with columns of ids anywhere among them.
 struct Traced {
     plan: LogicalPlan,
@@ -71,8 +73,14 @@ impl Traced {
 
     /// If a value comes from a table or from state, the row that has met it is to blame.
     fn blamed_for(&self, expr: &Expr) -> Option<usize> {
-        only(&self.behind_all(expr)).or(self.only_id())
+        let behind = self.behind_all(expr);
+        if behind.contains(&OTHER_ROWS) { None } else { only(&behind).or(self.only_id()) }
     }
+}
+
+/// Leaves out the ids that a plan no longer has.
+fn among(behind: &BTreeSet<usize>, ids: &BTreeSet<usize>) -> BTreeSet<usize> {
+    behind.iter().copied().filter(|id| *id == OTHER_ROWS || ids.contains(id)).collect()
 }
 
 fn only(ids: &BTreeSet<usize>) -> Option<usize> {
@@ -124,8 +132,10 @@ impl Rewriter {
         if plan.schema().fields().len() > node.schema().fields().len() + ids.len() {
             let kept: Vec<Expr> = columns(node.schema()).chain(ids.iter().copied().map(id_column)).collect();
             let place = |kept: &Expr| plan.schema().maybe_index_of_column(kept.try_as_col()?);
-            behind =
-                kept.iter().map(|kept| place(kept).map(|place| &behind[place] & &ids).unwrap_or_default()).collect();
+            behind = kept
+                .iter()
+                .map(|kept| place(kept).map(|place| among(&behind[place], &ids)).unwrap_or_default())
+                .collect();
             plan = project(plan, kept)?;
         }
         Ok(Traced { plan, ids, behind, is_changed: true, has_results, has_stream })
@@ -161,7 +171,12 @@ impl Rewriter {
         let has_ids = inputs.iter().any(|input| !input.ids.is_empty());
         let id = self.next_number();
         let mut branches = Vec::new();
+        let mut from_other_rows = BTreeSet::new();
         for (input, before) in inputs.into_iter().zip(&union.inputs) {
+            let is_from_other_rows =
+                |column: &Column| input.behind(column).is_some_and(|ids| ids.contains(&OTHER_ROWS));
+            let places = before.schema().columns().into_iter().enumerate();
+            from_other_rows.extend(places.filter(|(_, column)| is_from_other_rows(column)).map(|(place, _)| place));
             let branch = if has_ids {
                 let own = input.only_id().map_or(lit(ScalarValue::UInt64(None)), id_column);
                 project(input.plan, columns(before.schema()).chain([own.alias(id_name(id))]))?
@@ -176,7 +191,11 @@ impl Rewriter {
             schema = Arc::new(schema.join(&DFSchema::try_from(id_field)?)?);
         }
         let plan = with_true_schema(LogicalPlan::Union(Union { inputs: branches, schema }))?;
-        Ok(if has_ids { all_from(plan, id) } else { unchanged(&plan) })
+        let mut traced = if has_ids { all_from(plan, id) } else { unchanged(&plan) };
+        for place in from_other_rows {
+            traced.behind[place].insert(OTHER_ROWS);
+        }
+        Ok(traced)
     }
 
     /// Gives the node its new inputs, each beneath a guard if it needs one.
@@ -192,6 +211,7 @@ impl Rewriter {
             }
             (node, [guard]) if has_work_for_guard(&node) => {
                 guard.merges_volatile = !matches!(node, LogicalPlan::Projection(_));
+                guard.is_filter = matches!(node, LogicalPlan::Filter(_));
                 let names = NamePreserver::new(&node);
                 let mut under_its_name = |expr: Expr| {
                     let name = names.save(&expr);
@@ -225,7 +245,9 @@ impl Rewriter {
             LogicalPlan::SubqueryAlias(_) => inputs[0].behind.clone(),
             _ => {
                 let passed_on = |column: &Column| inputs.iter().find_map(|input| input.behind(column));
-                plan.schema().columns().iter().map(|column| passed_on(column).unwrap_or(&ids) & &ids).collect()
+                let new =
+                    if matches!(node, LogicalPlan::Window(_)) { BTreeSet::from([OTHER_ROWS]) } else { ids.clone() };
+                plan.schema().columns().iter().map(|column| among(passed_on(column).unwrap_or(&new), &ids)).collect()
             }
         };
         behind.resize(plan.schema().fields().len(), BTreeSet::new());
@@ -240,26 +262,19 @@ struct Hoisted<'a> {
     values: Vec<GuardedValue>,
     /// A key that stands in several grouping sets is one column, even if it calls `random()`.
     merges_volatile: bool,
+    is_filter: bool,
 }
 
 impl<'a> Hoisted<'a> {
     fn new(input: &'a Traced) -> Self {
-        Self { input, exprs: Vec::new(), values: Vec::new(), merges_volatile: false }
+        Self { input, exprs: Vec::new(), values: Vec::new(), merges_volatile: false, is_filter: false }
     }
 
     /// Takes whole values and never parts of one, since a `CASE` or an `AND` may spare a part the rows that it fails on.
     fn hoist(&mut self, expr: Expr, rewriter: &mut Rewriter) -> Result<Expr> {
         let schema = self.input.plan.schema();
         let hoisted = expr.transform_down(|expr| match expr {
-            Expr::AggregateFunction(mut call) => {
-                if let Some(filter) = &call.params.filter {
-                    for argument in call.params.args.iter_mut().filter(|argument| can_fail(argument, schema)) {
-                        *argument = when(filter.as_ref().clone(), argument.clone()).end()?;
-                    }
-                }
-                Ok(Transformed::yes(Expr::AggregateFunction(call)))
-            }
-            Expr::Alias(_) | Expr::WindowFunction(_) => Ok(Transformed::no(expr)),
+            Expr::Alias(_) | Expr::AggregateFunction(_) | Expr::WindowFunction(_) => Ok(Transformed::no(expr)),
             value if can_fail(&value, schema) => {
                 Ok(Transformed::new(self.column_for(value, rewriter), true, TreeNodeRecursion::Jump))
             }
@@ -281,15 +296,18 @@ impl<'a> Hoisted<'a> {
     }
 
     fn finish(self, guarding: Guarding<'_>) -> Result<LogicalPlan> {
-        let Traced { plan, has_results, has_stream, .. } = self.input;
+        let Traced { plan, has_stream, .. } = self.input;
+        let has_results =
+            self.input.has_results || self.exprs.iter().any(|expr| self.input.behind_all(expr).contains(&OTHER_ROWS));
         if self.exprs.is_empty() {
             return Ok(plan.clone());
         }
         let spec = GuardSpec {
             step: guarding.step.to_owned(),
             values: self.values,
-            has_results: *has_results,
-            may_drop_unnamed: *has_stream && !(*has_results && guarding.is_stored),
+            has_results,
+            is_filter: self.is_filter,
+            may_drop_unnamed: *has_stream && !(has_results && guarding.is_stored),
             ..GuardSpec::default()
         };
         guarded(plan.clone(), self.exprs, spec)
