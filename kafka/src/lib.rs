@@ -7,7 +7,7 @@ pub mod bulk;
 pub mod positions;
 pub mod topic_ids;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use rdkafka::{
@@ -18,6 +18,16 @@ use rdkafka::{
 };
 use weir_crds::Scalar;
 use weir_protocol::{Error, Result, refused, unavailable};
+
+/// A delivery is one transaction, however slow the broker is. So a lane asks for each of these until the broker's
+/// `transaction.max.timeout.ms` allows one. The first is that setting's default.
+pub const TRANSACTION_TIMEOUTS: [Duration; 5] = [
+    Duration::from_secs(900),
+    Duration::from_secs(300),
+    Duration::from_secs(120),
+    Duration::from_secs(60),
+    Duration::from_secs(10),
+];
 
 /// Properties that users may set, by prefix. Others load code, run a shell, or would break a guarantee.
 const ALLOWED: [&str; 36] = [

@@ -1,7 +1,12 @@
 //! How to reach and log in to the brokers, from a connector's properties.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
+use parking_lot::Mutex;
 use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
@@ -26,11 +31,17 @@ const KNOWN: [&str; 12] = [
     "ssl.key.pem",
 ];
 
+/// A client at its quota is throttled again within this time.
+const BETWEEN_THROTTLES: Duration = Duration::from_secs(5);
+const BETWEEN_NOTICES: Duration = Duration::from_secs(600);
+
 pub struct Access {
     pub(super) brokers: Vec<String>,
     pub(super) client_id: String,
     pub(super) tls: Option<Arc<ClientConfig>>,
     pub(super) login: Option<Login>,
+    /// The end of the last wait that a broker has asked any connection for.
+    throttled_until: Mutex<Option<Instant>>,
 }
 
 impl Access {
@@ -58,7 +69,20 @@ impl Access {
                 .then(|| tls(&property).ok_or_else(|| refused!("only it may read these certificates")))
                 .transpose()?,
             login: logs_in.then(|| login().ok_or_else(|| refused!("only it knows this way to log in"))).transpose()?,
+            throttled_until: Mutex::default(),
         })
+    }
+
+    pub(super) fn note_throttling(&self, until: Instant) {
+        let mut known = self.throttled_until.lock();
+        if known.is_none_or(|known| known.elapsed() > BETWEEN_NOTICES) {
+            tracing::info!("Kafka at {}: a quota throttles the client {}", self.brokers.join(","), self.client_id);
+        }
+        *known = Some(until).max(*known);
+    }
+
+    pub(super) fn is_throttled(&self) -> bool {
+        self.throttled_until.lock().is_some_and(|until| until.elapsed() < BETWEEN_THROTTLES)
     }
 }
 

@@ -4,7 +4,7 @@ use std::{collections::HashSet, io};
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::{codec::invalid, compression};
+use super::{compression, errors::invalid};
 use crate::positions;
 
 const HEADER_BYTES: usize = 61;

@@ -1,13 +1,17 @@
 //! Which broker leads each partition.
 
-use std::{collections::HashMap, io, time::Instant};
+use std::{collections::HashMap, io, sync::Arc, time::Instant};
 
-use kafka_protocol::messages::{MetadataRequest, metadata_request::MetadataRequestTopic};
+use kafka_protocol::{
+    ResponseError,
+    messages::{MetadataRequest, metadata_request::MetadataRequestTopic},
+};
 
 use super::{
     Access,
-    codec::{Get, check, invalid, text},
+    codec::{Get, text},
     connection::{Body, CONNECT_TIMEOUT, Connection},
+    errors::{check, from_broker, invalid},
 };
 use crate::positions;
 
@@ -25,7 +29,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn look_up(access: &Access, topics: &[String]) -> io::Result<Self> {
+    pub fn look_up(access: &Arc<Access>, topics: &[String]) -> io::Result<Self> {
         let topics = topics.iter().map(|topic| MetadataRequestTopic::default().with_name(Some(text(topic))));
         let request =
             MetadataRequest::default().with_topics(Some(topics.collect())).with_allow_auto_topic_creation(false);
@@ -48,7 +52,6 @@ pub(super) fn address(body: &mut Body<'_>) -> io::Result<String> {
 }
 
 fn leaders(body: &mut Body<'_>) -> io::Result<HashMap<String, Vec<Leader>>> {
-    let _throttle = body.i32()?;
     let brokers = body.list(|body| {
         let node = body.i32()?;
         let address = address(body)?;
@@ -71,7 +74,8 @@ fn leaders(body: &mut Body<'_>) -> io::Result<HashMap<String, Vec<Leader>>> {
             let _replicas = body.list(Get::i32)?;
             let _in_sync = body.list(Get::i32)?;
             let _offline = body.list(Get::i32)?;
-            let address = brokers.get(&leader).cloned().ok_or_else(|| invalid("a partition has no leader"))?;
+            let address =
+                brokers.get(&leader).cloned().ok_or_else(|| from_broker(ResponseError::LeaderNotAvailable))?;
             Ok((partition, Leader { address, epoch }))
         })?;
         partitions.sort_by_key(|(partition, _)| *partition);

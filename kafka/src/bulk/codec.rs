@@ -5,21 +5,12 @@
 use std::{io, io::Read};
 
 use kafka_protocol::{
-    ResponseError, messages,
+    messages,
     messages::ApiKey,
     protocol::{Encodable, HeaderVersion, StrBytes},
 };
 
-pub(super) fn invalid(what: impl Into<String>) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, what.into())
-}
-
-pub(super) fn check(code: i16) -> io::Result<()> {
-    match ResponseError::try_from_code(code) {
-        None => Ok(()),
-        Some(error) => Err(io::Error::other(format!("the broker's error {code} ({error})"))),
-    }
-}
+use super::errors::invalid;
 
 /// A string, a topic's name, a group's id or the like.
 pub(super) fn text<T: From<StrBytes>>(text: &str) -> T {

@@ -7,10 +7,7 @@ use std::{
 
 use bytes::Bytes;
 
-use super::{
-    codec::{Get, invalid},
-    connection::MOST_BYTES,
-};
+use super::{codec::Get, connection::MOST_BYTES, errors::invalid};
 
 /// In the order of their numbers in a batch.
 pub(super) const NAMES: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];

@@ -4,7 +4,8 @@ use std::{
     io,
     io::{BufReader, Read, Take, Write},
     net::{TcpStream, ToSocketAddrs},
-    time::Duration,
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
 use bytes::BufMut;
@@ -16,7 +17,8 @@ use rustls::{ClientConnection, StreamOwned, pki_types::ServerName};
 
 use super::{
     Access,
-    codec::{Get, Versioned, check, invalid, text},
+    codec::{Get, Versioned, text},
+    errors::{check, invalid},
 };
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -24,6 +26,10 @@ pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 pub(super) const LONGEST_IDLE: Duration = Duration::from_secs(180);
 /// librdkafka's limit on a response, and on what a batch unpacks to.
 pub(super) const MOST_BYTES: usize = 100_000_000;
+/// The longest wait for a quota. A broker that asks for more then counts as silent.
+const LONGEST_THROTTLE: Duration = Duration::from_secs(300);
+/// The part of a session's lifetime after which the client logs in again.
+const RENEW_AFTER: f64 = 0.8;
 
 pub(super) trait Stream: Read + Write + Send {}
 impl<S: Read + Write + Send> Stream for S {}
@@ -33,14 +39,18 @@ pub(super) type Body<'a> = Take<&'a mut BufReader<Box<dyn Stream>>>;
 /// After an error it is of no more use.
 pub(super) struct Connection {
     stream: BufReader<Box<dyn Stream>>,
-    client_id: String,
+    access: Arc<Access>,
     request: Vec<u8>,
     number: i32,
+    /// A broker that enforces a quota reads nothing until then (KIP-219).
+    muted_until: Option<Instant>,
+    /// A broker closes a connection whose login has expired (KIP-368).
+    log_in_at: Option<Instant>,
 }
 
 impl Connection {
     /// `patience` is the longest silence of the broker.
-    pub fn open(access: &Access, address: &str, patience: Duration) -> io::Result<Self> {
+    pub fn open(access: &Arc<Access>, address: &str, patience: Duration) -> io::Result<Self> {
         let mut socket = Err(invalid(format!("{address} has no address")));
         for candidate in address.to_socket_addrs()? {
             socket = socket.or_else(|_| TcpStream::connect_timeout(&candidate, CONNECT_TIMEOUT));
@@ -58,26 +68,59 @@ impl Connection {
                 Box::new(StreamOwned::new(session, socket))
             }
         };
-        let client_id = access.client_id.clone();
-        let mut connection = Self { stream: BufReader::new(stream), client_id, request: Vec::new(), number: 0 };
-        if let Some(login) = &access.login {
-            let handshake = SaslHandshakeRequest::default().with_mechanism(text(&login.mechanism));
-            connection.call(&handshake, |body| check(body.i16()?))?;
-            login.run(&mut |message| connection.authenticate(message))?;
-        }
-        Ok(connection)
+        let mut connection = Self {
+            stream: BufReader::new(stream),
+            access: access.clone(),
+            request: Vec::new(),
+            number: 0,
+            muted_until: None,
+            log_in_at: None,
+        };
+        connection.log_in().map(|()| connection)
     }
 
-    fn authenticate(&mut self, message: &str) -> io::Result<String> {
-        let request = SaslAuthenticateRequest::default().with_auth_bytes(message.to_owned().into());
-        self.call(&request, |body| {
-            check(body.i16()?)?;
-            body.string()?;
-            Ok(String::from_utf8_lossy(&body.sized()?).into_owned())
-        })
+    fn log_in(&mut self) -> io::Result<()> {
+        let access = self.access.clone();
+        let Some(login) = &access.login else { return Ok(()) };
+        self.log_in_at = None;
+        let began = Instant::now();
+        let handshake = SaslHandshakeRequest::default().with_mechanism(text(&login.mechanism));
+        self.exchange(&handshake, |body| check(body.i16()?))?;
+        let mut lifetime = Duration::ZERO;
+        login.run(&mut |message| {
+            let request = SaslAuthenticateRequest::default().with_auth_bytes(message.to_owned().into());
+            self.exchange(&request, |body| {
+                check(body.i16()?)?;
+                let _message = body.string()?;
+                let answer = String::from_utf8_lossy(&body.sized()?).into_owned();
+                lifetime = Duration::from_millis(body.i64()?.try_into().unwrap_or(0));
+                Ok(answer)
+            })
+        })?;
+        self.log_in_at = began.checked_add(lifetime.mul_f64(RENEW_AFTER)).filter(|_| !lifetime.is_zero());
+        Ok(())
     }
 
+    /// For a request whose response begins with the time for which the client is throttled. `read` gets the rest.
     pub fn call<R: Versioned, T>(
+        &mut self,
+        request: &R,
+        read: impl FnOnce(&mut Body<'_>) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let (throttle_ms, answer) = self.exchange(request, |body| Ok((body.i32()?, read(body)?)))?;
+        self.throttle(throttle_ms);
+        Ok(answer)
+    }
+
+    pub fn throttle(&mut self, throttle_ms: i32) {
+        if let Ok(millis @ 1..) = u64::try_from(throttle_ms) {
+            let until = Instant::now() + Duration::from_millis(millis).min(LONGEST_THROTTLE);
+            self.muted_until = Some(until);
+            self.access.note_throttling(until);
+        }
+    }
+
+    fn exchange<R: Versioned, T>(
         &mut self,
         request: &R,
         read: impl FnOnce(&mut Body<'_>) -> io::Result<T>,
@@ -88,12 +131,18 @@ impl Connection {
 
     /// `write` appends all that follows the header.
     pub fn send<R: Versioned>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> io::Result<()>) -> io::Result<()> {
+        if let Some(until) = self.muted_until.take() {
+            std::thread::sleep(until.saturating_duration_since(Instant::now()));
+        }
+        if self.log_in_at.is_some_and(|due| Instant::now() >= due) {
+            self.log_in()?;
+        }
         self.number = self.number.wrapping_add(1);
         let header = RequestHeader::default()
             .with_request_api_key(R::KEY as i16)
             .with_request_api_version(R::VERSION)
             .with_correlation_id(self.number)
-            .with_client_id(Some(text(&self.client_id)));
+            .with_client_id(Some(text(&self.access.client_id)));
         let request = &mut self.request;
         request.clear();
         request.put_i32(0);
@@ -107,7 +156,9 @@ impl Connection {
     /// `read` may leave the end of the response unread.
     pub fn receive<T>(&mut self, read: impl FnOnce(&mut Body<'_>) -> io::Result<T>) -> io::Result<T> {
         let length = self.stream.i32().map_err(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => io::Error::other("the connection was closed"),
+            io::ErrorKind::UnexpectedEof => {
+                io::Error::new(io::ErrorKind::ConnectionAborted, "the connection was closed")
+            }
             io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => io::Error::other("no answer"),
             _ => error,
         })? as u32;

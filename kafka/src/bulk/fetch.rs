@@ -15,8 +15,9 @@ use kafka_protocol::messages::{
 use super::{
     Access, batch,
     batch::Batch,
-    codec::{Get, check, invalid, text},
+    codec::{Get, text},
     connection::{Body, Connection, LONGEST_IDLE},
+    errors::{check, invalid},
 };
 
 const NO_REPLICA: BrokerId = BrokerId(-1);
@@ -102,7 +103,6 @@ fn confirm(connection: &mut Connection, request: &Request) -> io::Result<()> {
         let topic = OffsetForLeaderTopic::default().with_topic(text(&position.topic)).with_partitions(vec![partition]);
         let question = OffsetForLeaderEpochRequest::default().with_replica_id(NO_REPLICA).with_topics(vec![topic]);
         let epoch_end = connection.call(&question, |body| {
-            let _throttle = body.i32()?;
             let _topics = body.i32()?;
             let _topic = body.string()?;
             let _partitions = body.i32()?;
@@ -149,7 +149,6 @@ fn fetch_partition(position: &Position, limits: Limits) -> FetchPartition {
 }
 
 fn read(body: &mut Body<'_>, limits: Limits) -> io::Result<Vec<Fetched>> {
-    let _throttle = body.i32()?;
     let error = body.i16()?;
     let _session = body.i32()?;
     check(error)?;

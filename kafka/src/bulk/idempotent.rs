@@ -3,11 +3,18 @@
 //! A request without an answer may still arrive. The broker drops it only if it has had the same batch from the same
 //! producer id. So such a batch is sent again until its fate is known, and only then may another client take over.
 
-use std::{collections::BTreeSet, io};
+use std::io;
 
 use weir_protocol::{Backoff, Trouble};
 
 use super::{Message, Producer, produce::Signature, transactions};
+
+/// What was not written.
+pub struct Leftovers<'a> {
+    /// The topic has refused each of these alone.
+    pub too_large: Vec<Message<'a>>,
+    pub unsent: Option<Unsent<'a>>,
+}
 
 /// The messages that the broker has not acknowledged, in each partition's order. No request with them is under way.
 pub struct Unsent<'a> {
@@ -33,28 +40,27 @@ impl Idempotent {
         messages: impl Iterator<Item = Message<'a>>,
         trouble: &mut Trouble,
         is_wanted: impl Fn() -> bool,
-    ) -> Result<(), Unsent<'a>> {
+    ) -> Leftovers<'a> {
         let signature = match self.sign_on() {
             Ok(signature) => self.signature.insert(signature),
-            Err(cause) => return Err(Unsent { cause, messages: messages.collect() }),
+            Err(cause) => {
+                let unsent = Some(Unsent { cause, messages: messages.collect() });
+                return Leftovers { too_large: Vec::new(), unsent };
+            }
         };
         let producer = &mut self.producer;
-        let partitions = producer.partition(messages);
-        let mut left: Vec<&[Message<'a>]> = partitions.iter().map(Vec::as_slice).collect();
-        let mut in_doubt = BTreeSet::new();
-        let mut result = Ok(());
-        while result.is_ok() && is_wanted() && left.iter().any(|messages| !messages.is_empty()) {
-            result = producer.exchange(&mut left, |_| true, signature, &mut in_doubt);
-        }
-        let Err(cause) = result else { return Ok(()) };
+        let mut outbox = producer.partition(messages);
+        let Err(cause) = producer.send_all(&mut outbox, signature, &is_wanted) else {
+            return Leftovers { too_large: outbox.too_large, unsent: None };
+        };
 
         let mut backoff = Backoff::quick();
-        while !in_doubt.is_empty() && is_wanted() {
+        while !outbox.in_doubt.is_empty() && is_wanted() {
             let again = producer.reconnect().and_then(|()| {
                 // A topic that was made anew may have fewer partitions.
-                in_doubt.retain(|partition| *partition < producer.partitions());
-                let chosen = in_doubt.clone();
-                producer.exchange(&mut left, |partition| chosen.contains(&partition), signature, &mut in_doubt)
+                outbox.in_doubt.retain(|partition| *partition < producer.partitions());
+                let chosen = outbox.in_doubt.clone();
+                producer.exchange(&mut outbox, |partition| chosen.contains(&partition), signature)
             });
             if let Err(cause) = again {
                 trouble.raise(format_args!("Kafka at {}: {cause}", producer.access.brokers.join(",")));
@@ -62,7 +68,8 @@ impl Idempotent {
             }
         }
         trouble.clear();
-        Err(Unsent { cause, messages: left.concat() })
+        let messages = outbox.partitions().flat_map(|partition| outbox.left(partition)).copied().collect();
+        Leftovers { too_large: outbox.too_large, unsent: Some(Unsent { cause, messages }) }
     }
 
     fn sign_on(&mut self) -> io::Result<Signature> {

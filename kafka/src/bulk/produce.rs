@@ -19,9 +19,11 @@ use weir_protocol::now_ms;
 use super::{
     Access, Cluster, Message, batch,
     batch::{Author, RECORD_OVERHEAD},
-    codec::{Get, Versioned, check, invalid, text},
+    codec::{Get, Versioned, text},
     compression,
     connection::{Body, Connection, LONGEST_IDLE},
+    errors::{check, invalid},
+    fallback::Following,
 };
 
 const ALL_REPLICAS: i16 = -1;
@@ -29,6 +31,8 @@ const BROKER_TIMEOUT: Duration = Duration::from_secs(15);
 const PATIENCE: Duration = Duration::from_secs(20);
 /// Also the most that a batch holds, unless it is one larger record.
 const REQUEST_BYTES: usize = 1_000_000;
+/// For the request's own fields, or a batch's.
+const HEADER_BYTES: usize = 100;
 /// Messages without a key move on to the next partition after this much.
 const RUN_BYTES: usize = 128 << 10;
 
@@ -42,6 +46,7 @@ const NOT_NOW: [ResponseError; 5] = [
     ResponseError::NotEnoughReplicas,
     ResponseError::KafkaStorageError,
 ];
+const TOO_LARGE: [ResponseError; 2] = [ResponseError::MessageTooLarge, ResponseError::RecordListTooLarge];
 
 /// A sink's settings, as far as this client knows them.
 #[derive(Clone, Debug)]
@@ -83,6 +88,35 @@ pub struct Producer {
     connections: HashMap<String, Connection>,
     refreshed: Option<Instant>,
     keyless: usize,
+    /// By partition, where the topic has refused a larger batch. A batch in doubt must be sent again as it was, so
+    /// what one partition has learnt does not hold for another.
+    batch_bytes: HashMap<usize, usize>,
+}
+
+/// Messages on their way, by partition.
+pub(super) struct Outbox<'a> {
+    messages: Vec<Vec<Message<'a>>>,
+    /// How many of each partition's are settled.
+    settled: Vec<usize>,
+    /// The partitions whose next batch the broker may have, or may still get.
+    pub in_doubt: BTreeSet<usize>,
+    /// The topic has refused each of these alone.
+    pub too_large: Vec<Message<'a>>,
+}
+
+impl<'a> Outbox<'a> {
+    pub fn left(&self, partition: usize) -> &[Message<'a>] {
+        &self.messages[partition][self.settled[partition]..]
+    }
+
+    /// Those that have messages left.
+    pub fn partitions(&self) -> impl Iterator<Item = usize> {
+        (0..self.messages.len()).filter(|partition| !self.left(*partition).is_empty())
+    }
+
+    fn settled(&self) -> usize {
+        self.settled.iter().sum()
+    }
 }
 
 /// What lets the broker tell a batch that it has had before.
@@ -106,6 +140,7 @@ impl Producer {
             connections: HashMap::new(),
             refreshed: None,
             keyless,
+            batch_bytes: HashMap::new(),
         }
     }
 
@@ -139,7 +174,7 @@ impl Producer {
         })
     }
 
-    pub(super) fn partition<'a>(&mut self, messages: impl Iterator<Item = Message<'a>>) -> Vec<Vec<Message<'a>>> {
+    pub(super) fn partition<'a>(&mut self, messages: impl Iterator<Item = Message<'a>>) -> Outbox<'a> {
         let mut partitions = vec![Vec::new(); self.leaders.len()];
         let mut run = RUN_BYTES;
         for message in messages {
@@ -153,26 +188,53 @@ impl Producer {
             });
             partitions[hash % self.leaders.len()].push(message);
         }
-        partitions
+        let settled = vec![0; partitions.len()];
+        Outbox { messages: partitions, settled, in_doubt: BTreeSet::new(), too_large: Vec::new() }
     }
 
-    /// Sends the next batch of `chosen` partitions, and takes those that are acknowledged off `left`. All brokers work
-    /// at once. `in_doubt` keeps the partitions whose next batch the broker may have, or may still get.
+    /// Follows leaders that move meanwhile. It sends nothing more once `is_wanted` says no.
+    pub(super) fn send_all(
+        &mut self,
+        outbox: &mut Outbox<'_>,
+        signature: &mut Signature,
+        is_wanted: impl Fn() -> bool,
+    ) -> io::Result<()> {
+        let mut following = Following::default();
+        let mut has_failed = false;
+        while is_wanted() && outbox.partitions().next().is_some() {
+            let settled = outbox.settled();
+            let connected = if has_failed { self.reconnect() } else { Ok(()) };
+            if outbox.partitions().any(|partition| partition >= self.partitions()) {
+                return Err(invalid("the topic has lost partitions"));
+            }
+            let result = connected.and_then(|()| self.exchange(outbox, |_| true, signature));
+            has_failed = result.is_err();
+            if outbox.settled() > settled {
+                following = Following::default();
+            }
+            if let Err(cause) = result {
+                std::thread::sleep(following.delay_after(&cause, Instant::now()).ok_or(cause)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends the next batch of `chosen` partitions, and settles those that are acknowledged. All brokers work at once.
     pub(super) fn exchange(
         &mut self,
-        left: &mut [&[Message<'_>]],
+        outbox: &mut Outbox<'_>,
         chosen: impl Fn(usize) -> bool,
         signature: &mut Signature,
-        in_doubt: &mut BTreeSet<usize>,
     ) -> io::Result<()> {
-        let requests = self.next_requests(left, chosen);
         let writing = self.writing.clone();
         let mut result = Ok(());
         let mut under_way = Vec::new();
-        for (leader, batches) in &requests {
-            match self.connection(leader) {
+        for (leader, batches) in self.next_requests(outbox, chosen) {
+            let messages = |batch: &NextBatch| (batch.partition, &outbox.left(batch.partition)[..batch.messages]);
+            let messages: Vec<_> = batches.iter().map(messages).collect();
+            match self.connection(&leader) {
                 Ok(connection) => {
-                    let sent = connection.send::<ProduceRequest>(|out| write(out, &writing, batches, signature));
+                    let sent = connection.send::<ProduceRequest>(|out| write(out, &writing, &messages, signature));
                     under_way.push((leader, batches, sent));
                 }
                 Err(error) => result = Err(error),
@@ -180,58 +242,102 @@ impl Producer {
         }
         // Every answer is read, even after an error, so that nothing that was taken is sent again.
         for (leader, batches, sent) in under_way {
-            let answers = sent.and_then(|()| self.connection(leader)?.receive(read)).unwrap_or_else(|error| {
+            let codes = sent.and_then(|()| self.receive(&leader)).unwrap_or_else(|error| {
                 result = Err(error);
-                Vec::new()
+                HashMap::new()
             });
-            for (partition, batch) in batches {
-                let code = answers.iter().find(|(answered, _)| *answered == *partition as i32).map(|(_, code)| *code);
-                match code.map(ResponseError::try_from_code) {
-                    Some(None | Some(ResponseError::DuplicateSequenceNumber)) => {
-                        in_doubt.remove(partition);
-                        left[*partition] = &left[*partition][batch.len()..];
-                        let sequence = signature.sequences.entry(*partition).or_default();
-                        *sequence = sequence.wrapping_add(batch.len() as i32) & i32::MAX;
-                        continue;
-                    }
-                    None => _ = in_doubt.insert(*partition),
-                    Some(Some(error)) if HALF_WRITTEN.contains(&error) => _ = in_doubt.insert(*partition),
-                    // This says nothing of an earlier request with the same batch.
-                    Some(Some(error)) if NOT_NOW.contains(&error) => {}
-                    // The broker would refuse an earlier one likewise.
-                    Some(_) => _ = in_doubt.remove(partition),
-                }
-                result = result.and(check(code.unwrap_or(-1)));
+            for batch in batches {
+                let code = codes.get(&(batch.partition as i32)).copied();
+                result = result.and(self.settle(batch, code, outbox, signature));
             }
         }
         result
     }
 
-    /// By leader, a batch for each of as many partitions as fill a request. The same messages give the same batch.
-    fn next_requests<'a>(
-        &self,
-        left: &[&'a [Message<'a>]],
-        chosen: impl Fn(usize) -> bool,
-    ) -> BTreeMap<String, Vec<(usize, &'a [Message<'a>])>> {
-        let mut requests = BTreeMap::<String, Vec<_>>::new();
+    /// The error code of each partition.
+    fn receive(&mut self, leader: &str) -> io::Result<HashMap<i32, i16>> {
+        let connection = self.connection(leader)?;
+        let (codes, throttle_ms) = connection.receive(|body| Ok((read(body)?, body.i32()?)))?;
+        connection.throttle(throttle_ms);
+        Ok(codes)
+    }
+
+    /// `code` is `None` where no answer came.
+    fn settle(
+        &mut self,
+        NextBatch { partition, messages, bytes }: NextBatch,
+        code: Option<i16>,
+        outbox: &mut Outbox<'_>,
+        signature: &mut Signature,
+    ) -> io::Result<()> {
+        let Some(code) = code else {
+            outbox.in_doubt.insert(partition);
+            return Err(invalid("a partition has no answer"));
+        };
+        match ResponseError::try_from_code(code) {
+            None | Some(ResponseError::DuplicateSequenceNumber) => {
+                outbox.settled[partition] += messages;
+                let sequence = signature.sequences.entry(partition).or_default();
+                *sequence = sequence.wrapping_add(messages as i32) & i32::MAX;
+            }
+            Some(error) if TOO_LARGE.contains(&error) && messages > 1 => {
+                self.batch_bytes.insert(partition, bytes / 2);
+            }
+            Some(error) if TOO_LARGE.contains(&error) => {
+                outbox.too_large.push(outbox.left(partition)[0]);
+                outbox.settled[partition] += 1;
+            }
+            Some(error) if HALF_WRITTEN.contains(&error) => {
+                outbox.in_doubt.insert(partition);
+                return check(code);
+            }
+            // This says nothing of an earlier request with the same batch.
+            Some(error) if NOT_NOW.contains(&error) => return check(code),
+            // The broker would refuse an earlier one likewise.
+            Some(_) => {
+                outbox.in_doubt.remove(&partition);
+                return check(code);
+            }
+        }
+        outbox.in_doubt.remove(&partition);
+        Ok(())
+    }
+
+    /// By leader, a batch for each of as many partitions as fit in a request. The same messages give the same batch.
+    fn next_requests(&self, outbox: &Outbox<'_>, chosen: impl Fn(usize) -> bool) -> BTreeMap<String, Vec<NextBatch>> {
+        let mut requests = BTreeMap::<String, Vec<NextBatch>>::new();
         let mut filled = HashMap::<&str, usize>::new();
-        let most = REQUEST_BYTES.min(self.writing.largest).saturating_sub(100);
-        let due = left.iter().enumerate().filter(|(partition, messages)| !messages.is_empty() && chosen(*partition));
-        for (partition, messages) in due {
+        let room = REQUEST_BYTES.min(self.writing.largest).saturating_sub(HEADER_BYTES);
+        for partition in outbox.partitions().filter(|partition| chosen(*partition)) {
             let leader = &self.leaders[partition];
-            let mut bytes = 0;
             let filled = filled.entry(leader).or_default();
-            if *filled < REQUEST_BYTES / 2 {
-                let fitting = messages.iter().take_while(|message| {
-                    bytes += size(message);
-                    bytes <= most
-                });
-                requests.entry(leader.clone()).or_default().push((partition, &messages[..fitting.count().max(1)]));
-                *filled += bytes;
+            if *filled > room / 2 {
+                continue;
+            }
+            let most = self.batch_bytes.get(&partition).copied().unwrap_or(room.saturating_sub(HEADER_BYTES));
+            let mut batch = NextBatch { partition, messages: 0, bytes: 0 };
+            for message in outbox.left(partition) {
+                if batch.messages > 0 && batch.bytes + size(message) > most {
+                    break;
+                }
+                batch.messages += 1;
+                batch.bytes += size(message);
+            }
+            if *filled == 0 || *filled + HEADER_BYTES + batch.bytes <= room {
+                *filled += HEADER_BYTES + batch.bytes;
+                requests.entry(leader.clone()).or_default().push(batch);
             }
         }
         requests
     }
+}
+
+/// The first messages that a partition has left.
+#[derive(Clone, Copy)]
+struct NextBatch {
+    partition: usize,
+    messages: usize,
+    bytes: usize,
 }
 
 fn write(
@@ -267,7 +373,7 @@ fn write(
 }
 
 /// Each partition, with its error code.
-fn read(body: &mut Body<'_>) -> io::Result<Vec<(i32, i16)>> {
+fn read(body: &mut Body<'_>) -> io::Result<HashMap<i32, i16>> {
     let topics = body.list(|body| {
         body.string()?;
         body.list(|body| {
@@ -277,7 +383,7 @@ fn read(body: &mut Body<'_>) -> io::Result<Vec<(i32, i16)>> {
             Ok((partition, code))
         })
     })?;
-    Ok(topics.concat())
+    Ok(topics.into_iter().flatten().collect())
 }
 
 /// MurmurHash2 with the seed of Java's producer.

@@ -8,7 +8,7 @@ use ring::{
     rand::{SecureRandom, SystemRandom},
 };
 
-use super::codec::invalid;
+use super::errors::invalid;
 
 /// What Kafka allows. Fewer would make a proof easy to crack, and more would stall the reader.
 const ITERATIONS: std::ops::RangeInclusive<u32> = 4_096..=16_384;

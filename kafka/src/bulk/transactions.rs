@@ -18,16 +18,17 @@ use kafka_protocol::{
 
 use super::{
     Message, Producer, cluster,
-    codec::{Get, Versioned, check, text},
+    codec::{Get, Versioned, text},
     connection::Body,
+    errors::{broker_error, check, from_broker},
     produce::Signature,
 };
+use crate::TRANSACTION_TIMEOUTS;
 
 /// What a coordinator is asked for by.
 const GROUP_KEY: i8 = 0;
 const TRANSACTION_KEY: i8 = 1;
 
-const TRANSACTION_TIMEOUT_MS: i32 = 60_000;
 /// The coordinator is loading, is not there yet, or is still ending the last transaction.
 const NOT_YET: [ResponseError; 3] = [
     ResponseError::CoordinatorLoadInProgress,
@@ -69,11 +70,12 @@ impl Transactions {
         Ok(Self { producer, id: id.to_owned(), signature, coordinator, group_coordinator, joined: BTreeSet::new() })
     }
 
-    pub fn send<'a>(&mut self, messages: impl Iterator<Item = Message<'a>>) -> io::Result<()> {
+    /// Returns the messages that the topic refuses as too large.
+    pub fn send<'a>(&mut self, messages: impl Iterator<Item = Message<'a>>) -> io::Result<Vec<Message<'a>>> {
         self.producer.refresh()?;
-        let partitions = self.producer.partition(messages);
-        let is_new = |partition: &usize| !partitions[*partition].is_empty() && self.joined.insert(*partition);
-        let new: Vec<i32> = (0..partitions.len()).filter(is_new).map(|partition| partition as i32).collect();
+        let mut outbox = self.producer.partition(messages);
+        let new = outbox.partitions().filter(|partition| self.joined.insert(*partition));
+        let new: Vec<i32> = new.map(|partition| partition as i32).collect();
         if !new.is_empty() {
             let topic =
                 AddPartitionsToTxnTopic::default().with_name(text(&self.producer.writing.topic)).with_partitions(new);
@@ -84,12 +86,9 @@ impl Transactions {
                 .with_v3_and_below_topics(vec![topic]);
             call(&mut self.producer, &self.coordinator, &request, partitions_code)?;
         }
-        let mut left: Vec<&[Message<'a>]> = partitions.iter().map(Vec::as_slice).collect();
-        while left.iter().any(|messages| !messages.is_empty()) {
-            // The next fence ends any doubt.
-            self.producer.exchange(&mut left, |_| true, &mut self.signature, &mut BTreeSet::new())?;
-        }
-        Ok(())
+        // After a failure, the next fence ends any doubt.
+        self.producer.send_all(&mut outbox, &mut self.signature, || true)?;
+        Ok(outbox.too_large)
     }
 
     /// Commits what was sent, and with it `marker` as the group's offset for the topic's first partition.
@@ -130,16 +129,22 @@ pub(super) fn new_signature(
     broker: &str,
     transactional_id: Option<&str>,
 ) -> io::Result<Signature> {
-    let request = InitProducerIdRequest::default()
-        .with_transactional_id(transactional_id.map(text))
-        .with_transaction_timeout_ms(TRANSACTION_TIMEOUT_MS);
-    call(producer, broker, &request, |body| {
-        let code = body.i16()?;
-        let producer = body.i64()?;
-        let epoch = body.i16()?;
-        let transactional_id = transactional_id.map(str::to_owned);
-        Ok((code, Signature { transactional_id, producer, epoch, sequences: BTreeMap::new() }))
-    })
+    for timeout in TRANSACTION_TIMEOUTS {
+        let request = InitProducerIdRequest::default()
+            .with_transactional_id(transactional_id.map(text))
+            .with_transaction_timeout_ms(timeout.as_millis() as i32);
+        let signature = call(producer, broker, &request, |body| {
+            let code = body.i16()?;
+            let producer = body.i64()?;
+            let epoch = body.i16()?;
+            let transactional_id = transactional_id.map(str::to_owned);
+            Ok((code, Signature { transactional_id, producer, epoch, sequences: BTreeMap::new() }))
+        });
+        if signature.as_ref().err().and_then(broker_error) != Some(ResponseError::InvalidTransactionTimeout) {
+            return signature;
+        }
+    }
+    Err(from_broker(ResponseError::InvalidTransactionTimeout))
 }
 
 fn code(body: &mut Body<'_>) -> io::Result<(i16, ())> {
@@ -162,7 +167,7 @@ fn call<R: Versioned, T>(
     let connection = producer.connection(address)?;
     let began = Instant::now();
     loop {
-        let (code, answer) = connection.call(request, |body| body.i32().and_then(|_throttle| read(body)))?;
+        let (code, answer) = connection.call(request, &read)?;
         let is_early = match ResponseError::try_from_code(code) {
             // A broker that has only just been made the coordinator says so too. Later it means that the coordinator has moved.
             Some(ResponseError::NotCoordinator) => R::KEY == ApiKey::InitProducerId,

@@ -1,21 +1,28 @@
 //! Runs the bulk client's blocking calls for a sink.
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Instant};
 
 use datafusion::arrow::array::BinaryArray;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use weir_crds::KafkaSink;
-use weir_kafka::bulk::{Access, BulkFallback, Idempotent, Message, Producer, Unsent, Writing};
-use weir_protocol::Result;
+use weir_kafka::bulk::{Access, BulkFallback, Idempotent, Leftovers, Message, Producer, Writing};
+use weir_protocol::{Result, Trouble};
 
-use super::TOO_LARGE;
+use super::{ABOVE_PROPERTY, ABOVE_TOPIC_LIMIT};
 use crate::sink::{SinkContext, staged::Pairs};
 
 pub(super) struct Bulk {
     context: SinkContext,
     writing: Writing,
     fallback: Mutex<BulkFallback>,
+}
+
+/// What has become of messages outside a transaction.
+pub(super) struct Sent {
+    pub too_large: Pairs,
+    /// The producer, or else the messages that librdkafka must send.
+    pub rest: Result<Idempotent, Box<Pairs>>,
 }
 
 impl Bulk {
@@ -27,45 +34,60 @@ impl Bulk {
 
     /// `None` while librdkafka is to be used.
     pub fn access(&self) -> Option<Arc<Access>> {
-        self.fallback.lock().access()
+        self.fallback.lock().access(Instant::now())
     }
 
     pub fn producer(&self, access: Arc<Access>) -> Producer {
         Producer::new(access, self.writing.clone())
     }
 
-    /// Notes how a call has ended.
-    pub fn note(&self, failure: Option<&io::Error>) {
-        match failure {
-            Some(cause) => self.fallback.lock().failed(cause),
-            None => self.fallback.lock().worked(),
-        }
+    pub fn worked(&self) {
+        self.fallback.lock().worked();
     }
 
-    /// Rejects the messages that are too large, and returns how many those are.
+    /// For a lane, whose next try the driver delays.
+    pub fn failed(&self, cause: &io::Error) {
+        self.fallback.lock().failed(cause, Instant::now());
+    }
+
+    /// Waiting for a quota is no trouble.
+    pub async fn watch<T>(&self, trouble: &mut Trouble, work: impl Future<Output = T>) -> T {
+        trouble.watch_unless(work, || self.fallback.lock().is_throttled()).await
+    }
+
+    /// Rejects the messages that are above the sink's own limit, and returns how many those are.
     pub fn reject_large(&self, messages: &[Pairs]) -> Result<u64> {
-        let mut large = messages.iter().flat_map(Pairs::iter).filter(|message| !self.writing.fits(message));
-        large.try_fold(0, |count, (key, value)| {
-            self.context.reject(key, value.unwrap_or_default(), TOO_LARGE).map(|()| count + 1)
-        })
+        let large = messages.iter().flat_map(Pairs::iter).filter(|message| !self.writing.fits(message));
+        super::reject_all(&self.context, large, ABOVE_PROPERTY)
+    }
+
+    /// Likewise, for those that the topic has refused.
+    pub fn reject_refused(&self, messages: &Pairs) -> Result<u64> {
+        super::reject_all(&self.context, messages.iter(), ABOVE_TOPIC_LIMIT)
     }
 
     pub fn fitting<'a>(&'a self, messages: &'a [Pairs]) -> impl Iterator<Item = Message<'a>> {
         messages.iter().flat_map(Pairs::iter).filter(|message| self.writing.fits(message))
     }
 
-    /// Gives the producer back, or else the messages that librdkafka must send.
-    pub fn send(
-        &self,
-        mut producer: Idempotent,
-        messages: &[Pairs],
-        abandoned: &CancellationToken,
-    ) -> Result<Idempotent, Box<Pairs>> {
-        let unsent =
-            producer.send(self.fitting(messages), &mut self.context.trouble(), || !abandoned.is_cancelled()).err();
-        self.note(unsent.as_ref().map(|unsent| &unsent.cause));
-        let Some(Unsent { messages, .. }) = unsent else { return Ok(producer) };
-        let keys: BinaryArray = messages.iter().map(|(key, _)| *key).collect();
-        Err(Box::new(Pairs { keys, values: messages.iter().map(|(_, value)| *value).collect() }))
+    pub fn send(&self, mut producer: Idempotent, messages: &[Pairs], abandoned: &CancellationToken) -> Sent {
+        let Leftovers { too_large, unsent } =
+            producer.send(self.fitting(messages), &mut self.context.trouble(), || !abandoned.is_cancelled());
+        let rest = match unsent {
+            Some(unsent) => {
+                self.fallback.lock().step_aside(&unsent.cause, Instant::now());
+                Err(Box::new(owned(&unsent.messages)))
+            }
+            None => {
+                self.worked();
+                Ok(producer)
+            }
+        };
+        Sent { too_large: owned(&too_large), rest }
     }
+}
+
+pub(super) fn owned(messages: &[Message<'_>]) -> Pairs {
+    let keys: BinaryArray = messages.iter().map(|(key, _)| *key).collect();
+    Pairs { keys, values: messages.iter().map(|(_, value)| *value).collect() }
 }

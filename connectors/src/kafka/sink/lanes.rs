@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{BaseConsumer, Consumer, ConsumerGroupMetadata},
-    error::KafkaResult,
+    error::{KafkaResult, RDKafkaErrorCode},
     producer::Producer as _,
 };
 use weir_checkpoint::{
@@ -20,14 +20,15 @@ use weir_checkpoint::{
     commit::{LaneStep, LaneWrite},
 };
 use weir_crds::{KafkaSink, SinkFormat};
-use weir_kafka::{Diagnosis, bulk::Transactions};
-use weir_protocol::{Error, Result, Trouble, unavailable, wire::PublishRequest};
+use weir_kafka::{Diagnosis, TRANSACTION_TIMEOUTS, bulk::Transactions};
+use weir_protocol::{Error, Result, Trouble, refused, unavailable, wire::PublishRequest};
 
 use super::{
     MESSAGE_OVERHEAD, PART_BYTES,
-    bulk::Bulk,
+    bulk::{Bulk, owned},
     messages,
-    producer::{Client, Producer},
+    producer::{Client, Producer, Transactional},
+    sizes::Sizes,
 };
 use crate::sink::{
     PublishError, Sink, SinkContext, SinkReceipt, WritePosition, staged,
@@ -42,6 +43,7 @@ pub(super) struct ExactlyOnce {
     format: SinkFormat,
     checkpoint: Checkpoint,
     bulk: Arc<Bulk>,
+    sizes: Arc<Mutex<Sizes>>,
     /// Lanes whose last delivery went well. One that failed is not put back.
     idle: Mutex<HashMap<u32, Lane>>,
 }
@@ -63,7 +65,9 @@ enum Writer {
 impl ExactlyOnce {
     pub fn new(context: SinkContext, settings: KafkaSink, format: SinkFormat, checkpoint: Checkpoint) -> Self {
         let context = context.publishing();
-        Self { bulk: Bulk::new(&context, &settings), context, settings, format, checkpoint, idle: Mutex::default() }
+        let bulk = Bulk::new(&context, &settings);
+        let sizes = Arc::new(Sizes::of(&settings).into());
+        Self { context, settings, format, checkpoint, bulk, sizes, idle: Mutex::default() }
     }
 
     /// It never joins its group.
@@ -91,14 +95,30 @@ impl ExactlyOnce {
             let fenced = self.in_bulk(move |_| Transactions::fence(producer, &lane)).await;
             return fenced.map(|transactions| Writer::Bulk(Box::new(transactions)));
         }
-        let producer =
-            Producer::new(&self.context, &self.settings, Some(lane)).map_err(|error| self.context.error(error))?;
-        let producer = Arc::new(producer);
         let consumer = self.consumer(lane)?;
-        let group = consumer.group_metadata().map(Arc::new).ok_or_else(|| producer.passing("the lane has no group"));
+        let group = consumer.group_metadata().map(Arc::new).ok_or_else(|| unavailable!("the lane has no group"));
         weir_kafka::close(consumer);
-        plainly(&producer, |client| client.init_transactions(CALL_TIMEOUT)).await?;
-        Ok(Writer::Plain(producer, group?))
+        Ok(Writer::Plain(self.fence_plainly(lane).await?, group?))
+    }
+
+    async fn fence_plainly(&self, id: &str) -> Result<Arc<Producer>> {
+        for timeout in TRANSACTION_TIMEOUTS {
+            let producer =
+                Producer::new(&self.context, &self.settings, &self.sizes, Some(Transactional { id, timeout }));
+            let producer = Arc::new(producer.map_err(|error| self.context.error(error))?);
+            let is_accepted = plainly(&producer, |client| match client.init_transactions(CALL_TIMEOUT) {
+                Err(error) if error.rdkafka_error_code() == Some(RDKafkaErrorCode::InvalidTransactionTimeout) => {
+                    Ok(false)
+                }
+                result => result.map(|()| true),
+            });
+            if is_accepted.await? {
+                return Ok(producer);
+            }
+        }
+        Err(self
+            .context
+            .error(refused!("the broker allows no transaction of 10 s; raise its transaction.max.timeout.ms")))
     }
 
     async fn read_marker(&self, lane: &str) -> Result<u64> {
@@ -134,7 +154,10 @@ impl ExactlyOnce {
         self.context.deliver_rejections().await?;
         lane.writer = Some(match writer {
             Writer::Bulk(mut open) => {
-                Writer::Bulk(trouble.watch(self.in_bulk(move |_| open.commit(sequence).map(|()| open))).await?)
+                let commit = self.in_bulk(move |_| open.commit(sequence).map(|()| open));
+                let transactions = self.bulk.watch(trouble, commit).await?;
+                self.bulk.worked();
+                Writer::Bulk(transactions)
             }
             Writer::Plain(producer, group) => {
                 let marker = self.marker(Offset::Offset(sequence));
@@ -160,8 +183,10 @@ impl ExactlyOnce {
         match writer {
             Writer::Bulk(mut open) => {
                 *rejected += self.bulk.reject_large(&messages)?;
-                let send = self.in_bulk(move |bulk| open.send(bulk.fitting(&messages)).map(|()| open));
-                trouble.watch(send).await.map(Writer::Bulk)
+                let send = self.in_bulk(move |bulk| Ok((owned(&open.send(bulk.fitting(&messages))?), open)));
+                let (too_large, open) = self.bulk.watch(trouble, send).await?;
+                *rejected += self.bulk.reject_refused(&too_large)?;
+                Ok(Writer::Bulk(open))
             }
             Writer::Plain(producer, group) => {
                 for messages in messages.chunks((self.context.buffer / (8_192 * MESSAGE_OVERHEAD)).max(1)) {
@@ -172,22 +197,21 @@ impl ExactlyOnce {
         }
     }
 
-    /// After a failure, the next lease fences the lane through librdkafka.
+    /// After a failure, the next lease fences the lane, through librdkafka unless the failure is routine.
     async fn in_bulk<T: Send + 'static>(
         &self,
         call: impl FnOnce(&Bulk) -> io::Result<T> + Send + 'static,
     ) -> Result<T, PublishError> {
         let bulk = self.bulk.clone();
         let result = tokio::task::spawn_blocking(move || call(&bulk)).await.unwrap_or_else(|crash| Err(crash.into()));
-        self.bulk.note(result.as_ref().err());
-        result.map_err(|_| PublishError::NeedsLease)
+        result.inspect_err(|cause| self.bulk.failed(cause)).map_err(|_| PublishError::NeedsLease)
     }
 }
 
-async fn plainly(
+async fn plainly<T: Send + 'static>(
     producer: &Arc<Producer>,
-    call: impl FnOnce(&Client) -> KafkaResult<()> + Send + 'static,
-) -> Result<()> {
+    call: impl FnOnce(&Client) -> KafkaResult<T> + Send + 'static,
+) -> Result<T> {
     let shared = producer.clone();
     bounded(move || call(shared.client())).await.map_err(|cause| producer.passing(cause))
 }

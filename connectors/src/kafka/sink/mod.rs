@@ -3,6 +3,7 @@
 mod bulk;
 mod lanes;
 mod producer;
+mod sizes;
 
 use std::sync::Arc;
 
@@ -20,15 +21,16 @@ use tokio_util::sync::CancellationToken;
 use weir_checkpoint::Checkpoint;
 use weir_crds::{KafkaSink, SinkFormat};
 use weir_formats::encode;
-use weir_kafka::bulk::Idempotent;
+use weir_kafka::bulk::{Idempotent, Message};
 use weir_protocol::{Backoff, ErrorKind, Result};
 
-use self::{bulk::Bulk, producer::Producer};
+use self::{bulk::Bulk, producer::Producer, sizes::Sizes};
 use crate::sink::{Sink, SinkContext, SinkReceipt, WritePosition, staged::Pairs};
 
 /// What the client holds for a queued message, beside its bytes.
 const MESSAGE_OVERHEAD: usize = 200;
-const TOO_LARGE: &str = "it is larger than the property message.max.bytes";
+const ABOVE_PROPERTY: &str = "it is larger than the property message.max.bytes";
+const ABOVE_TOPIC_LIMIT: &str = "it is larger than the topic's max.message.bytes";
 /// The most that is staged in one part; twice this is sent at a time. More would only hold memory.
 const PART_BYTES: usize = 4 << 20;
 
@@ -45,6 +47,7 @@ pub(super) fn open(
             bulk: Bulk::new(&context, &settings),
             idle: Mutex::default(),
             producer: Mutex::default(),
+            sizes: Arc::new(Sizes::of(&settings).into()),
             context,
             settings,
             format,
@@ -65,6 +68,12 @@ pub(super) fn messages(settings: &KafkaSink, format: SinkFormat, batch: &RecordB
     Ok(Pairs { keys, values: encode::records(format, batch)? })
 }
 
+/// Returns how many they are.
+fn reject_all<'a>(context: &SinkContext, mut messages: impl Iterator<Item = Message<'a>>, reason: &str) -> Result<u64> {
+    messages
+        .try_fold(0, |count, (key, value)| context.reject(key, value.unwrap_or_default(), reason).map(|()| count + 1))
+}
+
 struct AtLeastOnce {
     context: SinkContext,
     settings: KafkaSink,
@@ -73,6 +82,7 @@ struct AtLeastOnce {
     /// As many as have been at work at once.
     idle: Mutex<Vec<Idempotent>>,
     producer: Mutex<Option<Arc<Producer>>>,
+    sizes: Arc<Mutex<Sizes>>,
 }
 
 impl AtLeastOnce {
@@ -82,21 +92,24 @@ impl AtLeastOnce {
             return Ok(0);
         }
         let Some(access) = self.bulk.access() else { return self.deliver_plainly(&messages).await };
-        let rejected = self.bulk.reject_large(&messages)?;
+        let mut rejected = self.bulk.reject_large(&messages)?;
         let producer = self.idle.lock().pop().unwrap_or_else(|| Idempotent::new(self.bulk.producer(access)));
         // The thread outlives a batch that is rolled back, and must not go on writing behind the next.
         let bulk = self.bulk.clone();
         let abandoned = CancellationToken::new();
         let _guard = abandoned.clone().drop_guard();
         let sent = tokio::task::spawn_blocking(move || bulk.send(producer, &messages, &abandoned));
-        match self.context.trouble().watch(sent).await.map_err(|error| self.context.error(error))? {
+        let sent = self.bulk.watch(&mut self.context.trouble(), sent).await;
+        let sent = sent.map_err(|error| self.context.error(error))?;
+        rejected += self.bulk.reject_refused(&sent.too_large)?;
+        match sent.rest {
             Ok(producer) => {
                 self.idle.lock().push(producer);
                 self.producer.lock().take();
             }
             Err(unsent) => {
                 self.idle.lock().clear();
-                self.deliver_plainly(&[*unsent]).await?;
+                rejected += self.deliver_plainly(&[*unsent]).await?;
             }
         }
         Ok(rejected)
@@ -109,7 +122,7 @@ impl AtLeastOnce {
             let producer = match &mut *self.producer.lock() {
                 Some(producer) => producer.clone(),
                 none => {
-                    let fresh = Producer::new(&self.context, &self.settings, None);
+                    let fresh = Producer::new(&self.context, &self.settings, &self.sizes, None);
                     none.insert(Arc::new(fresh.map_err(|cause| self.context.error(cause))?)).clone()
                 }
             };

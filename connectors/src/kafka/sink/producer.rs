@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use rdkafka::{
     ClientContext,
     config::RDKafkaLogLevel,
@@ -19,6 +20,7 @@ use weir_crds::KafkaSink;
 use weir_kafka::Diagnosis;
 use weir_protocol::{Error, Result, Trouble, refused, unavailable};
 
+use super::{ABOVE_PROPERTY, ABOVE_TOPIC_LIMIT, reject_all, sizes::Sizes};
 use crate::sink::{SinkContext, staged::Pairs};
 
 /// Seconds without any acknowledgement, with and without a connection error to explain it.
@@ -35,6 +37,15 @@ pub(super) struct Producer {
     brokers: Vec<String>,
     topic: String,
     is_transactional: bool,
+    /// Those that this client was made with, and the sink's, which it adds to.
+    own_sizes: Sizes,
+    sizes: Arc<Mutex<Sizes>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Transactional<'a> {
+    pub id: &'a str,
+    pub timeout: Duration,
 }
 
 /// The messages of one `send` that the broker has not answered.
@@ -42,6 +53,8 @@ pub(super) struct Producer {
 pub(super) struct Outstanding {
     count: AtomicUsize,
     error: OnceLock<KafkaError>,
+    /// The sizes of those in batches that the topic has refused as too large.
+    refused: Mutex<Vec<usize>>,
     answered: Notify,
 }
 
@@ -61,7 +74,10 @@ impl ProducerContext for Context {
     type DeliveryOpaque = Arc<Outstanding>;
 
     fn delivery(&self, result: &DeliveryResult<'_>, outstanding: Arc<Outstanding>) {
-        if let Err((error, _)) = result {
+        if let Err((error, message)) = result {
+            if matches!(error.rdkafka_error_code(), Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge)) {
+                outstanding.refused.lock().push(message.key_len() + message.payload_len());
+            }
             outstanding.error.get_or_init(|| error.clone());
         }
         if outstanding.count.fetch_sub(1, Ordering::AcqRel) == 1 {
@@ -71,7 +87,12 @@ impl ProducerContext for Context {
 }
 
 impl Producer {
-    pub fn new(context: &SinkContext, settings: &KafkaSink, transactional_id: Option<&str>) -> Result<Self> {
+    pub fn new(
+        context: &SinkContext,
+        settings: &KafkaSink,
+        sizes: &Arc<Mutex<Sizes>>,
+        transactional: Option<Transactional<'_>>,
+    ) -> Result<Self> {
         let defaults = [
             // Keys land in the partitions that Java's producer would choose.
             ("partitioner", "murmur2_random".to_owned()),
@@ -81,20 +102,30 @@ impl Producer {
             ("retry.backoff.ms", "20".to_owned()),
         ];
         let mut config = weir_kafka::config(&settings.brokers, &defaults, &settings.properties);
-        config.set("enable.idempotence", "true");
-        match transactional_id {
+        let own_sizes = *sizes.lock();
+        config.set("enable.idempotence", "true").set("batch.size", own_sizes.batch.to_string());
+        match transactional {
             // A client that bootstraps again after an outage can wait for a dropped coordinator for good. A lane
             // replaces a client that fails, which finds moved brokers just as well.
-            Some(id) => config.set("transactional.id", id).set("metadata.recovery.strategy", "none"),
+            Some(Transactional { id, timeout }) => config
+                .set("transactional.id", id)
+                .set("transaction.timeout.ms", timeout.as_millis().to_string())
+                .set("metadata.recovery.strategy", "none"),
             // A message that is given up may still arrive, after later ones that another producer id has written.
             None => config.set("message.timeout.ms", "0"),
         };
         let diagnosis = Diagnosis::default();
         let client = config.create_with_context(Context(diagnosis.clone())).map_err(weir_kafka::creation_failure)?;
-        let brokers = settings.brokers.clone();
-        let topic = settings.topic.clone();
-        let is_transactional = transactional_id.is_some();
-        Ok(Self { client: Some(client), diagnosis, context: context.clone(), brokers, topic, is_transactional })
+        Ok(Self {
+            client: Some(client),
+            diagnosis,
+            context: context.clone(),
+            brokers: settings.brokers.clone(),
+            topic: settings.topic.clone(),
+            is_transactional: transactional.is_some(),
+            own_sizes,
+            sizes: sizes.clone(),
+        })
     }
 
     pub fn client(&self) -> &Client {
@@ -108,8 +139,13 @@ impl Producer {
     /// Waits until the broker has answered for every message, and returns how many were skipped as too large.
     pub async fn send(&self, messages: &[Pairs], trouble: &mut Trouble) -> Result<u64> {
         let outstanding = Arc::new(Outstanding::default());
-        let mut rejected = 0;
+        let mut above_property = Vec::new();
+        let mut above_topic_limit = Vec::new();
         for (key, value) in messages.iter().flat_map(Pairs::iter) {
+            if key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len) >= self.own_sizes.too_large {
+                above_topic_limit.push((key, value));
+                continue;
+            }
             while let Err(error) = self.enqueue(key, value, &outstanding) {
                 match error.rdkafka_error_code() {
                     Some(Code::QueueFull) => {
@@ -118,8 +154,7 @@ impl Producer {
                         tokio::time::sleep(Duration::from_millis(1)).await;
                     }
                     Some(Code::MessageSizeTooLarge) => {
-                        self.context.reject(key, value.unwrap_or_default(), super::TOO_LARGE)?;
-                        rejected += 1;
+                        above_property.push((key, value));
                         break;
                     }
                     _ => {
@@ -129,7 +164,10 @@ impl Producer {
                 }
             }
         }
-        self.settle(&outstanding, trouble).await.map(|()| rejected)
+        // A send that fails is made again, and would reject them twice.
+        self.settle(&outstanding, trouble).await?;
+        let rejected = reject_all(&self.context, above_property.into_iter(), ABOVE_PROPERTY)?;
+        Ok(rejected + reject_all(&self.context, above_topic_limit.into_iter(), ABOVE_TOPIC_LIMIT)?)
     }
 
     fn enqueue(
@@ -166,6 +204,10 @@ impl Producer {
             }
         }
         self.diagnosis.forget();
+        if let refused @ [_, ..] = &outstanding.refused.lock()[..] {
+            self.sizes.lock().learn(self.own_sizes, refused);
+            return Err(unavailable!("the topic {} refuses a batch as too large, so it is split", self.topic));
+        }
         outstanding.error.get().map_or(Ok(()), |error| Err(self.classify(error)))
     }
 
@@ -175,10 +217,6 @@ impl Producer {
             Some(Code::UnknownTopic | Code::UnknownTopicOrPartition) => {
                 unavailable!("Kafka at {} has no topic {topic}; create it", self.brokers.join(","))
             }
-            // The broker refuses a whole batch, so skipping would take good records too.
-            Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge) => self.context.error(refused!(
-                "the topic {topic} refuses messages of this size; set the property message.max.bytes to its limit"
-            )),
             Some(Code::InvalidRecord) => self.context.error(refused!(
                 "the topic {topic} refuses the records; if it is compacted, set `key` to a column without nulls"
             )),

@@ -63,6 +63,7 @@ struct Broker {
     /// Its queues; the one that has gone longest without records first.
     turns: Vec<usize>,
     is_busy: bool,
+    has_answered: bool,
     asked: Instant,
 }
 
@@ -97,7 +98,8 @@ impl Bulk {
             let broker = addresses.iter().position(|known| *known == &leader.address).unwrap_or(addresses.len());
             if broker == addresses.len() {
                 let requests = fetch::spawn(access.clone(), (broker, leader.address.clone()), limits, sender.clone())?;
-                brokers.push(Broker { requests, turns: Vec::new(), is_busy: false, asked: Instant::now() });
+                let asked = Instant::now();
+                brokers.push(Broker { requests, turns: Vec::new(), is_busy: false, has_answered: false, asked });
                 addresses.push(&leader.address);
             }
             brokers[broker].turns.push(queues.len());
@@ -177,6 +179,7 @@ impl Bulk {
             }
             self.brokers[broker].turns.sort_by_key(|index| served[*index]);
             self.brokers[broker].is_busy = false;
+            self.brokers[broker].has_answered = true;
             self.is_changed = true;
         }
         if self.is_changed {
@@ -211,6 +214,10 @@ impl Bulk {
                 broker.asked = Instant::now();
             }
         }
+    }
+
+    pub fn has_heard_from_all(&self) -> bool {
+        self.brokers.iter().all(|broker| broker.has_answered)
     }
 
     pub fn has(&self, index: usize) -> bool {

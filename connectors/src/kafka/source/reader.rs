@@ -1,6 +1,6 @@
 //! What both Kafka modes share: the positions, and the client that reads from them for now.
 
-use std::io;
+use std::{io, time::Instant};
 
 use weir_crds::{
     Job, KafkaSource, Source,
@@ -70,7 +70,7 @@ impl Reader {
         })
     }
 
-    /// Runs `read` with the bulk client if it may, and else, or after its failure, with librdkafka.
+    /// Runs `read` with the bulk client if it may, and else, or once that has stepped aside, with librdkafka.
     pub fn read(
         &mut self,
         mut read: impl FnMut(&mut Client, &mut BlockAppender) -> Result<(), Failure>,
@@ -80,35 +80,37 @@ impl Reader {
             let mut client = self.connect().map_err(ReadError::fatal)?;
             match read(&mut client, &mut self.appender) {
                 Ok(()) => {
+                    if matches!(&client, Client::Bulk(bulk) if bulk.has_heard_from_all()) {
+                        self.fallback.worked();
+                    }
                     self.client = Some(client);
                     return Ok(());
                 }
                 Err(Failure::Librdkafka(error)) => {
                     self.client = Some(client);
-                    self.fallback.postpone();
+                    self.fallback.postpone(Instant::now());
                     return Err(error);
                 }
                 Err(Failure::Doubt(cause)) => {
                     weir_kafka::close(client);
                     self.recovery.doubt(cause);
                 }
-                Err(Failure::Bulk(cause)) => self.fallback.failed(&cause),
+                Err(Failure::Bulk(cause)) => std::thread::sleep(self.fallback.failed(&cause, Instant::now())),
             }
         }
     }
 
     fn connect(&mut self) -> Result<Client> {
-        if !matches!(self.client, Some(Client::Bulk(_)))
-            && let Some(access) = self.fallback.access()
+        while !matches!(self.client, Some(Client::Bulk(_)))
+            && let Some(access) = self.fallback.access(Instant::now())
         {
             match Bulk::connect(&access, &self.settings, self.plan, &self.appender) {
                 Ok(bulk) => {
-                    self.fallback.worked();
                     if let Some(librdkafka) = self.client.replace(Client::Bulk(bulk)) {
                         weir_kafka::close(librdkafka);
                     }
                 }
-                Err(cause) => self.fallback.failed(&cause),
+                Err(cause) => std::thread::sleep(self.fallback.failed(&cause, Instant::now())),
             }
         }
         let librdkafka = || Librdkafka::connect(&self.settings, &self.group, self.plan, &self.appender);

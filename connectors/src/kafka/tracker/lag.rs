@@ -16,23 +16,18 @@ impl LagShares {
     pub fn divide(&mut self, records: u64, lags: &[(&str, u64)], cap: f64) -> Vec<u64> {
         let mut by_lag: Vec<usize> = (0..lags.len()).filter(|index| lags[*index].1 > 0).collect();
         by_lag.sort_by_key(|index| std::cmp::Reverse(lags[*index].1));
-        let mut left = records as f64;
-        let mut lag_left = lags.iter().map(|(_, lag)| *lag as f64).sum::<f64>();
+        let floor = records as f64 * FLOORS_PART / by_lag.len() as f64;
+        // What a plain share lacks of the floor is set aside first.
+        let plain = shares(records as f64, lags, &by_lag, cap, &vec![0.0; lags.len()]);
+        let top_up = |(&(_, lag), share): (&(&str, u64), f64)| (floor.min(lag as f64).min(cap) - share).max(0.0);
+        let top_ups: Vec<f64> = lags.iter().zip(plain).map(top_up).collect();
+        let shares = shares(records as f64, lags, &by_lag, cap, &top_ups);
+
         let mut quotas = vec![0; lags.len()];
         let mut owed = vec![0.0; lags.len()];
-        let floor = left * FLOORS_PART / by_lag.len() as f64;
-        // What a share by lag lacks of the floor is set aside first.
-        let top_up =
-            |&(_, lag): &(&str, u64)| (floor.min(lag as f64).min(cap) - left * (lag as f64 / lag_left)).max(0.0);
-        let top_ups: Vec<f64> = lags.iter().map(top_up).collect();
-        left -= top_ups.iter().sum::<f64>();
-        // The longest meets the cap first.
         for &index in &by_lag {
             let (name, lag) = lags[index];
-            let share = (top_ups[index] + left * (lag as f64 / lag_left)).min(lag as f64).min(cap);
-            left -= share - top_ups[index];
-            lag_left -= lag as f64;
-            let due = share + self.0.get(name).copied().unwrap_or_default();
+            let due = shares[index] + self.0.get(name).copied().unwrap_or_default();
             quotas[index] = (due as u64).min(lag);
             owed[index] = due - quotas[index] as f64;
         }
@@ -49,6 +44,20 @@ impl LagShares {
     }
 }
 
+/// Each partition gets its top-up, and of the rest a share by its lag. The longest meets the cap first.
+fn shares(records: f64, lags: &[(&str, u64)], by_lag: &[usize], cap: f64, top_ups: &[f64]) -> Vec<f64> {
+    let mut left = records - top_ups.iter().sum::<f64>();
+    let mut lag_left = lags.iter().map(|(_, lag)| *lag as f64).sum::<f64>();
+    let mut shares = vec![0.0; lags.len()];
+    for &index in by_lag {
+        let lag = lags[index].1 as f64;
+        shares[index] = (top_ups[index] + left * (lag / lag_left)).min(lag).min(cap);
+        left -= shares[index] - top_ups[index];
+        lag_left -= lag;
+    }
+    shares
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -59,6 +68,8 @@ mod tests {
         assert_eq!(LagShares::default().divide(100, &lags, f64::MAX), [60, 30, 10, 0]);
         assert_eq!(LagShares::default().divide(100, &lags, 40.0), [40, 40, 20, 0]);
         assert_eq!(LagShares::default().divide(u64::MAX, &lags, f64::MAX), [6_000, 3_000, 1_000, 0]);
+        // What the cap leaves lifts the others above their floor.
+        assert_eq!(LagShares::default().divide(100, &[("a", 60_000), ("b", 3_000), ("c", 1_000)], 60.0), [60, 30, 10]);
     }
 
     #[test]
