@@ -7,7 +7,7 @@ use datafusion::arrow::{
 };
 use weir_checkpoint::Checkpoint;
 use weir_crds::{Faults, suggest};
-use weir_protocol::{Result, Warnings};
+use weir_protocol::Result;
 
 use crate::{
     sink::{Reporting, Sink, SinkContext},
@@ -21,7 +21,7 @@ pub fn open_sink(
     staging: Option<Checkpoint>,
 ) -> Result<Box<dyn Sink>> {
     let sink = sink_kind(settings).open(settings, context.clone(), staging).map_err(|error| context.error(error))?;
-    Ok(Box::new(Reporting { sink, context, warnings: Warnings::default() }))
+    Ok(Box::new(Reporting { sink, context }))
 }
 
 /// Checks the sink's settings, and that it can write its stream, if the stream's `schema` is known.

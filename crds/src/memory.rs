@@ -24,6 +24,8 @@ pub struct Budgets {
     pub block: u64,
     /// The size at which a file of rows is. Those may go to the checkpoint, where each costs a request.
     pub file: u64,
+    /// What one record may grow to when it is decoded or exploded. Several copies of it are in memory at a time.
+    pub row: u64,
     /// What queries may hold before they spill.
     pub query_pool: u64,
     /// What all steps' keyed state may hold.
@@ -50,6 +52,7 @@ impl Budgets {
             // Several copies of a block are in memory at a time, so only one that is stored is worth making large.
             block: block.clamp(16 << 10, if spec.logs_blocks() { 4 * MIB } else { MIB }),
             file: block.clamp(MIB, 4 * MIB),
+            row: (executor / 8).max(2 * MAX_RECORD_BYTES as u64),
             query_pool: executor / if has_state { 4 } else { 2 } / if clients(false) > 0 { 2 } else { 1 },
             state: if has_state { executor / 8 * 3 } else { 0 },
             sink_buffer: (executor / 32 / spec.sinks.len().max(1) as u64).clamp(MIB, 16 * MIB),

@@ -75,6 +75,8 @@ pub struct DriverStatus {
     /// What is out of reach and being retried.
     pub troubles: Vec<String>,
     pub readers: usize,
+    /// The fewest that hold the keyed state with room to grow. 0 until the driver has read its checkpoint.
+    pub readers_for_state: usize,
     pub input_rate: f64,
     pub rate_limit: Option<f64>,
     pub scheduling_delay_ms: u64,

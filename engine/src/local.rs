@@ -70,5 +70,6 @@ pub async fn run(job: Arc<Job>, options: LocalOptions<'_>) -> anyhow::Result<()>
         leave.cancel();
         let _ = tokio::time::timeout(Duration::from_secs(10), receivers.join_all()).await;
     }
+    processes.shutdown().await;
     result
 }

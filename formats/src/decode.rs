@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use weir_crds::{
     JobSpec, Payload, Positions, Source, SourceFormat,
     columns::{Column, Kind, MessagePart},
-    memory::MAX_RECORD_BYTES,
+    memory::{Budgets, MAX_RECORD_BYTES},
 };
 use weir_protocol::{Error, Result, Subject, Trouble, bad_row, block, internal, wire::BlockId};
 
@@ -34,6 +34,8 @@ use crate::{
     messages::{Messages, bytes_at},
     records,
     records::Declared,
+    room,
+    room::Room,
     rows::{Reader, Unmatched},
     settings::Settings,
     times,
@@ -98,6 +100,7 @@ pub struct Decoded {
     block: Option<BlockId>,
     /// The messages of the present slice that gave no row.
     skipped: Vec<usize>,
+    room: Room,
 }
 
 impl Decoded {
@@ -116,6 +119,8 @@ pub struct Decoder {
     avro: Option<Avro>,
     stops_at_bad_record: bool,
     keeps_rejects: bool,
+    /// What a record, or a block of them, may take once decoded.
+    most_bytes: usize,
     last_warning: Mutex<Option<Instant>>,
 }
 
@@ -134,6 +139,7 @@ impl Decoder {
             last_warning: Mutex::default(),
             stops_at_bad_record: !spec.sets_bad_records_aside(),
             keeps_rejects,
+            most_bytes: Budgets::of(spec).row as usize,
         })
     }
 
@@ -154,6 +160,7 @@ impl Decoder {
             (Some(avro), Some(values)) => avro.writers(values.iter().flatten(), trouble).await,
             _ => Writers::new(),
         };
+        decoded.room = Room::new(self.most_bytes);
         for start in (0..block.num_rows()).step_by(BATCH_ROWS) {
             let slice = block.slice(start, BATCH_ROWS.min(block.num_rows() - start));
             let messages = Messages::of(&slice).ok_or_else(|| internal!("a block has no values"))?;
@@ -236,6 +243,7 @@ impl Decoder {
         }
         let mut reader = self.reader(origin, payload.len())?;
         let is_lines = !self.source.connector.has_messages();
+        let width = payload.iter().map(|column| room::width(&column.kind)).sum();
         let mut rows = 0;
         let mut transcoded = Vec::new();
         let encoding = origin.encoding();
@@ -260,14 +268,13 @@ impl Decoder {
                 (Some(value), Some(avro)) if value.len() <= MAX_RECORD_BYTES => {
                     avro.transcode(value, writers, &mut transcoded).and_then(|unmatched| {
                         fields = unmatched;
-                        json::read_record(&transcoded, &mut payload, rows)?;
+                        json::read_record(&transcoded, &mut payload, rows, &mut decoded.room)?;
                         Ok(if unmatched.is_some() { Matched::No } else { Matched::Yes })
                     })
                 }
-                (Some(value), _) if encoding.is_some() => {
-                    records::to_utf8(value, encoding).and_then(|text| reader.read(&text, &mut payload, rows))
-                }
-                (Some(value), _) => reader.read(value, &mut payload, rows),
+                (Some(value), _) if encoding.is_some() => records::to_utf8(value, encoding)
+                    .and_then(|text| reader.read(&text, &mut payload, rows, &mut decoded.room)),
+                (Some(value), _) => reader.read(value, &mut payload, rows, &mut decoded.room),
             };
             let push_parts = |matched| {
                 parts.iter_mut().try_for_each(|(part, column)| self.push_part(*part, column, messages, index))?;
@@ -276,6 +283,7 @@ impl Decoder {
             match result.and_then(push_parts) {
                 Ok(matched) => {
                     rows += 1;
+                    decoded.room.keep_record(width)?;
                     if matched.is_miss(&payload) {
                         let of_json = || json::list_fields(value.unwrap_or_default());
                         decoded.unmatched.note(|| fields.map_or_else(of_json, str::to_owned));

@@ -278,7 +278,7 @@ mod tests {
             let record = record(&mut random);
             if let Some(matched) = layout.read(&record, &mut fast, taken) {
                 assert_eq!(
-                    json::read_record(&record, &mut plain, taken),
+                    json::read_record(&record, &mut plain, taken, &mut Default::default()),
                     Ok(matched),
                     "{}",
                     String::from_utf8_lossy(&record)

@@ -18,32 +18,33 @@ use crate::{
     names,
     names::Found,
     records::NOT_UTF8,
+    room::{Room, width},
 };
 
 /// What Python and Jackson write for floats that JSON has no number for.
 const BARE_WORDS: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 
 /// Appends row number `row` to `columns`. After an error the caller must truncate them.
-pub(crate) fn read_record(record: &[u8], columns: &mut [Builder], row: usize) -> Result<Matched> {
+pub(crate) fn read_record(record: &[u8], columns: &mut [Builder], row: usize, room: &mut Room) -> Result<Matched> {
     if is_too_deep(record) {
         return Err(bad_row!("it is nested more than {MAX_NESTING} deep"));
     }
     let text = std::str::from_utf8(record).map_err(|error| bad_row!("it is not UTF-8 ({error}); {NOT_UTF8}"))?;
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    let mut result = parse(text, columns, row);
+    let mut result = parse(text, columns, row, room);
     if result.as_ref().is_err_and(serde_json::Error::is_syntax)
         && let Some(quoted) = quote_bare_words(text)
     {
         columns.iter_mut().for_each(|column| column.truncate(row));
-        result = parse(&quoted, columns, row);
+        result = parse(&quoted, columns, row, room);
     }
     result.map_err(|error| Error::bad_row(explain(&error, text)))
 }
 
-fn parse(text: &str, columns: &mut [Builder], row: usize) -> serde_json::Result<Matched> {
+fn parse(text: &str, columns: &mut [Builder], row: usize, room: &mut Room) -> serde_json::Result<Matched> {
     let mut parser = serde_json::Deserializer::from_str(text);
-    let matched = parser.deserialize_map(Record { columns, row })?;
-    parser.end().map(|()| matched)
+    let matched = parser.deserialize_map(Record { columns, row, room });
+    matched.and_then(|matched| parser.end().map(|()| matched)).inspect_err(|_| room.forget_record())
 }
 
 fn explain(error: &serde_json::Error, text: &str) -> String {
@@ -138,6 +139,7 @@ fn is_too_deep(record: &[u8]) -> bool {
 struct Record<'a> {
     columns: &'a mut [Builder],
     row: usize,
+    room: &'a mut Room,
 }
 
 /// A field whose name differs from its column's in case.
@@ -155,7 +157,7 @@ impl<'de> Visitor<'de> for Record<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Matched, A::Error> {
-        let Self { columns, row } = self;
+        let Self { columns, row, room } = self;
         let mut matched = Matched::No;
         let mut loose = Vec::new();
         let mut loose_name = String::new();
@@ -179,7 +181,7 @@ impl<'de> Visitor<'de> for Record<'_> {
                     if column.len() > row {
                         column.truncate(row);
                     }
-                    object.next_value_seed(Cell(column))?;
+                    object.next_value_seed(Cell { column, room })?;
                 }
                 // It waits, since the exact name may yet come.
                 Some(Found::OtherCase(column)) => {
@@ -189,14 +191,18 @@ impl<'de> Visitor<'de> for Record<'_> {
             matched = Matched::Yes;
         }
         for (index, column) in columns.iter_mut().enumerate().filter(|(_, column)| column.len() == row) {
-            fill(column, loose.iter().filter(|field| field.column == index)).map_err(A::Error::custom)?;
+            fill(column, loose.iter().filter(|field| field.column == index), room).map_err(A::Error::custom)?;
         }
         Ok(matched)
     }
 }
 
 /// For a column that no field has named exactly.
-fn fill<'a>(column: &mut Builder, mut fields: impl DoubleEndedIterator<Item = &'a Loose<'a>>) -> Result<()> {
+fn fill<'a>(
+    column: &mut Builder,
+    mut fields: impl DoubleEndedIterator<Item = &'a Loose<'a>>,
+    room: &mut Room,
+) -> Result<()> {
     let Some(last) = fields.next_back() else { return column.push_missing() };
     if let Some(rival) = fields.find(|field| field.name != last.name) {
         return Err(bad_row!(
@@ -206,7 +212,7 @@ fn fill<'a>(column: &mut Builder, mut fields: impl DoubleEndedIterator<Item = &'
             last.name
         ));
     }
-    Cell(column)
+    Cell { column, room }
         .deserialize(&mut serde_json::Deserializer::from_str(last.value.get()))
         .map_err(|error| Error::bad_row(without_place(&error)))
 }
@@ -235,16 +241,19 @@ impl<T, F: FnOnce(&str) -> T> Visitor<'_> for Text<F> {
 }
 
 /// One value of one column.
-struct Cell<'a>(&'a mut Builder);
+struct Cell<'a> {
+    column: &'a mut Builder,
+    room: &'a mut Room,
+}
 
 impl<'de> DeserializeSeed<'de> for Cell<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<(), D::Error> {
-        let column = self.0;
-        if matches!(column.kind, Kind::Array(_) | Kind::Struct(_) | Kind::Map(..)) {
-            return parser.deserialize_any(Cell(column));
+        if matches!(self.column.kind, Kind::Array(_) | Kind::Struct(_) | Kind::Map(..)) {
+            return parser.deserialize_any(self);
         }
+        let column = self.column;
         // The raw text keeps a number's digits, and lets a STRING hold an object, as in Spark.
         let raw = <&RawValue>::deserialize(parser)?.get();
         let pushed = match raw.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
@@ -266,7 +275,7 @@ impl<'de> DeserializeSeed<'de> for Cell<'_> {
 
 impl Cell<'_> {
     fn mismatch<E: serde::de::Error>(&self) -> E {
-        E::custom(format_args!("`{}` is not {}", self.0.path, expectation(&self.0.kind)))
+        E::custom(format_args!("`{}` is not {}", self.column.path, expectation(&self.column.kind)))
     }
 }
 
@@ -274,11 +283,11 @@ impl<'de> Visitor<'de> for Cell<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} in `{}`", expectation(&self.0.kind), self.0.path)
+        write!(f, "{} in `{}`", expectation(&self.column.kind), self.column.path)
     }
 
     fn visit_unit<E: serde::de::Error>(self) -> Result<(), E> {
-        self.0.push_null().map_err(E::custom)
+        self.column.push_null().map_err(E::custom)
     }
 
     fn visit_str<E: serde::de::Error>(self, _: &str) -> Result<(), E> {
@@ -286,28 +295,33 @@ impl<'de> Visitor<'de> for Cell<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut array: A) -> Result<(), A::Error> {
-        if !matches!(self.0.kind, Kind::Array(_)) {
-            return Err(self.mismatch());
+        let Kind::Array(item) = &self.column.kind else { return Err(self.mismatch()) };
+        let width = width(item);
+        while array.next_element_seed(Cell { column: &mut self.column.children()[0], room: self.room })?.is_some() {
+            self.room.take(width).map_err(A::Error::custom)?;
         }
-        while array.next_element_seed(Cell(&mut self.0.children()[0]))?.is_some() {}
-        self.0.close();
+        self.column.close();
         Ok(())
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<(), A::Error> {
-        let row = self.0.len();
-        match self.0.kind {
-            Kind::Struct(_) => _ = Record { columns: self.0.children(), row }.visit_map(object)?,
+        let row = self.column.len();
+        match self.column.kind {
+            Kind::Struct(_) => {
+                _ = Record { columns: self.column.children(), row, room: self.room }.visit_map(object)?
+            }
             Kind::Map(..) => {
-                let entries = self.0.children();
+                let entries = self.column.children();
+                let width = entries.iter().map(|half| width(&half.kind)).sum();
                 while let Some(pushed) = object.next_key_seed(Text(|key: &str| entries[0].push_text(key, true)))? {
                     pushed.map_err(A::Error::custom)?;
-                    object.next_value_seed(Cell(&mut entries[1]))?;
+                    object.next_value_seed(Cell { column: &mut entries[1], room: self.room })?;
+                    self.room.take(width).map_err(A::Error::custom)?;
                 }
             }
             _ => return Err(self.mismatch()),
         }
-        self.0.close();
+        self.column.close();
         Ok(())
     }
 }

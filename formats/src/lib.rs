@@ -17,6 +17,7 @@ pub mod parquet;
 pub mod patterns;
 pub mod printable;
 pub mod records;
+mod room;
 pub mod rows;
 mod scalar;
 pub mod settings;

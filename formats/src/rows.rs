@@ -13,6 +13,7 @@ use crate::{
     flat::Layout,
     json, records,
     records::{Declared, Record, Records},
+    room::Room,
     settings::Settings,
     times::Times,
 };
@@ -46,13 +47,13 @@ impl Reader {
 
     /// Appends row number `row`. After an error the caller must truncate the columns.
     #[inline]
-    pub fn read(&mut self, record: &[u8], columns: &mut [Builder], row: usize) -> Result<Matched> {
+    pub fn read(&mut self, record: &[u8], columns: &mut [Builder], row: usize, room: &mut Room) -> Result<Matched> {
         match self {
             _ if record.len() > MAX_RECORD_BYTES => Err(bad_row!("it is larger than 16 MiB")),
             Self::Json(layout) => layout.read(record, columns, row).map_or_else(
                 || {
                     columns.iter_mut().for_each(|column| column.truncate(row));
-                    json::read_record(record, columns, row)
+                    json::read_record(record, columns, row, room)
                 },
                 Ok,
             ),
@@ -114,7 +115,7 @@ impl Rows {
     }
 
     pub fn push(&mut self, record: &[u8]) -> Result<()> {
-        let read = self.reader.read(record, &mut self.builders, self.rows);
+        let read = self.reader.read(record, &mut self.builders, self.rows, &mut Room::default());
         if read.is_err() {
             self.builders.iter_mut().for_each(|column| column.truncate(self.rows));
         }

@@ -11,11 +11,18 @@ use serde_json::Value;
 const CRASH_IS_RECENT: SignedDuration = SignedDuration::from_mins(5);
 /// After this long, a pod that has not started is worth a look at its events.
 const SLOW_START: SignedDuration = SignedDuration::from_secs(10);
+/// After the end of its grace period.
+const STRANDED_AFTER: SignedDuration = SignedDuration::from_secs(30);
 
 pub(crate) fn is_ready(pod: &Pod) -> bool {
     let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
     pod.metadata.deletion_timestamp.is_none()
         && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+/// Whether it should have ended long ago. Kubernetes keeps such a pod until its node is back, or is removed.
+pub(crate) fn is_stranded(pod: &Pod, now: Timestamp) -> bool {
+    pod.metadata.deletion_timestamp.as_ref().is_some_and(|deadline| now.duration_since(deadline.0) > STRANDED_AFTER)
 }
 
 pub(crate) fn is_pending(pod: &Pod) -> bool {
@@ -31,7 +38,8 @@ pub(crate) fn is_slow_to_start(pod: &Pod, now: Timestamp) -> bool {
 /// What keeps the pod from running, unless it is only starting.
 pub(crate) fn problem(pod: &Pod, now: Timestamp) -> Option<String> {
     if pod.metadata.deletion_timestamp.is_some() {
-        return None;
+        let cause = "it does not end, so its node may be dead; remove it with kubectl delete pod --force";
+        return is_stranded(pod, now).then(|| of_pod(pod, cause));
     }
     let status = pod.status.as_ref()?;
     let mut conditions = status.conditions.iter().flatten();

@@ -14,6 +14,7 @@ use k8s_openapi::{
         apps::v1::Deployment,
         core::v1::{ConfigMap, Pod, Secret, Service},
     },
+    jiff::Timestamp,
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
@@ -29,6 +30,7 @@ use serde_json::{Value, json};
 use weir_crds::manifest::KIND;
 
 use crate::{
+    causes,
     metrics::Metrics,
     resources::{JOB_LABEL, Outdated, REVISION, ROLE_LABEL, Role},
 };
@@ -86,14 +88,17 @@ impl Children {
         let _ = tokio::join!(deployments, services, self.config_maps.wait_until_ready(), self.pods.wait_until_ready());
     }
 
-    /// The job's pods that have not ended.
+    /// The job's pods that have not ended. A reader on a dead node counts as ended, since epochs fence it. A driver
+    /// does not: its Deployment waits for it.
     pub fn pods(&self, namespace: &str, job: &str, role: Role) -> Vec<Arc<Pod>> {
+        let now = Timestamp::now();
         let mut pods = self.pods.state_filter(|pod| {
             let label = |name| pod.labels().get(name).map(String::as_str);
             let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
             pod.metadata.namespace.as_deref() == Some(namespace)
                 && (label(JOB_LABEL), label(ROLE_LABEL)) == (Some(job), Some(role.label()))
                 && !matches!(phase, Some("Succeeded" | "Failed"))
+                && !(role == Role::Reader && causes::is_stranded(pod, now))
         });
         pods.sort_by_key(|pod| pod.name_any());
         pods

@@ -4,6 +4,7 @@
 
 mod backoff;
 pub mod block;
+pub mod clients;
 pub mod envelope;
 mod error;
 pub mod hash;

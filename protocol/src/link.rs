@@ -19,7 +19,7 @@ use tonic::{
 };
 
 use crate::{
-    JobKey, Trouble, Troubles, chain, process, wire,
+    JobKey, Trouble, Troubles, chain, clients, process, wire,
     wire::{Epoch, Hello, ToDriver, ToReader, driver_client::DriverClient, to_driver, to_reader},
 };
 
@@ -90,7 +90,18 @@ impl Link {
                     changes.mark_changed();
                     let mut weighings = tokio::time::interval(MEMORY_INTERVAL);
                     weighings.set_missed_tick_behavior(MissedTickBehavior::Delay);
-                    return Session { link: self, outgoing, incoming, changes, weighings, epoch: 0, overflowed: false };
+                    let mut clients = clients::changes();
+                    clients.mark_changed();
+                    return Session {
+                        link: self,
+                        outgoing,
+                        incoming,
+                        changes,
+                        clients,
+                        weighings,
+                        epoch: 0,
+                        overflowed: false,
+                    };
                 }
                 Err(status) if status.code() == Code::FailedPrecondition => self.trouble.raise(status.message()),
                 Err(status) if began.elapsed() > QUIET_WAIT => self.trouble.raise(status.message()),
@@ -117,6 +128,7 @@ pub struct Session<'a> {
     outgoing: mpsc::Sender<ToDriver>,
     incoming: Streaming<ToReader>,
     changes: tokio::sync::watch::Receiver<std::collections::BTreeMap<u64, String>>,
+    clients: tokio::sync::watch::Receiver<clients::Clients>,
     weighings: Interval,
     epoch: u64,
     overflowed: bool,
@@ -140,6 +152,9 @@ impl Session<'_> {
                 Ok(()) = self.changes.changed() => {
                     let messages = self.link.troubles.messages();
                     self.send(to_driver::Message::Troubles(wire::Troubles { messages }));
+                }
+                Ok(()) = self.clients.changed() => {
+                    self.send(to_driver::Message::Clients(wire::Clients { clients: clients::in_use() }));
                 }
                 _ = self.weighings.tick() => {
                     process::own_bytes().into_iter().for_each(|bytes| self.send(to_driver::Message::MemoryBytes(bytes)));

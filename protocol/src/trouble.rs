@@ -72,9 +72,18 @@ impl Trouble {
 
     /// Awaits `work`, and raises the trouble if that takes long.
     pub async fn watch<T>(&mut self, work: impl Future<Output = T>) -> T {
+        self.watch_unless(work, || false).await
+    }
+
+    /// Likewise, but not while the delay `is_expected`.
+    pub async fn watch_unless<T>(&mut self, work: impl Future<Output = T>, is_expected: impl Fn() -> bool) -> T {
         let mut work = pin!(work);
-        if let Ok(result) = tokio::time::timeout(PATIENCE, &mut work).await {
-            return result;
+        loop {
+            match tokio::time::timeout(PATIENCE, &mut work).await {
+                Ok(result) => return result,
+                Err(_) if is_expected() => {}
+                Err(_) => break,
+            }
         }
         if !self.raised {
             self.raise(format_args!("no answer for {} s", PATIENCE.as_secs()));

@@ -38,10 +38,27 @@ impl Warnings {
         }
     }
 
-    fn lines(&self, subject: String, records: u64, message: String, now: Instant) -> Vec<String> {
+    /// Tells of the untold records whose period has passed, though no other warning has come.
+    pub fn sum_up_ended(&self) {
+        self.end_periods(|period| period.began.elapsed() >= PERIOD).iter().for_each(|line| tracing::warn!("{line}"));
+    }
+
+    /// Tells of all untold records.
+    pub fn sum_up(&self) {
+        self.end_periods(|_| true).iter().for_each(|line| tracing::warn!("{line}"));
+    }
+
+    fn end_periods(&self, has_ended: impl Fn(&Period) -> bool) -> Vec<String> {
         let mut periods = self.0.lock();
-        let ended = periods.extract_if(|_, period| now.duration_since(period.began) >= PERIOD);
-        let mut lines: Vec<String> = ended.filter_map(|(subject, period)| period.summary(&subject)).collect();
+        periods
+            .extract_if(|_, period| has_ended(period))
+            .filter_map(|(subject, period)| period.summary(&subject))
+            .collect()
+    }
+
+    fn lines(&self, subject: String, records: u64, message: String, now: Instant) -> Vec<String> {
+        let mut lines = self.end_periods(|period| now.duration_since(period.began) >= PERIOD);
+        let mut periods = self.0.lock();
         let new = || Period { began: now, lines: 0, untold_records: 0, last_untold: String::new() };
         let period = periods.entry(subject.clone()).or_insert_with(new);
         if period.lines < MOST_LINES {
@@ -57,9 +74,7 @@ impl Warnings {
 
 impl Drop for Warnings {
     fn drop(&mut self) {
-        for line in self.0.get_mut().iter().filter_map(|(subject, period)| period.summary(subject)) {
-            tracing::warn!("{line}");
-        }
+        self.sum_up();
     }
 }
 

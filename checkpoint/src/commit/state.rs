@@ -33,6 +33,9 @@ pub struct KeyedFiles {
     pub shape: Shape,
     /// Oldest first. A group's contents are those of its files, applied in order.
     pub files: Vec<GroupFile>,
+    /// The least that readers need to hold it. The first release did not note that.
+    #[serde(default)]
+    pub memory_bytes: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -140,6 +143,14 @@ impl StepState {
             Self::Keyed(_) => "state by batch time",
             Self::Window(_) => "a window by batch time",
             Self::Event(event) => &event.kind,
+        }
+    }
+
+    pub fn keyed(&self) -> Option<&KeyedFiles> {
+        match self {
+            Self::Keyed(keyed) => Some(keyed),
+            Self::Window(_) => None,
+            Self::Event(event) => event.keyed.as_ref(),
         }
     }
 

@@ -175,7 +175,13 @@ impl Cloud {
                 CloudError::PermissionDenied { .. } | CloudError::Unauthenticated { .. } | CloudError::NotFound { .. }
             )
         );
-        let way_out = if refused { "check the bucket and the credentials" } else { "check that the store is up" };
+        let way_out = match error.downcast_ref() {
+            Some(CloudError::InvalidPath { .. }) => {
+                "rename or delete that object, since no folder that has it can be listed"
+            }
+            _ if refused => "check the bucket and the credentials",
+            _ => "check that the store is up",
+        };
         StoreError { action, file: self.locate(file), cause: format!("{}; {way_out}", tidy(&chain(error))), refused }
     }
 }

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc};
 
 use weir_crds::{DEAD_LETTER, OnBadRecord};
-use weir_protocol::{Error, Result, Subject, Trouble, Troubles, bad_row};
+use weir_protocol::{Error, Result, Subject, Trouble, Troubles, Warnings, bad_row};
 
 use super::{
     WritePosition,
@@ -22,6 +22,7 @@ pub struct SinkContext {
     /// The bytes that it may hold in memory.
     pub buffer: usize,
     pub troubles: Troubles,
+    pub warnings: Arc<Warnings>,
     /// For temporary files.
     pub folder: PathBuf,
 }

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use datafusion::execution::SendableRecordBatchStream;
 use parking_lot::Mutex;
-use weir_protocol::{Result, Warnings, wire::PublishRequest};
+use weir_protocol::{Result, wire::PublishRequest};
 
 use super::{PublishError, Sink, SinkContext, SinkReceipt, WritePosition};
 
@@ -27,7 +27,6 @@ impl Refusals {
 pub(crate) struct Reporting {
     pub sink: Box<dyn Sink>,
     pub context: SinkContext,
-    pub warnings: Warnings,
 }
 
 impl Reporting {
@@ -36,7 +35,7 @@ impl Reporting {
         let noun = if records == 1 { "record" } else { "records" };
         let fate = if self.context.dead_letters.is_some() { "sent to deadLetter" } else { "skipped" };
         let message = format!("rejected {records} {noun}, {fate}; of the first, {first_reason}");
-        self.warnings.warn(self.context.subject(), records, message);
+        self.context.warnings.warn(self.context.subject(), records, message);
     }
 }
 

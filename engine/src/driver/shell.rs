@@ -328,7 +328,7 @@ async fn call<F: Future<Output = Result<Response<Outcome>, Status>>>(
     peer: &Peer,
     call: impl FnOnce(ExecutorClient<Channel>) -> F,
 ) -> Result<u64, PublishError> {
-    let lost = |cause: &str| reader_lost!("the reader {} does not answer: {cause}", peer.reader);
+    let lost = |cause: &str| reader_lost!("it does not answer: {cause}").about(Subject::Reader(peer.reader.clone()));
     let executor = channels.executor(&peer.url).map_err(|error| lost(&describe(&error)))?;
     let outcome = call(executor).await.map_err(|status| lost(status.message()))?.into_inner();
     match outcome.problem {

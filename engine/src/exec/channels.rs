@@ -15,7 +15,12 @@ use datafusion_distributed::{
 use parking_lot::Mutex;
 use tonic::transport::Channel;
 use url::Url;
-use weir_protocol::{JobKey, wire::executor_client::ExecutorClient};
+use weir_protocol::{
+    Error, JobKey, disconnected,
+    wire::{TaskRequest, executor_client::ExecutorClient},
+};
+
+use super::{Peer, task::Call};
 
 /// Readers come and go, so a channel that is not used for this long is closed.
 const IDLE: Duration = Duration::from_secs(300);
@@ -34,6 +39,14 @@ impl Channels {
 
     pub fn executor(&self, url: &str) -> Result<ExecutorClient<Channel>> {
         Ok(ExecutorClient::new(self.channel(url)?).max_decoding_message_size(usize::MAX))
+    }
+
+    pub async fn perform<C: Call>(&self, peer: &Peer, epoch: u64, batch: u64, call: C) -> Result<C::Answer, Error> {
+        let task = serde_json::to_vec(&call.into()).map_err(Error::internal)?.into();
+        let answer = self.executor(&peer.url)?.perform(TaskRequest { epoch, batch, task }).await;
+        let answer = answer
+            .map_err(|status| disconnected!("a call to reader {} has failed: {}", peer.reader, status.message()))?;
+        serde_json::from_slice(&answer.into_inner().result).map_err(Error::internal)?
     }
 
     /// A new process may have taken over an old address.

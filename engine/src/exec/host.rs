@@ -31,6 +31,9 @@ pub trait Host: Send + Sync {
     /// Fails unless the rows may be left out.
     async fn set_aside(&self, spec: &GuardSpec, bad: BadRows) -> Result<()>;
 
+    /// The bytes that one row may grow to.
+    fn largest_row(&self) -> usize;
+
     /// Notes rows that have passed through a step.
     fn count(&self, epoch: u64, batch: u64, step: &str, rows: usize);
 

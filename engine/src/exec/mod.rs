@@ -22,6 +22,7 @@ pub mod guard;
 mod host;
 mod placement;
 mod query;
+mod reach;
 mod rehearse;
 mod rerun;
 mod round;

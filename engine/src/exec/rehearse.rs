@@ -8,7 +8,9 @@ use datafusion::{
     execution::TaskContext,
     physical_expr::expressions::{CastExpr, Column},
     physical_plan::{
-        ExecutionPlan, displayable,
+        ExecutionPlan,
+        aggregates::AggregateExec,
+        displayable,
         projection::{ProjectionExec, ProjectionExpr},
     },
 };
@@ -36,9 +38,30 @@ async fn rehearse(round: &Round<'_>, query: &Query) -> Result<()> {
         let session = round.session_for(query, &query.plan, Run::trial(Attempt::Strict), tasks);
         let plan = query.prepare(&session, false)?;
         crate::sql::check_joined(&plan)?;
-        check_encoding(placement::plan_whole(&session, &plan).await?, &session.task_ctx())?;
+        if tasks == 1 {
+            crate::sql::check_constants(&session, &plan)?;
+        }
+        let plan = placement::plan_whole(&session, &plan).await?;
+        check_aggregates(&plan)?;
+        check_encoding(plan, &session.task_ctx())?;
     }
     Ok(())
+}
+
+/// An aggregate looks at its constants and its types only when it begins to run.
+fn check_aggregates(node: &Arc<dyn ExecutionPlan>) -> Result<()> {
+    if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
+        for call in aggregate.aggr_expr() {
+            let begun = match aggregate.group_expr().is_empty() || !call.groups_accumulator_supported() {
+                true => call.create_accumulator().map(drop),
+                false => call.create_groups_accumulator().map(drop),
+            };
+            if let Err(error) = begun {
+                return plan_err!("{}() cannot run: {}", call.fun().name(), describe(&error));
+            }
+        }
+    }
+    node.children().into_iter().try_for_each(check_aggregates)
 }
 
 fn check_encoding(plan: Arc<dyn ExecutionPlan>, context: &TaskContext) -> Result<()> {

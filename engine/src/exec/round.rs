@@ -9,8 +9,8 @@ use datafusion::{
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use weir_protocol::{
-    Error, ErrorKind, Millis, Result, Subject, Timestamp, internal, reader_lost, unavailable,
-    wire::{BatchKey, Tally, TaskRequest},
+    Error, ErrorKind, Millis, Result, Subject, Timestamp, internal, reader_lost,
+    wire::{BatchKey, Tally},
 };
 
 use super::{
@@ -189,7 +189,7 @@ impl<'a> Round<'a> {
     pub(super) async fn run(&self, query: &Query, run: Run) -> Result<Vec<Receipt>> {
         let is_strict = run.attempt == Attempt::Strict && !run.is_thorough;
         let error = match self.execute(query, run).await {
-            Err(error) if error.subject().is_none() => error,
+            Err(error) if error.subject().is_none() && error.kind() != ErrorKind::Disconnected => error,
             result => return result,
         };
         // The condition of a join may have been without a guard, which can name the row.
@@ -277,11 +277,7 @@ impl<'a> Round<'a> {
     }
 
     pub async fn perform<C: Call>(&self, peer: &Peer, call: C) -> Result<C::Answer> {
-        let task = serde_json::to_vec(&call.into()).map_err(Error::internal)?.into();
-        let request = TaskRequest { epoch: self.inputs.epoch, batch: self.inputs.batch, task };
-        let answer = self.channels.executor(&peer.url)?.perform(request).await;
-        let answer = answer.map_err(|status| unavailable!("the reader {}: {}", peer.reader, status.message()))?;
-        serde_json::from_slice(&answer.into_inner().result).map_err(Error::internal)?
+        self.channels.perform(peer, self.inputs.epoch, self.inputs.batch, call).await
     }
 
     /// Has every executor drop the round's files, and adds up what they counted. It fails only for a lost reader.
@@ -291,7 +287,8 @@ impl<'a> Round<'a> {
         let calls = calls.map(|(peer, executor, key)| async move {
             let answer = executor.map_err(|error| Error::reader_lost(describe(&error)))?.finish_batch(key).await;
             answer.map_err(|status| {
-                reader_lost!("the reader {} does not answer at {}: {}", peer.reader, peer.url, status.message())
+                reader_lost!("it does not answer at {}: {}", peer.url, status.message())
+                    .about(Subject::Reader(peer.reader.clone()))
             })
         });
         let answers = try_join_all(calls.collect::<Vec<_>>()).await?;
@@ -311,7 +308,10 @@ impl<'a> Round<'a> {
     }
 
     /// Finishes a round that has failed. If a reader no longer answers, that is taken for the cause.
-    pub async fn fail(self, error: Error) -> Error {
+    pub async fn fail(self, mut error: Error) -> Error {
+        if error.kind() == ErrorKind::Disconnected && self.peers().len() > 1 {
+            error = self.blame_reader(error).await;
+        }
         self.finish().await.err().unwrap_or(error)
     }
 }

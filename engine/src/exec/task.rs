@@ -8,7 +8,7 @@ use weir_checkpoint::commit::{GroupFile, Groups};
 use weir_connectors::ranges::{FetchOrder, Fetched};
 use weir_protocol::{Millis, Timestamp};
 
-use super::{InputSplit, KeptFile, PeerFile, Receipt, guard::RowId};
+use super::{InputSplit, KeptFile, Peer, PeerFile, Receipt, guard::RowId};
 
 pub trait Call: Into<Task> {
     type Answer: Serialize + DeserializeOwned;
@@ -45,6 +45,7 @@ tasks! {
     FindCells -> Vec<Timestamp>,
     EnterRows -> Vec<KeptFile>,
     CollectRows -> Vec<String>,
+    ReachPeers -> Vec<usize>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -115,6 +116,8 @@ pub struct StateWritten {
     pub files: Vec<GroupFile>,
     pub keys: u64,
     pub bytes: u64,
+    /// What they would take, freshly restored.
+    pub least_bytes: u64,
 }
 
 /// Asks for the ends of the cells of this size that hold any of the splits' panes.
@@ -123,6 +126,12 @@ pub struct FindCells {
     pub step: String,
     pub splits: Vec<InputSplit>,
     pub cell_length: Millis,
+}
+
+/// Asks for the places of the peers that do not answer the executor.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReachPeers {
+    pub peers: Vec<Peer>,
 }
 
 /// For `weir test`: keeps a source's rows, given as JSON, in a file.

@@ -18,7 +18,7 @@ use weir_connectors::{
 };
 use weir_crds::{DEAD_LETTER, Faults, Source, StepWork, columns, columns::Column};
 use weir_formats::Decoder;
-use weir_protocol::{Error, Result, Subject, Warnings, internal, local, scratch, volume::Volume, wire::Tally};
+use weir_protocol::{Error, Result, Subject, Warnings, internal, scratch, volume::Volume, wire::Tally};
 
 use super::{Executor, bad_rows::BadRowLog, state::Stores, waiting};
 use crate::{
@@ -40,7 +40,7 @@ pub(super) struct Epoch {
     /// By step, each with the columns that it answers with.
     pub programs: HashMap<String, (Program, Vec<Column>)>,
     pub stores: tokio::sync::Mutex<Stores>,
-    pub warnings: Warnings,
+    pub warnings: Arc<Warnings>,
     volume: Volume,
     folder: TempDir,
     batches: Mutex<BTreeMap<u64, BatchScratch>>,
@@ -68,7 +68,7 @@ impl Epoch {
     pub fn begin(executor: &Executor, number: u64) -> Result<Self> {
         let spec = &executor.job.spec;
         let folder = TempDir::new_in(executor.scratch.path(scratch::WORK));
-        let folder = folder.map_err(|error| local!("the scratch folder: {error}"))?;
+        let folder = folder.map_err(|error| Error::from(error).within("the scratch folder"))?;
         let ended = CancellationToken::new();
 
         let mut samplers = HashMap::new();
@@ -83,6 +83,7 @@ impl Epoch {
             sources.insert(source.name.clone(), Arc::new(input));
         }
 
+        let warnings = Arc::<Warnings>::default();
         let open = |settings: &weir_crds::Sink, dead_letters: Option<Arc<DeadLetters>>, stages: bool| {
             let context = SinkContext {
                 name: settings.name.clone(),
@@ -92,6 +93,7 @@ impl Epoch {
                 is_publishing: false,
                 buffer: executor.budgets.sink_buffer as usize,
                 troubles: executor.troubles.clone(),
+                warnings: warnings.clone(),
                 folder: folder.path().to_owned(),
             };
             open_sink(settings, context, if stages { executor.checkpoint.clone() } else { None })
@@ -132,7 +134,7 @@ impl Epoch {
             timeless: Mutex::default(),
             programs,
             stores: stores.into(),
-            warnings: Warnings::default(),
+            warnings,
             volume: Volume::new(executor.scratch.clone(), &in_scratch(&folder), spec.readers.buffer_size.0),
             folder,
             batches: Mutex::default(),
@@ -183,6 +185,7 @@ impl Epoch {
                 self.warnings.warn(Subject::Step(step.clone()), *failed, message);
             }
         }
+        self.warnings.sum_up_ended();
         tallies
     }
 

@@ -81,6 +81,7 @@ pub async fn run(
     };
     let link = Link::new(&options.driver, &options.key, executor.troubles.clone(), options.joined.clone())
         .context("the driver's address")?;
+    let _last_warnings = LastWarnings(&executor);
     let timeout = async {
         options.leave.cancelled().await;
         tokio::time::sleep(DRAIN_TIMEOUT).await;
@@ -91,6 +92,15 @@ pub async fn run(
     };
     executor.set_epoch(None);
     result
+}
+
+/// Logs what the epoch has held back if the executor is aborted, since the process then ends before the epoch is dropped.
+struct LastWarnings<'a>(&'a Executor);
+
+impl Drop for LastWarnings<'_> {
+    fn drop(&mut self) {
+        self.0.epoch.borrow().iter().for_each(|epoch| epoch.warnings.sum_up());
+    }
 }
 
 /// An executor that has no driver, and stays in one epoch until it is dropped.
@@ -181,6 +191,7 @@ impl Executor {
         self.channels.forget_all();
         if let Some(old) = self.epoch.send_replace(epoch) {
             old.ended.cancel();
+            old.warnings.sum_up();
             // Closing a client can block.
             tokio::task::spawn_blocking(move || drop(old));
         }
@@ -215,6 +226,10 @@ impl Host for Executor {
 
     async fn set_aside(&self, spec: &GuardSpec, bad: BadRows) -> Result<()> {
         self.set_rows_aside(&*self.in_epoch(spec.epoch).await?, spec, bad).await
+    }
+
+    fn largest_row(&self) -> usize {
+        self.budgets.row as usize
     }
 
     fn count(&self, epoch: u64, batch: u64, step: &str, rows: usize) {

@@ -11,13 +11,14 @@ use datafusion::{
     common::runtime::SpawnedTask,
 };
 use futures::{Stream, StreamExt, TryStreamExt, stream};
+use tonic::{Code, Status};
 use tracing::Instrument;
 use weir_checkpoint::layout;
 use weir_connectors::sink::Letter;
 use weir_crds::memory::MOST_DECODERS;
 use weir_formats::{Decoded, Located, Origin, Rejected, RowRun, types::conform};
 use weir_protocol::{
-    Result, Subject, block,
+    Error, ErrorKind, Result, Subject, block,
     envelope::Kind,
     internal, local, scratch, unavailable,
     wire::{BlockId, FetchRequest, Tally},
@@ -190,7 +191,11 @@ impl Executor {
         } else {
             let request = FetchRequest { epoch: epoch.number, file: file.to_owned() };
             let answer = self.channels.executor(&peer.url)?.fetch(request).await;
-            answer.map_err(|status| unavailable!("reader {}: {}", peer.reader, status.message()))?.into_inner().contents
+            let failure = |status: Status| {
+                let kind = if status.code() == Code::NotFound { ErrorKind::Local } else { ErrorKind::Disconnected };
+                Error::new(kind, format_args!("cannot fetch from reader {}: {}", peer.reader, status.message()))
+            };
+            answer.map_err(failure)?.into_inner().contents
         };
         block::decode(kind, &contents).map_err(|damage| local!("{file} on reader {} {damage}", peer.reader))
     }

@@ -76,7 +76,13 @@ impl Executor {
                 files.push(GroupFile { file, groups });
             }
         }
-        Ok(StateWritten { whole, files, keys: store.keys() as u64, bytes: store.memory() as u64 })
+        Ok(StateWritten {
+            whole,
+            files,
+            keys: store.keys() as u64,
+            bytes: store.memory() as u64,
+            least_bytes: store.least_memory() as u64,
+        })
     }
 
     /// The step's store, and the bytes that the other steps leave it.

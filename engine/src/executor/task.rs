@@ -1,7 +1,8 @@
 //! Carries out the driver's tasks.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use futures::future::join_all;
 use serde_json::{Value, json};
 use weir_connectors::{sink::WritePosition, table};
 use weir_crds::DEAD_LETTER;
@@ -14,12 +15,14 @@ use super::{
     keep::{Lifetime, RowFileWriter},
 };
 use crate::exec::{
-    KeptFile, Receipt, Task,
+    KeptFile, Peer, Receipt, Task,
     task::{
-        Call, CollectRows, EnterRows, FetchRange, FindCells, ListBadRows, LoadTable, ReadState, WriteDeadLetters,
-        WriteState,
+        Call, CollectRows, EnterRows, FetchRange, FindCells, ListBadRows, LoadTable, ReachPeers, ReadState,
+        WriteDeadLetters, WriteState,
     },
 };
+
+const REACH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Holds each task to its own type of answer.
 fn answer<C: Call>(result: Result<C::Answer>, subject: Subject) -> Result<Value> {
@@ -65,7 +68,20 @@ impl Executor {
             Task::CollectRows(CollectRows { sink, file }) => {
                 answer::<CollectRows>(self.collect(epoch, &file), Subject::Sink(sink))
             }
+            Task::ReachPeers(ReachPeers { peers }) => {
+                let missed = self.unreachable(epoch, batch, &peers).await;
+                answer::<ReachPeers>(Ok(missed), Subject::Reader(self.reader.clone()))
+            }
         }
+    }
+
+    async fn unreachable(&self, epoch: &Epoch, batch: u64, peers: &[Peer]) -> Vec<usize> {
+        let others = peers.iter().enumerate().filter(|(_, peer)| peer.reader != self.reader);
+        let calls = others.map(|(place, peer)| async move {
+            let call = self.channels.perform(peer, epoch.number, batch, ReachPeers { peers: Vec::new() });
+            (!matches!(tokio::time::timeout(REACH_TIMEOUT, call).await, Ok(Ok(_)))).then_some(place)
+        });
+        join_all(calls.collect::<Vec<_>>()).await.into_iter().flatten().collect()
     }
 
     async fn load_table(self: &Arc<Self>, epoch: &Arc<Epoch>, batch: u64, name: String) -> Result<Vec<KeptFile>> {

@@ -183,15 +183,17 @@ impl Pipeline {
         outcome: &mut BatchOutcome,
     ) -> Result<()> {
         round.last_tick = state.last_tick;
-        let outputs = self.run_stages(&mut round, &mut state.stages).await;
+        let outputs = match self.run_stages(&mut round, &mut state.stages).await {
+            Ok(outputs) => outputs,
+            Err(error) => return Err(round.fail(error).await),
+        };
         if round.is_tick {
             state.last_tick = round.time;
         }
-        // A lost reader explains whatever else went wrong, so that error comes first.
         for (stream, tally) in round.finish().await? {
             outcome.tallies.entry(stream).or_default().add(tally);
         }
-        outcome.outputs.extend(outputs?);
+        outcome.outputs.extend(outputs);
         Ok(())
     }
 

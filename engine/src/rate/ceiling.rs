@@ -1,8 +1,10 @@
-//! Holds batches below a size that has run out of memory. The estimator learns only from batches that finish.
+//! Holds batches below a size that has run out of memory or disk. The estimator learns only from batches that finish.
 
 /// One lost reader is seldom the batch's fault, and no batch this small is taken to have killed one.
 const HARMLESS_RECORDS: u64 = 1_000;
-/// With each batch, the ceiling rises briskly up to this part of the size that has failed, and from there on slowly.
+/// With each batch, the ceiling doubles up to the first of these parts of the size that has failed, rises briskly up to
+/// the second, and from there on slowly.
+const SMALL_PART: f64 = 0.125;
 const SAFE_PART: f64 = 0.7;
 const BRISK_RISE: f64 = 1.1;
 const SLOW_RISE: f64 = 1.005;
@@ -11,9 +13,12 @@ const SLOW_RISE: f64 = 1.005;
 #[derive(Clone, Debug, Default)]
 pub struct BatchCeiling {
     records: Option<f64>,
+    /// The first size of the last run of failures.
     failed_at: f64,
     /// Since a batch has finished. Each cuts deeper, so that a failure which no size mends is soon reported.
     failures: i32,
+    /// A single record has failed too, so the size was not the cause.
+    is_futile: bool,
     /// The batch during which a reader was last lost, until a like one has finished.
     suspect: Option<u64>,
 }
@@ -24,13 +29,16 @@ impl BatchCeiling {
     }
 
     /// Returns whether the next batch will be smaller.
-    pub fn out_of_memory(&mut self, size: u64) -> bool {
+    pub fn out_of_room(&mut self, size: u64) -> bool {
         let size = size.min(self.records().unwrap_or(u64::MAX)) as f64;
         if size <= 1.0 {
+            self.is_futile = true;
             return false;
         }
+        if self.failures == 0 {
+            self.failed_at = size;
+        }
         self.failures += 1;
-        self.failed_at = size;
         self.records = Some((size / 2_f64.powi(self.failures)).max(1.0));
         true
     }
@@ -51,8 +59,13 @@ impl BatchCeiling {
         }
         self.failures = 0;
         self.suspect.take_if(|suspect| size >= *suspect / 4);
-        let rise = |records: f64| records * if records < self.failed_at * SAFE_PART { BRISK_RISE } else { SLOW_RISE };
-        self.records = self.records.map(rise).filter(|records| *records < 2.0 * self.failed_at);
+        let rise = |records: f64| match records / self.failed_at {
+            ..SMALL_PART => 2.0 * records,
+            ..SAFE_PART => BRISK_RISE * records,
+            _ => SLOW_RISE * records,
+        };
+        let is_futile = std::mem::take(&mut self.is_futile);
+        self.records = self.records.map(rise).filter(|records| *records < 2.0 * self.failed_at && !is_futile);
     }
 }
 
@@ -68,7 +81,7 @@ mod tests {
         for _ in 0..2_000 {
             let size = ceiling.records().unwrap_or(1_000_000);
             if size > FITS {
-                assert!(ceiling.out_of_memory(size));
+                assert!(ceiling.out_of_room(size));
             } else {
                 ceiling.finished(size);
                 sizes.push(size);
@@ -81,7 +94,9 @@ mod tests {
     #[test]
     fn a_failure_that_no_size_mends_is_given_up_within_seven_tries() {
         let mut ceiling = BatchCeiling::default();
-        assert_eq!((0..20).take_while(|_| ceiling.out_of_memory(1_000_000)).count(), 6);
+        assert_eq!((0..20).take_while(|_| ceiling.out_of_room(1_000_000)).count(), 6);
+        ceiling.finished(1);
+        assert_eq!(ceiling.records(), None);
     }
 
     #[test]

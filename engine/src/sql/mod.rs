@@ -5,7 +5,9 @@
 
 mod bounds;
 mod comparisons;
+mod constants;
 mod correlation;
+mod distinct;
 mod filters;
 mod grouping_sets;
 mod kernel;
@@ -33,6 +35,7 @@ use datafusion::{
 
 pub use self::{
     bounds::{BOUNDS, bounds},
+    constants::check_constants,
     correlation::{check_correlation, check_joined, repeated_subqueries},
     rewrite::with_true_schema,
     table::{ScanPlanner, Scans, StorePart, StreamId, StreamTable},
@@ -65,7 +68,9 @@ pub fn optimize(session: &SessionState, plan: &LogicalPlan) -> Result<LogicalPla
     let precision = precision.ok_or_else(|| internal_datafusion_err!("the session has no precision of time"))?;
     let plan = session.analyzer().execute_and_check(plan.clone(), session.config_options(), |_, _| {})?;
     let plan = set_operations::count_repeats(plan)?;
+    let plan = distinct::group_stored_values(plan)?;
     let plan = comparisons::rewrite(plan)?;
+    let plan = distinct::count_tuples(plan)?;
     let plan = time::rewrite(plan, *precision)?;
     let plan = overflow::check(plan)?;
     let plan = filters::spare_filtered_rows(plan)?;

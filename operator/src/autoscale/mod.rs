@@ -3,6 +3,7 @@
 //! Backpressure holds the scheduling delay near zero by leaving records in the source, so the delay alone would never
 //! call for readers. The rule also reads what backpressure hides: throttling, busy time and the backlog.
 
+pub(crate) mod floor;
 mod sample;
 #[cfg(test)]
 mod tests;
@@ -41,6 +42,12 @@ pub struct Decision {
     pub limit: Option<Limit>,
     /// The figures behind a change.
     pub why: Option<String>,
+}
+
+impl Decision {
+    pub(crate) fn hold(policy: &Autoscale, current: i32) -> Self {
+        Self { readers: current.clamp(policy.min, policy.max), limit: None, why: None }
+    }
 }
 
 /// A step up that has not been judged yet.

@@ -30,7 +30,7 @@ use weir_crds::{
 use self::admit::Accepted;
 use crate::{
     Options,
-    autoscale::{Autoscaler, Limit},
+    autoscale::{Autoscaler, Decision, Limit, floor},
     check::Refusal,
     children::{Applied, ApplyError, Children, FIELD_MANAGER},
     drivers::Drivers,
@@ -91,6 +91,8 @@ struct Memory {
     autoscaler: Autoscaler,
     /// The autoscaler's choice, which the cached status may not show yet.
     readers: Option<i32>,
+    /// The readers that the keyed state needs, and the fingerprint of the driver that last said so.
+    state_floor: Option<(i32, String)>,
     written: Option<(JobStatus, Instant)>,
 }
 
@@ -225,26 +227,42 @@ impl Pass<'_> {
 
     /// The choice goes to the status, never to the spec, which belongs to the user's GitOps tool.
     async fn choose_readers(&mut self, job: &Job, seen: &Observation, driver: Option<IpAddr>) -> (i32, Option<Limit>) {
+        let floor = self.state_floor(job, seen);
         let autoscaler = &mut self.memory.autoscaler;
         let Some(policy) = &job.spec.readers.autoscale else {
             *autoscaler = Autoscaler::default();
-            return (job.spec.readers.replicas, None);
+            let decision = floor::without_autoscale(job.spec.readers.replicas, seen.desired_readers, floor);
+            return (decision.readers, decision.limit);
         };
+        let policy = floor::above(policy, floor);
         let current = if seen.desired_readers > 0 { seen.desired_readers } else { job.spec.readers.replicas };
         // More readers would not bring back a sink that is down.
         let is_well =
             |status: &DriverStatus| status.failure.is_none() && status.troubles.is_empty() && status.readers > 0;
-        let Some(driver) = driver.filter(|_| seen.driver.as_ref().is_some_and(is_well)) else {
-            autoscaler.pause();
-            return (current.clamp(policy.min, policy.max), None);
+        let decision = match driver.filter(|_| seen.driver.as_ref().is_some_and(is_well)) {
+            Some(driver) => {
+                let reading = self.context.drivers.sample(&self.namespace, &self.name, driver).await;
+                autoscaler.decide(&policy, job.spec.batch_interval.0, current, reading, self.context.began.elapsed())
+            }
+            None => {
+                autoscaler.pause();
+                Decision::hold(&policy, current)
+            }
         };
-        let reading = self.context.drivers.sample(&self.namespace, &self.name, driver).await;
-        let decision =
-            autoscaler.decide(policy, job.spec.batch_interval.0, current, reading, self.context.began.elapsed());
+        let decision = floor::explain(decision, current, floor);
         if let Some(why) = &decision.why {
             self.tell(News::scaled(current, decision.readers, why)).await;
         }
         (decision.readers, decision.limit)
+    }
+
+    /// It outlasts a driver that is away, but not an edit, which may change the memory limit.
+    fn state_floor(&mut self, job: &Job, seen: &Observation) -> i32 {
+        if let Some(driver) = seen.driver.as_ref().filter(|driver| driver.readers_for_state > 0) {
+            self.memory.state_floor = Some((driver.readers_for_state as i32, driver.fingerprint.clone()));
+        }
+        let known = self.memory.state_floor.as_ref().filter(|(_, fingerprint)| *fingerprint == job.fingerprint);
+        known.map_or(0, |(floor, _)| *floor)
     }
 
     async fn write_status(&mut self, seen: &Observation) -> Result<(), Error> {

@@ -31,6 +31,10 @@ pub enum ErrorKind {
     DataLoss,
     /// A reader has left the job, with whatever it held. The job rolls back at once.
     ReaderLost,
+    /// A connection between the job's own processes has failed. The job rolls back at once.
+    Disconnected,
+    /// A reader's scratch disk has no room. A smaller batch may fit, or the same one later.
+    DiskFull,
     /// The process's own disk, pipes or programs.
     Local,
     /// A fault in weir.
@@ -45,6 +49,16 @@ pub enum Subject {
     Step(String),
     Sink(String),
     Checkpoint,
+    Reader(String),
+}
+
+impl Subject {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Source(name) | Self::Table(name) | Self::Step(name) | Self::Sink(name) | Self::Reader(name) => name,
+            Self::Checkpoint => "checkpoint",
+        }
+    }
 }
 
 impl Display for Subject {
@@ -55,6 +69,7 @@ impl Display for Subject {
             Self::Step(name) => write!(f, "step {name}"),
             Self::Sink(name) => write!(f, "sink {name}"),
             Self::Checkpoint => f.write_str("checkpoint"),
+            Self::Reader(name) => write!(f, "reader {name}"),
         }
     }
 }
@@ -95,6 +110,7 @@ constructors!($
     refused: Refused,
     data_loss: DataLoss,
     reader_lost: ReaderLost,
+    disconnected: Disconnected,
     local: Local,
     internal: Internal
 );
@@ -155,8 +171,15 @@ impl std::error::Error for Error {}
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
-        error.downcast().unwrap_or_else(Self::local)
+        error.downcast().unwrap_or_else(|error| Self::new(kind_of_io(&error), error))
     }
+}
+
+fn kind_of_io(error: &std::io::Error) -> ErrorKind {
+    use std::io::ErrorKind::{QuotaExceeded, StorageFull};
+    // A kind does not survive every way between processes, and the number in the text does.
+    let is_full = matches!(error.kind(), StorageFull | QuotaExceeded) || error.to_string().contains("(os error 28)");
+    if is_full { ErrorKind::DiskFull } else { ErrorKind::Local }
 }
 
 impl From<tokio::task::JoinError> for Error {

@@ -17,7 +17,7 @@ use futures::TryStreamExt;
 use tokio::sync::Mutex;
 use weir_checkpoint::{Checkpoint, store, store::Store};
 use weir_crds::FileSink;
-use weir_protocol::{Error, Result, internal, local, now_ms, random_id, wire::PublishRequest};
+use weir_protocol::{Error, Result, internal, now_ms, random_id, wire::PublishRequest};
 
 use self::{chunks::Chunker, spool::Spool};
 use crate::sink::{PublishError, Sink, SinkContext, SinkReceipt, WritePosition, staged, staged::Stager};
@@ -59,7 +59,8 @@ impl FileWriter {
     }
 
     fn disk_error(&self, error: impl std::fmt::Display) -> Error {
-        self.context.error(local!("cannot build a file in {}: {error}", self.context.folder.display()))
+        self.context
+            .error(std::io::Error::other(format!("cannot build a file in {}: {error}", self.context.folder.display())))
     }
 
     /// Writes one file named `stem` in each of the spool's folders, unless it is there already.

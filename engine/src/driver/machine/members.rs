@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use weir_protocol::wire::{Empty, Epoch, Hello, Slot, ToDriver, to_driver::Message as Up, to_reader::Message as Down};
+use weir_protocol::wire::{
+    Client, Empty, Epoch, Hello, Slot, ToDriver, to_driver::Message as Up, to_reader::Message as Down,
+};
 
 use super::{Command, SessionEvent};
 use crate::{driver::report::ReaderFigures, exec::Peer};
@@ -11,6 +13,7 @@ struct Session {
     id: u64,
     troubles: Vec<String>,
     memory_bytes: Option<u64>,
+    clients: Vec<Client>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,7 +33,7 @@ pub(super) struct Reader {
     /// The connections that its receiver brought along.
     slots: Vec<Slot>,
     /// It has been told of the present epoch.
-    admitted: bool,
+    pub admitted: bool,
     pub leaving: bool,
     pub intake: IntakeState,
 }
@@ -77,7 +80,7 @@ impl Members {
         let has_restarted = self.readers.get(&hello.reader).is_some_and(|reader| reader.admitted);
         let event = has_restarted.then(|| self.evict(hello.reader.clone()));
         let reader = self.readers.entry(hello.reader).or_default();
-        let session = Session { id, troubles: Vec::new(), memory_bytes: None };
+        let session = Session { id, troubles: Vec::new(), memory_bytes: None, clients: Vec::new() };
         let replaced = match hello.executor_url {
             Some(url) => {
                 reader.executor_url = url;
@@ -106,7 +109,7 @@ impl Members {
     }
 
     /// Ends both of the reader's sessions.
-    fn evict(&mut self, name: String) -> MemberEvent {
+    pub fn evict(&mut self, name: String) -> MemberEvent {
         if let Some(reader) = self.readers.remove(&name) {
             self.commands.extend(reader.sessions().map(Session::disconnect));
         }
@@ -120,6 +123,7 @@ impl Members {
         match message? {
             Up::Troubles(troubles) => sender.troubles = troubles.messages,
             Up::MemoryBytes(bytes) => sender.memory_bytes = Some(bytes),
+            Up::Clients(in_use) => sender.clients = in_use.clients,
             Up::Leaving(_) => reader.leaving = true,
             Up::Stopped(_) if is_current => reader.intake = IntakeState::Stopped,
             report if is_current && reader.admitted => return Some(MemberEvent::Report { reader: name, report }),
@@ -143,11 +147,14 @@ impl Members {
     }
 
     /// Tells the readers that are whole of the epoch. Returns their names, with the connections that each has brought.
-    pub fn admit(&mut self) -> Vec<(String, Vec<Slot>)> {
+    /// One that `is_evicted` is taken only for want of any other.
+    pub fn admit(&mut self, is_evicted: impl Fn(&str) -> bool) -> Vec<(String, Vec<Slot>)> {
         let Some(epoch) = &self.epoch else { return Vec::new() };
+        let has_others =
+            self.readers.iter().any(|(name, reader)| reader.is_whole(self.has_receivers) && !is_evicted(name));
         let mut admitted = Vec::new();
         for (name, reader) in &mut self.readers {
-            if !reader.admitted && reader.is_whole(self.has_receivers) {
+            if !reader.admitted && reader.is_whole(self.has_receivers) && !(has_others && is_evicted(name)) {
                 reader.admitted = true;
                 self.commands.extend(reader.sessions().map(|session| session.send(Down::Epoch(epoch.clone()))));
                 admitted.push((name.clone(), std::mem::take(&mut reader.slots)));
@@ -226,6 +233,7 @@ impl Members {
             executor_bytes: reader.executor.as_ref().and_then(|session| session.memory_bytes),
             receiver_bytes: reader.receiver.as_ref().and_then(|session| session.memory_bytes),
             troubles: reader.sessions().flat_map(|session| session.troubles.clone()).collect(),
+            clients: reader.sessions().flat_map(|session| session.clients.clone()).collect(),
         };
         self.readers.iter().map(figures).collect()
     }
@@ -236,7 +244,7 @@ impl Reader {
         self.executor.iter().chain(&self.receiver)
     }
 
-    pub fn is_whole(&self, has_receivers: bool) -> bool {
+    fn is_whole(&self, has_receivers: bool) -> bool {
         self.executor.is_some() && (self.receiver.is_some() || !has_receivers)
     }
 }

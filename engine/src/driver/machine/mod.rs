@@ -19,6 +19,7 @@ mod assign;
 mod clock;
 mod commits;
 mod epoch;
+mod evictions;
 mod members;
 mod messages;
 mod pacing;
@@ -26,6 +27,7 @@ mod progress;
 mod publish;
 mod shared;
 mod source;
+mod state_room;
 mod width;
 
 use std::{sync::Arc, time::Duration};
@@ -120,7 +122,13 @@ enum EpochEnd {
 
 impl From<Error> for EpochEnd {
     fn from(error: Error) -> Self {
-        if error.kind() == ErrorKind::ReaderLost { Self::RollBack(error) } else { Self::Failed(error) }
+        match error.kind() {
+            ErrorKind::ReaderLost | ErrorKind::Disconnected => Self::RollBack(error),
+            ErrorKind::DiskFull => Self::RollBack(
+                error.reword(|message| format!("{message}; free some space, or lower readers.bufferSize")),
+            ),
+            _ => Self::Failed(error),
+        }
     }
 }
 
@@ -288,9 +296,10 @@ impl Driver {
             EpochEnd::Superseded => self.exit(Err(superseded())),
             EpochEnd::Failed(error) => self.fail(error, Some(Box::new(last))),
             EpochEnd::RollBack(cause) => {
+                let cause = self.shared.evict_if_unreachable(cause);
                 tracing::warn!("{cause}; rolling back to the last commit");
                 self.shared.report.lost(&cause.to_string());
-                // An executor that keeps its session and cannot be reached would otherwise cause a tight loop.
+                // A cause that lasts, such as a full disk, would otherwise make a tight loop.
                 let until = self.shared.now.steady + self.shared.after_loss.delay();
                 Phase::Pausing { until, last: Some(Box::new(last)), failure: None }
             }

@@ -3,14 +3,16 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use weir_checkpoint::commit::Commit;
-use weir_crds::Job;
-use weir_protocol::{Backoff, Timestamp};
+use weir_crds::{Job, memory::Budgets};
+use weir_protocol::{Backoff, Error, Subject, Timestamp};
 
 use super::{
     Command, Event, Mode, Now, Setup,
+    evictions::Evictions,
     members::{MemberEvent, Members},
     pacing::Pacing,
     source::Source,
+    state_room::StateRoom,
     width::Width,
 };
 use crate::{driver::Report, pipeline::Pipeline, rate::BatchCeiling};
@@ -29,6 +31,8 @@ pub(super) struct Shared {
     /// The time of the present event.
     pub now: Now,
     pub members: Members,
+    pub evictions: Evictions,
+    pub state_room: StateRoom,
     /// In the job's order.
     pub sources: Vec<Source>,
     pub pacing: Pacing,
@@ -54,6 +58,8 @@ impl Shared {
         let spec = &job.spec;
         Self {
             members: Members::new(spec.has_receivers()),
+            evictions: Evictions::new(spec.batch_interval.0),
+            state_room: StateRoom::new(Budgets::of(spec).state),
             sources: spec
                 .sources
                 .iter()
@@ -87,6 +93,9 @@ impl Shared {
         match event {
             Event::Session(event) => {
                 let event = self.members.apply(event);
+                if let Some(MemberEvent::Lost { reader }) = &event {
+                    self.evictions.forget(reader);
+                }
                 // Reports are many, and change nothing that is shown of a reader.
                 if !matches!(event, Some(MemberEvent::Report { .. })) {
                     self.report.readers(self.members.figures());
@@ -150,12 +159,21 @@ impl Shared {
         answer
     }
 
+    /// Takes the cause of a rollback, and adds what it has done about it.
+    pub fn evict_if_unreachable(&mut self, cause: Error) -> Error {
+        let Some(Subject::Reader(reader)) = cause.subject().filter(|_| self.members.whole() > 1) else { return cause };
+        let Some(pause) = self.evictions.note_unreachable(reader, self.now.steady) else { return cause };
+        self.members.evict(reader.clone());
+        cause.reword(|message| format!("{message}; it is left out for {} s, so check its node", pause.as_secs()))
+    }
+
     pub fn note_finished_batch(&mut self) {
         self.after_loss = AFTER_LOSS;
         let proof = LEAST_PROOF.max(2 * self.job.spec.batch_interval.0);
         if self.retrying_since.take_if(|since| self.now.steady - *since >= proof).is_some() {
             self.after_failure = AFTER_FAILURE;
             self.report.failed(None);
+            self.state_room.is_well_again();
         }
     }
 

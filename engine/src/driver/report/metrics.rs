@@ -30,6 +30,8 @@ pub(super) struct Metrics {
     pub rejected: IntCounterVec,
     pub state_keys: GaugeVec,
     pub state_bytes: GaugeVec,
+    pub state_readers: Gauge,
+    pub client: GaugeVec,
     pub watermark: GaugeVec,
     pub watermark_holder: GaugeVec,
     pub memory: GaugeVec,
@@ -61,7 +63,13 @@ impl Metrics {
             set_or_remove(&limits, container, resources.memory_limit().map(|bytes| bytes as f64));
         }
         let holder = options("watermark_holder", "1 for the partition that is furthest behind in a step's event time.");
+        let client = options("kafka_client", "1 for each Kafka client that a source or a sink is using on any reader.");
         Ok(Self {
+            client: registered(&registry, GaugeVec::new(client, &["origin", "client"])?)?,
+            state_readers: gauge(
+                "state_min_readers",
+                "The fewest readers that hold the keyed state with room to grow.",
+            )?,
             watermark: step_gauge(
                 "watermark_timestamp_seconds",
                 "The event time up to which a step has run, as Unix time.",

@@ -16,7 +16,10 @@ use weir_protocol::Warnings;
 use parking_lot::Mutex;
 use serde::Serialize;
 use weir_crds::{Bottleneck, DriverStatus, Job};
-use weir_protocol::{Millis, Timestamp, Troubles, process, wire::Tally};
+use weir_protocol::{
+    Millis, Timestamp, Troubles, process,
+    wire::{Client, Tally},
+};
 
 use self::{
     metrics::{Metrics, set_or_remove},
@@ -54,6 +57,8 @@ pub(super) struct ReaderFigures {
     pub receiver_bytes: Option<u64>,
     #[serde(skip)]
     pub troubles: Vec<String>,
+    #[serde(skip)]
+    pub clients: Vec<Client>,
 }
 
 #[derive(Default)]
@@ -83,6 +88,9 @@ struct State {
     watermark_held: Option<String>,
     state_incomplete: Option<String>,
     state_dropped: Option<String>,
+    readers_for_state: usize,
+    /// Why batches wait for more readers.
+    state_shortage: Option<String>,
     stored: Option<serde_json::Value>,
     /// Why the job last rolled back.
     last_loss: String,
@@ -121,6 +129,8 @@ impl Report {
             watermark_held: None,
             state_incomplete: None,
             state_dropped: None,
+            readers_for_state: 0,
+            state_shortage: None,
             stored: None,
             last_loss: String::new(),
             losses: 0,
@@ -149,6 +159,7 @@ impl Report {
         let state = self.0.state.lock();
         let mut troubles: BTreeSet<String> =
             self.0.troubles.messages().into_iter().chain(state.reader_troubles().cloned()).collect();
+        troubles.extend(state.state_shortage.clone());
         if state.losses > 2 {
             troubles.insert(state.last_loss.clone());
         }
@@ -165,6 +176,7 @@ impl Report {
             failure: state.failure.as_deref().map(|failure| self.redact(failure)),
             troubles: troubles.iter().map(|trouble| self.redact(trouble)).collect(),
             readers: state.readers,
+            readers_for_state: state.readers_for_state,
             input_rate: state.input_rate(interval, now),
             rate_limit: state.sources.values().map(|figures| figures.limit).sum(),
             scheduling_delay_ms: delay.as_millis() as u64,
@@ -221,6 +233,10 @@ impl Report {
             ("receiver", largest(|reader| reader.receiver_bytes)),
         ] {
             set_or_remove(&metrics.memory, container, bytes.map(|bytes| bytes as f64));
+        }
+        metrics.client.reset();
+        for Client { origin, name } in state.members.iter().flat_map(|reader| &reader.clients) {
+            metrics.client.with_label_values(&[origin, name]).set(1.0);
         }
         let busy = state.busy_since.is_some();
         self.count_busy(&mut state, busy, now);

@@ -5,6 +5,19 @@ use weir_protocol::{Millis, Timestamp};
 use super::Report;
 
 impl Report {
+    pub(in crate::driver) fn readers_for_state(&self, readers: usize) {
+        self.0.metrics.state_readers.set(readers as f64);
+        self.0.state.lock().readers_for_state = readers;
+    }
+
+    pub(in crate::driver) fn state_shortage(&self, shortage: Option<&str>) {
+        let mut state = self.0.state.lock();
+        if state.state_shortage.as_deref() != shortage {
+            shortage.inspect(|shortage| tracing::warn!("batches wait: {shortage}"));
+            state.state_shortage = shortage.map(str::to_owned);
+        }
+    }
+
     /// These sources began at their group's offsets when the checkpoint was new.
     pub(in crate::driver) fn begun_midway(&self, sources: &[String]) {
         if sources.is_empty() {

@@ -9,6 +9,7 @@ use datafusion::{
     logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, utils::merge_schema},
 };
 
+use super::Exploded;
 use crate::sql::StreamTable;
 
 const NEVER_FAIL: [&str; 24] = [
@@ -87,6 +88,9 @@ fn always_fits(from: &DataType, into: &DataType) -> bool {
 }
 
 fn has_fallible_expression(node: &LogicalPlan) -> bool {
+    if let LogicalPlan::Unnest(unnest) = node {
+        return Exploded::of(unnest).is_some();
+    }
     let schema = merge_schema(&node.inputs());
     !node.inputs().is_empty() && node.expressions().iter().any(|expr| can_fail(expr, &schema))
 }

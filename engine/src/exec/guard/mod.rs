@@ -15,6 +15,7 @@
 //!   `row_number()` or in keyed state, the query [runs again](super::Round::keep_good_rows), and its scans leave the row out.
 //! - The result of an aggregate or a window function has no id. Its row is set aside as it is, unless the step would store it.
 
+mod explode;
 mod fallible;
 mod node;
 mod rewrite;
@@ -23,6 +24,7 @@ use datafusion::arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
 use weir_protocol::Error;
 
+use self::explode::Exploded;
 pub use self::fallible::{has_fallible_part, needs_rerun};
 pub(super) use self::{
     node::{GuardExec, GuardPlanner},
@@ -76,6 +78,8 @@ pub struct GuardSpec {
     pub step: String,
     /// One for each expression.
     pub values: Vec<GuardedValue>,
+    /// Set beneath an `explode`, where the guard has no values. It cuts batches to size, and leaves out what is too large.
+    pub exploded: Option<Exploded>,
     /// Its values come from an aggregate or a window function.
     pub has_results: bool,
     /// Its one value is the condition of a filter.

@@ -23,14 +23,14 @@ use datafusion::{
     },
     physical_planner::{ExtensionPlanner, PhysicalPlanner},
 };
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use weir_formats::{
     isolate::{Piece, isolate, piece_of},
     types::with_columns,
 };
-use weir_protocol::Error;
+use weir_protocol::{Error, bad_row};
 
-use super::{Attempt, BadRows, Failure, GuardSpec, RowId};
+use super::{Attempt, BadRows, Exploded, Failure, GuardSpec, RowId};
 use crate::exec::{Inputs, host::host};
 
 pub(super) fn guarded(input: LogicalPlan, exprs: Vec<Expr>, spec: GuardSpec) -> Result<LogicalPlan> {
@@ -153,8 +153,6 @@ impl GuardExec {
             {
                 return Err(error);
             }
-            let ids =
-                value.blames.as_ref().and_then(|name| rows.column_by_name(name)?.as_primitive_opt::<UInt64Type>());
             let null = new_null_array(schema.field(columns.len()).data_type(), 1);
             let mut pieces = Vec::new();
             for piece in isolate(rows.num_rows(), |range| evaluate(expr, &piece_of(rows, range)?)) {
@@ -166,7 +164,7 @@ impl GuardExec {
                         null.clone()
                     }
                     Piece::Bad { row, error } => {
-                        let id = ids.filter(|ids| ids.is_valid(row)).map(|ids| RowId(ids.value(row)));
+                        let id = id_of(rows, value.blames.as_deref(), row);
                         failures
                             .entry(row)
                             .or_insert_with(|| Failure { id, error: Error::bad_row(Error::from(error)) });
@@ -180,15 +178,48 @@ impl GuardExec {
         if failures.is_empty() {
             return Ok((all, None));
         }
-        let mut is_good = vec![true; rows.num_rows()];
-        failures.keys().for_each(|row| is_good[*row] = false);
-        let is_good = BooleanArray::from(is_good);
-        let bad = filter_record_batch(&shown(rows)?, &not(&is_good)?)?;
-        Ok((
-            filter_record_batch(&all, &is_good)?,
-            Some(BadRows { rows: bad, failures: failures.into_values().collect() }),
-        ))
+        let (is_good, bad) = sort_out(rows, failures)?;
+        Ok((filter_record_batch(&all, &is_good)?, Some(bad)))
     }
+}
+
+/// The rows in pieces that can be exploded, and those that would take over `most_bytes` alone.
+fn cut_to_size(
+    exploded: &Exploded,
+    rows: &RecordBatch,
+    most_bytes: usize,
+) -> Result<(Vec<RecordBatch>, Option<BadRows>)> {
+    let mut good = Vec::new();
+    let mut failures = BTreeMap::new();
+    for piece in exploded.pieces(rows)? {
+        if piece.bytes <= most_bytes {
+            good.push(rows.slice(piece.rows.start, piece.rows.len()));
+            continue;
+        }
+        let error = bad_row!(
+            "explode would repeat the row's other columns to {} MiB, and {} MiB is the most; select fewer of them, or \
+             raise readers.resources.limits.memory",
+            piece.bytes >> 20,
+            most_bytes >> 20
+        );
+        let row = piece.rows.start;
+        failures.insert(row, Failure { id: id_of(rows, exploded.blames.as_deref(), row), error });
+    }
+    Ok((good, if failures.is_empty() { None } else { Some(sort_out(rows, failures)?.1) }))
+}
+
+fn id_of(rows: &RecordBatch, column: Option<&str>, row: usize) -> Option<RowId> {
+    let ids = rows.column_by_name(column?)?.as_primitive_opt::<UInt64Type>()?;
+    ids.is_valid(row).then(|| RowId(ids.value(row)))
+}
+
+/// Which rows are good, and the others. `failures` are by row.
+fn sort_out(rows: &RecordBatch, failures: BTreeMap<usize, Failure>) -> Result<(BooleanArray, BadRows)> {
+    let mut is_good = vec![true; rows.num_rows()];
+    failures.keys().for_each(|row| is_good[*row] = false);
+    let is_good = BooleanArray::from(is_good);
+    let bad = filter_record_batch(&shown(rows)?, &not(&is_good)?)?;
+    Ok((is_good, BadRows { rows: bad, failures: failures.into_values().collect() }))
 }
 
 /// Whether another part of the condition drops the row. The optimiser merges filters, and orders their parts by cost.
@@ -274,20 +305,21 @@ impl ExecutionPlan for GuardExec {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let executor = host(&context)?;
         let guard = Arc::new(self.clone());
-        let rows = self.input.execute(partition, context)?.try_filter_map(move |rows| {
+        let rows = self.input.execute(partition, context)?.and_then(move |rows| {
             let executor = executor.clone();
             let guard = guard.clone();
             async move {
-                if rows.num_rows() == 0 {
-                    return Ok(None);
-                }
-                let (good, bad) = guard.evaluate(&rows, guard.schema())?;
+                let (good, bad) = match &guard.spec.exploded {
+                    _ if rows.num_rows() == 0 => (Vec::new(), None),
+                    Some(exploded) => cut_to_size(exploded, &rows, executor.largest_row())?,
+                    None => guard.evaluate(&rows, guard.schema()).map(|(good, bad)| (vec![good], bad))?,
+                };
                 if let Some(bad) = bad {
                     executor.set_aside(&guard.spec, bad).await?;
                 }
-                Ok(Some(good))
+                Ok(stream::iter(good).map(Ok))
             }
         });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows.try_flatten())))
     }
 }

@@ -14,7 +14,7 @@ use datafusion::{
     },
 };
 
-use super::{GuardSpec, GuardedValue, ROW_ID, fallible::can_fail, node::guarded};
+use super::{Exploded, GuardSpec, GuardedValue, ROW_ID, fallible::can_fail, node::guarded};
 use crate::{
     exec::count::counted_step,
     sql::{StreamId, StreamTable, with_true_schema},
@@ -209,6 +209,10 @@ impl Rewriter {
                 }
                 LogicalPlan::Join(join)
             }
+            (LogicalPlan::Unnest(unnest), [guard]) => {
+                guard.exploded = Exploded::of(&unnest);
+                LogicalPlan::Unnest(unnest)
+            }
             (node, [guard]) if has_work_for_guard(&node) => {
                 guard.merges_volatile = !matches!(node, LogicalPlan::Projection(_));
                 guard.is_filter = matches!(node, LogicalPlan::Filter(_));
@@ -263,11 +267,12 @@ struct Hoisted<'a> {
     /// A key that stands in several grouping sets is one column, even if it calls `random()`.
     merges_volatile: bool,
     is_filter: bool,
+    exploded: Option<Exploded>,
 }
 
 impl<'a> Hoisted<'a> {
     fn new(input: &'a Traced) -> Self {
-        Self { input, exprs: Vec::new(), values: Vec::new(), merges_volatile: false, is_filter: false }
+        Self { input, exprs: Vec::new(), values: Vec::new(), merges_volatile: false, is_filter: false, exploded: None }
     }
 
     /// Takes whole values and never parts of one, since a `CASE` or an `AND` may spare a part the rows that it fails on.
@@ -295,16 +300,19 @@ impl<'a> Hoisted<'a> {
         column(&name)
     }
 
-    fn finish(self, guarding: Guarding<'_>) -> Result<LogicalPlan> {
+    fn finish(mut self, guarding: Guarding<'_>) -> Result<LogicalPlan> {
         let Traced { plan, has_stream, .. } = self.input;
         let has_results =
             self.input.has_results || self.exprs.iter().any(|expr| self.input.behind_all(expr).contains(&OTHER_ROWS));
-        if self.exprs.is_empty() {
-            return Ok(plan.clone());
+        match &mut self.exploded {
+            Some(exploded) => exploded.blames = self.input.only_id().map(id_name),
+            None if self.exprs.is_empty() => return Ok(plan.clone()),
+            None => {}
         }
         let spec = GuardSpec {
             step: guarding.step.to_owned(),
             values: self.values,
+            exploded: self.exploded,
             has_results,
             is_filter: self.is_filter,
             may_drop_unnamed: *has_stream && !(has_results && guarding.is_stored),
@@ -321,6 +329,7 @@ fn has_work_for_guard(node: &LogicalPlan) -> bool {
             .on
             .iter()
             .any(|(left, right)| can_fail(left, join.left.schema()) || can_fail(right, join.right.schema())),
+        P::Unnest(unnest) => Exploded::of(unnest).is_some(),
         P::Projection(_) | P::Filter(_) | P::Aggregate(_) | P::Window(_) | P::Sort(_) => {
             node.expressions().iter().any(|expr| can_fail(expr, node.inputs()[0].schema()))
         }

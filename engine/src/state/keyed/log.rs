@@ -91,6 +91,11 @@ impl Log {
         self.entries.capacity() + self.index.allocation_size()
     }
 
+    /// The index takes an offset and a byte of its own for each key.
+    pub fn least_memory(&self) -> usize {
+        self.live_bytes + self.len() * (size_of::<u32>() + 1)
+    }
+
     pub fn get(&self, key: &[u8]) -> Option<Entry<'_>> {
         let entry = |at: &u32| read(&self.entries, *at as usize).0;
         self.index.find(self.hasher.hash_one(key), |at| entry(at).key == key).map(entry)

@@ -84,6 +84,10 @@ impl KeyedStore {
         self.all_logs().map(Log::memory).sum()
     }
 
+    pub fn least_memory(&self) -> usize {
+        self.logs.iter().map(Log::least_memory).sum()
+    }
+
     /// Whether the store fits in `bytes`, if need be after freeing what it can.
     pub fn fits(&mut self, bytes: usize) -> bool {
         if self.memory() > bytes {

@@ -174,7 +174,7 @@ impl EventPlan {
 
     fn blank_files(&self) -> EventFiles {
         let keyed = match &self.work {
-            Work::Keyed { plan, .. } => Some(KeyedFiles { shape: plan.shape.clone(), files: Vec::new() }),
+            Work::Keyed { plan, .. } => Some(KeyedFiles { shape: plan.shape.clone(), ..KeyedFiles::default() }),
             Work::Windows { .. } | Work::Matches => None,
         };
         let stores = self.stored.blank().stores;

@@ -67,7 +67,7 @@ impl StepPlan for KeyedPlan {
 
 impl Storage for KeyedPlan {
     fn blank(&self) -> StepState {
-        StepState::Keyed(KeyedFiles { shape: self.shape.clone(), files: Vec::new() })
+        StepState::Keyed(KeyedFiles { shape: self.shape.clone(), ..KeyedFiles::default() })
     }
 
     fn adopt(&self, mut stored: StepState) -> Result<StepState> {
@@ -101,7 +101,7 @@ impl Stage for KeyedStage {
             if !round.runs(&self.pace) {
                 return Ok(());
             }
-            let blank = || KeyedFiles { shape: self.update.shape.clone(), files: Vec::new() };
+            let blank = || KeyedFiles { shape: self.update.shape.clone(), ..KeyedFiles::default() };
             let mut files = self.files.take().unwrap_or_else(blank);
             let size = self.update.run(round, &mut files, round.is_tick).await?;
             if size.entries > 0 {
@@ -197,6 +197,7 @@ impl KeyedUpdate {
         round.provide_files(step, &result);
 
         let mut size = StateSize::default();
+        stored.memory_bytes = answers.iter().map(|written| written.least_bytes).sum();
         for written in answers {
             size.entries += written.keys;
             size.bytes += written.bytes;

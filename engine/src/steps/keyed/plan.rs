@@ -55,7 +55,7 @@ impl KeyedPlan {
         if let Some(name) = self.required.iter().find(|name| !stored.shape.columns.contains_key(*name)) {
             return Err(refused!("the new column `{name}` is NOT NULL"));
         }
-        Ok(KeyedFiles { shape: shape::evolve(&stored.shape, &self.shape, true)?, files: stored.files.clone() })
+        Ok(KeyedFiles { shape: shape::evolve(&stored.shape, &self.shape, true)?, ..stored.clone() })
     }
 }
 

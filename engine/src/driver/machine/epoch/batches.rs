@@ -6,11 +6,11 @@ use weir_connectors::tracker::FetchBudget;
 use weir_crds::Payload;
 use weir_protocol::Timestamp;
 
-use super::Epoch;
+use super::{Epoch, readers::needs_leaving_readers};
 use crate::{
     driver::{
         machine::{
-            BatchOrder, Command, Finished, Input, LagProbe, QueuedBlock, clock::Tick, commits::BatchRecord,
+            BatchOrder, Command, Finished, Input, LagProbe, Mode, QueuedBlock, clock::Tick, commits::BatchRecord,
             messages::RangeRequest, shared::Shared,
         },
         report::BatchSummary,
@@ -90,8 +90,16 @@ impl Epoch {
             return;
         }
         let nobody_stays = shared.members.staying().is_empty();
-        let peers = shared.members.peers(|name, reader| !reader.leaving || nobody_stays || batch.involves(name));
+        let needs_all = nobody_stays || needs_leaving_readers(shared);
+        let peers = shared.members.peers(|name, reader| !reader.leaving || needs_all || batch.involves(name));
         if peers.is_empty() {
+            return;
+        }
+        // No reader will come to a job that is stopping, or that runs on one machine.
+        let may_wait = shared.mode == Mode::Pod && !shared.is_draining && !nobody_stays;
+        let shortage = shared.state_room.shortage(peers.len(), now.steady).filter(|_| may_wait);
+        shared.report.state_shortage(shortage.as_deref());
+        if shortage.is_some() {
             return;
         }
         let (Some(mut batch), Some(state)) = (self.waiting.take(), self.state.take()) else { return };
@@ -186,6 +194,8 @@ impl Epoch {
             let commit = self.commits.ledger.committed();
             shared.report.stores(Stored::of(&shared.job, commit, states, &shared.pipeline.graph, true));
         }
+        shared.state_room.measure(states);
+        shared.state_room.held_by(running.peers.len());
         self.commits.ledger.record_states(match &self.handover {
             Some(handover) => handover.after_empty_batch(states),
             None => states.clone(),

@@ -100,6 +100,7 @@ impl Epoch {
         let graph = &shared.pipeline.graph;
         shared.report.stores(Stored::of(&shared.job, commit, &commit.states, graph, false));
         let handover = Handover::new(&commit.states, graph)?;
+        shared.state_room.measure(&handover.adopted);
         shared.gone_steps = handover.gone_steps();
         let clock = BatchClock::new(spec.batch_interval.into(), shared.last_batch_time, shared.now.wall);
         Ok(Self {
@@ -155,21 +156,28 @@ impl Epoch {
         Ok(())
     }
 
-    /// A lost reader ends the epoch at once. After any other error, it settles first.
+    /// A lost reader or connection ends the epoch at once. After any other error, it settles first.
     fn fail(&mut self, mut error: Error, shared: &mut Shared) -> Result<(), EpochEnd> {
         let size = self.running.as_ref().map_or(0, |running| running.size);
         let shrinks = shared.with_ceiling(|ceiling| match error.kind() {
-            ErrorKind::OutOfMemory => ceiling.out_of_memory(size),
+            ErrorKind::OutOfMemory | ErrorKind::DiskFull => ceiling.out_of_room(size),
             ErrorKind::ReaderLost => ceiling.reader_lost(size),
             _ => false,
         });
         if shrinks {
             error = error.reword(|message| format!("{message}; batches will be smaller"));
         }
-        if error.kind() == ErrorKind::ReaderLost {
+        if let (ErrorKind::StateTooLarge, Some(running)) = (error.kind(), &self.running) {
+            shared.state_room.outgrew(running.peers.len());
+            shared.report.readers_for_state(shared.state_room.wanted());
+        }
+        if matches!(error.kind(), ErrorKind::ReaderLost | ErrorKind::Disconnected) {
             return Err(self.failure.take().map_or(EpochEnd::RollBack(error), |failure| failure.end));
         }
-        let end = if shrinks { EpochEnd::RollBack(error) } else { EpochEnd::Failed(error) };
+        let end = match error.kind() {
+            ErrorKind::OutOfMemory if shrinks => EpochEnd::RollBack(error),
+            _ => EpochEnd::from(error),
+        };
         shared.command(Command::CancelBatch);
         self.waiting = None;
         self.running = None;
@@ -315,6 +323,7 @@ impl Epoch {
             let backlog = source.survey.as_ref().and_then(|survey| survey.backlog(&progress.processed.offsets));
             shared.report.source(&source.name, source.limit(readers), backlog, source.partitions());
         }
+        shared.report.readers_for_state(shared.state_room.wanted());
         let waiting_since = self.waiting.as_ref().and_then(|batch| batch.tick_at);
         let buffered = self.buffered.bytes_by_reader().map(|(_, bytes)| bytes).sum();
         shared.report.epoch(readers, buffered, waiting_since, self.running.is_some(), shared.now.wall);

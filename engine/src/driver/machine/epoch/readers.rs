@@ -15,9 +15,15 @@ pub(super) fn until_slots_open(shared: &Shared) -> Option<Duration> {
     (shared.mode == Mode::Pod && shared.now.steady < RETURN_TIME).then(|| RETURN_TIME - shared.now.steady)
 }
 
+/// Whether those that stay cannot hold the keyed state. The others then keep theirs until they are replaced, or end.
+pub(super) fn needs_leaving_readers(shared: &Shared) -> bool {
+    let staying = shared.members.staying().len();
+    staying > 0 && !shared.is_draining && shared.state_room.is_short(staying)
+}
+
 impl Epoch {
     pub(super) fn place_readers(&mut self, shared: &mut Shared) {
-        for (reader, slots) in shared.members.admit() {
+        for (reader, slots) in shared.members.admit(|reader| shared.evictions.is_out(reader, shared.now.steady)) {
             tracing::debug!("reader {reader} joins epoch {}", self.number);
             for slot in slots {
                 if let Some(source) = shared.sources.iter_mut().find(|source| source.name == slot.source) {
@@ -61,12 +67,11 @@ impl Epoch {
     pub(super) fn release_readers(&self, shared: &mut Shared) {
         // The last readers publish what is open before they go.
         let may_all_go = self.is_quiet(shared) && self.commits.is_published();
-        let may_one_go = may_all_go || !shared.members.staying().is_empty();
-        let has_receivers = shared.job.spec.has_receivers();
+        let may_one_go = (may_all_go || !shared.members.staying().is_empty()) && !needs_leaving_readers(shared);
         shared.members.release(|name, reader| {
             let is_in_batch = self.running.iter().flat_map(|running| &running.peers).any(|peer| peer.reader == name);
             let holds_work = is_in_batch || self.depends_on(name);
-            !reader.is_whole(has_receivers) || reader.intake == IntakeState::Stopped && !holds_work && may_one_go
+            !reader.admitted || reader.intake == IntakeState::Stopped && !holds_work && may_one_go
         });
     }
 
