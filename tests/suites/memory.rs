@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{assert_contains, process::Project};
+use crate::support::{assert_contains, pods::Pods, process::Project, wait};
 
 #[test]
 fn a_batch_that_runs_out_of_memory_is_tried_again_smaller() {
@@ -22,4 +22,49 @@ fn a_batch_that_runs_out_of_memory_is_tried_again_smaller() {
     let ended = project.run_to_end(&[]).expect(0);
     assert_contains(&ended.stderr, "batches will be smaller");
     assert_eq!(ended.rows().iter().map(|row| row["n"].as_u64().unwrap()).sum::<u64>(), ROWS);
+}
+
+#[test]
+fn keyed_state_is_never_drained_or_started_onto_too_few_readers() {
+    const KEYS: u64 = 8_000;
+    let totals = "SELECT k, sum(n) AS n FROM (SELECT k, 1 AS n FROM long UNION ALL SELECT * FROM state) GROUP BY k";
+    let mut pods = Pods::start(
+        json!({
+            "batchInterval": "100ms",
+            "backpressure": {"initialRate": 1_000, "maxRate": 1_000},
+            "readers": {"resources": {"limits": {"memory": "64Mi"}}},
+            "sources": [{"name": "rows", "generator": {"count": KEYS}}],
+            "steps": [
+                {"name": "long", "sql": "SELECT repeat(md5(CAST(id AS STRING)), 100) AS k FROM rows"},
+                {"name": "totals", "state": {"key": ["k"], "schema": "k STRING, n BIGINT"}, "sql": totals},
+            ],
+            "sinks": [{"name": "out", "from": "totals", "console": {"limit": 0}}],
+            "checkpoint": {"path": "state", "interval": "100ms"},
+        }),
+        2,
+    );
+    let holds_all_keys = |pods: &Pods| pods.project.metric(&["weir_state_keys"]) == KEYS as f64;
+    wait("all keys", || holds_all_keys(&pods));
+    assert_eq!(pods.project.api("status")["readersForState"], 2);
+
+    // The reader that is asked to leave stays until its successor is there.
+    let mut leaving = pods.readers.remove("reader-1").unwrap();
+    leaving.executor.signal("TERM");
+    pods.wait_for_readers();
+    let batches = || pods.project.metric(&["weir_batch_processing_seconds_count"]);
+    let before = batches();
+    wait("more batches", || batches() > before + 10.0);
+    assert!(leaving.executor.is_running());
+    pods.add_reader();
+    leaving.executor.end().expect(0);
+    drop(leaving);
+
+    let first_log = pods.driver.drain().stderr;
+    pods.destroy_reader("reader-2");
+    pods.replace_driver();
+    pods.project.wait_for_trouble("needs 2 readers, and the job has 1");
+    pods.add_reader();
+    wait("all keys again", || holds_all_keys(&pods));
+    let logs = first_log + &pods.driver.stderr();
+    assert!(!logs.contains("has outgrown"), "{logs}");
 }

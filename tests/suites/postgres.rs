@@ -182,7 +182,8 @@ fn rows_that_are_skipped_are_counted_in_the_log_with_a_reason() {
         let log = Project::new(spec).run_to_end(&[]).expect(0).stderr;
         assert_eq!(server.run(&format!("SELECT count(*) FROM {delivery}")), ["148"]);
         assert_contains(&log, "invalid input syntax for type bigint: \"0.5\"");
-        let counts = log.split("sink out: rejected ").skip(1).map(|rest| rest.split(' ').next().unwrap());
+        let counts =
+            log.split("sink out: ").skip(1).map(|rest| rest.trim_start_matches("rejected ").split(' ').next().unwrap());
         let counts: Vec<u64> = counts.map(|count| count.parse().unwrap()).collect();
         assert!(counts.iter().sum::<u64>() == 52 && counts.len() < 10, "{log}");
     }

@@ -1,5 +1,6 @@
 //! Measures, and asserts nothing about speed: `tests/run benchmark`.
 
+mod bad_rows;
 mod memory;
 mod plot;
 mod rates;

@@ -1,38 +1,60 @@
-use std::{fs, io::Write, process::Command};
-
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::{
     assert_each_once, ids,
-    process::{Process, Project, WEIR},
+    limits::Disk,
+    process::{Process, Project},
     rows_in, wait,
 };
 
+const ROWS: i64 = 4_000;
+
+fn job(checkpoint: &str) -> Value {
+    json!({
+        "batchInterval": "100ms",
+        "sources": [{"name": "rows", "generator": {"count": ROWS, "rate": 1_000}}],
+        "steps": [{"name": "held", "window": {"length": "200ms"}, "sql": "SELECT id, repeat('x', 100) AS padding FROM rows"}],
+        "sinks": [{"name": "out", "from": "held", "file": {"path": "out", "rollInterval": "100ms"}}],
+        "checkpoint": {"path": checkpoint, "interval": "100ms"},
+    })
+}
+
+fn start(project: &Project, scratch: &str) -> Process {
+    let mut command = project.command(&["run", "job.yaml", "--until-idle", "--listen", &project.address.to_string()]);
+    Process::spawn(command.env("TMPDIR", project.path(scratch)))
+}
+
 #[test]
-#[ignore = "needs a mount namespace: tests/run faults"]
+#[ignore = "needs root: tests/run faults"]
 fn a_full_disk_is_named_and_the_job_goes_on_once_there_is_room() {
+    for (checkpoint, scratch) in [("disk/state", ""), ("state", "disk")] {
+        let project = Project::new(job(checkpoint));
+        let disk = Disk::mount(project.path("disk"), 2);
+        let mut run = start(&project, scratch);
+        wait("some output", || !rows_in(&project.path("out")).is_empty());
+        disk.fill_until(|| {
+            let troubles = project.api("status")["troubles"].to_string();
+            troubles.contains("disk/") && troubles.contains("free some space")
+        });
+        run.end().expect(0);
+        assert_each_once(&ids(&rows_in(&project.path("out"))), ROWS);
+    }
+}
+
+#[test]
+#[ignore = "needs root: tests/run faults"]
+fn a_scratch_disk_that_is_too_small_for_a_batch_makes_batches_smaller() {
+    const ROWS: usize = 200_000;
     let project = Project::new(json!({
         "batchInterval": "100ms",
-        "sources": [{"name": "rows", "generator": {"count": 4_000, "rate": 1_000}}],
-        "sinks": [{"name": "out", "from": "rows", "file": {"path": "out", "rollInterval": "100ms"}}],
-        "checkpoint": {"path": "disk/state", "interval": "100ms"},
+        "backpressure": {"enabled": false},
+        "sources": [{"name": "lines", "file": {"path": "in.txt"}, "format": "Text"}],
+        "steps": [{"name": "count", "sql": "SELECT count(value) AS id FROM lines"}],
+        "sinks": [{"name": "out", "from": "count", "console": {}, "format": "Json"}],
     }));
-    // A small file system that only the job sees, and that goes with it.
-    let script =
-        r#"mkdir disk && mount -t tmpfs -o size=2m tmpfs disk && exec "$0" run job.yaml --until-idle --listen "$1""#;
-    let mut command = Command::new("unshare");
-    command.current_dir(project.path("")).args(["--map-root-user", "--mount", "sh", "-c", script, WEIR]);
-    let mut run = Process::spawn(command.arg(project.address.to_string()));
-    wait("some output", || !rows_in(&project.path("out")).is_empty());
-
-    let filler = format!("/proc/{}/cwd/disk/filler", run.id());
-    let mut file = fs::File::create(&filler).unwrap();
-    wait("the job to notice", || {
-        while file.write_all(&[0; 4_096]).is_ok() {}
-        let troubles = project.api("status")["troubles"].to_string();
-        troubles.contains("cannot write disk/state/") && troubles.contains("free some space")
-    });
-    file.set_len(0).unwrap();
-    run.end().expect(0);
-    assert_each_once(&ids(&rows_in(&project.path("out"))), 4_000);
+    project.write("in.txt", crate::support::padded(ROWS, 100).map(|line| line + "\n").collect::<String>());
+    let _disk = Disk::mount(project.path("disk"), 4);
+    let ended = start(&project, "disk").end().expect(0);
+    assert!(ended.stderr.contains("batches will be smaller"), "{}", ended.stderr);
+    assert_eq!(ids(&ended.rows()).iter().sum::<i64>(), ROWS as i64);
 }

@@ -21,9 +21,9 @@ use crate::support::{
 };
 
 const PARTITIONS: i32 = 4;
-/// Records for each 10 ms, and the most in all: an hour's worth.
+/// Records for each 10 ms, and the most in all: four hours' worth.
 const BURST: i64 = 8;
-const MOST_RECORDS: i64 = BURST * 360_000;
+const MOST_RECORDS: i64 = BURST * 4 * 360_000;
 
 #[derive(Default)]
 struct Shared {
@@ -37,8 +37,8 @@ struct Shared {
 
 pub struct Judge {
     kafka: Kafka,
-    input: String,
-    output: String,
+    pub input: String,
+    pub output: String,
     shared: Arc<Shared>,
 }
 
@@ -47,7 +47,7 @@ impl Judge {
         let judge = Self {
             kafka: kafka.clone(),
             input: kafka.topic("in", PARTITIONS),
-            output: kafka.topic("out", 3),
+            output: kafka.topic_with("out", 3, &[("max.message.bytes", "20000")]),
             shared: Arc::default(),
         };
         let shared = judge.shared.clone();
@@ -99,6 +99,12 @@ impl Judge {
 
     pub fn produced(&self) -> i64 {
         self.shared.produced.load(SeqCst)
+    }
+
+    #[track_caller]
+    pub fn wait_for_input(&self, records: i64) {
+        let produced = self.produced() + records;
+        wait("more input", || self.produced() >= produced);
     }
 
     /// Waits until a record that has not been produced yet comes out, for every partition.

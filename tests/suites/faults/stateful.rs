@@ -6,15 +6,15 @@ use serde_json::{Value, json};
 
 use crate::support::{ids, lost_and_doubled, process::Project, rows_in};
 
-const KEYS: i64 = 97;
+pub const KEYS: i64 = 97;
 /// The sliding window's length in slides, and so the number of windows that hold each record.
 const SLIDES: i64 = 4;
 const STEPS: [&str; 3] = ["totals", "sliding", "tumbling"];
 
-pub fn steps() -> Value {
+pub fn steps() -> Vec<Value> {
     let totals = "SELECT k, sum(n) AS n, sum(id) AS total \
                   FROM (SELECT k, 1 AS n, id FROM keyed UNION ALL SELECT k, n, total FROM state) GROUP BY k";
-    json!([
+    let steps = json!([
         {"name": "keyed", "sql": format!("SELECT id, id % {KEYS} AS k FROM numbers")},
         {"name": "totals", "state": {"key": ["k"], "schema": "k BIGINT, n BIGINT, total BIGINT"}, "sql": totals},
         {
@@ -23,7 +23,8 @@ pub fn steps() -> Value {
             "sql": "SELECT window_end() AS at, k, count(*) AS n, sum(id) AS total FROM keyed GROUP BY k",
         },
         {"name": "tumbling", "window": {"length": "3s"}, "sql": "SELECT id FROM numbers"},
-    ])
+    ]);
+    serde_json::from_value(steps).unwrap()
 }
 
 pub fn sinks() -> [Value; 3] {

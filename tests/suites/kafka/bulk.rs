@@ -14,7 +14,6 @@ use crate::support::{
     process::{Process, Project},
     repository,
     servers::{Broker, Certificates},
-    wait,
 };
 
 /// The log says this whenever the bulk client is not used.
@@ -125,47 +124,6 @@ fn both_clients_write_every_codec_in_both_deliveries_to_all_partitions() {
         assert_each_once(&ids(&kafka.rows(&topic)), 30_000);
         assert!(is_plain || kafka.ends(&topic).unwrap().iter().all(|end| *end > 1_000));
     }
-}
-
-#[test]
-#[ignore = "needs Kafka: tests/run kafka"]
-fn on_two_brokers_librdkafka_sees_a_change_of_leaders_through_and_then_hands_back() {
-    let first = Broker::start(|_| String::new());
-    let mut second = Broker::start(|[address, _]| {
-        let voters = format!("controller.quorum.voters=1@{}", first.addresses[1]);
-        format!("node.id=2\nprocess.roles=broker\nlisteners=PLAINTEXT://{address}\n{voters}")
-    });
-    let kafka = first.client();
-    // Each broker leads half. The topics of groups and transactions, which have one replica, go to the first.
-    let input = "in";
-    let outputs = ["once", "often"];
-    for topic in outputs.into_iter().chain([input]) {
-        kafka.create_on(topic, &[&[1, 2], &[2, 1], &[1, 2], &[2, 1]]);
-    }
-    ["__consumer_offsets", "__transaction_state"].iter().for_each(|topic| kafka.create_on(topic, &[&[1], &[1]]));
-    let sink = |topic: &str, delivery: &str| json!({"name": topic, "from": "rows", "kafka": {"brokers": [kafka.0], "topic": topic, "key": "id"}, "delivery": delivery});
-    let mut spec = reading(&kafka, input, "Earliest", console());
-    spec["sinks"] = json!([sink("once", "ExactlyOnce"), sink("often", "AtLeastOnce")]);
-    let project = Project::new(spec);
-    let mut run = project.start(&[]);
-    let mut sent = 0;
-    let mut pass_on = || {
-        kafka.produce(input, numbers(sent..sent + 100));
-        sent += 100;
-        wait("the output", || project.metric(&["weir_sink_records_total"]) == 2.0 * sent as f64);
-    };
-    pass_on();
-    assert!(!run.stderr().contains(ASIDE), "{}", run.stderr());
-    second.process.signal("TERM");
-    second.process.end();
-    wait("all to step aside and come back", || {
-        pass_on();
-        let is_back = |subject: &&str| run.stderr().contains(&format!("{subject}: using the bulk client again"));
-        ["source rows", "sink once", "sink often"].iter().all(is_back)
-    });
-    pass_on();
-    run.drain();
-    outputs.iter().for_each(|topic| assert_each_once(&ids(&kafka.rows(topic)), sent));
 }
 
 #[test]

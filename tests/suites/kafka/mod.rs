@@ -5,6 +5,7 @@ mod harm;
 mod memory;
 mod offsets;
 mod order;
+mod routine;
 mod wire;
 
 use serde_json::{Value, json};

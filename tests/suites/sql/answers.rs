@@ -54,6 +54,8 @@ fn each_query_gives_sqls_answer_on_any_number_of_readers() {
             json!([8, 8]),
         ),
         ("SELECT row_number() OVER (PARTITION BY i, v ORDER BY gone) AS r FROM a WHERE i = v", json!([1])),
+        ("SELECT count(DISTINCT v, i / 3) AS r FROM a", json!([2])),
+        ("SELECT count(DISTINCT v, gone) * 10 + count(DISTINCT i) AS r FROM a", json!([24])),
         // Only the total has to fit.
         ("SELECT sum(CASE WHEN i < 3 THEN 1 ELSE -1 END * 9223372036854775807) AS r FROM a", json!([0])),
         (
@@ -154,4 +156,21 @@ fn long_chains_of_steps_and_of_operators_reach_the_readers() {
         queries.iter().enumerate().map(|(step, sql)| json!({"name": format!("q{step}"), "sql": sql})).collect();
     let case = json!({"inputs": {"a": [input().a]}, "expected": {"q40": [[{"i": 4, "v": 820}]]}});
     weir_test(&Project::new(job(input().schema, steps, &["q40"])), case, 2).expect(0);
+}
+
+#[test]
+fn a_constant_that_would_fail_every_row_is_refused_in_plain_words() {
+    for call in [
+        "date_part('fortnight', to_timestamp(v))",
+        "date_trunc('fortnight', to_timestamp(v))",
+        "regexp_replace(CAST(v AS STRING), '(', '')",
+        "split_part(CAST(v AS STRING), ',', 0)",
+        "digest(CAST(v AS STRING), 'rot13')",
+        "approx_percentile_cont(v, 2)",
+        "CAST(v AS money)",
+    ] {
+        let refusal = run(&input(), &[format!("SELECT {call} AS r FROM a")], 1).unwrap_err();
+        assert_contains(&refusal, "spec.steps[0].sql: ");
+        assert!(!refusal.contains(" { ") && !refusal.contains("Internal"), "{refusal}");
+    }
 }

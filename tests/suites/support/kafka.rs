@@ -38,8 +38,12 @@ impl Kafka {
 
     /// A new topic whose name begins with `prefix`.
     pub fn topic(&self, prefix: &str, partitions: i32) -> String {
+        self.topic_with(prefix, partitions, &[])
+    }
+
+    pub fn topic_with(&self, prefix: &str, partitions: i32, settings: &[(&str, &str)]) -> String {
         let name = format!("{prefix}-{:08x}", fastrand::u32(..));
-        self.create(&name, partitions);
+        self.create_with(&name, partitions, settings);
         name
     }
 
@@ -48,7 +52,8 @@ impl Kafka {
     }
 
     pub fn create_with(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) {
-        let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(1));
+        let brokers_default = TopicReplication::Fixed(-1);
+        let topic = NewTopic::new(name, partitions, brokers_default);
         self.make(NewTopic { config: settings.to_vec(), ..topic });
     }
 
@@ -65,7 +70,7 @@ impl Kafka {
         assert!(partitions.all(|each| each.leader() == replicas[each.id() as usize][0]), "{name} has other leaders");
     }
 
-    fn metadata(&self, topic: Option<&str>) -> Option<Metadata> {
+    pub(super) fn metadata(&self, topic: Option<&str>) -> Option<Metadata> {
         self.config().create::<BaseConsumer>().unwrap().fetch_metadata(topic, Duration::from_secs(2)).ok()
     }
 

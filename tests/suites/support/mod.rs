@@ -2,6 +2,8 @@
 
 pub mod http;
 pub mod kafka;
+mod kafka_admin;
+pub mod limits;
 pub mod pods;
 pub mod process;
 pub mod proxy;

@@ -11,13 +11,14 @@ use serde_json::Value;
 use tempfile::TempDir;
 use weir_protocol::JobKey;
 
-use super::{free_address, http, json_lines, manifest, repository, until, wait};
+use super::{free_address, http, json_lines, limits::Cgroup, manifest, repository, until, wait};
 
 pub const WEIR: &str = env!("CARGO_BIN_EXE_weir");
 
 pub struct Process {
     child: Child,
     logs: TempDir,
+    _cgroup: Option<Cgroup>,
 }
 
 /// A process that has exited.
@@ -32,7 +33,15 @@ impl Process {
         let logs = tempfile::tempdir().unwrap();
         let log = |name| File::create(logs.path().join(name)).unwrap();
         let child = command.stdin(Stdio::null()).stdout(log("out")).stderr(log("err")).spawn().unwrap();
-        Self { child, logs }
+        Self { child, logs, _cgroup: None }
+    }
+
+    /// The kernel kills it past this much memory.
+    pub fn spawn_confined(command: &Command, mebibytes: u64) -> Self {
+        let cgroup = Cgroup::with_limit(mebibytes);
+        let mut process = Self::spawn(&mut cgroup.confine(command));
+        process._cgroup = Some(cgroup);
+        process
     }
 
     pub fn server(arguments: &[&str]) -> Self {

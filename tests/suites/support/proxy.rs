@@ -4,7 +4,7 @@ use std::{
     io::{Read, Write},
     net::{Shutdown, SocketAddr, TcpListener, TcpStream},
     sync::{
-        Arc, Condvar, Mutex,
+        Arc, Condvar, Mutex, Weak,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
 };
@@ -36,6 +36,8 @@ struct State {
     target: SocketAddr,
     weather: Weather,
     straggler: Straggler,
+    links: Vec<Weak<Link>>,
+    is_closed: bool,
 }
 
 struct Shared {
@@ -50,12 +52,25 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn start(target: SocketAddr) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let state = State { target, weather: Weather::Clear, straggler: Straggler::None };
+        Self::start_at("127.0.0.1:0".parse().unwrap(), target)
+    }
+
+    pub fn start_at(address: SocketAddr, target: SocketAddr) -> Self {
+        let listener = TcpListener::bind(address).unwrap();
+        let state =
+            State { target, weather: Weather::Clear, straggler: Straggler::None, links: Vec::new(), is_closed: false };
         let shared = Arc::new(Shared { state: Mutex::new(state), changed: Condvar::new() });
         let proxy = Self { address: listener.local_addr().unwrap(), shared: shared.clone() };
-        std::thread::spawn(move || listener.incoming().flatten().for_each(|client| shared.connect(client)));
+        std::thread::spawn(move || {
+            let clients = listener.incoming().flatten().take_while(|_| !shared.state.lock().unwrap().is_closed);
+            clients.for_each(|client| shared.connect(client));
+        });
         proxy
+    }
+
+    /// Cuts the connections that are open. New ones pass.
+    pub fn reset(&self) {
+        self.shared.change(|state| state.links.drain(..).filter_map(|link| link.upgrade()).for_each(|link| link.cut()));
     }
 
     /// Connections that are open stay where they are.
@@ -80,6 +95,14 @@ impl Proxy {
     }
 }
 
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.shared.change(|state| state.is_closed = true);
+        // This wakes the thread that listens.
+        let _ = TcpStream::connect(self.address);
+    }
+}
+
 impl Shared {
     fn change(&self, change: impl FnOnce(&mut State)) {
         change(&mut self.state.lock().unwrap());
@@ -98,6 +121,7 @@ impl Shared {
         let Ok(server) = TcpStream::connect(target) else { return };
         let _ = (client.set_nodelay(true), server.set_nodelay(true));
         let link = Arc::new(Link { shared: self.clone(), client, server, has_straggler: AtomicBool::new(false) });
+        self.change(|state| state.links.push(Arc::downgrade(&link)));
         let other = link.clone();
         std::thread::spawn(move || link.pass_requests());
         std::thread::spawn(move || other.pass_answers());

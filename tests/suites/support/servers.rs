@@ -36,6 +36,57 @@ impl Broker {
     }
 }
 
+/// Two brokers that both hold every topic. Jobs log in with SASL, and must do so again every few seconds.
+pub struct BrokerPair {
+    /// It is the controller too, and has the topics of groups and transactions.
+    pub first: Broker,
+    pub second: Broker,
+    with_login: SocketAddr,
+}
+
+impl BrokerPair {
+    pub fn start() -> Self {
+        let with_login = free_address();
+        let listeners = |plain: SocketAddr, with_login: SocketAddr, more: &str| {
+            format!(
+                "listeners=PLAINTEXT://{plain},SASL_PLAINTEXT://{with_login}{more}\n\
+                 advertised.listeners=PLAINTEXT://{plain},SASL_PLAINTEXT://{with_login}\n\
+                 listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT\n\
+                 sasl.enabled.mechanisms=PLAIN\nconnections.max.reauth.ms=4000\ndefault.replication.factor=2\n\
+                 auto.leader.rebalance.enable=false\n\
+                 listener.name.sasl_plaintext.plain.sasl.jaas.config=\
+                 org.apache.kafka.common.security.plain.PlainLoginModule required user_weir=\"hunter2\";\n"
+            )
+        };
+        let first =
+            Broker::start(|[plain, controller]| listeners(plain, with_login, &format!(",CONTROLLER://{controller}")));
+        let second = Broker::start(|[plain, _]| {
+            let voters = format!("controller.quorum.voters=1@{}", first.addresses[1]);
+            listeners(plain, free_address(), "") + "node.id=2\nprocess.roles=broker\n" + &voters
+        });
+        let kafka = first.client();
+        kafka.create_on("both-are-up", &[&[1, 2], &[2, 1]]);
+        ["__consumer_offsets", "__transaction_state"].iter().for_each(|topic| kafka.create_on(topic, &[&[1], &[1]]));
+        Self { first, second, with_login }
+    }
+
+    /// Has every Kafka source and sink of the job log in.
+    pub fn with_login(&self, mut spec: Value) -> Value {
+        for connectors in ["sources", "sinks"] {
+            for kafka in spec[connectors].as_array_mut().unwrap().iter_mut().filter_map(|each| each.get_mut("kafka")) {
+                kafka["brokers"] = json!([self.with_login]);
+                kafka["properties"] = json!({
+                    "security.protocol": "SASL_PLAINTEXT",
+                    "sasl.mechanism": "PLAIN",
+                    "sasl.username": "weir",
+                    "sasl.password": "hunter2",
+                });
+            }
+        }
+        spec
+    }
+}
+
 /// A certificate for 127.0.0.1, and the authority that signed it: `ca.pem`, `server.pem`, `server.key` and `both.pem`.
 pub struct Certificates(TempDir);
 
