@@ -6,6 +6,7 @@ mod fetch;
 mod keep;
 mod late;
 mod panes;
+mod pool;
 mod records;
 mod scan;
 mod service;

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use datafusion::execution::{memory_pool::FairSpillPool, runtime_env::RuntimeEnvBuilder};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion_distributed::{Worker, WorkerQueryContext};
 use tokio::runtime::Runtime;
 use tonic::{Request, Response, Status, transport::server::TcpIncoming};
@@ -19,7 +19,7 @@ use weir_protocol::{
     },
 };
 
-use super::{Executor, epoch::Epoch};
+use super::{Executor, epoch::Epoch, pool::QueryPool};
 use crate::exec::{PLANNING_STACK, batch_span, configure, set_host};
 
 /// What each compute thread does when it runs out of work. It is for whoever chooses the allocator.
@@ -33,7 +33,7 @@ pub(super) struct Server {
 impl Server {
     pub fn start(executor: Arc<Executor>, key: &JobKey, listener: TcpListener) -> anyhow::Result<Self> {
         let memory = RuntimeEnvBuilder::new()
-            .with_memory_pool(Arc::new(FairSpillPool::new(executor.budgets.query_pool as usize)))
+            .with_memory_pool(Arc::new(QueryPool::new(executor.budgets.query_pool as usize)))
             .with_temp_file_path(executor.scratch.path(scratch::WORK))
             .build_arc()?;
         let shared = executor.clone();

@@ -90,9 +90,9 @@ fn distinct_counts_of_a_window_spill() {
 #[test]
 #[ignore = "needs root: tests/run faults"]
 fn a_batch_that_kills_its_reader_is_tried_again_smaller() {
-    const ROWS: usize = 20_000;
+    const ROWS: usize = 10_000;
     let mut spec =
-        job("Text", "value STRING", "SELECT coalesce(sum(strpos(repeat(value, 40000), 'x')), 0) AS id FROM a");
+        job("Text", "value STRING", "SELECT coalesce(sum(strpos(repeat(value, 100000), 'x')), 0) AS id FROM a");
     spec["sinks"] = json!([{"name": "files", "from": "out", "file": {"path": "out", "rollInterval": "100ms"}}]);
     spec["checkpoint"] = json!({"path": "state", "interval": "100ms"});
     let mut pods = Pods::start_confined(spec, 1);

@@ -65,7 +65,9 @@ fn each_query_gives_sqls_answer_on_any_number_of_readers() {
     ];
     let queries: Vec<&str> = cases.iter().map(|(sql, _)| *sql).collect();
     for readers in [1, 3] {
-        for ((sql, values), rows) in cases.iter().zip(run(&input(), &queries, readers).unwrap()) {
+        // A job may have only so many sinks.
+        let answers = queries.chunks(20).flat_map(|queries| run(&input(), queries, readers).unwrap());
+        for ((sql, values), rows) in cases.iter().zip(answers) {
             let expected = values.as_array().unwrap().iter().map(|value| json!({"r": value})).collect();
             assert_eq!(rows, sorted(expected), "{sql}, on {readers} readers");
         }
