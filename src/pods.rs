@@ -10,10 +10,7 @@ use std::{
 use anyhow::Context;
 use tokio::{net::TcpListener, sync::watch};
 use tokio_util::sync::CancellationToken;
-use weir_crds::{
-    Faults, Job, Place,
-    memory::{DEFAULT_EXECUTOR_BYTES, DEFAULT_RECEIVER_BYTES},
-};
+use weir_crds::{Faults, Job, Place};
 use weir_engine::driver::{DriverOptions, Mode, Rates, Report};
 use weir_protocol::{JobKey, link::Joined};
 use weir_receiver::ReaderOptions;
@@ -55,14 +52,14 @@ pub async fn driver(arguments: cli::Driver) -> anyhow::Result<()> {
 
 pub async fn executor(arguments: cli::Executor) -> anyhow::Result<()> {
     let (mut job, options) = reader(arguments.reader, arguments.listen).await?;
-    limits::adopt(&mut job.spec.readers.resources, DEFAULT_EXECUTOR_BYTES, 1.0);
+    limits::adopt_for_executor(&mut job.spec, 1.0);
     allocator::fit(&job.spec.readers.resources);
     weir_engine::executor::run(Arc::new(job), options, bind(arguments.rpc).await?, arguments.advertise).await
 }
 
 pub async fn receiver(arguments: cli::Receiver) -> anyhow::Result<()> {
     let (mut job, options) = reader(arguments.reader, arguments.listen).await?;
-    limits::adopt(&mut job.spec.readers.receiver_resources, DEFAULT_RECEIVER_BYTES, 1.0);
+    limits::adopt_for_receiver(&mut job.spec, 1.0);
     allocator::fit(&job.spec.readers.receiver_resources);
     weir_receiver::run(Arc::new(job), options).await
 }

@@ -5,16 +5,13 @@ use std::{io::IsTerminal, net::Ipv4Addr, path::Path, sync::Arc, time::Duration};
 use anyhow::Context;
 use tokio::net::TcpListener;
 use weir_connectors::terminal;
-use weir_crds::{
-    Bottleneck, DRIVER_HTTP_PORT, DriverStatus, Faults, Job, Place,
-    memory::{DEFAULT_EXECUTOR_BYTES, DEFAULT_RECEIVER_BYTES},
-};
+use weir_crds::{Bottleneck, DRIVER_HTTP_PORT, DriverStatus, Faults, Job, Place};
 use weir_engine::{
     driver::Report,
     local::{self, LocalOptions},
 };
 
-use crate::{cli, limits, load, stop_on_signal};
+use crate::{allocator, cli, limits, load, stop_on_signal};
 
 const LIVE_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -38,8 +35,9 @@ pub async fn run(arguments: cli::Run) -> anyhow::Result<()> {
     }
     let readers = arguments.readers.map_or(job.spec.readers.replicas.max(1) as usize, usize::from);
     // All of the job's containers are this one process.
-    limits::adopt(&mut job.spec.readers.resources, DEFAULT_EXECUTOR_BYTES, 0.75 / readers as f64);
-    limits::adopt(&mut job.spec.readers.receiver_resources, DEFAULT_RECEIVER_BYTES, 0.25 / readers as f64);
+    limits::adopt_for_executor(&mut job.spec, 0.75 / readers as f64);
+    limits::adopt_for_receiver(&mut job.spec, 0.25 / readers as f64);
+    allocator::fit(&job.spec.readers.resources);
     let options = LocalOptions {
         readers,
         until_idle: arguments.until_idle,
