@@ -1,14 +1,14 @@
 //! Reads a static table from wherever it lies.
 
 use datafusion::arrow::array::RecordBatch;
-use weir_crds::{SourceFormat, Table, TableOrigin};
+use weir_crds::{SourceFormat, Table, TableOrigin, memory::Budgets};
 use weir_formats::{parquet::Parquet, rows, settings::Settings};
 use weir_protocol::{Result, Subject, refused};
 
 use crate::{file::Folder, postgres};
 
 /// Decodes the table a batch at a time. It blocks.
-pub fn read(table: &Table, mut emit: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+pub fn read(table: &Table, budgets: Budgets, mut emit: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
     let settings = Settings::of_table(table)?;
     let subject = Subject::Table(table.name.clone());
     let folder = match &table.origin {
@@ -30,7 +30,7 @@ pub fn read(table: &Table, mut emit: impl FnMut(RecordBatch) -> Result<()>) -> R
         let mut read = || -> Result<()> {
             let file = folder.open(&found)?;
             if table.format == Some(SourceFormat::Parquet) {
-                let parquet = Parquet::open(file)?;
+                let parquet = Parquet::open(file, budgets.pages)?;
                 let rows = 0..parquet.rows();
                 return parquet.read(rows, &settings)?.try_for_each(|batch| emit(batch?.fit()?));
             }

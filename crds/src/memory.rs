@@ -26,6 +26,8 @@ pub struct Budgets {
     pub file: u64,
     /// What one record may grow to when it is decoded or exploded. Several copies of it are in memory at a time.
     pub row: u64,
+    /// What the open pages of one Parquet file may take. With more, the kernel would kill the executor.
+    pub pages: u64,
     /// What queries may hold before they spill.
     pub query_pool: u64,
     /// What all steps' keyed state may hold.
@@ -53,6 +55,7 @@ impl Budgets {
             block: block.clamp(16 << 10, if spec.logs_blocks() { 4 * MIB } else { MIB }),
             file: block.clamp(MIB, 4 * MIB),
             row: (executor / 8).max(2 * MAX_RECORD_BYTES as u64),
+            pages: executor / 4 * 3,
             query_pool: executor / if has_state { 4 } else { 2 } / if clients(false) > 0 { 2 } else { 1 },
             state: if has_state { executor / 8 * 3 } else { 0 },
             sink_buffer: (executor / 32 / spec.sinks.len().max(1) as u64).clamp(MIB, 16 * MIB),

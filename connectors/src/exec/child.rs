@@ -22,6 +22,7 @@ pub struct Child {
     process: tokio::process::Child,
     /// Its process group, until that has been killed.
     group: Option<i32>,
+    _watchdog: Option<tokio::process::Child>,
     /// The end of its standard error, all of which goes to the log.
     tail: Arc<Mutex<Vec<u8>>>,
     stderr_closed: oneshot::Receiver<()>,
@@ -44,7 +45,8 @@ impl Child {
             let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(writer).spawn()?;
             let pipes = process.stdin.take().zip(process.stdout.take());
             let group = process.id().and_then(|id| i32::try_from(id).ok());
-            let child = Self { process, group, tail: Arc::default(), stderr_closed };
+            let child =
+                Self { process, group, _watchdog: group.and_then(start_watchdog), tail: Arc::default(), stderr_closed };
             let subject = subject.to_owned();
             let tail = child.tail.clone();
             std::thread::Builder::new()
@@ -92,6 +94,17 @@ impl Child {
             let _ = std::thread::Builder::new().name("reaper".to_owned()).spawn(move || reap(group));
         }
     }
+}
+
+/// Kills the group if weir dies without doing so, which closes the watchdog's input. A container needs none, since all in
+/// it end with its first process; its image may have no shell either.
+fn start_watchdog(group: i32) -> Option<tokio::process::Child> {
+    if std::process::id() == 1 {
+        return None;
+    }
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", "trap '' TERM; read -r line; kill -s KILL 0"]).process_group(group);
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok()
 }
 
 /// As the first process of a container, weir inherits what a program leaves behind.

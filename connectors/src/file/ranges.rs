@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use weir_crds::{Source, SourceFormat};
+use weir_crds::{SourceFormat, memory::Budgets};
 use weir_formats::{
     Origin, Record, Rejected,
     parquet::{Misfit, Parquet, StoredRows},
@@ -106,7 +106,7 @@ impl RangeReader for FileRanges {
         let kept = self.cursors.lock().remove(path).filter(goes_on);
         let opened = match kept {
             Some(cursor) => Ok(Opened::Cursor(cursor)),
-            None => open(&self.folder, &self.context.source, &order),
+            None => open(&self.folder, &self.context, &order),
         };
         let known_as =
             |identity: Identity| Fetched { file_id: Some((path.clone(), identity.to_string())), ..Fetched::default() };
@@ -195,7 +195,8 @@ fn read(mut sealer: Sealer<'_>, cursor: &mut Cursor, order: &FileOrder) -> Resul
     Ok(fetched)
 }
 
-fn open(folder: &Folder, source: &Source, order: &FileOrder) -> io::Result<Opened> {
+fn open(folder: &Folder, context: &RangeContext, order: &FileOrder) -> io::Result<Opened> {
+    let source = &context.source;
     let file = folder.open(&order.found)?;
     let path = &order.found.path;
     let identity = Identity::of(&file, &order.found)?;
@@ -215,7 +216,7 @@ fn open(folder: &Folder, source: &Source, order: &FileOrder) -> io::Result<Opene
         return Ok(Opened::Unsettled);
     }
     let (contents, origin, position) = if source.format == Some(SourceFormat::Parquet) {
-        let parquet = Parquet::open(file).map_err(io::Error::other)?;
+        let parquet = Parquet::open(file, Budgets::of(&context.job.spec).pages).map_err(io::Error::other)?;
         let total = parquet.rows();
         let batches = Box::new(parquet.read(position.min(total)..total, &settings).map_err(io::Error::other)?);
         let origin = Origin::File { path: path.clone(), dialect: None, encoding: None, folders: Vec::new() };

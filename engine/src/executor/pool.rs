@@ -21,6 +21,12 @@ impl QueryPool {
     }
 }
 
+/// In the user's words, where DataFusion has names such as `ExternalSorterMerge[0]`.
+fn part_of_query(consumer: &MemoryConsumer) -> &str {
+    let parts = [("Join", "a join"), ("Aggregate", "an aggregate"), ("Sort", "a sort"), ("TopK", "a sort")];
+    parts.into_iter().find(|(word, _)| consumer.name().contains(word)).map_or(consumer.name(), |(_, part)| part)
+}
+
 impl fmt::Display for QueryPool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.pool.fmt(f)
@@ -49,14 +55,12 @@ impl MemoryPool for QueryPool {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
-        if reservation.consumer().can_spill() && reservation.size() + additional > self.bytes / 2 {
-            return resources_err!(
-                "{} needs more than half of the queries' {} MiB",
-                reservation.consumer().name(),
-                self.bytes >> 20
-            );
+        let must_spill = reservation.consumer().can_spill() && reservation.size() + additional > self.bytes / 2;
+        if must_spill || self.pool.try_grow(reservation, additional).is_err() {
+            let part = part_of_query(reservation.consumer());
+            return resources_err!("{part} needs more than its share of the queries' {} MiB", self.bytes >> 20);
         }
-        self.pool.try_grow(reservation, additional)
+        Ok(())
     }
 
     fn reserved(&self) -> usize {

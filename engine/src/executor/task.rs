@@ -92,7 +92,7 @@ impl Executor {
                 return Err(internal!("it is unknown"));
             };
             let mut writer = RowFileWriter::new(&executor, &epoch, batch, Lifetime::Lasting);
-            let read = table::read(settings, |rows| writer.add(rows));
+            let read = table::read(settings, executor.budgets, |rows| writer.add(rows));
             let files = writer.finish()?;
             if read.is_err() {
                 files.iter().for_each(|kept| epoch.free(&kept.file));

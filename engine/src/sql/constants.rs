@@ -18,7 +18,7 @@ use datafusion::{
 };
 use weir_protocol::Error;
 
-use super::rewrite::column;
+use super::{rewrite::column, time::name_as_written};
 
 /// Made-up rows. An argument takes the first of a row's texts that is a value of its type.
 const SAMPLES: [[&str; 3]; 3] = [
@@ -34,7 +34,7 @@ pub fn check_constants(session: &SessionState, plan: &LogicalPlan) -> Result<()>
         node.apply_expressions(|expr| {
             expr.apply(|part| match part {
                 Expr::ScalarFunction(call) if let Some(cause) = certain_failure(session, call, &schema) => {
-                    plan_err!("{}() would fail on every row: {cause}", call.name())
+                    plan_err!("{}() would fail on every row: {cause}", name_as_written(&call.func))
                 }
                 _ => Ok(TreeNodeRecursion::Continue),
             })

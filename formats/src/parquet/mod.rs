@@ -1,6 +1,7 @@
 //! Reads Parquet files under a job's own schema.
 
 mod fit;
+mod memory;
 mod stored;
 
 use std::{ops::Range, sync::Arc};
@@ -29,23 +30,32 @@ use weir_protocol::{Error, Result, refused};
 pub use self::stored::{Misfit, StoredRows};
 use self::{
     fit::{Fit, place_of},
+    memory::{Metered, OpenPages},
     stored::{Layout, Supply},
 };
 use super::settings::Settings;
 
-const BATCH_ROWS: usize = 2_048;
+const BATCH_ROWS: u64 = 2_048;
+const BATCH_BYTES: u64 = 4 << 20;
 
-pub struct Parquet<F: ChunkReader + 'static>(ParquetRecordBatchReaderBuilder<F>);
+pub struct Parquet<F: ChunkReader + 'static> {
+    builder: ParquetRecordBatchReaderBuilder<Metered<F>>,
+    pages: Arc<OpenPages>,
+    budget: u64,
+}
 
 impl<F: ChunkReader + 'static> Parquet<F> {
-    pub fn open(file: F) -> Result<Self> {
+    /// Reading fails where it would take more than `budget` bytes at a time.
+    pub fn open(file: F, budget: u64) -> Result<Self> {
         let footer = ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).and_then(|footer| corrected(&footer));
         let footer = footer.map_err(|error| refused!("it is not a whole Parquet file ({error})"))?;
-        Ok(Self(ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer)))
+        let pages = Arc::new(OpenPages::new(footer.metadata(), budget));
+        let file = Metered { file, pages: pages.clone() };
+        Ok(Self { builder: ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer), pages, budget })
     }
 
     pub fn rows(&self) -> u64 {
-        self.0.metadata().file_metadata().num_rows().max(0) as u64
+        self.builder.metadata().file_metadata().num_rows().max(0) as u64
     }
 
     /// Columns are matched by name, in any case. One that the file lacks is null, as after a change of schema.
@@ -54,8 +64,9 @@ impl<F: ChunkReader + 'static> Parquet<F> {
         rows: Range<u64>,
         settings: &Settings,
     ) -> Result<impl Iterator<Item = Result<StoredRows>> + Send + use<F>> {
+        let Self { builder, pages, budget } = self;
         let settings = settings.clone();
-        let stored = self.0.schema().fields().clone();
+        let stored = builder.schema().fields().clone();
         let places = settings.columns.iter().map(|column| place_of(&column.name, &stored));
         let places = places.collect::<Result<Vec<Option<usize>>>>()?;
         let in_no_folder = settings.columns.iter().find(|column| settings.folder_of(column).is_none());
@@ -65,7 +76,7 @@ impl<F: ChunkReader + 'static> Parquet<F> {
             let hint = suggest(&column.name, stored.iter().map(|field| field.name().as_str()));
             return Err(refused!("it has none of the schema's columns, such as `{}`; {hint}", column.name));
         }
-        let longest = (rows.end - rows.start).min(BATCH_ROWS as u64) as usize;
+        let longest = (rows.end - rows.start).min(BATCH_ROWS) as usize;
         let mut supplies = Vec::new();
         for (column, place) in settings.columns.iter().zip(&places) {
             supplies.push(match place.map(|place| &stored[place]) {
@@ -77,24 +88,29 @@ impl<F: ChunkReader + 'static> Parquet<F> {
                 None => Supply::Constant(constant(column, &settings, longest)?),
             });
         }
-        let mask = ProjectionMask::roots(self.0.parquet_schema(), places.into_iter().flatten());
+        let mask = ProjectionMask::roots(builder.parquet_schema(), places.into_iter().flatten());
 
         // Whole row groups ahead of the range are left out, so that their bytes are not even fetched.
         let mut skipped = 0;
-        let groups = self.0.metadata().row_groups();
+        let groups = builder.metadata().row_groups();
         let ahead = groups.iter().take_while(|group| {
             let is_ahead = skipped + group.num_rows() as u64 <= rows.start;
             skipped += if is_ahead { group.num_rows() as u64 } else { 0 };
             is_ahead
         });
-        let chosen = (ahead.count()..groups.len()).collect();
-        let reader = self.0.with_projection(mask).with_row_groups(chosen).with_batch_size(BATCH_ROWS);
+        let chosen = ahead.count()..groups.len();
+        let row_bytes = groups[chosen.clone()].iter().map(|group| memory::row_bytes(group, &mask)).max().unwrap_or(0);
+        if row_bytes > budget {
+            return Err(memory::too_large(budget));
+        }
+        let batch_rows = (BATCH_BYTES / row_bytes.max(1)).clamp(1, BATCH_ROWS) as usize;
+        let reader = builder.with_projection(mask).with_row_groups(chosen.collect()).with_batch_size(batch_rows);
         let reader = reader.with_offset((rows.start - skipped) as usize).with_limit((rows.end - rows.start) as usize);
         let batches = reader.build().map_err(Error::refused)?;
         let layout = Arc::new(Layout { settings, supplies });
         Ok(batches.flat_map(move |batch| match batch {
             Ok(batch) => StoredRows::cut(batch, layout.clone()),
-            Err(error) => vec![Err(Error::refused(error))],
+            Err(error) => vec![Err(pages.refusal().unwrap_or_else(|| Error::refused(error)))],
         }))
     }
 }

@@ -24,7 +24,7 @@ impl From<&DataFusionError> for Error {
                 Some(encoded) => Self::decode(encoded),
                 None => Self::bad_row(message),
             },
-            DataFusionError::Plan(message) => Self::refused(without_dump(message)),
+            DataFusionError::Plan(message) => Self::refused(without_dump(without_signatures(message))),
             DataFusionError::NotImplemented(message) => Self::refused(without_dump(message)),
             DataFusionError::Internal(message) => Self::internal(without_dump(message)),
             DataFusionError::ArrowError(error, _) => Self::new(kind_of(error), error),
@@ -46,6 +46,12 @@ impl From<&DataFusionError> for Error {
             }
         }
     }
+}
+
+/// An argument of the wrong type is first called an internal error, once for each of the function's signatures.
+fn without_signatures(message: &str) -> &str {
+    let summary = message.find("No function matches the given name").filter(|_| message.contains("Internal error"));
+    &message[summary.unwrap_or(0)..]
 }
 
 /// Cuts a message where it goes on with a Rust value, as in `Exists(Exists { subquery: …`, and keeps that value's name.

@@ -3,8 +3,15 @@
 use std::sync::Arc;
 
 use datafusion::{
-    arrow::array::{ArrayRef, DictionaryArray, Int32Array, RecordBatch, StringArray},
-    parquet::arrow::ArrowWriter,
+    arrow::{
+        array::{ArrayRef, DictionaryArray, Int32Array, ListArray, RecordBatch, StringArray},
+        datatypes::Int64Type,
+    },
+    parquet::{
+        arrow::ArrowWriter,
+        basic::Compression,
+        file::properties::{WriterProperties, WriterPropertiesBuilder},
+    },
 };
 use serde_json::{Value, json};
 
@@ -71,6 +78,42 @@ fn a_tiny_parquet_file_of_large_texts_is_read_in_pieces() {
     writer.write(&rows).unwrap();
     let spec = job("Parquet", "text STRING", "SELECT coalesce(sum(octet_length(text)), 0) AS id FROM a");
     assert_eq!(run(spec, writer.into_inner().unwrap()), (1_024 * 500_000, Vec::new()));
+}
+
+fn parquet(rows: impl Iterator<Item = ArrayRef>, settings: WriterPropertiesBuilder) -> Vec<u8> {
+    let mut batches = rows.map(|column| RecordBatch::try_from_iter([("v", column)]).unwrap()).peekable();
+    let settings = settings.set_compression(Compression::SNAPPY).build();
+    let mut writer = ArrowWriter::try_new(Vec::new(), batches.peek().unwrap().schema(), Some(settings)).unwrap();
+    batches.for_each(|batch| writer.write(&batch).unwrap());
+    writer.into_inner().unwrap()
+}
+
+fn large_texts() -> impl Iterator<Item = ArrayRef> {
+    (0..1_500).map(|row| Arc::new(StringArray::from(vec![format!("{row:04}").repeat(50_000)])) as ArrayRef)
+}
+
+#[test]
+#[ignore = "needs root: tests/run faults"]
+fn large_rows_of_parquet_are_read_a_few_at_a_time() {
+    let spec = job("Parquet", "v STRING", "SELECT coalesce(sum(octet_length(v)), 0) AS id FROM a");
+    assert_eq!(run(spec, parquet(large_texts(), WriterProperties::builder())), (1_500 * 200_000, Vec::new()));
+
+    let zeros: ArrayRef = Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>([Some(vec![Some(0); 15_000])]));
+    let spec = job("Parquet", "v ARRAY<BIGINT>", "SELECT coalesce(sum(cardinality(v)), 0) AS id FROM a");
+    let file = parquet(std::iter::repeat_n(zeros, 2_100), WriterProperties::builder());
+    assert_eq!(run(spec, file), (2_100 * 15_000, Vec::new()));
+}
+
+#[test]
+#[ignore = "needs root: tests/run faults"]
+fn parquet_pages_that_cannot_fit_stop_the_job_until_it_has_more_memory() {
+    let project = Project::new(job("Parquet", "v STRING", "SELECT count(*) AS id FROM a"));
+    let one_page = WriterProperties::builder().set_dictionary_enabled(false).set_data_page_size_limit(1 << 30);
+    project.write("in", parquet(large_texts(), one_page));
+    let command = project.command(&["run", "job.yaml", "--until-idle", "--listen", "127.0.0.1:0"]);
+    let ended = Process::spawn_confined(&command, MEMORY_MEBIBYTES).end().expect(1);
+    assert_contains(&ended.stderr, "reading it takes over 144 MiB at a time; raise readers.resources.limits.memory");
+    assert_eq!(ids(&project.run_to_end(&[]).expect(0).rows()).iter().sum::<i64>(), 1_500);
 }
 
 #[test]

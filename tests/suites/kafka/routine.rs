@@ -125,7 +125,9 @@ fn both_clients_settle_for_the_transaction_timeout_that_the_broker_allows() {
 fn batches_shrink_to_a_topics_limit_and_only_a_record_above_it_is_a_dead_letter() {
     const ROWS: i64 = 5_000;
     let kafka = Kafka::shared();
-    for (index, properties) in clients().into_iter().enumerate() {
+    // With these, messages are still queued when the first batch is refused.
+    let in_turn = json!({"max.in.flight.requests.per.connection": "1", "batch.num.messages": "200"});
+    for (index, properties) in clients().into_iter().chain([in_turn]).enumerate() {
         for delivery in ["AtLeastOnce", "ExactlyOnce"] {
             let topic = kafka.topic_with("out", 2, &[("max.message.bytes", "20000")]);
             let sql = "SELECT id, repeat('x', CASE id WHEN 2500 THEN 30000 WHEN 2600 THEN 19000 ELSE 100 END) AS padding FROM rows";
@@ -143,7 +145,7 @@ fn batches_shrink_to_a_topics_limit_and_only_a_record_above_it_is_a_dead_letter(
             assert_contains(&letters[0]["error"].to_string(), "the topic's max.message.bytes");
             let written = ids(&kafka.rows(&topic));
             let (lost, doubled) = lost_and_doubled(&written, ROWS);
-            let may_repeat = index == 1 && delivery == "AtLeastOnce";
+            let may_repeat = index > 0 && delivery == "AtLeastOnce";
             assert!(
                 lost == 1 && !written.contains(&2_500) && (doubled == 0 || may_repeat),
                 "{lost} lost, {doubled} doubled"

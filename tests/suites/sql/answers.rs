@@ -93,6 +93,8 @@ fn what_has_no_right_answer_is_an_error_that_says_why() {
         (&format!("SELECT {} * i AS r FROM a", digits("3")), "a result does not fit DECIMAL(38,0)"),
         ("SELECT (SELECT v FROM a) AS r FROM a", "stands for one value gave 4 rows"),
         ("SELECT i FROM a TABLESAMPLE (10 PERCENT)", "has TABLESAMPLE, which weir cannot run; write WHERE random()"),
+        ("SELECT count(DISTINCT *) AS r FROM a", "has DISTINCT * in count, which weir cannot run; list the columns"),
+        ("SELECT count(DISTINCT a.*) OVER () AS r FROM a", "has DISTINCT * in count"),
         ("SELECT abs(sum(i)) OVER () AS r FROM a", "has FILTER or OVER after abs"),
         ("SELECT * FROM a NATURAL FULL JOIN b", "write USING (key)"),
         ("SELECT a.i FROM a FULL JOIN b USING (i) JOIN a AS c USING (i)", "write ON, and select coalesce"),
@@ -161,7 +163,7 @@ fn long_chains_of_steps_and_of_operators_reach_the_readers() {
 }
 
 #[test]
-fn a_constant_that_would_fail_every_row_is_refused_in_plain_words() {
+fn a_call_that_would_fail_every_row_is_refused_in_plain_words() {
     for call in [
         "date_part('fortnight', to_timestamp(v))",
         "date_trunc('fortnight', to_timestamp(v))",
@@ -170,9 +172,13 @@ fn a_constant_that_would_fail_every_row_is_refused_in_plain_words() {
         "digest(CAST(v AS STRING), 'rot13')",
         "approx_percentile_cont(v, 2)",
         "CAST(v AS money)",
+        "sum(CAST(v AS STRING))",
+        "avg(to_timestamp(v)) OVER ()",
+        "round(v > 1)",
+        "date_trunc(1, to_timestamp(v))",
     ] {
         let refusal = run(&input(), &[format!("SELECT {call} AS r FROM a")], 1).unwrap_err();
         assert_contains(&refusal, "spec.steps[0].sql: ");
-        assert!(!refusal.contains(" { ") && !refusal.contains("Internal"), "{refusal}");
+        assert!(![" { ", "Internal", "truncate_time"].iter().any(|inner| refusal.contains(inner)), "{refusal}");
     }
 }

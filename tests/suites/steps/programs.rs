@@ -6,7 +6,7 @@ use super::{job, weir_test};
 use crate::support::{assert_contains, assert_each_once, ids, pods::Pods, process::Project, rows_in, wait};
 
 fn through(script: &str, count: i64) -> Value {
-    let exec = json!({"command": ["sh", "-c", script], "from": "rows", "schema": "id BIGINT", "timeout": "2s"});
+    let exec = json!({"command": ["sh", "-c", script], "from": "rows", "schema": "id BIGINT"});
     json!({
         "batchInterval": "100ms",
         "backpressure": {"initialRate": 100_000},
@@ -32,10 +32,6 @@ fn a_program_that_fails_is_named_with_its_standard_error() {
             "read row; echo no such module >&2; exit 3",
             "ended before it had answered (exit status: 3); its standard error ends: no such module",
         ),
-        (
-            "echo stuck >&2; exec sleep 600",
-            "gave no answer within 2s; it must end each answer with an empty line and flush",
-        ),
         ("while read row; do echo \"${row:+hello}\"; done", "its program printed \"hello\""),
         ("printf '\\n\\n'; exec sleep 600", "wrote on after an empty line"),
         ("exec cat /dev/zero", "answered one chunk with over 128 MiB"),
@@ -43,9 +39,27 @@ fn a_program_that_fails_is_named_with_its_standard_error() {
         let stderr = Project::new(through(script, 10)).run_to_end(&[]).expect(1).stderr;
         assert_contains(stderr.split("error: step mine: ").nth(1).unwrap_or_else(|| panic!("{stderr}")), expected);
     }
+    let mut stuck = through("exec sleep 600", 10);
+    stuck["steps"][0]["exec"]["timeout"] = json!("1s");
+    assert_contains(
+        &Project::new(stuck).run_to_end(&[]).expect(1).stderr,
+        "step mine: sh gave no answer within 1s; it must end each answer with an empty line and flush",
+    );
     let steps = json!([{"name": "out", "exec": {"command": ["no such; program"], "from": "a", "schema": "v INT"}}]);
     let ended = weir_test(&Project::new(job("v INT", steps, &["out"])), json!({"inputs": {"a": [[{}]]}}), 1);
     assert_contains(&ended.expect(1).stderr, "step out: cannot start no such; program");
+}
+
+#[test]
+fn what_a_program_has_started_ends_when_weir_is_killed() {
+    let project = Project::new(through("sleep 600 & echo $! > new; mv new pid; wait", 10));
+    let mut run = project.start(&[]);
+    wait("the program", || project.path("pid").exists());
+    let status = format!("/proc/{}/status", std::fs::read_to_string(project.path("pid")).unwrap().trim());
+    let is_alive = || std::fs::read_to_string(&status).is_ok_and(|status| !status.contains("zombie"));
+    assert!(is_alive());
+    run.kill();
+    wait("its child to end", || !is_alive());
 }
 
 #[test]

@@ -195,6 +195,10 @@ impl Producer {
         while let waiting @ 1.. = outstanding.count.load(Ordering::Acquire) {
             let _ = tokio::time::timeout(Duration::from_secs(1), outstanding.answered.notified()).await;
             stuck_seconds = if outstanding.count.load(Ordering::Acquire) < waiting { 0 } else { stuck_seconds + 1 };
+            // A transaction that has failed sends nothing more, and answers for the rest only when it is aborted.
+            if self.is_transactional && stuck_seconds > 0 && outstanding.error.get().is_some() {
+                break;
+            }
             let patience = if self.diagnosis.last().is_some() { PATIENCE_AFTER_ERROR } else { PATIENCE };
             if self.is_transactional && stuck_seconds >= patience {
                 return Err(self.passing("no acknowledgement"));

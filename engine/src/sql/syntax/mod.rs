@@ -9,8 +9,9 @@ use std::{mem::replace, ops::ControlFlow};
 use datafusion::{
     functions_window::all_default_window_functions,
     sql::sqlparser::ast::{
-        DataType, Expr, Function, FunctionArguments, GroupByExpr, GroupByWithModifier, OrderBy, Query, Select,
-        SelectItem, SetExpr, Statement, TableFactor, Value, VisitMut, VisitorMut,
+        DataType, DuplicateTreatment, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr,
+        GroupByWithModifier, OrderBy, Query, Select, SelectItem, SetExpr, Statement, TableFactor, Value, VisitMut,
+        VisitorMut,
     },
 };
 use weir_protocol::{Error, Result, refused};
@@ -78,6 +79,9 @@ impl VisitorMut for Mender {
                 let way_out = "put it directly after the aggregate, as in round(sum(v) OVER (…))";
                 return refuse(&format!("FILTER or OVER after {}", call.name), way_out);
             }
+            Expr::Function(call) if has_distinct_wildcard(call) => {
+                return refuse(&format!("DISTINCT * in {}", call.name), "list the columns, as in count(DISTINCT a, b)");
+            }
             // DataFusion would read a number in the unit of the precision. By way of TIMESTAMP it is seconds.
             Expr::Cast { expr: value, data_type: DataType::Timestamp(Some(3 | 6), zone), kind, .. } => {
                 **value = Expr::Cast {
@@ -114,6 +118,13 @@ fn resolve_names(body: &mut SetExpr, mut order: Option<&mut OrderBy>) -> Result<
 fn takes_rows(call: &Function) -> bool {
     let name = spark::name_of(call);
     spark::AGGREGATES.contains(&name) || all_default_window_functions().iter().any(|function| function.name() == name)
+}
+
+/// DataFusion would take the `*` for a constant, of which there is one distinct value.
+fn has_distinct_wildcard(call: &Function) -> bool {
+    let FunctionArguments::List(list) = &call.args else { return false };
+    let is_wildcard = |argument: &FunctionArg| matches!(argument, FunctionArg::Unnamed(value) if !matches!(value, FunctionArgExpr::Expr(_)));
+    list.duplicate_treatment == Some(DuplicateTreatment::Distinct) && list.args.iter().any(is_wildcard)
 }
 
 fn take(expr: &mut Expr) -> Expr {

@@ -27,6 +27,12 @@ const NEAR: std::ops::Range<i64> = -106_000 * DAY..106_000 * DAY;
 pub(super) static TRUNCATE: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|| kernel("truncate_time", time_type, truncate));
 pub(super) static BIN: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|| kernel("bin_time", time_type, bin));
 
+/// The function that the user has called, where one of these stands in for it.
+pub fn name_as_written(function: &ScalarUDF) -> &str {
+    let stand_ins = [(&TRUNCATE, "date_trunc"), (&BIN, "date_bin")];
+    stand_ins.into_iter().find(|(own, _)| own.name() == function.name()).map_or(function.name(), |(_, written)| written)
+}
+
 fn time_type(arguments: &[DataType]) -> DataType {
     arguments[1].clone()
 }

@@ -22,7 +22,10 @@ use datafusion::{
     sql::sqlparser::{ast, ast::Statement},
 };
 
-pub(super) use self::casts::{length, nanoseconds};
+pub(super) use self::{
+    calendar::name_as_written,
+    casts::{length, nanoseconds},
+};
 use super::rewrite;
 
 const MICROS: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
