@@ -125,8 +125,8 @@ fn both_clients_settle_for_the_transaction_timeout_that_the_broker_allows() {
 fn batches_shrink_to_a_topics_limit_and_only_a_record_above_it_is_a_dead_letter() {
     const ROWS: i64 = 5_000;
     let kafka = Kafka::shared();
-    // With these, messages are still queued when the first batch is refused.
-    let in_turn = json!({"max.in.flight.requests.per.connection": "1", "batch.num.messages": "200"});
+    // Only five requests are under way at a time, so with this, messages are still queued when the first is refused.
+    let in_turn = json!({"batch.num.messages": "200"});
     for (index, properties) in clients().into_iter().chain([in_turn]).enumerate() {
         for delivery in ["AtLeastOnce", "ExactlyOnce"] {
             let topic = kafka.topic_with("out", 2, &[("max.message.bytes", "20000")]);
