@@ -3,6 +3,7 @@
 use std::{
     net::TcpListener,
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
@@ -24,6 +25,10 @@ use crate::exec::{PLANNING_STACK, batch_span, configure, set_host};
 
 /// What each compute thread does when it runs out of work. It is for whoever chooses the allocator.
 pub static ON_IDLE: OnceLock<fn()> = OnceLock::new();
+
+/// Threads for blocking work run no such hook, and give back their memory only by ending. They take turns, so with the
+/// default of 10 s none ever would, and each that a burst adds would keep 3 MiB.
+const BLOCKING_THREAD_IDLE: Duration = Duration::from_millis(50);
 
 /// Queries get threads of their own, so that a long one cannot make the executor look frozen to its driver.
 pub(super) struct Server {
@@ -52,6 +57,9 @@ impl Server {
         let threads = std::thread::available_parallelism().map_or(1, usize::from) + 3;
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         builder.worker_threads(threads).on_thread_park(|| ON_IDLE.get().into_iter().for_each(|hook| hook()));
+        if ON_IDLE.get().is_some() {
+            builder.thread_keep_alive(BLOCKING_THREAD_IDLE);
+        }
         let compute = builder.thread_name("compute").thread_stack_size(PLANNING_STACK).enable_all().build()?;
         compute.spawn(async move {
             // Without TCP_NODELAY a query of 10 ms takes 50.
