@@ -49,7 +49,7 @@ pub(super) fn too_large(budget: u64) -> Error {
 
 /// What the file's reader holds: for each column a dictionary, and one page of data.
 pub(super) struct OpenPages {
-    budget: u64,
+    pub budget: u64,
     /// By the offset at which one of its chunks begins.
     columns: BTreeMap<u64, usize>,
     held: Mutex<Held>,

@@ -41,7 +41,6 @@ const BATCH_BYTES: u64 = 4 << 20;
 pub struct Parquet<F: ChunkReader + 'static> {
     builder: ParquetRecordBatchReaderBuilder<Metered<F>>,
     pages: Arc<OpenPages>,
-    budget: u64,
 }
 
 impl<F: ChunkReader + 'static> Parquet<F> {
@@ -51,7 +50,7 @@ impl<F: ChunkReader + 'static> Parquet<F> {
         let footer = footer.map_err(|error| refused!("it is not a whole Parquet file ({error})"))?;
         let pages = Arc::new(OpenPages::new(footer.metadata(), budget));
         let file = Metered { file, pages: pages.clone() };
-        Ok(Self { builder: ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer), pages, budget })
+        Ok(Self { builder: ParquetRecordBatchReaderBuilder::new_with_metadata(file, footer), pages })
     }
 
     pub fn rows(&self) -> u64 {
@@ -64,7 +63,7 @@ impl<F: ChunkReader + 'static> Parquet<F> {
         rows: Range<u64>,
         settings: &Settings,
     ) -> Result<impl Iterator<Item = Result<StoredRows>> + Send + use<F>> {
-        let Self { builder, pages, budget } = self;
+        let Self { builder, pages } = self;
         let settings = settings.clone();
         let stored = builder.schema().fields().clone();
         let places = settings.columns.iter().map(|column| place_of(&column.name, &stored));
@@ -100,8 +99,8 @@ impl<F: ChunkReader + 'static> Parquet<F> {
         });
         let chosen = ahead.count()..groups.len();
         let row_bytes = groups[chosen.clone()].iter().map(|group| memory::row_bytes(group, &mask)).max().unwrap_or(0);
-        if row_bytes > budget {
-            return Err(memory::too_large(budget));
+        if row_bytes > pages.budget {
+            return Err(memory::too_large(pages.budget));
         }
         let batch_rows = (BATCH_BYTES / row_bytes.max(1)).clamp(1, BATCH_ROWS) as usize;
         let reader = builder.with_projection(mask).with_row_groups(chosen.collect()).with_batch_size(batch_rows);

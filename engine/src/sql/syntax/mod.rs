@@ -123,7 +123,10 @@ fn takes_rows(call: &Function) -> bool {
 /// DataFusion would take the `*` for a constant, of which there is one distinct value.
 fn has_distinct_wildcard(call: &Function) -> bool {
     let FunctionArguments::List(list) = &call.args else { return false };
-    let is_wildcard = |argument: &FunctionArg| matches!(argument, FunctionArg::Unnamed(value) if !matches!(value, FunctionArgExpr::Expr(_)));
+    let is_wildcard = |argument: &FunctionArg| match argument {
+        FunctionArg::Unnamed(value) => !matches!(value, FunctionArgExpr::Expr(_)),
+        _ => false,
+    };
     list.duplicate_treatment == Some(DuplicateTreatment::Distinct) && list.args.iter().any(is_wildcard)
 }
 
