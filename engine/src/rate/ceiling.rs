@@ -2,8 +2,8 @@
 
 /// One lost reader is seldom the batch's fault, and no batch this small is taken to have killed one.
 const HARMLESS_RECORDS: u64 = 1_000;
-/// With each batch, the ceiling doubles up to the first of these parts of the size that has failed, rises briskly up to
-/// the second, and from there on slowly.
+/// With each batch, the ceiling doubles up to the first of these parts of the size that has failed, and then rises
+/// briskly. Past the second it rises slowly, if a like size has failed before.
 const SMALL_PART: f64 = 0.125;
 const SAFE_PART: f64 = 0.7;
 const BRISK_RISE: f64 = 1.1;
@@ -15,6 +15,8 @@ pub struct BatchCeiling {
     records: Option<f64>,
     /// The first size of the last run of failures.
     failed_at: f64,
+    /// It has failed twice. A single failure may have had a passing cause, such as a disk that a neighbour had filled.
+    is_confirmed: bool,
     /// Since a batch has finished. Each cuts deeper, so that a failure which no size mends is soon reported.
     failures: i32,
     /// A single record has failed too, so the size was not the cause.
@@ -36,6 +38,7 @@ impl BatchCeiling {
             return false;
         }
         if self.failures == 0 {
+            self.is_confirmed = self.records.is_some() && size >= SAFE_PART * self.failed_at;
             self.failed_at = size;
         }
         self.failures += 1;
@@ -49,6 +52,7 @@ impl BatchCeiling {
             return false;
         }
         self.failed_at = size as f64;
+        self.is_confirmed = true;
         self.records = Some(self.records.unwrap_or(f64::MAX).min((size / 2) as f64));
         true
     }
@@ -61,8 +65,8 @@ impl BatchCeiling {
         self.suspect.take_if(|suspect| size >= *suspect / 4);
         let rise = |records: f64| match records / self.failed_at {
             ..SMALL_PART => 2.0 * records,
-            ..SAFE_PART => BRISK_RISE * records,
-            _ => SLOW_RISE * records,
+            SAFE_PART.. if self.is_confirmed => SLOW_RISE * records,
+            _ => BRISK_RISE * records,
         };
         let is_futile = std::mem::take(&mut self.is_futile);
         self.records = self.records.map(rise).filter(|records| *records < 2.0 * self.failed_at && !is_futile);
@@ -89,6 +93,16 @@ mod tests {
         }
         assert!(sizes.len() > 1_950, "{} batches finished", sizes.len());
         assert!(sizes.iter().sum::<u64>() / sizes.len() as u64 > FITS * 3 / 4);
+    }
+
+    #[test]
+    fn the_ceiling_is_gone_within_forty_batches_of_a_passing_failure() {
+        for tries in 1..=4 {
+            let mut ceiling = BatchCeiling::default();
+            (0..tries).for_each(|_| assert!(ceiling.out_of_room(100_000)));
+            (0..40).for_each(|_| ceiling.finished(1));
+            assert_eq!(ceiling.records(), None, "after {tries} tries");
+        }
     }
 
     #[test]

@@ -34,6 +34,8 @@ const KNOWN: [&str; 12] = [
 /// A client at its quota is throttled again within this time.
 const BETWEEN_THROTTLES: Duration = Duration::from_secs(5);
 const BETWEEN_NOTICES: Duration = Duration::from_secs(600);
+/// Each such wait is logged, since output stands still meanwhile.
+const LONG_THROTTLE: Duration = Duration::from_secs(10);
 
 pub struct Access {
     pub(super) brokers: Vec<String>,
@@ -73,12 +75,16 @@ impl Access {
         })
     }
 
-    pub(super) fn note_throttling(&self, until: Instant) {
+    /// Returns the end of the wait.
+    pub(super) fn note_throttling(&self, wait: Duration) -> Instant {
+        let until = Instant::now() + wait;
         let mut known = self.throttled_until.lock();
-        if known.is_none_or(|known| known.elapsed() > BETWEEN_NOTICES) {
-            tracing::info!("Kafka at {}: a quota throttles the client {}", self.brokers.join(","), self.client_id);
+        if wait >= LONG_THROTTLE || known.is_none_or(|known| known.elapsed() > BETWEEN_NOTICES) {
+            let (brokers, client) = (self.brokers.join(","), &self.client_id);
+            tracing::info!("Kafka at {brokers}: a quota throttles the client {client}, which must wait for {wait:.1?}");
         }
         *known = Some(until).max(*known);
+        until
     }
 
     pub(super) fn is_throttled(&self) -> bool {

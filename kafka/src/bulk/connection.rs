@@ -114,9 +114,7 @@ impl Connection {
 
     pub fn throttle(&mut self, throttle_ms: i32) {
         if let Ok(millis @ 1..) = u64::try_from(throttle_ms) {
-            let until = Instant::now() + Duration::from_millis(millis).min(LONGEST_THROTTLE);
-            self.muted_until = Some(until);
-            self.access.note_throttling(until);
+            self.muted_until = Some(self.access.note_throttling(Duration::from_millis(millis).min(LONGEST_THROTTLE)));
         }
     }
 

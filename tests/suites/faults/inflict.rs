@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use self::Fault::*;
 use super::trial::Trial;
-use crate::support::{assert_contains, process::Process, proxy::Weather, wait};
+use crate::support::{assert_contains, kafka_admin::Traffic, process::Process, proxy::Weather, wait};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -126,11 +126,7 @@ impl Trial {
             MoveLeaders => {
                 [&self.judge.input, &self.judge.output].iter().for_each(|topic| self.kafka.swap_leaders(topic))
             }
-            Throttle => {
-                self.kafka.set_quota("weir", Some(20_000));
-                self.judge.wait_for_input(1_600);
-                self.kafka.set_quota("weir", None);
-            }
+            Throttle => self.throttle(if random.bool() { Traffic::Produced } else { Traffic::Fetched }),
             RestartBroker => {
                 self.brokers.first.process.kill();
                 pods.project.wait_for_trouble("Kafka at ");
@@ -139,6 +135,21 @@ impl Trial {
             }
         }
         None
+    }
+
+    /// A broker holds the last 11 s of traffic against a new quota, and lifting the quota ends no wait. One far below the
+    /// job's rate would thus stall any client for minutes, so it is lowered only until it bites.
+    fn throttle(&self, traffic: Traffic) {
+        let brokers = [self.brokers.first.client(), self.brokers.second.client()];
+        let mut quota = 200_000;
+        wait("a broker to throttle the job", || {
+            quota -= quota / 4;
+            self.kafka.set_quota("weir", traffic, Some(quota));
+            self.judge.wait_for_input(1);
+            brokers.iter().any(|broker| broker.throttles("weir", traffic))
+        });
+        self.judge.wait_for_input(400);
+        self.kafka.set_quota("weir", traffic, None);
     }
 
     fn mend(&mut self, fault: Fault, victim: &str) {

@@ -21,9 +21,11 @@ use crate::support::{
 };
 
 const PARTITIONS: i32 = 4;
-/// Records for each 10 ms, and the most in all: four hours' worth.
-const BURST: i64 = 8;
-const MOST_RECORDS: i64 = BURST * 4 * 360_000;
+/// Shorter pauses would have the brokers take most of a small machine.
+const PAUSE: Duration = Duration::from_millis(100);
+/// Records between pauses, and the most in all: four hours' worth.
+const BURST: i64 = 80;
+const MOST_RECORDS: i64 = BURST * 4 * 36_000;
 
 #[derive(Default)]
 struct Shared {
@@ -64,7 +66,7 @@ impl Judge {
                             .payload(&json!({"id": id}).to_string()),
                     );
                 }
-                producer.poll(Duration::from_millis(10));
+                producer.poll(PAUSE);
             }
             shared.input_stopped.store(producer.flush(TIMEOUT).is_ok(), SeqCst);
         });

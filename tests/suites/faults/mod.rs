@@ -10,7 +10,7 @@ pub mod order;
 mod stateful;
 mod trial;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Instant};
 
 use self::{
     inflict::{FAULTS, Fault},
@@ -21,17 +21,24 @@ fn number(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap())
 }
 
-/// `WEIR_TEST_FAULTS` is how many faults to inflict; by default, each kind once.
+/// `WEIR_TEST_FAULTS` is how many faults to inflict; by default, each kind once. `WEIR_TEST_FILTER` keeps the kinds
+/// with that in their name, and `WEIR_TEST_MINUTES` ends the faults early.
 #[test]
 #[ignore = "needs root and servers: tests/run faults"]
 fn nothing_is_lost_and_nothing_is_doubled() {
     let mut random = fastrand::Rng::with_seed(number("WEIR_TEST_SEED").unwrap_or(1));
-    let mut trial = Trial::start();
+    let mut trial = Trial::start("500ms");
+    let began = Instant::now();
     let mut recoveries: BTreeMap<Fault, Vec<f64>> = BTreeMap::new();
+    let filter = std::env::var("WEIR_TEST_FILTER").unwrap_or_default();
+    let kinds: Vec<Fault> = FAULTS.into_iter().filter(|fault| format!("{fault:?}").contains(&filter)).collect();
     let mut deck = Vec::new();
-    for count in 1..=number("WEIR_TEST_FAULTS").unwrap_or(FAULTS.len() as u64) {
+    for count in 1..=number("WEIR_TEST_FAULTS").unwrap_or(kinds.len() as u64) {
+        if number("WEIR_TEST_MINUTES").is_some_and(|minutes| began.elapsed().as_secs() >= 60 * minutes) {
+            break;
+        }
         if deck.is_empty() {
-            deck = FAULTS.to_vec();
+            deck = kinds.clone();
             random.shuffle(&mut deck);
         }
         // Faults thus strike at any point of a batch and its commit.
@@ -56,7 +63,7 @@ fn nothing_is_lost_and_nothing_is_doubled() {
 #[ignore = "needs root and servers: tests/run soak"]
 fn memory_is_steady_in_a_soak() {
     let minutes = number("WEIR_TEST_MINUTES").unwrap_or(60) as usize;
-    let trial = Trial::start();
+    let trial = Trial::start("1s");
     let pods = &trial.pods;
     let mut samples = Vec::new();
     for minute in 1..=minutes {

@@ -22,7 +22,8 @@ pub struct Trial {
 }
 
 impl Trial {
-    pub fn start() -> Self {
+    /// With an interval under a second, a commit holds several batches, whose keys could pass each other.
+    pub fn start(batch_interval: &str) -> Self {
         let brokers = BrokerPair::start();
         let kafka = brokers.first.client();
         let minio = Minio::start();
@@ -46,8 +47,7 @@ impl Trial {
             [copies, stateful::sinks().to_vec(), event_time::sinks(), other_sinks.sinks(), keyed.sinks().to_vec()]
                 .concat();
         let spec = json!({
-            // A commit then holds several batches, whose keys could pass each other.
-            "batchInterval": "500ms",
+            "batchInterval": batch_interval,
             "backpressure": {"minRate": 2_000},
             "sources": [judge.source(), direct],
             "steps": steps,

@@ -6,6 +6,7 @@ use super::{MODES, bulk::ASIDE, clients, console, in_mode, reading};
 use crate::support::{
     assert_contains, assert_each_once, ids,
     kafka::Kafka,
+    kafka_admin::Traffic,
     lost_and_doubled, numbers,
     process::Project,
     servers::{Broker, BrokerPair},
@@ -92,7 +93,7 @@ fn a_delivery_that_a_quota_holds_up_for_over_a_minute_commits_at_its_first_try()
     let runs = clients().map(|mut properties| {
         let topic = kafka.topic("out", 1);
         properties["client.id"] = json!(topic);
-        kafka.set_quota(&topic, Some(220_000));
+        kafka.set_quota(&topic, Traffic::Produced, Some(220_000));
         let project = one_delivery(&kafka, &topic, ROWS, properties);
         (project.start(&["--until-idle"]), project, topic)
     });

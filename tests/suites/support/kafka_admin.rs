@@ -8,12 +8,12 @@ use std::{
 use kafka_protocol::{
     messages::{
         AlterClientQuotasRequest, AlterClientQuotasResponse, AlterPartitionReassignmentsRequest,
-        AlterPartitionReassignmentsResponse, ApiKey, ElectLeadersRequest, ElectLeadersResponse, RequestHeader,
-        ResponseHeader,
+        AlterPartitionReassignmentsResponse, ApiKey, ElectLeadersRequest, ElectLeadersResponse, FetchRequest,
+        FetchResponse, ProduceRequest, ProduceResponse, RequestHeader, ResponseHeader,
         alter_client_quotas_request::{EntityData, EntryData, OpData},
         alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic},
     },
-    protocol::{Decodable, Encodable, HeaderVersion, StrBytes},
+    protocol::{Decodable, Encodable, HeaderVersion, Message, StrBytes},
 };
 
 use super::{kafka::Kafka, until, wait};
@@ -22,12 +22,29 @@ fn text(text: &str) -> StrBytes {
     StrBytes::from_string(text.to_owned())
 }
 
+/// What a quota limits.
+#[derive(Clone, Copy)]
+pub enum Traffic {
+    Produced,
+    Fetched,
+}
+
 impl Kafka {
+    fn ask<R: Encodable + HeaderVersion + Message, A: Decodable + HeaderVersion>(&self, key: ApiKey, request: &R) -> A {
+        self.ask_as("admin", key, request)
+    }
+
     /// In the request's first version.
-    fn ask<R: Encodable + HeaderVersion, A: Decodable + HeaderVersion>(&self, key: ApiKey, request: &R) -> A {
+    fn ask_as<R, A>(&self, client: &str, key: ApiKey, request: &R) -> A
+    where
+        R: Encodable + HeaderVersion + Message,
+        A: Decodable + HeaderVersion,
+    {
+        let version = R::VERSIONS.min;
+        let header = RequestHeader::default().with_request_api_key(key as i16).with_request_api_version(version);
         let mut bytes = Vec::new();
-        RequestHeader::default().with_request_api_key(key as i16).encode(&mut bytes, R::header_version(0)).unwrap();
-        request.encode(&mut bytes, 0).unwrap();
+        header.with_client_id(Some(text(client))).encode(&mut bytes, R::header_version(version)).unwrap();
+        request.encode(&mut bytes, version).unwrap();
         let mut broker = TcpStream::connect(&self.0).unwrap();
         broker.write_all(&[&(bytes.len() as u32).to_be_bytes()[..], &bytes].concat()).unwrap();
         let mut length = [0; 4];
@@ -35,23 +52,38 @@ impl Kafka {
         let mut answer = vec![0; u32::from_be_bytes(length) as usize];
         broker.read_exact(&mut answer).unwrap();
         let mut answer = &answer[..];
-        ResponseHeader::decode(&mut answer, A::header_version(0)).unwrap();
-        A::decode(&mut answer, 0).unwrap()
+        ResponseHeader::decode(&mut answer, A::header_version(version)).unwrap();
+        A::decode(&mut answer, version).unwrap()
     }
 
-    /// For both what the client produces and what it fetches.
-    pub fn set_quota(&self, client: &str, bytes_a_second: Option<u32>) {
+    pub fn set_quota(&self, client: &str, traffic: Traffic, bytes_a_second: Option<u32>) {
         let entity = EntityData::default().with_entity_type(text("client-id")).with_entity_name(Some(text(client)));
-        let quotas = ["producer_byte_rate", "consumer_byte_rate"].map(|key| {
-            let quota = OpData::default().with_key(text(key)).with_value(bytes_a_second.unwrap_or(0).into());
-            quota.with_remove(bytes_a_second.is_none())
-        });
-        let entry = EntryData::default().with_entity(vec![entity]).with_ops(quotas.to_vec());
+        let key = match traffic {
+            Traffic::Produced => "producer_byte_rate",
+            Traffic::Fetched => "consumer_byte_rate",
+        };
+        let quota = OpData::default().with_key(text(key)).with_value(bytes_a_second.unwrap_or(0).into());
+        let quota = quota.with_remove(bytes_a_second.is_none());
+        let entry = EntryData::default().with_entity(vec![entity]).with_ops(vec![quota]);
         let request = AlterClientQuotasRequest::default().with_entries(vec![entry]);
         wait("the quota", || {
             let answer: AlterClientQuotasResponse = self.ask(ApiKey::AlterClientQuotas, &request);
             answer.entries[0].error_code == 0
         });
+    }
+
+    /// Whether the broker has an empty request of this client wait.
+    pub fn throttles(&self, client: &str, traffic: Traffic) -> bool {
+        let wait_ms = match traffic {
+            Traffic::Produced => {
+                let request = ProduceRequest::default().with_acks(1);
+                self.ask_as::<_, ProduceResponse>(client, ApiKey::Produce, &request).throttle_time_ms
+            }
+            Traffic::Fetched => {
+                self.ask_as::<_, FetchResponse>(client, ApiKey::Fetch, &FetchRequest::default()).throttle_time_ms
+            }
+        };
+        wait_ms > 0
     }
 
     /// Gives each of the topic's partitions to its other replica, of the brokers 1 and 2.

@@ -2,7 +2,7 @@
 
 pub mod http;
 pub mod kafka;
-mod kafka_admin;
+pub mod kafka_admin;
 pub mod limits;
 pub mod pods;
 pub mod process;
