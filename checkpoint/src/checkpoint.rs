@@ -1,6 +1,6 @@
 //! A job's checkpoint: the I/O around the commit protocol. Every call waits out a store that is down.
 
-use std::sync::Arc;
+use std::{collections::HashSet, ops::Range, sync::Arc, time::Duration};
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
@@ -15,9 +15,11 @@ use crate::{
     commit::{Commit, CommitWrite, Found, Identity, Reply, Request, Step, Verdict},
     layout, store,
     store::{Store, StoreError},
+    uploads::Uploads,
 };
 
 const START_ANEW: &str = "or give the job a new checkpoint path, accepting that it may repeat output";
+const DEFAULT_UPLOAD_BYTES: u32 = 16 << 20;
 
 /// What a checkpoint held when a driver opened it.
 #[derive(Debug)]
@@ -31,11 +33,17 @@ pub struct Loaded {
 pub struct Checkpoint {
     store: Arc<dyn Store>,
     troubles: Troubles,
+    uploads: Arc<Uploads>,
 }
 
 impl Checkpoint {
     pub fn new(store: Arc<dyn Store>, troubles: Troubles) -> Self {
-        Self { store, troubles }
+        Self { store, troubles, uploads: Arc::new(Uploads::new(DEFAULT_UPLOAD_BYTES)) }
+    }
+
+    /// A handle whose [writes](Self::write_behind) hold so many bytes at most, and end with it and its clones.
+    pub fn with_own_uploads(&self, bytes: u32) -> Self {
+        Self { uploads: Arc::new(Uploads::new(bytes)), ..self.clone() }
     }
 
     /// The job's checkpoint, if it has one. Nothing is read yet.
@@ -194,10 +202,54 @@ impl Checkpoint {
         self.trouble().persist(attempt).await;
     }
 
+    /// As [`Self::write`], beside other work. This handle reads the file at any time, and others after
+    /// [`Self::finish_writes`].
+    pub async fn write_behind(&self, file: String, contents: Bytes) {
+        let bytes = contents.len();
+        let writer = Self::new(self.store.clone(), self.troubles.clone());
+        self.uploads.start(file.clone(), bytes, async move { writer.write(&file, contents).await }).await;
+    }
+
+    pub async fn finish_writes(&self) {
+        self.uploads.finish_all().await;
+    }
+
+    /// Counts `work` as time in which a batch waited for the store.
+    pub async fn timed<T>(&self, work: impl Future<Output = T>) -> T {
+        self.uploads.timed(work).await
+    }
+
+    /// How long batches have waited for the store since the last call.
+    pub fn take_waited(&self) -> Duration {
+        self.uploads.take_waited()
+    }
+
+    async fn read(&self, file: &str) -> Result<Bytes, FileDamage> {
+        self.uploads.finish(file).await;
+        self.trouble().persist(|| self.store.read(file)).await.ok_or(FileDamage::Missing)
+    }
+
+    /// The file with its header.
+    pub async fn read_whole(&self, kind: Kind, file: &str) -> Result<Bytes, FileDamage> {
+        let contents = self.read(file).await?;
+        envelope::open(kind, &contents).map(|_| contents)
+    }
+
+    pub async fn read_range(&self, file: &str, range: Range<u64>) -> Result<Bytes, FileDamage> {
+        let read = async {
+            self.uploads.finish(file).await;
+            self.trouble().persist(|| self.store.read_part(file, range.clone())).await
+        };
+        let contents = self.timed(read).await.ok_or(FileDamage::Missing)?;
+        if contents.len() as u64 != range.end - range.start {
+            return Err(FileDamage::Corrupt(format!("it ends before its byte {}", range.end)));
+        }
+        Ok(contents)
+    }
+
     /// Reads a logged block, a staged part or a file of state. It is empty if the user has given it up.
     pub async fn read_rows(&self, kind: Kind, file: &str) -> Result<Vec<RecordBatch>> {
-        let contents = self.trouble().persist(|| self.store.read(file)).await;
-        let damage = match contents.ok_or(FileDamage::Missing).and_then(|contents| block::decode(kind, &contents)) {
+        let damage = match self.read(file).await.and_then(|contents| block::decode(kind, &contents)) {
             Ok(batches) => return Ok(batches),
             Err(damage) => damage,
         };
@@ -206,8 +258,18 @@ impl Checkpoint {
             tracing::warn!("checkpoint: {} {damage}; its records are given up, as asked", self.locate(file));
             return Ok(Vec::new());
         }
-        let give_up = format!("or give up its records by creating the empty file {}", self.locate(&skip));
-        Err(self.damage(file, &damage, &give_up))
+        Err(self.lost(file, &damage))
+    }
+
+    /// The error for a damaged file that the user can give up.
+    pub fn lost(&self, file: &str, damage: &FileDamage) -> Error {
+        let skip = self.locate(&format!("{file}{}", layout::SKIP_SUFFIX));
+        self.damage(file, damage, &format!("or give up its records by creating the empty file {skip}"))
+    }
+
+    pub async fn given_up_state(&self) -> HashSet<String> {
+        let files = self.list(layout::STATE).await;
+        files.iter().filter_map(|file| file.strip_suffix(layout::SKIP_SUFFIX)).map(str::to_owned).collect()
     }
 
     pub async fn list(&self, folder: &str) -> Vec<String> {

@@ -37,14 +37,19 @@ pub fn staged(epoch: u64, batch: u64) -> String {
     format!("{STAGED}/{epoch:020}.{batch:020}.{}.rows", random_id())
 }
 
-/// A new name for rows that a batch adds to a window or to keyed state.
+/// A new name for rows that a batch adds to a window.
 pub fn state(epoch: u64, batch: u64) -> String {
     format!("{STATE}/{epoch:020}.{batch:020}.{}.rows", random_id())
 }
 
+/// A new name for a sorted run of keyed state.
+pub fn run(epoch: u64, batch: u64) -> String {
+    format!("{STATE}/{epoch:020}.{batch:020}.{}.run", random_id())
+}
+
 /// The epoch and batch that made a file of staged output or of state.
 pub fn parse_maker(file: &str) -> Option<(u64, u64)> {
-    let stem = file.strip_prefix(STAGED).or(file.strip_prefix(STATE))?.strip_prefix('/')?.strip_suffix(".rows")?;
-    let [epoch, batch, _] = stem.split('.').collect::<Vec<_>>()[..] else { return None };
+    let name = file.strip_prefix(STAGED).or(file.strip_prefix(STATE))?.strip_prefix('/')?;
+    let [epoch, batch, _, "rows" | "run"] = name.split('.').collect::<Vec<_>>()[..] else { return None };
     Some((epoch.parse().ok()?, batch.parse().ok()?))
 }

@@ -6,5 +6,6 @@ mod checkpoint;
 pub mod commit;
 pub mod layout;
 pub mod store;
+mod uploads;
 
 pub use checkpoint::{Checkpoint, Loaded};

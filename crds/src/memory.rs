@@ -30,8 +30,10 @@ pub struct Budgets {
     pub pages: u64,
     /// What queries may hold before they spill.
     pub query_pool: u64,
-    /// What all steps' keyed state may hold.
+    /// What keyed state may hold: a batch's keys and changes, and the filters of the rest.
     pub state: u64,
+    /// What may be on its way to the checkpoint.
+    pub uploads: u64,
     /// What one sink may queue or gather before it writes.
     pub sink_buffer: u64,
 }
@@ -58,6 +60,7 @@ impl Budgets {
             pages: executor / 4 * 3,
             query_pool: executor / if has_state { 4 } else { 2 } / if clients(false) > 0 { 2 } else { 1 },
             state: if has_state { executor / 8 * 3 } else { 0 },
+            uploads: (executor / 16).clamp(MIB, 64 * MIB),
             sink_buffer: (executor / 32 / spec.sinks.len().max(1) as u64).clamp(MIB, 16 * MIB),
         }
     }

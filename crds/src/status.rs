@@ -39,7 +39,7 @@ pub struct JobStatus {
     /// Records that wait to be processed. Absent where the sources cannot tell.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backlog: Option<i64>,
-    /// What keeps the job from going faster: Source (it keeps up, or fetching is slow), CPU, Sink, MaxRate, FixedCost,
+    /// What keeps the job from going faster: Source (it keeps up, or fetching is slow), CPU, Sink, Store, MaxRate, FixedCost,
     /// Partitions or MaxReaders. The conditions Backpressured and ScalingLimited say more.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limited_by: Option<String>,
@@ -102,6 +102,8 @@ pub enum Bottleneck {
     Sink(String),
     /// Committed output waits for its sinks.
     Publishing,
+    /// That of the checkpoint.
+    Store,
     MaxRate,
     FixedCost(Span),
 }
@@ -113,6 +115,7 @@ impl Bottleneck {
             Self::Source(_) => "Source",
             Self::Cpu => "CPU",
             Self::Sink(_) | Self::Publishing => "Sink",
+            Self::Store => "Store",
             Self::MaxRate => "MaxRate",
             Self::FixedCost(_) => "FixedCost",
         }
@@ -126,6 +129,7 @@ impl fmt::Display for Bottleneck {
             Self::Cpu => write!(f, "most of the time goes to computing; add readers or CPU"),
             Self::Sink(name) => write!(f, "most of the time goes to waiting for sink {name}"),
             Self::Publishing => write!(f, "batches wait for committed output to reach its sinks"),
+            Self::Store => write!(f, "most of the time goes to waiting for the checkpoint's store"),
             Self::MaxRate => write!(f, "the limit is at backpressure.maxRate"),
             Self::FixedCost(cost) => {
                 write!(f, "a batch takes about {cost} however small it is; lengthen batchInterval")

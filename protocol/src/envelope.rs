@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 /// The newest format version that this build reads. A file gets the oldest that can hold it, so that a job which uses
 /// nothing new can go back to an earlier release.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 const HEADER_BYTES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +16,7 @@ pub enum Kind {
     Commit,
     Block,
     Rows,
+    Run,
 }
 
 impl Kind {
@@ -25,6 +26,7 @@ impl Kind {
             Self::Commit => "commit",
             Self::Block => "block",
             Self::Rows => "rows",
+            Self::Run => "run",
         }
     }
 }
@@ -52,7 +54,7 @@ pub fn seal(kind: Kind, file: Vec<u8>) -> Bytes {
     seal_as(kind, 1, file)
 }
 
-fn seal_as(kind: Kind, version: u32, mut file: Vec<u8>) -> Bytes {
+pub fn seal_as(kind: Kind, version: u32, mut file: Vec<u8>) -> Bytes {
     let (header, payload) = file.split_at_mut(HEADER_BYTES);
     header.copy_from_slice(header_line(kind, version, payload).as_bytes());
     file.into()
@@ -114,14 +116,16 @@ mod tests {
         for bit in 0..file.len() * 8 {
             let mut flipped = file.to_vec();
             flipped[bit / 8] ^= 1 << (bit % 8);
-            assert!(open(Kind::Commit, &flipped.into()).is_err(), "{bit}");
+            // The version only keeps older releases out, so another known one does no harm.
+            let is_harmless = flipped.starts_with(b"weir commit v3");
+            assert_eq!(open(Kind::Commit, &flipped.into()).is_ok(), is_harmless, "{bit}");
         }
     }
 
     #[test]
     fn a_newer_version_and_another_kind_are_told_apart() {
-        let newer = Bytes::from(format!("{:<63}\n", "weir commit v3 any layout"));
-        assert_eq!(open(Kind::Commit, &newer), Err(FileDamage::Newer(3)));
+        let newer = Bytes::from(format!("{:<63}\n", "weir commit v4 any layout"));
+        assert_eq!(open(Kind::Commit, &newer), Err(FileDamage::Newer(4)));
         assert!(matches!(open(Kind::Block, &wrap(Kind::Commit, b"")), Err(FileDamage::Corrupt(_))));
     }
 }

@@ -25,18 +25,18 @@ fn a_batch_that_runs_out_of_memory_is_tried_again_smaller() {
 }
 
 #[test]
-fn keyed_state_is_never_drained_or_started_onto_too_few_readers() {
+fn state_of_all_keys_is_never_drained_or_started_onto_too_few_readers() {
     const KEYS: u64 = 8_000;
-    let totals = "SELECT k, sum(n) AS n FROM (SELECT k, 1 AS n FROM long UNION ALL SELECT * FROM state) GROUP BY k";
+    let state = json!({"key": ["id"], "schema": "id BIGINT, padding STRING", "scope": "AllKeys"});
     let mut pods = Pods::start(
         json!({
-            "batchInterval": "100ms",
-            "backpressure": {"initialRate": 1_000, "maxRate": 1_000},
+            "batchInterval": "250ms",
+            "backpressure": {"initialRate": 4_000, "minRate": 4_000, "maxRate": 4_000},
             "readers": {"resources": {"limits": {"memory": "64Mi"}}},
             "sources": [{"name": "rows", "generator": {"count": KEYS}}],
             "steps": [
-                {"name": "long", "sql": "SELECT repeat(md5(CAST(id AS STRING)), 100) AS k FROM rows"},
-                {"name": "totals", "state": {"key": ["k"], "schema": "k STRING, n BIGINT"}, "sql": totals},
+                {"name": "long", "sql": "SELECT id, repeat(md5(CAST(id AS STRING)), 100) AS padding FROM rows"},
+                {"name": "totals", "state": state, "sql": "SELECT * FROM long UNION ALL SELECT * FROM state"},
             ],
             "sinks": [{"name": "out", "from": "totals", "console": {"limit": 0}}],
             "checkpoint": {"path": "state", "interval": "100ms"},

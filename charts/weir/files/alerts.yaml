@@ -104,7 +104,7 @@ groups:
           summary: "The {{ $labels.process }} of {{ $labels.namespace }}/{{ $labels.streaming_job }} is near its memory limit."
           description: |
             Raise that container's limit; the edit drains the job first. weir explain shows what the memory is for.
-            If weir_state_bytes grows without end, give the step a state.timeout.
+            If weir_state_bytes grows without end in a step with scope AllKeys, give it a state.timeout.
       - alert: WeirOperatorDown
         expr: absent(weir_operator_leader == 1)
         for: 5m

@@ -1605,7 +1605,7 @@ spec:
                 type: integer
               limitedBy:
                 description: |-
-                  What keeps the job from going faster: Source (it keeps up, or fetching is slow), CPU, Sink, MaxRate, FixedCost,
+                  What keeps the job from going faster: Source (it keeps up, or fetching is slow), CPU, Sink, Store, MaxRate, FixedCost,
                   Partitions or MaxReaders. The conditions Backpressured and ScalingLimited say more.
                 nullable: true
                 type: string

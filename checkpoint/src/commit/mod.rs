@@ -10,6 +10,7 @@
 
 mod lane;
 mod ledger;
+mod manifest;
 mod record;
 mod state;
 mod write;
@@ -17,6 +18,7 @@ mod write;
 pub use self::{
     lane::{LaneStep, LaneWrite},
     ledger::{LANES, Ledger, RollPolicy},
+    manifest::{Manifest, SortedRun},
     record::{Commit, Consumed, Delivery, Identity, Outbox, Part, Progress, Sources},
     state::{
         AggregateInput, BeforeEdit, EventFiles, GroupFile, Groups, KEY_GROUPS, KeyedFiles, Marks, PaneRuns, Run, Shape,

@@ -165,7 +165,12 @@ impl Commit {
 
     /// The oldest format version that can hold it.
     pub fn version(&self) -> u32 {
-        if self.states.values().any(|state| matches!(state, StepState::Event(_))) { 2 } else { 1 }
+        let version = |state: &StepState| match state {
+            _ if state.keyed().is_some_and(|keyed| !keyed.manifest.is_empty()) => 3,
+            StepState::Event(_) => 2,
+            StepState::Keyed(_) | StepState::Window(_) => 1,
+        };
+        self.states.values().map(version).max().unwrap_or(1)
     }
 
     pub fn has_consumed(&self, block: &BlockId) -> bool {

@@ -5,6 +5,8 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use weir_protocol::{Millis, Timestamp};
 
+use super::Manifest;
+
 /// The number of key groups. A key's group never changes, so this cannot either.
 pub const KEY_GROUPS: usize = 128;
 
@@ -31,9 +33,12 @@ pub struct Shape {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeyedFiles {
     pub shape: Shape,
-    /// Oldest first. A group's contents are those of its files, applied in order.
+    /// As format versions 1 and 2 have it: a group's contents are those of its files, applied in order. The first batch
+    /// turns them into runs.
     pub files: Vec<GroupFile>,
-    /// The least that readers need to hold it. The first release did not note that.
+    #[serde(default, skip_serializing_if = "Manifest::is_empty")]
+    pub manifest: Manifest,
+    /// The least that readers need for it, where every batch reads all of it.
     #[serde(default)]
     pub memory_bytes: u64,
 }
@@ -165,11 +170,11 @@ impl StepState {
 
     pub fn files(&self) -> Vec<&str> {
         match self {
-            Self::Keyed(keyed) => keyed.files.iter().map(|file| file.file.as_str()).collect(),
+            Self::Keyed(keyed) => keyed.names().collect(),
             Self::Window(window) => window.runs().flat_map(|run| &run.files).map(String::as_str).collect(),
             Self::Event(event) => {
-                let keyed = event.keyed.iter().flat_map(|keyed| &keyed.files).map(|file| &file.file);
-                event.runs().flat_map(|run| &run.files).chain(keyed).map(String::as_str).collect()
+                let panes = event.runs().flat_map(|run| &run.files).map(String::as_str);
+                panes.chain(event.keyed.iter().flat_map(KeyedFiles::names)).collect()
             }
         }
     }
@@ -188,13 +193,12 @@ impl WindowFiles {
 }
 
 impl KeyedFiles {
-    /// Earlier files no longer count for the groups that are `whole` in the new ones.
-    pub fn append(&mut self, whole: Groups, files: Vec<GroupFile>) {
-        self.files.retain_mut(|earlier| {
-            earlier.groups = earlier.groups.without(whole);
-            !earlier.groups.is_empty()
-        });
-        self.files.extend(files);
+    pub fn has_keys(&self) -> bool {
+        self.names().next().is_some()
+    }
+
+    fn names(&self) -> impl Iterator<Item = &str> {
+        self.files.iter().map(|file| file.file.as_str()).chain(self.manifest.runs.iter().map(|run| run.file.as_str()))
     }
 }
 
@@ -203,16 +207,24 @@ impl KeyedFiles {
 pub struct Groups(u128);
 
 impl Groups {
+    pub const ALL: Self = Self(u128::MAX);
+
+    #[inline]
     pub fn insert(&mut self, group: usize) {
         self.0 |= 1 << group;
     }
 
+    #[inline]
     pub fn contains(self, group: usize) -> bool {
         self.0 >> group & 1 == 1
     }
 
     pub fn is_empty(self) -> bool {
         self.0 == 0
+    }
+
+    pub fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
     }
 
     pub fn without(self, other: Self) -> Self {
@@ -224,7 +236,12 @@ impl Groups {
     }
 
     pub fn iter(self) -> impl Iterator<Item = usize> {
-        (0..KEY_GROUPS).filter(move |group| self.contains(*group))
+        let mut left = self.0;
+        std::iter::from_fn(move || {
+            let lowest = left.trailing_zeros() as usize;
+            left &= left.checked_sub(1)?;
+            Some(lowest)
+        })
     }
 }
 
@@ -249,22 +266,5 @@ impl Serialize for Groups {
 impl<'de> Deserialize<'de> for Groups {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         u128::from_str_radix(&String::deserialize(deserializer)?, 16).map(Self).map_err(D::Error::custom)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_file_goes_once_all_its_groups_are_whole_in_later_ones() {
-        let file =
-            |name: &str, groups: &[usize]| GroupFile { file: name.into(), groups: groups.iter().copied().collect() };
-        let mut keyed = KeyedFiles::default();
-        keyed.append(Groups::default(), vec![file("a", &[0, 127])]);
-        keyed.append([0].into_iter().collect(), vec![file("b", &[0, 5])]);
-        assert_eq!(keyed.files, [file("a", &[127]), file("b", &[0, 5])]);
-        keyed.append([127].into_iter().collect(), Vec::new());
-        assert_eq!(serde_json::to_string(&keyed.files).unwrap(), r#"[{"file":"b","groups":"21"}]"#);
     }
 }

@@ -263,6 +263,16 @@ impl Store for Cloud {
         }
     }
 
+    async fn read_part(&self, file: &str, range: Range<u64>) -> Result<Option<Bytes>, StoreError> {
+        match self.read_range(file, None, range.clone()).await {
+            // A range that begins past the end is refused like any bad request.
+            Err(_) if self.store.head(&self.path(file)).await.is_ok_and(|object| object.size <= range.start) => {
+                Ok(Some(Bytes::new()))
+            }
+            read => read,
+        }
+    }
+
     async fn exists(&self, file: &str) -> Result<bool, StoreError> {
         match self.store.head(&self.path(file)).await {
             Ok(_) => Ok(true),

@@ -7,7 +7,8 @@ use std::{
     fs,
     fs::File,
     io,
-    io::{ErrorKind, Write},
+    io::{ErrorKind, Read, Seek, SeekFrom, Write},
+    ops::Range,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -98,6 +99,18 @@ impl Store for Directory {
 
     async fn read(&self, file: &str) -> Result<Option<Bytes>, StoreError> {
         self.run("read", file, |root, path| Ok(unless_absent(root, fs::read(path))?.map(Bytes::from))).await
+    }
+
+    async fn read_part(&self, file: &str, range: Range<u64>) -> Result<Option<Bytes>, StoreError> {
+        self.run("read", file, move |root, path| {
+            let Some(mut file) = unless_absent(root, File::open(path))? else { return Ok(None) };
+            let length = range.end - range.start;
+            let mut contents = Vec::with_capacity(length as usize);
+            file.seek(SeekFrom::Start(range.start))?;
+            file.take(length).read_to_end(&mut contents)?;
+            Ok(Some(contents.into()))
+        })
+        .await
     }
 
     async fn exists(&self, file: &str) -> Result<bool, StoreError> {

@@ -3,7 +3,7 @@
 mod cloud;
 mod directory;
 
-use std::{collections::BTreeMap, fmt::Debug, path::Path, sync::Arc};
+use std::{collections::BTreeMap, fmt::Debug, ops::Range, path::Path, sync::Arc};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -45,6 +45,9 @@ pub trait Store: Debug + Send + Sync {
     async fn upload(&self, file: &str, local: &Path) -> Result<(), StoreError>;
 
     async fn read(&self, file: &str) -> Result<Option<Bytes>, StoreError>;
+
+    /// Fewer bytes come back if the file ends before the range does.
+    async fn read_part(&self, file: &str, range: Range<u64>) -> Result<Option<Bytes>, StoreError>;
 
     async fn exists(&self, file: &str) -> Result<bool, StoreError>;
 

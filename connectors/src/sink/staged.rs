@@ -9,14 +9,17 @@ use datafusion::arrow::{
     array::{Array, AsArray, BinaryArray, RecordBatch},
     datatypes::{DataType, Field, Schema},
 };
+use futures::{StreamExt, stream, stream::BoxStream};
 use weir_checkpoint::{
     Checkpoint,
     commit::{LANES, Part},
     layout,
 };
-use weir_protocol::{Result, Subject, Timestamp, block, data_loss, envelope::Kind};
+use weir_protocol::{Result, Subject, Timestamp, block, data_loss, envelope::Kind, wire::PublishRequest};
 
 use super::WritePosition;
+
+const MOST_READS_AT_ONCE: usize = 64;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Pairs {
@@ -87,7 +90,7 @@ impl<'a> Stager<'a> {
         }
         let file = layout::staged(self.position.epoch, self.position.batch);
         let contents = block::encode(Kind::Rows, &self.schema, &std::mem::take(&mut self.gathered))?;
-        self.checkpoint.write(&file, contents).await;
+        self.checkpoint.write_behind(file.clone(), contents).await;
         let rows = std::mem::take(&mut self.rows);
         let bytes = std::mem::take(&mut self.bytes) as u64;
         self.parts.push(Part {
@@ -103,7 +106,20 @@ impl<'a> Stager<'a> {
 }
 
 /// A staged part's pairs, and its notes.
-pub(crate) async fn read(checkpoint: &Checkpoint, file: &str) -> Result<(Vec<Pairs>, HashMap<String, String>)> {
+type Contents = (Vec<Pairs>, HashMap<String, String>);
+
+/// The request's parts, in order. As many as fit in `buffer` are read side by side.
+pub(crate) fn read_all<'a>(
+    checkpoint: &'a Checkpoint,
+    request: &'a PublishRequest,
+    buffer: usize,
+) -> BoxStream<'a, Result<Contents>> {
+    let at_once = (buffer / request.largest_part_bytes.max(1) as usize).clamp(1, MOST_READS_AT_ONCE);
+    let reads: Vec<_> = request.parts.iter().map(|file| read(checkpoint, file)).collect();
+    stream::iter(reads).buffered(at_once).boxed()
+}
+
+async fn read(checkpoint: &Checkpoint, file: &str) -> Result<Contents> {
     let batches = checkpoint.read_rows(Kind::Rows, file).await?;
     let pairs = |batch: &RecordBatch| match batch.columns() {
         [keys, values] => Some(Pairs { keys: keys.as_binary_opt()?.clone(), values: values.as_binary_opt()?.clone() }),

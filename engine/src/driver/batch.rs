@@ -56,14 +56,14 @@ pub(super) async fn run(
     let records: Option<u64> = inputs.iter().zip(&taken).map(|(input, taken)| known_records(input, taken)).sum();
     plan.is_small = records.zip(small_batch).is_some_and(|(records, most)| records <= most);
 
-    let BatchOutcome { outputs, tallies } = pipeline.run(plan, &mut state).await?;
+    let BatchOutcome { outputs, tallies, store } = pipeline.run(plan, &mut state).await?;
     for (input, taken) in inputs.iter().zip(&mut taken) {
         let tally = tallies.get(&input.source);
         // A query need not read all that it is given, so the count of whoever took the records comes first.
         taken.records = known_records(input, taken).or(tally.map(|tally| tally.records)).unwrap_or(0);
         taken.rejected = tally.map_or(0, |tally| tally.rejected);
     }
-    Ok(Finished { taken, tallies, outputs, state, processing: began.elapsed() })
+    Ok(Finished { taken, tallies, outputs, store, state, processing: began.elapsed() })
 }
 
 /// `None` where a block is known only from the log.

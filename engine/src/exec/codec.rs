@@ -21,6 +21,7 @@ use super::{
     count::{CountExec, CountSpec},
     guard::{GuardExec, GuardSpec},
     scan::ScanExec,
+    table_join::{TableJoinExec, TableJoinSpec},
     write::WriteExec,
 };
 
@@ -32,7 +33,7 @@ struct Node {
     /// Only a scan has one.
     #[prost(message, optional, tag = 2)]
     schema: Option<protobuf::Schema>,
-    /// Only a guard has any.
+    /// A guard's values, or a join's condition.
     #[prost(message, repeated, tag = 3)]
     exprs: Vec<protobuf::PhysicalExprNode>,
 }
@@ -43,6 +44,7 @@ enum Spec {
     Count(CountSpec),
     Admit(AdmitSpec),
     Guard(GuardSpec),
+    TableJoin(TableJoinSpec),
     Write(WriteSpec),
 }
 
@@ -73,6 +75,12 @@ impl PhysicalExtensionCodec for Codec {
                     node.exprs.iter().map(|expr| converter.proto_to_physical_expr(expr, &input.schema(), &context));
                 Arc::new(GuardExec::new(spec, exprs.collect::<Result<_>>()?, input.clone())?)
             }
+            (Spec::TableJoin(spec), _, [stream, table]) => {
+                let context = PhysicalPlanDecodeContext::new(context, self);
+                let both = TableJoinExec::schema_of_both(&spec, stream, table);
+                let condition = node.exprs.first().map(|expr| converter.proto_to_physical_expr(expr, &both, &context));
+                Arc::new(TableJoinExec::new(spec, condition.transpose()?, stream.clone(), table.clone())?)
+            }
             _ => return internal_err!("a plan node is malformed"),
         })
     }
@@ -96,6 +104,13 @@ impl PhysicalExtensionCodec for Codec {
             exprs =
                 guard.exprs.iter().map(|expr| converter.physical_expr_to_proto(expr, self)).collect::<Result<_>>()?;
             Spec::Guard(guard.spec.as_ref().clone())
+        } else if let Some(join) = plan.downcast_ref::<TableJoinExec>() {
+            exprs = join
+                .condition
+                .iter()
+                .map(|expr| converter.physical_expr_to_proto(expr, self))
+                .collect::<Result<_>>()?;
+            Spec::TableJoin(join.spec.as_ref().clone())
         } else if let Some(write) = plan.downcast_ref::<WriteExec>() {
             Spec::Write(write.spec.as_ref().clone())
         } else {

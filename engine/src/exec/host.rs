@@ -12,7 +12,7 @@ use futures::stream::BoxStream;
 use weir_protocol::{Result, Timestamp, internal};
 
 use super::{
-    AdmitSpec, Receipt, ScanSpec, WriteSpec,
+    AdmitSpec, Receipt, ScanSpec, TableIndexes, WriteSpec,
     guard::{BadRows, GuardSpec},
 };
 
@@ -30,6 +30,8 @@ pub trait Host: Send + Sync {
 
     /// Fails unless the rows may be left out.
     async fn set_aside(&self, spec: &GuardSpec, bad: BadRows) -> Result<()>;
+
+    async fn table_indexes(&self, epoch: u64) -> Result<Arc<TableIndexes>>;
 
     /// The bytes that one row may grow to.
     fn largest_row(&self) -> usize;

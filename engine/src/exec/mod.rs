@@ -6,7 +6,7 @@
 //!
 //! ```text
 //! WriteExec  ─ to a sink, or to files on the executor ─▶ Receipt
-//!   …DataFusion's operators, GuardExec, CountExec, AdmitExec…
+//!   …DataFusion's operators, GuardExec, CountExec, AdmitExec, TableJoinExec…
 //!     ScanExec ─ blocks, files of rows, panes
 //! ```
 //!
@@ -28,6 +28,7 @@ mod rerun;
 mod round;
 mod scan;
 mod session;
+mod table_join;
 pub mod task;
 mod window_keys;
 mod write;
@@ -42,6 +43,7 @@ pub use self::{
     round::{Firing, Pace, PeerFile, Round},
     scan::{InputSplit, Inputs, Peer, ScanSpec},
     session::{PLANNING_STACK, configure, describe, evaluator, on_large_stack, session},
+    table_join::TableIndexes,
     task::Task,
     write::{KeptFile, Receipt, Target, WriteSpec},
 };

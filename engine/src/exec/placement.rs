@@ -24,6 +24,7 @@ use super::{
     count::CountPlanner,
     guard::GuardPlanner,
     scan::{Inputs, ScanExec},
+    table_join::TableJoinPlanner,
     window_keys,
     write::{WriteExec, WriteSpec},
 };
@@ -124,6 +125,7 @@ fn plan_write<'a>(plan: &'a LogicalPlan, session: &'a dyn Session) -> BoxFuture<
             Arc::new(CountPlanner),
             Arc::new(AdmitPlanner),
             Arc::new(GuardPlanner),
+            Arc::new(TableJoinPlanner),
         ]);
         let mut rows = planner.create_physical_plan(plan, session).await?;
         if session.config().target_partitions() > 1 {

@@ -19,6 +19,7 @@ use super::{
     count::counted,
     describe,
     guard::{Attempt, Guarding, add_guards},
+    table_join::use_table_joins,
 };
 use crate::sql::{StreamId, StreamTable};
 
@@ -79,7 +80,8 @@ impl Query {
             guards_conditions: is_thorough || self.first_attempt() == Attempt::Final,
         };
         let guarded = add_guards(&plan, guarding)?;
-        Ok(Cow::Owned(if depth(&guarded) <= DEEPEST_GUARDED { guarded } else { plan }))
+        let plan = if depth(&guarded) <= DEEPEST_GUARDED { guarded } else { plan };
+        use_table_joins(plan, self.reads_time).map(Cow::Owned)
     }
 }
 

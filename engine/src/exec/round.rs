@@ -59,6 +59,8 @@ pub struct Firing {
     pub step: String,
     pub after: Timestamp,
     pub until: Timestamp,
+    /// Of the step's rounds in this batch.
+    pub is_last: bool,
 }
 
 /// How a query is run this time.
@@ -66,15 +68,20 @@ pub struct Firing {
 pub(super) struct Run {
     pub target: Target,
     pub gathers: bool,
+    pub is_one_task: bool,
     pub attempt: Attempt,
     /// Set once the query has failed.
     pub is_thorough: bool,
 }
 
 impl Run {
+    fn first(query: &Query, target: Target) -> Self {
+        Self { target, is_thorough: false, ..Self::trial(query.first_attempt()) }
+    }
+
     /// Its rows go nowhere.
     pub fn trial(attempt: Attempt) -> Self {
-        Self { target: Target::Nowhere, gathers: false, attempt, is_thorough: true }
+        Self { target: Target::Nowhere, gathers: false, is_one_task: false, attempt, is_thorough: true }
     }
 }
 
@@ -182,7 +189,12 @@ impl<'a> Round<'a> {
     }
 
     pub async fn write(&self, query: &Query, target: Target, gathers: bool) -> Result<Vec<Receipt>> {
-        self.run(query, Run { target, gathers, attempt: query.first_attempt(), is_thorough: false }).await
+        self.run(query, Run { gathers, ..Run::first(query, target) }).await
+    }
+
+    /// The splits of a query that only passes rows on are written in their order.
+    pub async fn write_in_order(&self, query: &Query, target: Target) -> Result<Vec<Receipt>> {
+        self.run(query, Run { is_one_task: true, ..Run::first(query, target) }).await
     }
 
     /// An error that has no subject of its own gets the step that failed.
@@ -220,7 +232,8 @@ impl<'a> Round<'a> {
 
     async fn execute(&self, query: &Query, run: Run) -> Result<Vec<Receipt>> {
         let is_thorough = run.is_thorough;
-        let session = self.session_for(query, &query.plan, run, self.tasks_for(&query.plan));
+        let tasks = if run.is_one_task { 1 } else { self.tasks_for(&query.plan) };
+        let session = self.session_for(query, &query.plan, run, tasks);
         run_plan(&session, &*query.prepare(&session, is_thorough)?).await
     }
 

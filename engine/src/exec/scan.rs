@@ -89,6 +89,7 @@ impl ScanPlanner for Inputs {
             batch: self.batch,
             stream: table.id.clone(),
             is_static: table.is_static,
+            is_whole: false,
             partitions,
             peers: self.peers.clone(),
             input: self.streams.get(&table.id).cloned().unwrap_or_default(),
@@ -104,6 +105,8 @@ pub struct ScanSpec {
     pub batch: u64,
     pub stream: StreamId,
     pub is_static: bool,
+    /// Every task reads all splits.
+    pub is_whole: bool,
     /// DataFusion plans no shuffle above a single partition, so several tasks need a second one, which stays empty.
     pub partitions: usize,
     pub peers: Vec<Peer>,
@@ -178,7 +181,8 @@ impl ExecutionPlan for ScanExec {
         }
         let task = DistributedTaskContext::from_ctx(&context);
         let all = &self.spec.input.splits;
-        let splits = (0..all.len()).filter(|split| all[*split].0 % task.task_count == task.task_index).collect();
+        let is_own = |split: &usize| self.spec.is_whole || all[*split].0 % task.task_count == task.task_index;
+        let splits = (0..all.len()).filter(is_own).collect();
         let rows = host(&context)?.scan(self.spec.clone(), splits, self.schema()).err_into();
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))
     }

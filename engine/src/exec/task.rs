@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use weir_checkpoint::commit::{GroupFile, Groups};
+use weir_checkpoint::commit::{GroupFile, Groups, Manifest};
 use weir_connectors::ranges::{FetchOrder, Fetched};
 use weir_protocol::{Millis, Timestamp};
+use weir_state::Sealed;
 
 use super::{InputSplit, KeptFile, Peer, PeerFile, Receipt, guard::RowId};
 
@@ -40,8 +41,10 @@ tasks! {
     WriteDeadLetters -> Receipt,
     ListBadRows -> Vec<RowId>,
     LoadTable -> Vec<KeptFile>,
+    OpenState -> (),
     ReadState -> StateRead,
-    WriteState -> StateWritten,
+    WriteState -> Option<Sealed>,
+    FinishWrites -> StoreUse,
     FindCells -> Vec<Timestamp>,
     EnterRows -> Vec<KeptFile>,
     CollectRows -> Vec<String>,
@@ -85,16 +88,21 @@ pub struct LoadTable {
     pub table: String,
 }
 
+/// Gives an executor its groups of a step's keys, in place of those that it had.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OpenState {
+    pub step: String,
+    pub held: Groups,
+    pub manifest: Manifest,
+    /// Of format version 1 or 2.
+    pub old_files: Vec<GroupFile>,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ReadState {
     pub step: String,
     pub time: Timestamp,
-    /// False in an early part of a batch, since the rest of it may have input for a key.
     pub expires: bool,
-    pub held: Groups,
-    /// Those of `held` that are new to this executor, and their files.
-    pub arriving: Groups,
-    pub files: Vec<GroupFile>,
     pub keys: Vec<PeerFile>,
 }
 
@@ -108,16 +116,22 @@ pub struct StateRead {
 pub struct WriteState {
     pub step: String,
     pub result: Vec<PeerFile>,
+    /// Set in the step's last round of a batch.
+    pub seals: bool,
+    /// The executor's share of the manifest's.
+    pub waste: i64,
 }
 
+/// Ends a batch, once all that it has written to the checkpoint is durable.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct StateWritten {
-    pub whole: Groups,
-    pub files: Vec<GroupFile>,
-    pub keys: u64,
-    pub bytes: u64,
-    /// What they would take, freshly restored.
-    pub least_bytes: u64,
+pub struct FinishWrites;
+
+/// What an executor has needed of the checkpoint's store, since it was last asked.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct StoreUse {
+    pub waited: Duration,
+    /// Of keyed state.
+    pub fetched_bytes: u64,
 }
 
 /// Asks for the ends of the cells of this size that hold any of the splits' panes.

@@ -10,6 +10,7 @@ use datafusion::execution::SendableRecordBatchStream;
 use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
+use weir_checkpoint::Checkpoint;
 use weir_connectors::{
     Program, open_sink,
     ranges::{RangeContext, RangeReader},
@@ -19,13 +20,13 @@ use weir_connectors::{
 use weir_crds::{DEAD_LETTER, Faults, Source, StepWork, columns, columns::Column};
 use weir_formats::Decoder;
 use weir_protocol::{Error, Result, Subject, Warnings, internal, scratch, volume::Volume, wire::Tally};
+use weir_state::Files;
 
 use super::{Executor, bad_rows::BadRowLog, state::Stores, waiting};
 use crate::{
-    exec::{Receipt, Target, WriteSpec, on_large_stack},
+    exec::{Receipt, TableIndexes, Target, WriteSpec, on_large_stack, task::StoreUse},
     pipeline::Graph,
     sql::StreamId,
-    state::keyed::KeyedStore,
     time::TimeSampler,
 };
 
@@ -39,7 +40,12 @@ pub(super) struct Epoch {
     pub timeless: Mutex<HashMap<String, String>>,
     /// By step, each with the columns that it answers with.
     pub programs: HashMap<String, (Program, Vec<Column>)>,
+    /// Its writes end with the epoch.
+    checkpoint: Option<Checkpoint>,
+    /// The files of keyed state.
+    pub runs: Option<Arc<Files>>,
     pub stores: tokio::sync::Mutex<Stores>,
+    pub table_indexes: Arc<TableIndexes>,
     pub warnings: Arc<Warnings>,
     volume: Volume,
     folder: TempDir,
@@ -71,6 +77,9 @@ impl Epoch {
         let folder = folder.map_err(|error| Error::from(error).within("the scratch folder"))?;
         let ended = CancellationToken::new();
 
+        let uploads = executor.budgets.uploads as u32;
+        let checkpoint = executor.checkpoint.as_ref().map(|checkpoint| checkpoint.with_own_uploads(uploads));
+
         let mut samplers = HashMap::new();
         if spec.has_event_time() {
             samplers = on_large_stack(|| Graph::of(spec, &mut Faults::default()).time_samplers())?;
@@ -96,7 +105,7 @@ impl Epoch {
                 warnings: warnings.clone(),
                 folder: folder.path().to_owned(),
             };
-            open_sink(settings, context, if stages { executor.checkpoint.clone() } else { None })
+            open_sink(settings, context, if stages { checkpoint.clone() } else { None })
         };
         let mut dead_letters = None;
         if let Some(settings) = &spec.dead_letter {
@@ -113,7 +122,6 @@ impl Epoch {
         }
 
         let mut programs = HashMap::new();
-        let mut stores = Stores::new();
         for step in &spec.steps {
             if let StepWork::Exec(exec) = &step.work {
                 let largest_answer = executor.budgets.query_pool as usize / 8;
@@ -121,9 +129,11 @@ impl Epoch {
                     Program::new(Subject::Step(step.name.clone()), &exec.command, exec.timeout.0, largest_answer);
                 programs.insert(step.name.clone(), (program, columns::parse(&exec.schema).map_err(Error::refused)?));
             }
-            if let Some(settings) = &step.state {
-                stores.insert(step.name.clone(), KeyedStore::new(settings)?);
-            }
+        }
+        let runs = checkpoint.clone().filter(|_| spec.steps.iter().any(|step| step.state.is_some()));
+        let runs = runs.map(|checkpoint| Arc::new(Files::new(executor.run_cache.clone(), checkpoint, number)));
+        if let Some(runs) = runs.clone() {
+            tokio::spawn(ended.clone().run_until_cancelled_owned(async move { runs.keep_up().await }));
         }
         Ok(Self {
             number,
@@ -133,12 +143,26 @@ impl Epoch {
             dead_letters,
             timeless: Mutex::default(),
             programs,
-            stores: stores.into(),
+            checkpoint,
+            runs,
+            stores: Stores::new().into(),
+            table_indexes: Arc::new(TableIndexes::new(folder.path().to_owned())),
             warnings,
             volume: Volume::new(executor.scratch.clone(), &in_scratch(&folder), spec.readers.buffer_size.0),
             folder,
             batches: Mutex::default(),
         })
+    }
+
+    pub fn checkpoint(&self) -> Result<&Checkpoint> {
+        self.checkpoint.as_ref().ok_or_else(|| internal!("the job has none").about(Subject::Checkpoint))
+    }
+
+    pub async fn finish_writes(&self) -> Result<StoreUse> {
+        let checkpoint = self.checkpoint()?;
+        checkpoint.finish_writes().await;
+        let fetched_bytes = self.runs.as_ref().map_or(0, |runs| runs.take_fetched_bytes());
+        Ok(StoreUse { waited: checkpoint.take_waited(), fetched_bytes })
     }
 
     pub fn source(&self, stream: &StreamId) -> Result<&Arc<SourceInput>> {

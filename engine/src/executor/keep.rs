@@ -121,7 +121,9 @@ impl Epoch {
         }
         if lifetime == Lifetime::Stored {
             for kept in &files {
-                executor.checkpoint()?.write(&kept.file, executor.scratch.read(&self.local(&kept.file))?).await;
+                self.checkpoint()?
+                    .write_behind(kept.file.clone(), executor.scratch.read(&self.local(&kept.file))?)
+                    .await;
             }
         }
         Ok(files)

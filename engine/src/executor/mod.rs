@@ -28,7 +28,7 @@ use tracing::Instrument;
 use weir_checkpoint::Checkpoint;
 use weir_crds::{Job, memory::Budgets};
 use weir_protocol::{
-    JobKey, Result, Subject, Timestamp, Troubles, internal,
+    JobKey, Result, Timestamp, Troubles,
     link::Link,
     scratch,
     scratch::Scratch,
@@ -36,11 +36,12 @@ use weir_protocol::{
     wire::{Empty, Hello, Tally, to_driver::Message as Up, to_reader::Message as Down},
 };
 use weir_receiver::ReaderOptions;
+use weir_state::Cache;
 
 use self::epoch::Epoch;
 pub use self::service::ON_IDLE;
 use crate::exec::{
-    AdmitSpec, Channels, Host, Receipt, ScanSpec, WriteSpec, batch_span,
+    AdmitSpec, Channels, Host, Receipt, ScanSpec, TableIndexes, WriteSpec, batch_span,
     guard::{BadRows, GuardSpec},
 };
 
@@ -56,6 +57,7 @@ struct Executor {
     scratch: Scratch,
     budgets: Budgets,
     checkpoint: Option<Checkpoint>,
+    run_cache: Arc<Cache>,
     troubles: Troubles,
     channels: Channels,
     epoch: watch::Sender<Option<Arc<Epoch>>>,
@@ -128,7 +130,7 @@ impl Standalone {
 
 impl Drop for Standalone {
     fn drop(&mut self) {
-        self.executor.epoch.send_replace(None);
+        self.executor.epoch.send_replace(None).inspect(|epoch| epoch.ended.cancel());
     }
 }
 
@@ -136,20 +138,21 @@ impl Executor {
     fn new(job: Arc<Job>, key: &JobKey, reader: &str, scratch: &Path) -> anyhow::Result<Arc<Self>> {
         let _ = std::fs::remove_dir_all(scratch.join(scratch::WORK));
         let troubles = Troubles::default();
+        let scratch = Scratch::open(scratch).context("the scratch folder")?;
+        let budgets = Budgets::of(&job.spec);
+        let run_cache = Cache::open(scratch.clone()).context("the scratch folder")?;
+        run_cache.limit_memory(budgets.state as usize / 2);
         Ok(Arc::new(Self {
             reader: reader.to_owned(),
-            scratch: Scratch::open(scratch).context("the scratch folder")?,
-            budgets: Budgets::of(&job.spec),
+            scratch,
+            budgets,
+            run_cache: Arc::new(run_cache),
             checkpoint: Checkpoint::of(&job, &troubles)?,
             troubles,
             channels: Channels::new(key.clone()),
             epoch: watch::Sender::default(),
             job,
         }))
-    }
-
-    fn checkpoint(&self) -> Result<&Checkpoint> {
-        self.checkpoint.as_ref().ok_or_else(|| internal!("the job has none").about(Subject::Checkpoint))
     }
 
     async fn follow(&self, mut link: Link, hello: Hello, options: &ReaderOptions) {
@@ -227,6 +230,10 @@ impl Host for Executor {
 
     async fn set_aside(&self, spec: &GuardSpec, bad: BadRows) -> Result<()> {
         self.set_rows_aside(&*self.in_epoch(spec.epoch).await?, spec, bad).await
+    }
+
+    async fn table_indexes(&self, epoch: u64) -> Result<Arc<TableIndexes>> {
+        Ok(self.in_epoch(epoch).await?.table_indexes.clone())
     }
 
     fn largest_row(&self) -> usize {

@@ -7,13 +7,19 @@ use datafusion::arrow::{
     compute::filter_record_batch,
     datatypes::Int64Type,
 };
-use weir_protocol::{Millis, Result, Subject, Timestamp, block, data_loss, envelope::Kind, internal};
+use weir_protocol::{ErrorKind, Millis, Result, Subject, Timestamp, block, data_loss, envelope::Kind, internal};
 
 use super::{Executor, epoch::Epoch};
-use crate::exec::{Frame, InputSplit, PANE};
+use crate::exec::{Frame, InputSplit, PANE, Peer};
 
 impl Executor {
-    pub(super) async fn panes(&self, epoch: &Epoch, split: &InputSplit) -> Result<Vec<RecordBatch>> {
+    /// `holder` is the peer that the split was meant for.
+    pub(super) async fn panes(
+        &self,
+        epoch: &Epoch,
+        holder: Option<&Peer>,
+        split: &InputSplit,
+    ) -> Result<Vec<RecordBatch>> {
         let (InputSplit::Panes { file, after, until } | InputSplit::Windows { file, after, until, .. }) = split else {
             return Err(internal!("a split has no panes"));
         };
@@ -25,7 +31,7 @@ impl Executor {
             let is_wanted = BooleanArray::from_unary(panes_of(rows)?, |pane| after.0 < pane && pane <= until.0);
             Ok(filter_record_batch(rows, &is_wanted)?)
         };
-        self.stored_rows(epoch, file).await?.iter().map(within).collect()
+        self.stored_rows(epoch, holder, file).await?.iter().map(within).collect()
     }
 
     /// The ends of the cells of this size that hold any of the splits' panes.
@@ -38,7 +44,7 @@ impl Executor {
         let mut cells = BTreeSet::new();
         let mut last = Timestamp::UNIX_EPOCH..Timestamp::UNIX_EPOCH;
         for split in splits {
-            for rows in self.panes(epoch, split).await? {
+            for rows in self.panes(epoch, None, split).await? {
                 for pane in panes_of(&rows)?.values().iter().copied().map(Timestamp) {
                     if !last.contains(&(pane - Millis::ONE)) {
                         let end = pane.round_up(cell_length);
@@ -51,12 +57,20 @@ impl Executor {
         Ok(cells)
     }
 
-    async fn stored_rows(&self, epoch: &Epoch, file: &str) -> Result<Vec<RecordBatch>> {
+    async fn stored_rows(&self, epoch: &Epoch, holder: Option<&Peer>, file: &str) -> Result<Vec<RecordBatch>> {
         let copy = self.scratch.read(&epoch.local(file)).ok().and_then(|copy| block::decode(Kind::Rows, &copy).ok());
         if let Some(rows) = copy {
             return Ok(rows);
         }
-        let rows = self.checkpoint()?.read_rows(Kind::Rows, file).await?;
+        // A file of this batch may not be in the checkpoint yet. Then its holder has written it, and has a copy.
+        if let Some(holder) = holder.filter(|holder| holder.reader != self.reader) {
+            match self.rows_of(epoch, holder, file.rsplit('/').next().unwrap_or_default()).await {
+                Err(error) if error.kind() == ErrorKind::Local => {}
+                rows => return rows,
+            }
+        }
+        let checkpoint = epoch.checkpoint()?;
+        let rows = checkpoint.timed(checkpoint.read_rows(Kind::Rows, file)).await?;
         if let Some(first) = rows.first() {
             // The copy only saves time, and another scan may be making it too.
             let _ = self.scratch.write(&epoch.local(file), &block::encode(Kind::Rows, &first.schema(), &rows)?);

@@ -112,14 +112,16 @@ impl Executor {
             InputSplit::Rows { file } | InputSplit::Entered { file, .. } => {
                 Contents::Rows(self.rows_of(epoch, peer, file).await?)
             }
-            InputSplit::Panes { .. } | InputSplit::Windows { .. } => Contents::Rows(self.panes(epoch, split).await?),
+            InputSplit::Panes { .. } | InputSplit::Windows { .. } => {
+                Contents::Rows(self.panes(epoch, Some(peer), split).await?)
+            }
             InputSplit::Block { id, replays } => {
                 let file = layout::block(scratch::block_folder(*replays), id);
                 let records = self.load(epoch, peer, Kind::Block, &file).await?;
                 Contents::Blocks { records, origin: &Origin::Source, id: Some(id) }
             }
             InputSplit::Logged(id) => {
-                let records = self.checkpoint()?.read_rows(Kind::Block, &layout::block(layout::LOG, id)).await?;
+                let records = epoch.checkpoint()?.read_rows(Kind::Block, &layout::block(layout::LOG, id)).await?;
                 Contents::Blocks { records, origin: &Origin::Source, id: Some(id) }
             }
             InputSplit::Fetched { holder, file, origin } => {

@@ -1,13 +1,11 @@
-//! Feeds an executor's keyed state from its peers and the checkpoint, and holds it to its budget.
+//! Feeds an executor's keyed state from its peers and the checkpoint.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use futures::{StreamExt, stream};
-use weir_checkpoint::{
-    commit::{GroupFile, KEY_GROUPS},
-    layout,
-};
-use weir_protocol::{Result, block, envelope::Kind, internal, state_too_large};
+use weir_checkpoint::commit::GroupFile;
+use weir_protocol::{Result, envelope::Kind, internal};
+use weir_state::{Files, Sealed, Store};
 
 use super::{
     Executor,
@@ -15,92 +13,70 @@ use super::{
     keep::{Lifetime, RowFileWriter},
 };
 use crate::{
-    exec::task::{ReadState, StateRead, StateWritten, WriteState},
+    exec::task::{OpenState, ReadState, StateRead, WriteState},
     state::keyed::KeyedStore,
 };
 
-/// By step. Steps run one after another, so one lock serves them all.
+/// By step. Steps run one after another, so one lock serves them all, and each may use the whole budget in its turn.
 pub(super) type Stores = HashMap<String, KeyedStore>;
 
 /// A store's answer takes long, and little else, so several files are asked for at once.
 const FILES_AT_ONCE: usize = 4;
 
 impl Executor {
+    pub(super) async fn open_state(&self, epoch: &Epoch, batch: u64, task: OpenState) -> Result<()> {
+        let OpenState { step, held, manifest, old_files } = task;
+        let settings = self.job.spec.steps.iter().find(|known| known.name == step).and_then(|step| step.state.as_ref());
+        let settings = settings.ok_or_else(|| internal!("it has no state"))?;
+        let files: Arc<Files> = epoch.runs.clone().ok_or_else(|| internal!("the job has no checkpoint"))?;
+        let budget = self.budgets.state as usize;
+        let mut store = Store::open(&step, files, &manifest, held, budget).await?;
+        store.begin_batch(batch);
+        let mut store = KeyedStore::new(settings, &manifest.value_columns, store, budget)?;
+
+        if !old_files.is_empty() {
+            let checkpoint = epoch.checkpoint()?;
+            let read =
+                |GroupFile { file, groups }| async move { (checkpoint.read_rows(Kind::Rows, &file).await, groups) };
+            let mut files = stream::iter(old_files).map(read).buffered(FILES_AT_ONCE);
+            while let Some((rows, groups)) = files.next().await {
+                for rows in rows? {
+                    store.import(&rows, groups.within(held)).await?;
+                }
+            }
+            store.end_import().await?;
+        }
+        epoch.stores.lock().await.insert(step, store);
+        Ok(())
+    }
+
     pub(super) async fn read_state(&self, epoch: &Epoch, batch: u64, task: ReadState) -> Result<StateRead> {
         let mut stores = epoch.stores.lock().await;
-        let (store, budget) = self.store(&mut stores, &task.step)?;
-        let mut arriving: Vec<usize> = task.arriving.iter().collect();
-        arriving.sort_by_cached_key(|group| task.files.iter().position(|file| file.groups.contains(*group)));
-        store.begin(task.time, task.held, &arriving)?;
-
-        let checkpoint = self.checkpoint()?;
-        let read = |GroupFile { file, groups }| async move { (checkpoint.read_rows(Kind::Rows, &file).await, groups) };
-        let mut files = stream::iter(task.files).map(read).buffered(FILES_AT_ONCE);
-        while let Some((rows, groups)) = files.next().await {
-            for rows in rows? {
-                store.restore(&rows, groups.within(task.arriving))?;
-                check_budget(store, budget)?;
-            }
-        }
+        let store = stores.get_mut(&task.step).ok_or_else(|| internal!("its state is not open"))?;
+        store.begin(batch, task.time);
         for held in &task.keys {
             for keys in self.rows_of(epoch, &held.peer, &held.kept.file).await? {
                 store.ask(&keys)?;
-                check_budget(store, budget)?;
             }
         }
+        self.run_cache.limit_memory(store.spare_memory());
         let [mut state, mut expired] = [(); 2].map(|()| RowFileWriter::new(self, epoch, batch, Lifetime::Round));
         if task.expires {
-            store.expire(&mut |rows| Ok(expired.add(rows)?))?;
+            store.expire(&mut |rows| expired.add(rows)).await?;
         }
-        store.recall(&mut |rows| Ok(state.add(rows)?))?;
+        store.recall(&mut |rows| state.add(rows)).await?;
         Ok(StateRead { state: state.finish()?, expired: expired.finish()? })
     }
 
-    pub(super) async fn write_state(&self, epoch: &Epoch, batch: u64, task: WriteState) -> Result<StateWritten> {
+    pub(super) async fn write_state(&self, epoch: &Epoch, task: WriteState) -> Result<Option<Sealed>> {
         let mut stores = epoch.stores.lock().await;
-        let (store, budget) = self.store(&mut stores, &task.step)?;
+        let store = stores.get_mut(&task.step).ok_or_else(|| internal!("its state is not open"))?;
         for held in &task.result {
             for rows in self.rows_of(epoch, &held.peer, &held.kept.file).await? {
-                store.answer(&rows)?;
-                check_budget(store, budget)?;
+                store.answer(&rows).await?;
             }
         }
-        let whole = store.close();
-        let mut remaining = 0..KEY_GROUPS;
-        let mut files = Vec::new();
-        while !remaining.is_empty() {
-            let (groups, rows) = store.take_rows(&mut remaining, whole, self.budgets.file as usize)?;
-            if let Some(first) = rows.first() {
-                let file = layout::state(epoch.number, batch);
-                self.checkpoint()?.write(&file, block::encode(Kind::Rows, &first.schema(), &rows)?).await;
-                files.push(GroupFile { file, groups });
-            }
-        }
-        Ok(StateWritten {
-            whole,
-            files,
-            keys: store.keys() as u64,
-            bytes: store.memory() as u64,
-            least_bytes: store.least_memory() as u64,
-        })
+        store.close().await?;
+        if task.seals { store.seal(task.waste).await } else { Ok(None) }
     }
-
-    /// The step's store, and the bytes that the other steps leave it.
-    fn store<'a>(&self, stores: &'a mut Stores, step: &str) -> Result<(&'a mut KeyedStore, usize)> {
-        let others: usize = stores.iter().filter(|(name, _)| *name != step).map(|(_, store)| store.memory()).sum();
-        let store = stores.get_mut(step).ok_or_else(|| internal!("it has no state"))?;
-        Ok((store, (self.budgets.state as usize).saturating_sub(others)))
-    }
-}
-
-fn check_budget(store: &mut KeyedStore, bytes: usize) -> Result<()> {
-    if store.fits(bytes) {
-        return Ok(());
-    }
-    Err(state_too_large!(
-        "its state of {} keys on one reader has outgrown the {} MiB that it may hold there; raise \
-         readers.resources.limits.memory, add readers, or set state.timeout",
-        store.keys(),
-        bytes >> 20
-    ))
 }

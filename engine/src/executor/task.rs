@@ -17,8 +17,8 @@ use super::{
 use crate::exec::{
     KeptFile, Peer, Receipt, Task,
     task::{
-        Call, CollectRows, EnterRows, FetchRange, FindCells, ListBadRows, LoadTable, ReachPeers, ReadState,
-        WriteDeadLetters, WriteState,
+        Call, CollectRows, EnterRows, FetchRange, FindCells, FinishWrites, ListBadRows, LoadTable, OpenState,
+        ReachPeers, ReadState, WriteDeadLetters, WriteState,
     },
 };
 
@@ -50,13 +50,20 @@ impl Executor {
             Task::LoadTable(LoadTable { table }) => {
                 answer::<LoadTable>(self.load_table(epoch, batch, table.clone()).await, Subject::Table(table))
             }
+            Task::OpenState(task) => {
+                let subject = Subject::Step(task.step.clone());
+                answer::<OpenState>(self.open_state(epoch, batch, task).await, subject)
+            }
+            Task::FinishWrites(FinishWrites) => {
+                answer::<FinishWrites>(epoch.finish_writes().await, Subject::Checkpoint)
+            }
             Task::ReadState(task) => {
                 let subject = Subject::Step(task.step.clone());
                 answer::<ReadState>(self.read_state(epoch, batch, task).await, subject)
             }
             Task::WriteState(task) => {
                 let subject = Subject::Step(task.step.clone());
-                answer::<WriteState>(self.write_state(epoch, batch, task).await, subject)
+                answer::<WriteState>(self.write_state(epoch, task).await, subject)
             }
             Task::FindCells(FindCells { step, splits, cell_length }) => answer::<FindCells>(
                 self.cells(epoch, &splits, cell_length).await.map(Vec::from_iter),

@@ -4,20 +4,27 @@
 //! 2. The round of the batch's own rows.
 //! 3. For each step with a watermark, in order: the rounds that its move has made due.
 //!
-//! In each round every stage runs in turn, and then all sinks side by side.
+//! In each round every stage runs in turn, and then all sinks side by side. What they write to the checkpoint is written
+//! behind the rounds, and the batch ends only when all of it is durable.
 
 use std::collections::{BTreeMap, HashMap};
 
 use futures::future::try_join_all;
 use weir_checkpoint::commit::{States, StepState};
 use weir_crds::DEAD_LETTER;
-use weir_protocol::{Error, Millis, Result, Timestamp, wire::Tally};
+use weir_protocol::{Millis, Result, Timestamp, wire::Tally};
 
-use super::Pipeline;
+use super::{Pipeline, SinkQuery, gathering::Gathering};
 use crate::{
-    exec::{InputSplit, Inputs, Peer, Receipt, Round},
+    exec::{
+        InputSplit, Inputs, Peer, Receipt, Round,
+        task::{FinishWrites, StoreUse},
+    },
     steps::{BatchEnd, Stage, StateSize, WatermarkInputs, WatermarkReading, WindowTimes},
 };
+
+/// From so many rounds in a row on, their output is gathered.
+const MANY_ROUNDS: i64 = 4;
 
 /// One batch's input, and the executors that are to process it.
 #[derive(Debug, Default)]
@@ -29,6 +36,8 @@ pub struct BatchPlan {
     pub is_tick: bool,
     /// So few records that a shuffle would cost more than it brings.
     pub is_small: bool,
+    /// It has no input, and runs only the windows that end before its time.
+    pub only_catches_up: bool,
     pub peers: Vec<Peer>,
     /// By source; each split with the index of its peer.
     pub splits: HashMap<String, Vec<(usize, InputSplit)>>,
@@ -50,6 +59,8 @@ pub struct BatchOutcome {
     pub outputs: Vec<Output>,
     /// By source, table or step.
     pub tallies: BTreeMap<String, Tally>,
+    /// The longest wait of any executor, and what all have fetched.
+    pub store: StoreUse,
 }
 
 /// What is carried from one batch of an epoch to the next. After a batch has failed it is of no more use.
@@ -66,6 +77,8 @@ pub struct PipelineState {
     batch_time: Timestamp,
     /// Files for the next round to release.
     release: Vec<String>,
+    /// One for each sink, during a series of many rounds.
+    gatherings: Vec<Gathering>,
 }
 
 impl PipelineState {
@@ -74,7 +87,7 @@ impl PipelineState {
         self.window_times().filter_map(|times| times.unshown_until)
     }
 
-    fn next_window_end(&self) -> Option<Timestamp> {
+    pub fn next_window_end(&self) -> Option<Timestamp> {
         self.window_times().filter_map(|times| times.next_with_rows).min()
     }
 
@@ -98,6 +111,7 @@ impl Pipeline {
             readings: BTreeMap::new(),
             batch_time,
             release: Vec::new(),
+            gatherings: Vec::new(),
         }
     }
 
@@ -115,11 +129,33 @@ impl Pipeline {
             self.turn_back(&plan, state).await?;
         }
         state.batch_time = plan.time;
+        let overdue_slides =
+            state.next_window_end().zip(self.shortest_slide()).map(|(due, slide)| (plan.time - due) / slide);
+        self.begin_series(overdue_slides.unwrap_or(0), state);
         while let Some(overdue_at) = state.next_window_end().filter(|due| *due < plan.time) {
             self.run_round(self.round(&plan, overdue_at), state, &mut outcome).await?;
         }
+        self.end_series(&plan, state, &mut outcome).await?;
+        if !plan.only_catches_up {
+            self.run_input(&mut plan, state, &mut outcome).await?;
+        }
+        for stage in &state.stages {
+            stage.save(&mut state.states, &mut state.sizes);
+        }
+        let mut receipts = outcome.outputs.iter().flat_map(|output| &output.receipts);
+        if !state.states.is_empty() || receipts.any(|receipt| !receipt.sink.staged.is_empty()) {
+            outcome.store = self.finish_writes(&plan).await?;
+        }
+        Ok(outcome)
+    }
 
-        let mut round = self.round(&plan, plan.time);
+    async fn run_input(
+        &self,
+        plan: &mut BatchPlan,
+        state: &mut PipelineState,
+        outcome: &mut BatchOutcome,
+    ) -> Result<()> {
+        let mut round = self.round(plan, plan.time);
         round.has_input = true;
         round.is_tick = plan.is_tick && plan.time > state.last_tick;
         round.release.append(&mut plan.release);
@@ -128,15 +164,24 @@ impl Pipeline {
         for (source, splits) in plan.splits.drain() {
             round.provide(&source, splits);
         }
-        self.run_round(round, state, &mut outcome).await?;
+        self.run_round(round, state, outcome).await?;
 
         for stage in 0..state.stages.len() {
-            self.follow_watermark(stage, &plan, state, &mut outcome).await?;
+            self.follow_watermark(stage, plan, state, outcome).await?;
         }
-        for stage in &state.stages {
-            stage.save(&mut state.states, &mut state.sizes);
+        Ok(())
+    }
+
+    async fn finish_writes(&self, plan: &BatchPlan) -> Result<StoreUse> {
+        let round = self.round(plan, plan.time);
+        let calls: Vec<_> = plan.peers.iter().map(|peer| round.perform(peer, FinishWrites)).collect();
+        match try_join_all(calls).await {
+            Ok(uses) => Ok(StoreUse {
+                waited: uses.iter().map(|each| each.waited).max().unwrap_or_default(),
+                fetched_bytes: uses.iter().map(|each| each.fetched_bytes).sum(),
+            }),
+            Err(error) => Err(round.fail(error).await),
         }
-        Ok(outcome)
     }
 
     async fn turn_back(&self, plan: &BatchPlan, state: &mut PipelineState) -> Result<()> {
@@ -165,15 +210,34 @@ impl Pipeline {
             Ok(firings) => firings,
             Err(error) => return Err(between.fail(error).await),
         };
+        self.begin_series(firings.len() as i64, state);
         for firing in firings {
             let mut round = self.round(plan, firing.until);
             round.is_tick = false;
             round.firing = Some(firing);
             self.run_round(round, state, outcome).await?;
         }
+        self.end_series(plan, state, outcome).await?;
         state.stages[stage].settle(&mut between);
         state.release.append(&mut between.release);
         Ok(())
+    }
+
+    fn begin_series(&self, rounds: i64, state: &mut PipelineState) {
+        if rounds >= MANY_ROUNDS {
+            state.gatherings.resize_with(self.sinks.len(), Gathering::default);
+        }
+    }
+
+    /// Writes what is still gathered, in a round in which no stage runs.
+    async fn end_series(&self, plan: &BatchPlan, state: &mut PipelineState, outcome: &mut BatchOutcome) -> Result<()> {
+        let mut gatherings = std::mem::take(&mut state.gatherings);
+        if gatherings.iter().all(Gathering::is_empty) {
+            return Ok(());
+        }
+        let mut round = self.round(plan, plan.time);
+        let outputs = self.end_round(&mut round, &mut gatherings, |gathering| !gathering.is_empty()).await;
+        finish(round, outputs, outcome).await
     }
 
     async fn run_round(
@@ -183,34 +247,67 @@ impl Pipeline {
         outcome: &mut BatchOutcome,
     ) -> Result<()> {
         round.last_tick = state.last_tick;
-        let outputs = match self.run_stages(&mut round, &mut state.stages).await {
-            Ok(outputs) => outputs,
-            Err(error) => return Err(round.fail(error).await),
-        };
+        let outputs = self.run_stages(&mut round, state).await;
         if round.is_tick {
             state.last_tick = round.time;
         }
-        for (stream, tally) in round.finish().await? {
-            outcome.tallies.entry(stream).or_default().add(tally);
-        }
-        outcome.outputs.extend(outputs);
-        Ok(())
+        finish(round, outputs, outcome).await
     }
 
-    async fn run_stages(&self, round: &mut Round<'_>, stages: &mut [Box<dyn Stage>]) -> Result<Vec<Output>> {
-        for stage in stages {
+    async fn run_stages(&self, round: &mut Round<'_>, state: &mut PipelineState) -> Result<Vec<Output>> {
+        for stage in &mut state.stages {
             stage.run(round).await?;
         }
-        let round = &*round;
-        let writes = self.sinks.iter().filter(|sink| round.runs(&sink.pace)).map(|sink| async move {
-            let receipts = round.write(&sink.query, sink.target.clone(), sink.gathers).await?;
-            Ok::<_, Error>(Output { sink: sink.sink.clone(), time: round.time, receipts })
-        });
-        let mut outputs = try_join_all(writes.collect::<Vec<_>>()).await?;
+        let mut gatherings = state.gatherings.iter_mut();
+        let mut writes = Vec::new();
+        for sink in &self.sinks {
+            let gathering = gatherings.next().filter(|gathering| sink.gathered.is_some() && gathering.is_open());
+            if round.runs(&sink.pace) {
+                writes.push(write(sink, gathering, round));
+            }
+        }
+        let mut outputs: Vec<Output> = try_join_all(writes).await?.into_iter().flatten().collect();
+        outputs.extend(self.end_round(round, &mut state.gatherings, Gathering::is_full).await?);
+        Ok(outputs)
+    }
+
+    /// Writes the gatherings that are due, and then the round's dead letters.
+    async fn end_round(
+        &self,
+        round: &mut Round<'_>,
+        gatherings: &mut [Gathering],
+        is_due: fn(&Gathering) -> bool,
+    ) -> Result<Vec<Output>> {
+        let mut outputs = Vec::new();
+        for (sink, gathering) in self.sinks.iter().zip(gatherings) {
+            if is_due(gathering) {
+                let receipts = gathering.write(sink, round).await?;
+                outputs.push(Output { sink: sink.sink.clone(), time: round.time, receipts });
+            }
+        }
         if self.has_dead_letter {
             let receipts = round.write_dead_letters().await?;
             outputs.push(Output { sink: DEAD_LETTER.to_owned(), time: round.time, receipts });
         }
         Ok(outputs)
     }
+}
+
+async fn write(sink: &SinkQuery, gathering: Option<&mut Gathering>, round: &Round<'_>) -> Result<Option<Output>> {
+    if let Some(gathering) = gathering {
+        return gathering.add(sink, round).await.map(|()| None);
+    }
+    let receipts = round.write(&sink.query, sink.target.clone(), sink.gathers).await?;
+    Ok(Some(Output { sink: sink.sink.clone(), time: round.time, receipts }))
+}
+
+async fn finish(round: Round<'_>, outputs: Result<Vec<Output>>, outcome: &mut BatchOutcome) -> Result<()> {
+    match outputs {
+        Ok(outputs) => outcome.outputs.extend(outputs),
+        Err(error) => return Err(round.fail(error).await),
+    }
+    for (stream, tally) in round.finish().await? {
+        outcome.tallies.entry(stream).or_default().add(tally);
+    }
+    Ok(())
 }

@@ -83,6 +83,7 @@ fn memory(spec: &JobSpec, assumed: Assumed) -> Vec<String> {
         ),
         ("executor: queries, which then spill".to_owned(), budgets.query_pool),
         ("executor: keyed state".to_owned(), budgets.state),
+        ("executor: writes to the checkpoint".to_owned(), if spec.checkpoint.is_some() { budgets.uploads } else { 0 }),
         ("executor: sinks' buffers".to_owned(), budgets.sink_buffer * spec.outlets().len() as u64),
     ];
     parts.extend(spec.has_receivers().then(|| ("receiver: the program".to_owned(), PROGRAM_BYTES)));

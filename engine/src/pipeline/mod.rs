@@ -2,6 +2,7 @@
 
 mod batch;
 mod explain;
+mod gathering;
 mod graph;
 mod lineage;
 mod planner;
@@ -45,6 +46,8 @@ struct SinkQuery {
     target: Target,
     gathers: bool,
     pace: Pace,
+    /// If it stages, and a batch may have many rounds of it: a stream for their rows, and a query that reads it.
+    gathered: Option<(String, Query)>,
 }
 
 #[derive(Debug)]
@@ -91,7 +94,15 @@ impl Pipeline {
         let mut sinks = Vec::new();
         for sink in &spec.sinks {
             let stream = graph.stream(&sink.from).ok_or_else(|| Faults::one("spec.sinks", "a stream is unknown"))?;
+            let mut gathered = None;
+            if is_written && spec.stages(sink) && stream.pace != Pace::Batches(None) {
+                let name = format!("gathered for {}", sink.name);
+                let plan = StreamTable::new(&name, stream.schema.clone()).plan();
+                let plan = plan.map_err(|error| Faults::one(&stream.path, describe(&error)))?;
+                gathered = Some((name, compiler.compile(stream.owner(), &plan)?));
+            }
             sinks.push(SinkQuery {
+                gathered,
                 sink: sink.name.clone(),
                 query: compiler.compile(stream.owner(), &stream.scan()?)?,
                 target: if is_written { Target::Sink(sink.name.clone()) } else { Target::Lasting },

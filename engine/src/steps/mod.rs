@@ -206,11 +206,20 @@ pub struct StateSize {
     /// Keys, and stored rows.
     pub entries: u64,
     pub bytes: u64,
+    /// With what compaction has yet to drop.
+    pub stored_bytes: u64,
+    /// Since the epoch began.
+    pub compacted_bytes: u64,
 }
 
 impl StateSize {
     fn with_runs<'a>(self, runs: impl Iterator<Item = &'a Run>) -> Self {
-        runs.fold(self, |size, run| Self { entries: size.entries + run.rows, bytes: size.bytes + run.bytes })
+        runs.fold(self, |size, run| Self {
+            entries: size.entries + run.rows,
+            bytes: size.bytes + run.bytes,
+            stored_bytes: size.stored_bytes + run.bytes,
+            ..size
+        })
     }
 }
 

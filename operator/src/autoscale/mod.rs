@@ -5,6 +5,7 @@
 
 pub(crate) mod floor;
 mod sample;
+pub(crate) mod slow_store;
 #[cfg(test)]
 mod tests;
 

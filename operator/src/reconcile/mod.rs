@@ -30,7 +30,7 @@ use weir_crds::{
 use self::admit::Accepted;
 use crate::{
     Options,
-    autoscale::{Autoscaler, Decision, Limit, floor},
+    autoscale::{Autoscaler, Decision, Limit, floor, slow_store},
     check::Refusal,
     children::{Applied, ApplyError, Children, FIELD_MANAGER},
     drivers::Drivers,
@@ -242,7 +242,10 @@ impl Pass<'_> {
         let decision = match driver.filter(|_| seen.driver.as_ref().is_some_and(is_well)) {
             Some(driver) => {
                 let reading = self.context.drivers.sample(&self.namespace, &self.name, driver).await;
-                autoscaler.decide(&policy, job.spec.batch_interval.0, current, reading, self.context.began.elapsed())
+                let now = self.context.began.elapsed();
+                let decide = |policy: &_| autoscaler.decide(policy, job.spec.batch_interval.0, current, reading, now);
+                let bottleneck = seen.driver.as_ref().and_then(|status| status.bottleneck.as_ref());
+                slow_store::decide(bottleneck, &policy, current, decide)
             }
             None => {
                 autoscaler.pause();

@@ -5,6 +5,7 @@ mod memory;
 mod plot;
 mod rates;
 mod scaling;
+mod state;
 mod steps;
 
 use crate::{closed_loop::batches::Batch, support::process::Project};

@@ -102,6 +102,6 @@ fn a_large_state_against_a_small_one() {
         let began = Instant::now();
         large.script.crash(1).await.unwrap();
         assert!(large.batch(0..BATCH).await["total"].as_u64() >= Some(2 * BATCH as u64));
-        println!("measured: 10 million keys are restored in {:.1?}", began.elapsed());
+        println!("measured: with 10 million keys, the first batch after a crash ends in {:.1?}", began.elapsed());
     });
 }

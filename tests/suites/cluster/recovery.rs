@@ -89,12 +89,12 @@ fn deleted_pods_lose_and_double_nothing_with_a_checkpoint_on_a_claim() {
 
 #[test]
 #[ignore = "needs a cluster: tests/run cluster"]
-fn state_past_its_budget_fails_the_job_and_gets_no_pod_killed() {
+fn state_of_all_keys_past_its_budget_fails_the_job_and_gets_no_pod_killed() {
     let _release = Release::install(&[], false);
-    let state = json!({"key": ["id"], "schema": "id BIGINT, padding STRING"});
+    let state = json!({"key": ["id"], "schema": "id BIGINT, padding STRING", "scope": "AllKeys"});
     let spec = json!({
         "sources": [{"name": "rows", "generator": {}}],
-        "steps": [{"name": "hoard", "state": state, "sql": "SELECT id, repeat('x', 100) AS padding FROM rows"}],
+        "steps": [{"name": "hoard", "state": state, "sql": "SELECT id, repeat('x', 2000) AS padding FROM rows UNION ALL SELECT * FROM state"}],
         "sinks": [{"name": "out", "from": "hoard", "console": {"limit": 0}}],
         "checkpoint": checkpoint(""),
         "readers": {"resources": {"limits": {"memory": "128Mi"}}},

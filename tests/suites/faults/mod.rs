@@ -5,6 +5,7 @@ mod disk;
 mod event_time;
 mod inflict;
 pub mod judge;
+mod large_state;
 mod memory;
 pub mod order;
 mod stateful;

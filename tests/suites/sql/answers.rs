@@ -10,7 +10,7 @@ use crate::{
 
 fn input() -> Input {
     let a = json!([{"i": 1, "v": 1, "gone": true}, {"i": 2, "v": 1, "gone": false}, {"i": 3, "v": 5}, {"i": 4}]);
-    Input { schema: "i INT, v BIGINT, gone BOOLEAN", a: serde_json::from_value(a).unwrap(), b: Vec::new() }
+    Input { schema: "i INT, v BIGINT, gone BOOLEAN", a: serde_json::from_value(a).unwrap(), ..Input::default() }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Input, run, sorted};
 
 fn check(schema: &'static str, rows: Value, cases: &[(&str, Value)]) {
-    let input = Input { schema, a: serde_json::from_value(rows).unwrap(), b: Vec::new() };
+    let input = Input { schema, a: serde_json::from_value(rows).unwrap(), ..Input::default() };
     let queries: Vec<&str> = cases.iter().map(|(sql, _)| *sql).collect();
     for readers in [1, 3] {
         for ((sql, values), rows) in cases.iter().zip(run(&input, &queries, readers).unwrap()) {

@@ -37,9 +37,10 @@ fn generated_queries_give_duckdbs_rows() {
         let (queries, in_duckdb): (Vec<String>, Vec<String>) = (0..QUERIES_IN_A_JOB).map(|_| generator.query()).unzip();
         let expected = duckdb::answers(&input, &in_duckdb);
         with_rows += expected.iter().filter(|rows| !rows.is_empty()).count();
-        for readers in [1, 3] {
+        for (readers, has_table) in [(1, false), (3, false), (1 + 2 * (seed as usize % 2), true)] {
+            let input = Input { has_table, ..input.clone() };
             for difference in differences(&input, &queries, &expected, readers) {
-                println!("seed {seed}, {readers} readers: {difference}");
+                println!("seed {seed}, {readers} readers, has_table {has_table}: {difference}");
                 wrong += 1;
             }
         }

@@ -34,7 +34,7 @@ impl Generator {
             };
             (0..count).map(row).collect()
         };
-        Input { schema: "k BIGINT, v BIGINT, s STRING", a: rows(14), b: rows(9) }
+        Input { schema: "k BIGINT, v BIGINT, s STRING", a: rows(14), b: rows(9), has_table: false }
     }
 
     /// The query for weir, and the same for DuckDB. Where they spell a thing differently, it stands as `{weir|DuckDB}`.

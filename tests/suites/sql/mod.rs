@@ -23,6 +23,8 @@ struct Input {
     schema: &'static str,
     a: Vec<Value>,
     b: Vec<Value>,
+    /// Makes `b` a static table, whose joins run in another way.
+    has_table: bool,
 }
 
 /// Each query's rows as sorted JSON texts, or why the job was refused or stopped. Each reader has part of the input.
@@ -30,12 +32,17 @@ fn run(input: &Input, queries: &[impl AsRef<str>], readers: usize) -> Result<Vec
     let names: Vec<String> = (0..queries.len()).map(|index| format!("q{index}")).collect();
     let steps = names.iter().zip(queries).map(|(name, sql)| json!({"name": name, "sql": sql.as_ref()}));
     let outputs: Vec<&str> = names.iter().map(String::as_str).collect();
-    let spec = job(input.schema, steps.collect(), &outputs);
+    let mut spec = job(input.schema, steps.collect(), &outputs);
+    if input.has_table {
+        spec["sources"].as_array_mut().unwrap().pop();
+        let lines: String = input.b.iter().map(|row| format!("{row}\n")).chain(["\n".to_owned()]).collect();
+        spec["tables"] = json!([{"name": "b", "inline": lines, "format": "Json", "schema": input.schema}]);
+    }
     let setting = Setting { place: Place::ThisMachine, environment: None, streams: weir_engine::check_plans };
     let job = Job::parse(&manifest("job", spec), setting).map_err(|faults| faults.to_string())?;
 
     let mut portions = Vec::new();
-    for (source, rows) in [("a", &input.a), ("b", &input.b)] {
+    for (source, rows) in [("a", &input.a), ("b", &input.b)].into_iter().take(if input.has_table { 1 } else { 2 }) {
         portions.extend((0..readers).map(|reader| Portion {
             source: source.to_owned(),
             partition: reader.to_string(),

@@ -12,7 +12,7 @@ const SCHEMA: &str = "t TIMESTAMP, s STRING, n BIGINT";
 const FAR: &str = "9999-12-31T23:59:59.999999Z";
 
 fn one_row(t: &str, n: i64) -> Input {
-    Input { schema: SCHEMA, a: vec![json!({"t": t, "s": t, "n": n})], b: Vec::new() }
+    Input { schema: SCHEMA, a: vec![json!({"t": t, "s": t, "n": n})], ..Input::default() }
 }
 
 fn values(input: &Input, expressions: &[&str]) -> Vec<Value> {
@@ -42,7 +42,7 @@ fn times_of_every_year_give_duckdbs_values() {
         format!("{year:04}-{month:02}-{day:02} {:02}:{:02}:07.000123", random.u8(..24), random.u8(..60))
     }));
     let rows = times.iter().map(|time| json!({"t": time, "s": time})).chain([json!({})]);
-    let input = Input { schema: SCHEMA, a: rows.collect(), b: Vec::new() };
+    let input = Input { schema: SCHEMA, a: rows.collect(), ..Input::default() };
 
     let same = |expression: &str| (expression.to_owned(), expression.to_owned());
     let spelled = |weir: &str, duckdb: &str| (weir.to_owned(), duckdb.to_owned());

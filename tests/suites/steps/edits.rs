@@ -62,6 +62,70 @@ fn the_stored_state_of_version_1_opens_whole() {
     });
 }
 
+/// On two readers, over four batches at 1 to 4 s, the keys `k0` to `k299` came with `v` 1. Then `k0` was removed, and `k1`
+/// came again at 5 s.
+const FIXTURE_3: &str = "tests/fixtures/checkpoint-v3";
+
+fn of_every_type(without: &str) -> Value {
+    let columns = [
+        ("v INT", "sum(v) AS v"),
+        ("price DECIMAL(9,2)", "CAST(-1.25 AS DECIMAL(9,2)) AS price"),
+        ("share FLOAT", "CAST(0.5 AS FLOAT) AS share"),
+        ("seen TIMESTAMP", "TIMESTAMP '2026-01-31 09:00:00' AS seen"),
+        ("tags ARRAY<STRING>", "make_array(k, NULL) AS tags"),
+    ];
+    let (schema, values): (Vec<&str>, Vec<&str>) =
+        columns.into_iter().filter(|(column, _)| !column.starts_with(without)).unzip();
+    let state = json!({"key": ["k"], "schema": format!("k STRING, {}", schema.join(", ")), "timeout": "1m"});
+    let sql = format!(
+        "SELECT k, {} FROM (SELECT k, v FROM a UNION ALL SELECT k, v FROM state) GROUP BY k HAVING sum(v) > 0",
+        values.join(", ")
+    );
+    job("k STRING, v BIGINT", json!([{"name": "out", "state": state, "sql": sql}]), &["out_expired"])
+}
+
+async fn run_at(script: &mut Script, second: i64, rows: impl IntoIterator<Item = (i64, i64)>) -> Vec<Value> {
+    let rows = rows.into_iter().map(|(key, v)| json!({"k": format!("k{key}"), "v": v})).collect();
+    let entered = script.enter(second * 1_000, true, [("a".to_owned(), rows)].into()).await.unwrap();
+    let emitted = script.run(entered).await.unwrap();
+    script.commit().await;
+    json_lines(&emitted[0].rows.join("\n"))
+}
+
+#[test]
+fn the_stored_state_of_version_3_opens_whole_and_a_dropped_column_comes_back() {
+    block_on(|| async {
+        let mut script = Script::start(parsed(of_every_type("none")), 2).await.unwrap();
+        copy_folder(&repository(FIXTURE_3), &script.checkpoint_path());
+        script.edit(parsed(of_every_type("price")), 3).await.unwrap();
+        assert_eq!(run_at(&mut script, 63, [(2, 1)]).await.len(), 0);
+        script.edit(parsed(of_every_type("none")), 1).await.unwrap();
+        let row = |key: i64, v: i64, price: Option<f64>| {
+            let k = format!("k{key}");
+            json!({"k": k, "v": v, "price": price, "share": 0.5, "seen": "2026-01-31T09:00:00Z", "tags": [k, null]})
+        };
+        let expired = run_at(&mut script, 64, []).await;
+        assert!(expired.len() == 297 && (3..300).all(|key| expired.contains(&row(key, 4, Some(-1.25)))), "{expired:?}");
+        assert_eq!(run_at(&mut script, 65, []).await, [row(1, 5, Some(-1.25))]);
+        assert_eq!(run_at(&mut script, 123, []).await, [row(2, 5, None)]);
+    });
+}
+
+#[test]
+fn the_state_of_version_1_is_whole_after_its_migration_is_committed() {
+    block_on(|| async {
+        let mut script = Script::start(parsed(spec()), 1).await.unwrap();
+        copy_fixture(&script.checkpoint_path());
+        script.crash(3).await.unwrap();
+        run_at(&mut script, 100, []).await;
+        script.sweep().await;
+        let files = all_files(&script.checkpoint_path().join("state"));
+        assert!(files.iter().all(|file| file.extension().unwrap() == "run"), "{files:?}");
+        script.crash(2).await.unwrap();
+        assert_every_key(&run_at(&mut script, 101, (0..300).map(|key| (key, 6))).await, json!({"v": 12}));
+    });
+}
+
 #[test]
 fn state_survives_edits_that_leave_it_readable() {
     let wider = json!({

@@ -2,6 +2,7 @@
 
 mod edits;
 mod habits;
+mod large;
 mod model;
 mod programs;
 mod refusals;

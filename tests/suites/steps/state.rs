@@ -54,22 +54,6 @@ fn state_moves_while_the_job_runs_and_restores_at_another_reader_count() {
 }
 
 #[test]
-fn state_past_its_budget_stops_the_job_and_more_memory_carries_on() {
-    let mut spec = counting(json!({"count": 400_000}), "id");
-    spec["backpressure"] = json!({"initialRate": 200_000});
-    spec["readers"] = json!({"resources": {"limits": {"memory": "32Mi"}}, "bufferSize": "1Mi"});
-    let project = Project::new(spec.clone());
-    let stderr = project.run_to_end(&[]).expect(1).stderr;
-    ["step counts: its state of ", "outgrown the 12 MiB", "raise readers.resources.limits.memory"]
-        .iter()
-        .for_each(|part| assert_contains(&stderr, part));
-    spec["readers"] = json!({});
-    project.edit(spec);
-    project.run_to_end(&[]).expect(0);
-    assert_eq!(total(&project), 400_000);
-}
-
-#[test]
 fn a_result_that_breaks_the_key_stops_the_job() {
     for (schema, sql, expected) in [
         ("k STRING", "SELECT k FROM a", "step out: the result has two rows for the key k = X"),

@@ -37,26 +37,33 @@ pub struct Pods {
     /// Leads new connections to the newest driver.
     service: Proxy,
     made: usize,
-    are_confined: bool,
+    /// For each container.
+    mebibytes: Option<u64>,
+    has_nodes: bool,
     pub project: Project,
 }
 
 impl Pods {
     pub fn start(spec: Value, readers: usize) -> Self {
-        Self::start_with(spec, readers, false)
+        Self::start_with(spec, readers, None, false)
     }
 
     /// Each container gets a cgroup, and each reader a [`Node`]. It needs root.
     pub fn start_confined(spec: Value, readers: usize) -> Self {
-        Self::start_with(spec, readers, true)
+        Self::start_with(spec, readers, Some(MEMORY_MEBIBYTES), true)
     }
 
-    fn start_with(spec: Value, readers: usize, are_confined: bool) -> Self {
+    /// Each container gets a cgroup of this size. It needs root.
+    pub fn start_limited(spec: Value, readers: usize, mebibytes: u64) -> Self {
+        Self::start_with(spec, readers, Some(mebibytes), false)
+    }
+
+    fn start_with(spec: Value, readers: usize, mebibytes: Option<u64>, has_nodes: bool) -> Self {
         let mut project = Project::new(spec);
         let service = Proxy::start(free_address());
         project.write_key(&weir_protocol::JobKey::generate().unwrap());
-        let driver = spawn(driver_command(&mut project, &service), are_confined);
-        let mut pods = Self { driver, readers: BTreeMap::new(), service, made: 0, are_confined, project };
+        let driver = spawn(driver_command(&mut project, &service), mebibytes);
+        let mut pods = Self { driver, readers: BTreeMap::new(), service, made: 0, mebibytes, has_nodes, project };
         (0..readers).for_each(|_| pods.add_reader());
         pods.wait_for_readers();
         pods
@@ -64,14 +71,14 @@ impl Pods {
 
     /// Returns the old driver, as it is.
     pub fn replace_driver(&mut self) -> Process {
-        let driver = spawn(driver_command(&mut self.project, &self.service), self.are_confined);
+        let driver = spawn(driver_command(&mut self.project, &self.service), self.mebibytes);
         std::mem::replace(&mut self.driver, driver)
     }
 
     pub fn add_reader(&mut self) {
         self.made += 1;
         let name = format!("reader-{}", self.made);
-        let node = self.are_confined.then(|| {
+        let node = self.has_nodes.then(|| {
             let address = free_address();
             let network = Proxy::start_at(address, (BEHIND_PROXY, address.port()).into());
             Node { network, disk: Disk::mount(self.project.path(&name), DISK_MEBIBYTES) }
@@ -109,7 +116,7 @@ impl Pods {
             }
             _ => {}
         }
-        spawn(command, self.are_confined)
+        spawn(command, self.mebibytes)
     }
 
     /// As the kubelet does it: the sidecar is told only once the executor has gone.
@@ -135,8 +142,11 @@ impl Pods {
     }
 }
 
-fn spawn(mut command: Command, is_confined: bool) -> Process {
-    if is_confined { Process::spawn_confined(&command, MEMORY_MEBIBYTES) } else { Process::spawn(&mut command) }
+fn spawn(mut command: Command, mebibytes: Option<u64>) -> Process {
+    match mebibytes {
+        Some(mebibytes) => Process::spawn_confined(&command, mebibytes),
+        None => Process::spawn(&mut command),
+    }
 }
 
 fn driver_command(project: &mut Project, service: &Proxy) -> Command {

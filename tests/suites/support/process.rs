@@ -74,6 +74,13 @@ impl Process {
         weir_protocol::process::private_bytes(self.id()).unwrap() >> 20
     }
 
+    /// It is known until [`Self::is_running`] has seen the process end.
+    pub fn cpu_seconds(&self) -> f64 {
+        let status = fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
+        let ticks = status.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+        ticks.map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }

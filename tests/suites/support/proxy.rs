@@ -7,6 +7,7 @@ use std::{
         Arc, Condvar, Mutex, Weak,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
+    time::Duration,
 };
 
 use super::wait;
@@ -35,6 +36,7 @@ enum Straggler {
 struct State {
     target: SocketAddr,
     weather: Weather,
+    delay: Duration,
     straggler: Straggler,
     links: Vec<Weak<Link>>,
     is_closed: bool,
@@ -57,8 +59,14 @@ impl Proxy {
 
     pub fn start_at(address: SocketAddr, target: SocketAddr) -> Self {
         let listener = TcpListener::bind(address).unwrap();
-        let state =
-            State { target, weather: Weather::Clear, straggler: Straggler::None, links: Vec::new(), is_closed: false };
+        let state = State {
+            target,
+            weather: Weather::Clear,
+            delay: Duration::ZERO,
+            straggler: Straggler::None,
+            links: Vec::new(),
+            is_closed: false,
+        };
         let shared = Arc::new(Shared { state: Mutex::new(state), changed: Condvar::new() });
         let proxy = Self { address: listener.local_addr().unwrap(), shared: shared.clone() };
         std::thread::spawn(move || {
@@ -80,6 +88,11 @@ impl Proxy {
 
     pub fn set(&self, weather: Weather) {
         self.shared.change(|state| state.weather = weather);
+    }
+
+    /// Has each request of HTTP/1.1 take so much longer.
+    pub fn delay_requests(&self, delay: Duration) {
+        self.shared.change(|state| state.delay = delay);
     }
 
     /// Waits for a request that holds `text`, keeps it back, and goes down.
@@ -159,6 +172,13 @@ impl Link {
                 );
                 let _ = (&self.server).write_all(&buffer[..length]);
                 return;
+            }
+            if ["GET /", "PUT /", "HEAD /", "POST /", "DELETE /"]
+                .iter()
+                .any(|start| buffer[..length].starts_with(start.as_bytes()))
+            {
+                let delay = shared.state.lock().unwrap().delay;
+                std::thread::sleep(delay);
             }
             if shared.weather() == Weather::Down || (&self.server).write_all(&buffer[..length]).is_err() {
                 break;

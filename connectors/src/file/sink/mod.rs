@@ -13,14 +13,19 @@ use datafusion::{
     arrow::{array::RecordBatch, error::ArrowError},
     execution::SendableRecordBatchStream,
 };
-use futures::TryStreamExt;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tokio::sync::Mutex;
 use weir_checkpoint::{Checkpoint, store, store::Store};
 use weir_crds::FileSink;
 use weir_protocol::{Error, Result, internal, now_ms, random_id, wire::PublishRequest};
 
-use self::{chunks::Chunker, spool::Spool};
+use self::{
+    chunks::Chunker,
+    spool::{Folder, Spool},
+};
 use crate::sink::{PublishError, Sink, SinkContext, SinkReceipt, WritePosition, staged, staged::Stager};
+
+const MOST_UPLOADS_AT_ONCE: usize = 32;
 
 pub(super) struct FileWriter {
     context: SinkContext,
@@ -28,7 +33,7 @@ pub(super) struct FileWriter {
     store: Arc<dyn Store>,
     staging: Option<Checkpoint>,
     part_bytes: usize,
-    /// What has gathered since the last flush. Publishing holds the lock too, so one file is built at a time.
+    /// What has gathered since the last flush. Publishing holds the lock too, so one delivery is built at a time.
     spool: Mutex<Spool>,
 }
 
@@ -65,18 +70,26 @@ impl FileWriter {
 
     /// Writes one file named `stem` in each of the spool's folders, unless it is there already.
     async fn upload(&self, spool: Spool, stem: &str) -> Result<()> {
-        let mut trouble = self.context.trouble();
-        for folder in spool.into_folders() {
-            let name = folder.file_name(stem);
-            let buffer = self.context.buffer;
-            let built = tokio::task::spawn_blocking(move || folder.build(buffer)).await;
-            let local = built.unwrap_or_else(|error| Err(error.into())).map_err(|error| self.disk_error(error))?;
-            let attempt = || async {
-                self.store.prepare().await?;
-                if self.store.exists(&name).await? { Ok(()) } else { self.store.upload(&name, &local).await }
-            };
-            trouble.persist(attempt).await;
-        }
+        let largest = spool.largest_folder_bytes().max(1);
+        let at_once = (self.context.buffer / largest).clamp(1, MOST_UPLOADS_AT_ONCE);
+        // A Parquet writer takes far more memory than its rows, so files are built one at a time.
+        let builder = Mutex::new(());
+        let uploads = spool.into_folders().map(|folder| self.upload_folder(folder, stem, &builder).boxed());
+        stream::iter(uploads.collect::<Vec<_>>()).buffer_unordered(at_once).try_collect().await
+    }
+
+    async fn upload_folder(&self, folder: Folder, stem: &str, builder: &Mutex<()>) -> Result<()> {
+        let name = folder.file_name(stem);
+        let buffer = self.context.buffer;
+        let turn = builder.lock().await;
+        let built = tokio::task::spawn_blocking(move || folder.build(buffer)).await;
+        drop(turn);
+        let local = built.unwrap_or_else(|error| Err(error.into())).map_err(|error| self.disk_error(error))?;
+        let attempt = || async {
+            self.store.prepare().await?;
+            if self.store.exists(&name).await? { Ok(()) } else { self.store.upload(&name, &local).await }
+        };
+        self.context.trouble().persist(attempt).await;
         Ok(())
     }
 }
@@ -119,8 +132,8 @@ impl Sink for FileWriter {
         let checkpoint = self.staging.as_ref().ok_or_else(|| self.context.error(internal!("it stages nothing")))?;
         let _turn = self.spool.lock().await;
         let mut spool = Spool::new(&self.context.folder);
-        for file in &request.parts {
-            let (chunks, notes) = staged::read(checkpoint, file).await?;
+        let mut parts = staged::read_all(checkpoint, request, self.context.buffer);
+        while let Some((chunks, notes)) = parts.try_next().await? {
             chunks.iter().try_for_each(|chunk| spool.add(chunk, &notes)).map_err(|error| self.disk_error(error))?;
         }
         self.upload(spool, &format!("part-{}-{}", request.sequence, request.checkpoint)).await?;

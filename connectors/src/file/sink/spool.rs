@@ -51,6 +51,10 @@ impl Spool {
         Ok(())
     }
 
+    pub fn largest_folder_bytes(&self) -> usize {
+        self.folders.values().map(|folder| folder.chunk_sizes.iter().sum()).max().unwrap_or(0)
+    }
+
     pub fn into_folders(self) -> impl Iterator<Item = Folder> {
         self.folders.into_values()
     }

@@ -147,8 +147,8 @@ impl ExactlyOnce {
         }
         let mut rejected = 0;
         let sequence = request.sequence as i64;
-        for file in &request.parts {
-            let (messages, _) = staged::read(&self.checkpoint, file).await?;
+        let mut parts = staged::read_all(&self.checkpoint, request, self.context.buffer);
+        while let Some((messages, _)) = parts.try_next().await? {
             writer = self.send(writer, messages, &mut rejected, trouble).await?;
         }
         self.context.deliver_rejections().await?;

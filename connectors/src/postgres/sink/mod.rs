@@ -251,8 +251,8 @@ impl Sink for Postgres {
             let table = self.table(client).await?;
             let is_new = self.claim(client, &table, request).await?;
             if is_new {
-                for file in &request.parts {
-                    let (pairs, notes) = staged::read(checkpoint, file).await?;
+                let mut parts = staged::read_all(checkpoint, request, self.context.buffer);
+                while let Some((pairs, notes)) = parts.try_next().await? {
                     let sql = self.statement(&table, &StreamColumn::from_notes(&notes))?;
                     for pairs in pairs {
                         self.insert(client, &sql, &mut runs(&pairs.values), &mut refused).await?;

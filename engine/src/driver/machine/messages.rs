@@ -14,7 +14,7 @@ use weir_protocol::{
 
 use super::{QueuedBlock, Rates};
 use crate::{
-    exec::Peer,
+    exec::{Peer, task::StoreUse},
     pipeline::{BatchPlan, Output, PipelineState},
     time::SourceLag,
 };
@@ -178,6 +178,7 @@ pub struct Finished {
     pub taken: Vec<Taken>,
     pub tallies: BTreeMap<String, Tally>,
     pub outputs: Vec<Output>,
+    pub store: StoreUse,
     pub state: PipelineState,
 }
 

@@ -5,11 +5,8 @@ use std::time::Duration;
 use weir_crds::{Bottleneck, Span};
 use weir_protocol::Timestamp;
 
-use super::{Taken, source::Source};
-use crate::{
-    pipeline::Output,
-    rate::{Governor, Measure, Part, TimeSpent},
-};
+use super::{Finished, source::Source};
+use crate::rate::{Governor, Measure, Part, TimeSpent};
 
 pub(super) struct Pacing {
     governor: Governor,
@@ -27,14 +24,8 @@ impl Pacing {
         self.held_since.get_or_insert(now);
     }
 
-    pub fn account(
-        &mut self,
-        sources: &[Source],
-        processing: Duration,
-        taken: &[Taken],
-        outputs: &[Output],
-        now: Timestamp,
-    ) {
+    pub fn account(&mut self, sources: &[Source], batch: &Finished, now: Timestamp) {
+        let Finished { processing, ref taken, ref outputs, store, .. } = *batch;
         let total = self.held_since.take().map_or(processing, |since| now.duration_since(since).max(processing));
         let fetches =
             sources.iter().zip(taken).map(|(source, taken)| (Bottleneck::Source(source.name.clone()), taken.fetching));
@@ -43,7 +34,8 @@ impl Pacing {
             let longest = output.receipts.iter().map(|receipt| receipt.sink.waited).max();
             (Bottleneck::Sink(output.sink.clone()), longest.unwrap_or_default())
         });
-        self.spent.record(total, fetches.chain(writes).chain([(Bottleneck::Publishing, total - processing)]));
+        let others = [(Bottleneck::Store, store.waited), (Bottleneck::Publishing, total - processing)];
+        self.spent.record(total, fetches.chain(writes).chain(others));
     }
 
     /// `records` are each source's.
@@ -67,7 +59,11 @@ impl Pacing {
         let throttled: Vec<&Source> = sources.iter().filter(|source| source.is_throttled).collect();
         let is_capped =
             !throttled.is_empty() && throttled.iter().all(|source| source.rate.is_at_ceiling(source.readers(readers)));
-        self.fixed_cost().or(is_capped.then_some(Bottleneck::MaxRate)).or_else(|| self.spent.largest())
+        match self.spent.largest() {
+            // A slow store is a fixed cost too, and its name says more.
+            Some(Bottleneck::Store) if !is_capped => Some(Bottleneck::Store),
+            largest => self.fixed_cost().or(is_capped.then_some(Bottleneck::MaxRate)).or(largest),
+        }
     }
 
     fn fixed_cost(&self) -> Option<Bottleneck> {

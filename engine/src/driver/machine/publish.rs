@@ -62,6 +62,7 @@ impl Publisher {
                 lease: lane.lease,
                 sequence: delivery.sequence,
                 parts: delivery.parts.iter().map(|part| part.file.clone()).collect(),
+                largest_part_bytes: delivery.parts.iter().map(|part| part.bytes).max().unwrap_or(0),
             };
             commands.push(Command::Publish { peer: peer.clone(), request: request.clone(), delay: Duration::ZERO });
             let rows = delivery.parts.iter().map(|part| part.rows).sum();

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use weir_checkpoint::commit::{KEY_GROUPS, States, StepState};
 
-/// Logs take more than their entries, and a batch's keys take room too.
+/// The state grows, and a batch's keys take room too.
 const COMFORTABLE_SHARE: f64 = 0.75;
 /// Readers that start together join within this time.
 const JOINING_TIME: Duration = Duration::from_secs(10);
+/// Readers that have outlived their driver find the next within this time of each other.
+const REJOINING_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
 pub(super) struct StateRoom {
@@ -17,6 +19,9 @@ pub(super) struct StateRoom {
     bytes: u64,
     /// The readers that held it in the last batch of this driver.
     holders: Option<usize>,
+    /// The readers that held it last under any driver, and until when this one waits for as many.
+    last_holders: usize,
+    awaited_until: Option<Duration>,
     /// The readers that could not hold it, until the job is well again.
     too_few: usize,
     /// By the steady clock.
@@ -25,11 +30,28 @@ pub(super) struct StateRoom {
 
 impl StateRoom {
     pub fn new(budget: u64) -> Self {
-        Self { budget: budget.max(1), bytes: 0, holders: None, too_few: 0, waiting_since: None }
+        Self {
+            budget: budget.max(1),
+            bytes: 0,
+            holders: None,
+            last_holders: 0,
+            awaited_until: None,
+            too_few: 0,
+            waiting_since: None,
+        }
     }
 
     pub fn measure(&mut self, states: &States) {
-        self.bytes = states.values().filter_map(StepState::keyed).map(|keyed| keyed.memory_bytes).sum();
+        let keyed = || states.values().filter_map(StepState::keyed);
+        self.bytes = keyed().map(|keyed| keyed.memory_bytes).sum();
+        self.last_holders = keyed().map(|keyed| keyed.manifest.readers.len()).max().unwrap_or(0);
+    }
+
+    /// Whether a driver's first batch should wait. The first reader to join would take, and fetch, the keys of all.
+    pub fn awaits_holders(&mut self, readers: usize, now: Duration) -> bool {
+        self.holders.is_none()
+            && readers < self.last_holders
+            && now < *self.awaited_until.get_or_insert(now + REJOINING_TIME)
     }
 
     pub fn held_by(&mut self, readers: usize) {
@@ -94,6 +116,18 @@ mod tests {
         assert_eq!(room.wanted(), 3);
         room.is_well_again();
         assert_eq!(room.wanted(), 1);
+    }
+
+    #[test]
+    fn only_a_first_batch_waits_for_the_last_holders_and_only_briefly() {
+        let new = || StateRoom { last_holders: 3, ..room(0) };
+        let waits = |room: &mut StateRoom, readers, seconds| room.awaits_holders(readers, Duration::from_secs(seconds));
+        let mut room = new();
+        assert!(waits(&mut room, 1, 50) && waits(&mut room, 2, 52));
+        assert!(!waits(&mut room, 3, 52) && !waits(&mut room, 2, 53));
+        let mut room = new();
+        room.held_by(3);
+        assert!(!waits(&mut room, 1, 50));
     }
 
     #[test]

@@ -30,6 +30,10 @@ pub(super) struct Metrics {
     pub rejected: IntCounterVec,
     pub state_keys: GaugeVec,
     pub state_bytes: GaugeVec,
+    pub state_stored: GaugeVec,
+    pub state_compacted: IntCounterVec,
+    pub state_fetched: prometheus::Counter,
+    pub store_wait: prometheus::Counter,
     pub state_readers: Gauge,
     pub client: GaugeVec,
     pub watermark: GaugeVec,
@@ -50,7 +54,7 @@ impl Metrics {
         let processing =
             HistogramOpts::from(options("batch_processing_seconds", "Time from a batch's start to its end."));
         let throttled = options("source_throttled_seconds_total", "Time in which the rate limit held records back.");
-        let busy = options("busy_seconds_total", "Time in which a batch was running.");
+        let plain_counter = |name, help| registered(&registry, prometheus::Counter::with_opts(options(name, help))?);
         gauge("batch_interval_seconds", "The length of a batch.")?.set(job.spec.batch_interval.0.as_secs_f64());
         let container_gauge = |name, help| registered(&registry, GaugeVec::new(options(name, help), &["process"])?);
         let limits = container_gauge("memory_limit_bytes", "A container's memory limit.")?;
@@ -81,7 +85,7 @@ impl Metrics {
                 &registry,
                 Histogram::with_opts(processing.buckets(exponential_buckets(0.005, 2.0, 16)?))?,
             )?,
-            busy: registered(&registry, prometheus::Counter::with_opts(busy)?)?,
+            busy: plain_counter("busy_seconds_total", "Time in which a batch was running.")?,
             time: gauge("driver_time_seconds", "The driver's clock at the scrape, as Unix time.")?,
             readers: gauge("readers", "Readers that take part in batches.")?,
             buffered: gauge("buffered_bytes", "Uncommitted input on the readers' volumes.")?,
@@ -109,9 +113,20 @@ impl Metrics {
             sink_records: counter("sink_records_total", "Rows written.", &["sink"])?,
             rejected: counter("rejected_records_total", "Records that were skipped.", &["origin", "reason"])?,
             state_keys: step_gauge("state_keys", "Keys in a step's state, or rows that its window has stored.")?,
-            state_bytes: step_gauge(
-                "state_bytes",
-                "Memory that a step's state takes, or bytes that its window has stored.",
+            state_bytes: step_gauge("state_bytes", "The size of a step's keys and values, or of its window's rows.")?,
+            state_stored: step_gauge("state_stored_bytes", "What a step's files take in the checkpoint.")?,
+            state_compacted: counter(
+                "state_compacted_bytes_total",
+                "Keyed state that compaction has merged.",
+                &["step"],
+            )?,
+            state_fetched: plain_counter(
+                "state_fetched_bytes_total",
+                "Keyed state that readers have read from the checkpoint.",
+            )?,
+            store_wait: plain_counter(
+                "store_wait_seconds_total",
+                "Time in which a batch waited for the checkpoint's store.",
             )?,
             registry,
         })

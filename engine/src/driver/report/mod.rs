@@ -25,7 +25,7 @@ use self::{
     metrics::{Metrics, set_or_remove},
     overview::{Errors, Node},
 };
-use crate::edit::Stored;
+use crate::{edit::Stored, exec::task::StoreUse, steps::StateSize};
 
 const KEPT_BATCHES: usize = 1_000;
 /// The input rate and the throttling in the status are those of about this long.
@@ -318,9 +318,17 @@ impl Report {
         self.0.metrics.rejected.with_label_values(&[sink, REJECTED_BY_SINK]).inc_by(rejected);
     }
 
-    pub(super) fn state(&self, step: &str, keys: u64, bytes: u64) {
-        self.0.metrics.state_keys.with_label_values(&[step]).set(keys as f64);
-        self.0.metrics.state_bytes.with_label_values(&[step]).set(bytes as f64);
+    pub(super) fn state(&self, step: &str, size: &StateSize, compacted_bytes: u64) {
+        let metrics = &self.0.metrics;
+        metrics.state_keys.with_label_values(&[step]).set(size.entries as f64);
+        metrics.state_bytes.with_label_values(&[step]).set(size.bytes as f64);
+        metrics.state_stored.with_label_values(&[step]).set(size.stored_bytes as f64);
+        metrics.state_compacted.with_label_values(&[step]).inc_by(compacted_bytes);
+    }
+
+    pub(super) fn used_store(&self, store: StoreUse) {
+        self.0.metrics.store_wait.inc_by(store.waited.as_secs_f64());
+        self.0.metrics.state_fetched.inc_by(store.fetched_bytes as f64);
     }
 
     pub(super) fn throttled(&self, source: &str, seconds: f64, now: Timestamp) {

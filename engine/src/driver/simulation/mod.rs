@@ -33,7 +33,10 @@ static JOB: LazyLock<Arc<Job>> = LazyLock::new(|| {
             {"name": world::KAFKA, "format": "Text", "kafka": {"brokers": ["broker:9092"], "topics": ["in"], "mode": "Direct"}},
             {"name": world::SOCKET, "format": "Text", "socket": {"address": "server:1"}},
         ],
-        "steps": [{"name": "both", "sql": "SELECT value FROM kafka UNION ALL SELECT value FROM socket"}],
+        "steps": [
+            {"name": "both", "sql": "SELECT value FROM kafka UNION ALL SELECT value FROM socket"},
+            {"name": world::SEEN, "state": {"key": ["value"], "schema": "value STRING"}, "sql": "SELECT value FROM both"},
+        ],
         "sinks": [
             {"name": world::TOPIC, "from": "both", "delivery": "ExactlyOnce", "kafka": kafka("out")},
             {"name": world::FILES, "from": "both", "file": {"path": "s3://bucket/out", "rollInterval": "1s", "rollSize": "1Mi"}},

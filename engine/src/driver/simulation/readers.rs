@@ -6,20 +6,20 @@ use std::{
 };
 
 use weir_checkpoint::{
-    commit::{LANES, Part},
+    commit::{Groups, KeyedFiles, LANES, Part, Shape, SortedRun, States, StepState},
     layout,
 };
 use weir_connectors::sink::SinkReceipt;
 use weir_protocol::{
-    Result, data_loss,
+    Result, Timestamp, data_loss, internal,
     wire::{Block, Empty, Hello, ToDriver, to_driver::Message as Up, to_reader::Message as Down},
 };
 
-use super::world::{FILES, REPLAYABLE, TOPIC, World, block};
+use super::world::{FILES, REPLAYABLE, SEEN, TOPIC, World, block};
 use crate::{
     driver::machine::{BatchOrder, Finished, RangeTaken, SessionEvent, Taken},
     exec::Receipt,
-    pipeline::Output,
+    pipeline::{BatchPlan, Output},
 };
 
 pub(super) const PARTITION: &str = "in/0";
@@ -88,7 +88,7 @@ impl Readers {
 }
 
 /// Each batch takes another amount, and spreads it in another way, so a replay never looks the same.
-pub(super) fn run_batch(BatchOrder { plan, inputs, state, .. }: BatchOrder, world: &mut World) -> Result<Finished> {
+pub(super) fn run_batch(BatchOrder { plan, inputs, mut state, .. }: BatchOrder, world: &mut World) -> Result<Finished> {
     let mut records = Vec::new();
     let mut taken = Vec::new();
     for input in inputs {
@@ -108,6 +108,10 @@ pub(super) fn run_batch(BatchOrder { plan, inputs, state, .. }: BatchOrder, worl
         taken.push(Taken { records: (records.len() - before) as u64, rejected: 0, fetching: Duration::ZERO, ranged });
     }
 
+    if !records.is_empty() {
+        keep(records.clone(), &plan, &mut state.states, world)?;
+    }
+
     let mut outputs = Vec::new();
     for sink in [TOPIC, FILES] {
         let mut receipts = Vec::new();
@@ -123,5 +127,43 @@ pub(super) fn run_batch(BatchOrder { plan, inputs, state, .. }: BatchOrder, worl
         }
         outputs.push(Output { sink: sink.to_owned(), time: plan.time, receipts });
     }
-    Ok(Finished { processing: Duration::from_millis(10), taken, tallies: BTreeMap::new(), outputs, state })
+    Ok(Finished {
+        processing: Duration::from_millis(10),
+        taken,
+        tallies: BTreeMap::new(),
+        outputs,
+        store: Default::default(),
+        state,
+    })
+}
+
+/// Adds the records to the keyed state, in a run that takes the place of some of the newest.
+fn keep(mut records: Vec<u64>, plan: &BatchPlan, states: &mut States, world: &mut World) -> Result<()> {
+    let blank = || {
+        let shape = Shape { key: vec!["value".into()], columns: [("value".into(), "STRING".into())].into() };
+        StepState::Keyed(KeyedFiles { shape, ..KeyedFiles::default() })
+    };
+    let StepState::Keyed(KeyedFiles { manifest, .. }) = states.entry(SEEN.to_owned()).or_insert_with(blank) else {
+        return Err(internal!("the state is not keyed"));
+    };
+    let flush = manifest.next_flush();
+    for SortedRun { file, .. } in manifest.runs.split_off(world.random.usize(..=manifest.runs.len())) {
+        records.extend(world.files.get(&file).ok_or_else(|| data_loss!("{file} is missing"))?);
+    }
+    let file = layout::run(plan.epoch, plan.batch);
+    world.files.insert(file.clone(), records);
+    manifest.runs.push(SortedRun {
+        file,
+        groups: Groups::ALL,
+        groups_written: 128,
+        first_position: 0,
+        last_position: u32::MAX,
+        bytes: 0,
+        footer_at: 0,
+        level: 0,
+        flush,
+        next_timer: None,
+        newest: Timestamp::UNIX_EPOCH,
+    });
+    Ok(())
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use weir_checkpoint::{
-    commit::{Commit, Found, LANES, Reply, Request},
+    commit::{Commit, Found, LANES, Reply, Request, StepState},
     layout,
 };
 use weir_protocol::{Millis, Timestamp, wire::BlockId};
@@ -18,6 +18,7 @@ const STEP: Millis = Millis(15);
 
 pub(super) const KAFKA: &str = "kafka";
 pub(super) const SOCKET: &str = "socket";
+pub(super) const SEEN: &str = "seen";
 pub(super) const TOPIC: &str = "topic";
 pub(super) const FILES: &str = "files";
 
@@ -37,7 +38,7 @@ pub(super) struct World {
     pub commits: BTreeMap<u64, Commit>,
     /// Requests that timed out, and are still on their way.
     late: Vec<Commit>,
-    /// Staged parts and logged blocks, with their records.
+    /// Staged parts, logged blocks and runs of state, with their records.
     pub files: BTreeMap<String, Vec<u64>>,
     /// How many blocks the socket has given.
     pub logged: u64,
@@ -152,10 +153,20 @@ impl World {
         self.check_all_before(self.group_offset)
     }
 
-    /// Everything is published and acknowledged, and the store holds nothing but commits without output.
+    /// Whether the only files are the runs that the newest commit names, and those have every record once.
+    fn holds_only_the_state(&self) -> bool {
+        let state = self.commits.values().next_back().and_then(|commit| commit.states.get(SEEN));
+        let mut runs = state.map(StepState::files).unwrap_or_default();
+        runs.sort_unstable();
+        let mut records: Vec<u64> = self.files.values().flatten().copied().collect();
+        records.sort_unstable();
+        self.files.keys().eq(runs) && records.into_iter().eq(0..RECORDS)
+    }
+
+    /// Everything is published and acknowledged, and the store holds nothing but the state, and commits without output.
     pub fn is_finished(&self) -> bool {
         self.group_offset == REPLAYABLE
-            && self.files.is_empty()
+            && self.holds_only_the_state()
             && self.check_all_before(RECORDS).is_ok()
             && self.commits.values().all(|commit| commit.outputs.is_empty())
     }

@@ -27,7 +27,7 @@ use weir_protocol::Error;
 use self::explode::Exploded;
 pub use self::fallible::{has_fallible_part, needs_rerun};
 pub(super) use self::{
-    node::{GuardExec, GuardPlanner},
+    node::{GuardExec, GuardPlanner, is_guard},
     rewrite::{Guarding, add_guards},
 };
 

@@ -37,6 +37,10 @@ pub(super) fn guarded(input: LogicalPlan, exprs: Vec<Expr>, spec: GuardSpec) -> 
     Ok(LogicalPlan::Extension(Extension { node: Arc::new(Guard::new(input, exprs, spec)?) }))
 }
 
+pub fn is_guard(plan: &LogicalPlan) -> bool {
+    matches!(plan, LogicalPlan::Extension(Extension { node }) if node.as_any().is::<Guard>())
+}
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Guard {
     spec: GuardSpec,

@@ -1,5 +1,7 @@
 //! Which group a key belongs to, and which executor a group.
 
+use std::collections::BTreeMap;
+
 use datafusion::{
     arrow::{
         array::{Array, ArrayRef, AsArray},
@@ -9,8 +11,6 @@ use datafusion::{
     common::Result,
 };
 use weir_checkpoint::commit::{Groups, KEY_GROUPS};
-
-use crate::exec::Peer;
 
 /// The group of each row. Checkpoints depend on this function, so it can never change. That is why keys reach
 /// their owners through files, and not through a shuffle of DataFusion's, whose hash may.
@@ -47,33 +47,31 @@ fn feed(hashes: &mut [u64], values: impl Iterator<Item = Option<impl AsRef<[u8]>
     }
 }
 
-/// The executor that holds each group of one step.
-#[derive(Clone, Debug, Default)]
-pub struct Owners(Vec<Option<Peer>>);
-
-impl Owners {
-    /// Shares the groups evenly, and moves as few as that allows. Returns each group's peer, and the groups that moved.
-    pub fn assign(&mut self, peers: &[Peer]) -> (Vec<usize>, Groups) {
-        self.0.resize(KEY_GROUPS, None);
-        let share = KEY_GROUPS / peers.len();
-        let mut spare = KEY_GROUPS % peers.len();
-        let mut counts = vec![0; peers.len()];
-        let mut take = |peer: &usize| {
-            let has_room = counts[*peer] < share || counts[*peer] == share && spare > 0;
-            spare -= usize::from(has_room && counts[*peer] == share);
-            counts[*peer] += usize::from(has_room);
-            has_room
-        };
-        let stays = |owner: &Option<Peer>| peers.iter().position(|peer| Some(peer) == owner.as_ref()).filter(&mut take);
-        let staying: Vec<Option<usize>> = self.0.iter().map(stays).collect();
-        let moved = (0..KEY_GROUPS).filter(|group| staying[*group].is_none()).collect();
-        let owners: Vec<usize> =
-            staying.iter().map(|peer| peer.or_else(|| (0..peers.len()).find(&mut take)).unwrap_or(0)).collect();
-        for group in Groups::iter(moved) {
-            self.0[group] = Some(peers[owners[group]].clone());
+/// Shares the groups evenly, and moves as few as that allows from the readers that had them `before`.
+pub fn assign_groups(readers: &[&str], before: &BTreeMap<String, Groups>) -> Vec<Groups> {
+    let share = KEY_GROUPS / readers.len();
+    let mut spare = KEY_GROUPS % readers.len();
+    let mut assigned = vec![Groups::default(); readers.len()];
+    let mut give = |reader: usize, group: usize| {
+        let count = assigned[reader].iter().count();
+        let has_room = count < share || count == share && spare > 0;
+        if has_room {
+            spare -= usize::from(count == share);
+            assigned[reader].insert(group);
         }
-        (owners, moved)
+        has_room
+    };
+    let mut moving = Vec::new();
+    for group in 0..KEY_GROUPS {
+        let last_owner = readers.iter().position(|reader| before.get(*reader).is_some_and(|had| had.contains(group)));
+        if !last_owner.is_some_and(|reader| give(reader, group)) {
+            moving.push(group);
+        }
     }
+    for group in moving {
+        (0..readers.len()).find(|reader| give(*reader, group));
+    }
+    assigned
 }
 
 #[cfg(test)]
@@ -97,17 +95,22 @@ mod tests {
 
     #[test]
     fn rescaling_keeps_shares_even_and_moves_only_what_it_must() {
-        let peers = |range: std::ops::Range<u64>| -> Vec<Peer> {
-            range.map(|session| Peer { reader: session.to_string(), url: String::new(), session }).collect()
-        };
-        let mut owners = Owners::default();
+        let mut before = BTreeMap::new();
         for (range, must_move) in [(0..1, 128), (0..1, 0), (0..4, 96), (0..5, 25), (1..5, 26), (1..5, 0), (0..200, 124)]
         {
-            let peers = peers(range);
-            let (assigned, moved) = owners.assign(&peers);
-            let shares = (0..peers.len()).map(|peer| assigned.iter().filter(|owner| **owner == peer).count());
-            assert!(shares.clone().max().unwrap() - shares.min().unwrap() <= 1);
-            assert_eq!(moved.iter().count(), must_move, "{} peers", peers.len());
+            let names: Vec<String> = range.map(|number| number.to_string()).collect();
+            let assigned = assign_groups(&names.iter().map(String::as_str).collect::<Vec<_>>(), &before);
+            let shares = assigned.iter().map(|groups| groups.iter().count());
+            assert!(
+                shares.clone().max().unwrap() - shares.clone().min().unwrap() <= 1
+                    && shares.sum::<usize>() == KEY_GROUPS
+            );
+            let after: BTreeMap<String, Groups> = names.into_iter().zip(assigned).collect();
+            let moved = after
+                .iter()
+                .flat_map(|(name, groups)| groups.without(before.get(name).copied().unwrap_or_default()).iter());
+            assert_eq!(moved.count(), must_move, "{} readers", after.len());
+            before = after;
         }
     }
 }

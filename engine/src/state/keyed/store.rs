@@ -1,34 +1,24 @@
-//! One step's keyed state on one executor. It does no I/O.
+//! One step's keyed state on one executor, as rows.
 
-use std::collections::VecDeque;
-
-use datafusion::{
-    arrow::{
-        array::{Array, AsArray, RecordBatch},
-        datatypes::Int64Type,
-    },
-    common::{Result, exec_datafusion_err, exec_err},
+use datafusion::arrow::{
+    array::{Array, AsArray, RecordBatch},
+    datatypes::Int64Type,
 };
-use weir_checkpoint::commit::{Groups, KEY_GROUPS};
+use weir_checkpoint::commit::{Groups, Manifest};
 use weir_crds::{KeyedState, Scope, columns};
-use weir_formats::{BATCH_ROWS, types::conform};
-use weir_protocol::{Millis, Timestamp};
+use weir_protocol::{Error, Millis, Result, Timestamp, bad_row, data_loss, out_of_memory, state_too_large};
+use weir_state::{Entry, Key, Sealed, Store};
 
 use super::{
     FIRST_PANE, LAST_PANE,
-    codec::{Codec, Keys, TOUCHED},
-    log::{Entry, Log},
+    codec::{Codec, Emit, RowBuilder},
+    round_keys::RoundKeys,
 };
 
-/// The least that a round with changes spends on writing groups whole. It bounds the files that a commit lists.
-const LEAST_SNAPSHOT_BYTES: usize = 512 << 10;
-/// A small state is still written whole only once in this many rounds.
-const ROUNDS_PER_SNAPSHOT: usize = 16;
-const BATCH_BYTES: usize = 1 << 20;
-/// How many keys are brought into the cache at a time.
-const WARM_KEYS: usize = 128;
-
-pub type Emit<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
+/// In a file of format version 1 or 2, the column that says when a key last had input. It is null for a removal.
+const TOUCHED: &str = "weir touched";
+/// So many keys are looked up, or removed, at a time.
+const KEYS_AT_ONCE: usize = 1 << 16;
 
 pub struct KeyedStore {
     scope: Scope,
@@ -36,98 +26,75 @@ pub struct KeyedStore {
     has_event_time: bool,
     required: Vec<String>,
     codec: Codec,
-    held: Groups,
-    /// By group; empty for one that is not held.
-    logs: Vec<Log>,
-    /// The held groups, the one that was written whole longest ago first.
-    rotation: VecDeque<usize>,
-    /// The bytes that may be spent on writing groups whole.
-    credit: usize,
-    /// The keys that have input in this round, each with its group and, by event time, its first row's time. With
-    /// `BatchKeys` the result ticks them off.
-    asked: Log,
-    last_asked: usize,
-    /// With `AllKeys`: the keys that the result has had so far.
-    answered: Log,
+    store: Store,
+    /// What the round's keys and the store may hold.
+    budget: usize,
+    /// Those with input, and with `AllKeys` all others too.
+    keys: RoundKeys,
+    last_keys: usize,
     time: Timestamp,
 }
 
+/// The least that readers need for a step's state.
+pub fn least_memory(scope: Scope, manifest: &Manifest) -> u64 {
+    match scope {
+        Scope::BatchKeys => 0,
+        Scope::AllKeys => manifest.live_bytes() + manifest.keys() * RoundKeys::EXTRA_BYTES,
+    }
+}
+
 impl KeyedStore {
-    pub fn new(settings: &KeyedState) -> Result<Self> {
-        let columns = columns::parse(&settings.schema).map_err(|cause| exec_datafusion_err!("{cause}"))?;
+    pub fn new(settings: &KeyedState, value_columns: &[String], store: Store, budget: usize) -> Result<Self> {
+        let columns = columns::parse(&settings.schema).map_err(Error::refused)?;
         Ok(Self {
             scope: settings.scope,
             timeout: settings.timeout.map(Millis::from),
             has_event_time: settings.event_time.is_some(),
             required: columns.iter().filter(|column| column.required).map(|column| column.name.clone()).collect(),
-            codec: Codec::new(weir_formats::schema(&columns), &settings.key)?,
-            held: Groups::default(),
-            logs: (0..KEY_GROUPS).map(|_| Log::default()).collect(),
-            rotation: VecDeque::new(),
-            credit: 0,
-            asked: Log::default(),
-            last_asked: 0,
-            answered: Log::default(),
+            codec: Codec::new(weir_formats::schema(&columns), &settings.key, value_columns)?,
+            store,
+            budget,
+            keys: RoundKeys::default(),
+            last_keys: 0,
             time: Timestamp::UNIX_EPOCH,
         })
     }
 
-    pub fn keys(&self) -> usize {
-        self.logs.iter().map(Log::len).sum()
+    /// What it leaves of its budget for the footers of runs.
+    pub fn spare_memory(&self) -> usize {
+        self.budget.saturating_sub(self.keys.memory() + self.store.working_memory())
     }
 
-    fn all_logs(&self) -> impl Iterator<Item = &Log> {
-        self.logs.iter().chain([&self.asked, &self.answered])
-    }
-
-    pub fn memory(&self) -> usize {
-        self.all_logs().map(Log::memory).sum()
-    }
-
-    pub fn least_memory(&self) -> usize {
-        self.logs.iter().map(Log::least_memory).sum()
-    }
-
-    /// Whether the store fits in `bytes`, if need be after freeing what it can.
-    pub fn fits(&mut self, bytes: usize) -> bool {
-        if self.memory() > bytes {
-            self.logs.iter_mut().for_each(Log::compact);
-            // Without some room it would compact again for every batch.
-            return self.memory() <= bytes - bytes / 16;
-        }
-        self.all_logs().all(|log| log.memory() < Log::LARGEST)
-    }
-
-    /// Begins a round. The `arriving` groups are empty until they are restored, and are next to be written whole.
-    pub fn begin(&mut self, time: Timestamp, held: Groups, arriving: &[usize]) -> Result<()> {
-        let kept = held.without(arriving.iter().copied().collect());
-        if !kept.without(self.held).is_empty() {
-            return exec_err!("this reader lacks key groups that the driver takes it to hold");
-        }
-        self.held.without(kept).iter().for_each(|group| self.logs[group] = Log::default());
-        self.rotation.retain(|group| kept.contains(*group));
-        arriving.iter().rev().for_each(|group| self.rotation.push_front(*group));
-        self.held = held;
+    /// Begins a round, or begins it again.
+    pub fn begin(&mut self, batch: u64, time: Timestamp) {
+        self.store.begin_batch(batch);
         self.time = time;
-        self.asked = Log::with_room_for(self.last_asked);
-        Ok(())
+        self.keys = RoundKeys::default();
+        self.keys.reserve(self.last_keys);
     }
 
-    /// Applies the rows of a stored file that belong to `groups`.
-    pub fn restore(&mut self, batch: &RecordBatch, groups: Groups) -> Result<()> {
+    /// Applies the rows of `groups` in a file of format version 1 or 2. [`Self::end_import`] follows the last.
+    pub async fn import(&mut self, batch: &RecordBatch, groups: Groups) -> Result<()> {
         let keys = self.codec.keys(batch)?;
         let values = self.codec.values(batch)?;
         let touched = batch.column_by_name(TOUCHED).and_then(|column| column.as_primitive_opt::<Int64Type>());
-        let touched = touched.ok_or_else(|| exec_datafusion_err!("a file of its state has no times"))?;
-        for (row, group) in keys.groups.iter().map(|group| usize::from(*group)).enumerate() {
-            if groups.contains(group) {
-                let key = keys.bytes.row(row).data();
-                let value = touched.is_valid(row).then(|| values.row(row).data());
-                self.logs[group].put(Entry { key, value, touched_at: Timestamp(touched.value(row)) });
+        let touched = touched.ok_or_else(|| data_loss!("a file of its state has no times"))?;
+        let (mut key, mut value) = (Vec::new(), Vec::new());
+        for (row, group) in self.codec.groups(batch)?.into_iter().enumerate() {
+            if groups.contains(usize::from(group)) {
+                self.store.import(Entry {
+                    key: Key::new(group, keys.encode(row, &mut key)),
+                    value: touched.is_valid(row).then(|| values.encode(row, &mut value)),
+                    touched_at: Timestamp(touched.value(row)),
+                });
             }
         }
-        groups.iter().for_each(|group| self.logs[group].mark_stored());
-        Ok(())
+        self.store.spill().await
+    }
+
+    /// The imported keys get runs of their own, so that they follow the clock like any others.
+    pub async fn end_import(&mut self) -> Result<()> {
+        self.store.end_import().await
     }
 
     /// Notes keys that have input.
@@ -135,194 +102,154 @@ impl KeyedStore {
         let keys = self.codec.keys(batch)?;
         let panes = |name| batch.column_by_name(name)?.as_primitive_opt::<Int64Type>();
         let span = panes(FIRST_PANE).zip(panes(LAST_PANE));
-        for (row, (key, group)) in keys.bytes.iter().zip(&keys.groups).enumerate() {
-            Log::warm(ahead(&keys, row).map(|(key, _)| (&self.asked, key)));
-            if let Some((first, last)) = span {
-                let mut value = [*group; 9];
-                value[1..].copy_from_slice(&(first.value(row) - 1).to_ne_bytes());
-                self.asked.put(Entry {
-                    key: key.data(),
-                    value: Some(&value),
-                    touched_at: Timestamp(last.value(row)) - Millis::ONE,
-                });
-            } else if self.asked.get(key.data()).is_none() {
-                self.asked.put(Entry { key: key.data(), value: Some(&[*group]), touched_at: self.time });
-            }
-        }
-        Ok(())
-    }
-
-    /// Removes the keys that have timed out, and gives their last rows.
-    pub fn expire(&mut self, emit: Emit<'_>) -> Result<()> {
-        let Some(timeout) = self.timeout else { return Ok(()) };
-        let mut expired = Log::default();
-        for log in &mut self.logs {
-            if !self.has_event_time {
-                // After a step of the clock, keys would otherwise wait for it to catch up with their last input.
-                log.turn_back(self.time);
-            }
-            let is_saved = |old: &Entry<'_>| {
-                let first =
-                    |asked: Entry<'_>| asked.value?.last_chunk().copied().map(i64::from_ne_bytes).map(Timestamp);
-                self.asked.get(old.key).is_some_and(|asked| first(asked) < Some(old.touched_at + timeout))
-            };
-            log.until(self.time - timeout).filter(|old| !is_saved(old)).for_each(|entry| _ = expired.put(entry));
-            expired.live().for_each(|entry| log.remove(entry.key));
-            batches(&self.codec, expired.live(), &mut |batch| emit(conform(&batch, &self.codec.schema)?))?;
-            expired = Log::default();
-        }
-        Ok(())
-    }
-
-    /// Gives the rows of the table `state`.
-    pub fn recall(&self, emit: Emit<'_>) -> Result<()> {
-        let emit: Emit<'_> = &mut |batch| emit(conform(&batch, &self.codec.schema)?);
-        match self.scope {
-            Scope::AllKeys => batches(&self.codec, self.logs.iter().flat_map(Log::live), emit),
-            Scope::BatchKeys => {
-                let mut asked = self.asked.live().map(|asked| (&self.logs[group_of(asked)], asked.key));
-                let runs = std::iter::from_fn(|| {
-                    let run: Vec<(&Log, &[u8])> = asked.by_ref().take(WARM_KEYS).collect();
-                    Log::warm(run.iter().copied());
-                    Some(run).filter(|run| !run.is_empty())
-                });
-                batches(&self.codec, runs.flatten().filter_map(|(log, key)| log.get(key)), emit)
-            }
-        }
-    }
-
-    /// Takes rows of the step's result.
-    pub fn answer(&mut self, batch: &RecordBatch) -> Result<()> {
-        let is_null = |name: &&String| batch.column_by_name(name).is_some_and(|column| column.logical_null_count() > 0);
-        if let Some(name) = self.required.iter().find(is_null) {
-            return exec_err!("`{name}` is NOT NULL, and the result has a null there; filter such rows out");
-        }
-        let keys = self.codec.keys(batch)?;
-        let values = self.codec.values(batch)?;
-        for (row, ((key, value), group)) in keys.bytes.iter().zip(&values).zip(&keys.groups).enumerate() {
-            Log::warm(ahead(&keys, row).flat_map(|(key, group)| [(&self.asked, key), (&self.logs[group], key)]));
-            let key = key.data();
-            let value = Some(value.data());
-            let log = &mut self.logs[usize::from(*group)];
-            let ticked = self.asked.tick_off(key);
-            let is_twice = match self.scope {
-                Scope::BatchKeys => ticked.is_some_and(|(was_ticked, _)| was_ticked),
-                Scope::AllKeys => self.answered.put(Entry { key, value: Some(&[]), touched_at: Timestamp::UNIX_EPOCH }),
-            };
-            if is_twice {
-                return exec_err!("the result has two rows for the key {}; GROUP BY the key", self.codec.show(key));
-            }
-            let has_input = ticked.is_some();
-            if !has_input && self.scope == Scope::BatchKeys {
-                return exec_err!(
-                    "the result has the key {}, which is not in the batch; work out the key in an earlier step, or set \
-                     scope: AllKeys",
-                    self.codec.show(key)
-                );
-            }
-            let touched_at = match if has_input { None } else { log.get(key) } {
-                Some(old) if old.value == value => continue,
-                Some(old) if self.timeout.is_some() => old.touched_at,
-                _ => ticked.map_or(self.time, |(_, touched_at)| touched_at),
-            };
-            log.put(Entry { key, value, touched_at });
-        }
-        Ok(())
-    }
-
-    /// Drops the keys that the result left out. Returns the groups that are to be stored whole this time.
-    pub fn close(&mut self) -> Groups {
-        let asked = std::mem::take(&mut self.asked);
-        let answered = std::mem::take(&mut self.answered);
-        self.last_asked = asked.len();
-        let is_left_out = |entry: &Entry<'_>| answered.get(entry.key).is_none();
-        match self.scope {
-            Scope::BatchKeys => asked.live().for_each(|asked| self.logs[group_of(asked)].remove(asked.key)),
-            Scope::AllKeys => {
-                for log in &mut self.logs {
-                    let left_out: Vec<Vec<u8>> =
-                        log.live().filter(is_left_out).map(|entry| entry.key.to_vec()).collect();
-                    left_out.iter().for_each(|key| log.remove(key));
+        let mut buffer = Vec::new();
+        for (row, group) in self.codec.groups(batch)?.into_iter().enumerate() {
+            let key = keys.encode(row, &mut buffer);
+            if self.keys.find(key).is_none() {
+                let place = self.keys.add(Key::new(group, key), self.time);
+                let slot = &mut self.keys.slots[place];
+                slot.has_input = true;
+                if let Some((first, last)) = span {
+                    slot.first_input = Timestamp(first.value(row)) - Millis::ONE;
+                    slot.touched_at = Timestamp(last.value(row)) - Millis::ONE;
                 }
             }
         }
-        self.next_snapshots()
+        check_budget(&self.keys, Scope::BatchKeys, self.budget)
     }
 
-    /// Groups take turns, at a cost that follows the round's changes and not the size of the state.
-    fn next_snapshots(&mut self) -> Groups {
-        let mut whole = Groups::default();
-        let changed: usize = self.logs.iter().map(Log::unstored_bytes).sum();
-        if changed > 0 {
-            let size: usize = self.logs.iter().map(Log::live_bytes).sum();
-            self.credit += changed.max((size / ROUNDS_PER_SNAPSHOT).min(LEAST_SNAPSHOT_BYTES));
-            while let Some(&group) = self.rotation.front().filter(|group| !whole.contains(**group)) {
-                let Some(left) = self.credit.checked_sub(self.logs[group].live_bytes()) else { return whole };
-                self.credit = left;
-                whole.insert(group);
-                self.rotation.rotate_left(1);
-            }
-            self.credit = 0;
+    /// Removes the keys that have timed out, and gives their last rows.
+    pub async fn expire(&mut self, emit: Emit<'_>) -> Result<()> {
+        let Some(timeout) = self.timeout else { return Ok(()) };
+        if !self.has_event_time {
+            // After a step of the clock, keys would otherwise wait for it to catch up with their last input.
+            self.store.turn_back(self.time);
         }
-        whole
-    }
-
-    /// The rows to store for the next of `groups`, up to about `bytes`, and the groups that they belong to.
-    pub fn take_rows(
-        &mut self,
-        groups: &mut impl Iterator<Item = usize>,
-        whole: Groups,
-        bytes: usize,
-    ) -> Result<(Groups, Vec<RecordBatch>)> {
-        let size = |group: usize| {
-            if whole.contains(group) { self.logs[group].live_bytes() } else { self.logs[group].unstored_bytes() }
+        let mut rows = RowBuilder::new(&self.codec, emit);
+        let keys = &self.keys;
+        let mut expires = |old: Entry<'_>| {
+            let input = keys.find(old.key.bytes).map(|place| keys.slots[place].first_input);
+            if input.is_some_and(|first| first < old.touched_at + timeout) {
+                return Ok(false);
+            }
+            rows.add(&old).map(|()| true)
         };
-        let mut chosen = Groups::default();
-        let mut seen = Groups::default();
-        let mut total = 0;
-        while total < bytes
-            && let Some(group) = groups.next()
-        {
-            seen.insert(group);
-            if size(group) > 0 {
-                chosen.insert(group);
-                total += size(group);
+        self.store.expire(self.time - timeout, &mut expires).await?;
+        rows.flush()
+    }
+
+    /// Gives the rows of the table `state`.
+    pub async fn recall(&mut self, emit: Emit<'_>) -> Result<()> {
+        let Self { codec, store, keys, budget, scope, .. } = self;
+        let mut rows = RowBuilder::new(codec, emit);
+        match scope {
+            Scope::AllKeys => {
+                let mut visit = |entry: Entry<'_>| {
+                    keys.remember(&entry);
+                    check_budget(keys, Scope::AllKeys, *budget)?;
+                    rows.add(&entry)
+                };
+                store.scan(&mut visit).await?;
+            }
+            Scope::BatchKeys => {
+                let order = keys.sorted();
+                for places in order.chunks(KEYS_AT_ONCE) {
+                    let wanted: Vec<Key<'_>> =
+                        places.iter().map(|place| keys.key(&keys.slots[*place as usize])).collect();
+                    let mut stored_bytes = vec![0; places.len()];
+                    let mut visit = |found: usize, entry: Entry<'_>| {
+                        stored_bytes[found] = entry.live_bytes() as u32;
+                        rows.add(&entry)
+                    };
+                    store.find(&wanted, &mut visit).await?;
+                    for (place, stored_bytes) in places.iter().zip(stored_bytes) {
+                        keys.slots[*place as usize].stored_bytes = stored_bytes;
+                    }
+                }
             }
         }
-        let snapshots = chosen.within(whole).iter().flat_map(|group| self.logs[group].live());
-        let changes = chosen.without(whole).iter().flat_map(|group| self.logs[group].changes());
-        let mut rows = Vec::new();
-        batches(&self.codec, snapshots.chain(changes), &mut |batch| {
-            rows.push(batch);
-            Ok(())
-        })?;
-        seen.iter().for_each(|group| self.logs[group].mark_stored());
-        seen.within(whole).iter().for_each(|group| self.logs[group].compact());
-        Ok((chosen, rows))
+        rows.flush()
     }
-}
 
-/// The next keys with their groups, at every row that begins a run of them.
-fn ahead(keys: &Keys, row: usize) -> impl Iterator<Item = (&[u8], usize)> {
-    let count = if row.is_multiple_of(WARM_KEYS) { WARM_KEYS } else { 0 };
-    (row..keys.groups.len()).take(count).map(|row| (keys.bytes.row(row).data(), usize::from(keys.groups[row])))
-}
+    /// Takes rows of the step's result.
+    pub async fn answer(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.put_rows(batch)?;
+        check_budget(&self.keys, self.scope, self.budget)?;
+        self.store.spill().await
+    }
 
-fn group_of(asked: Entry<'_>) -> usize {
-    asked.value.and_then(<[u8]>::first).map_or(0, |group| usize::from(*group))
-}
-
-fn batches<'a>(codec: &Codec, entries: impl Iterator<Item = Entry<'a>>, emit: Emit<'_>) -> Result<()> {
-    let mut chunk = Vec::new();
-    let mut bytes = 0;
-    for entry in entries {
-        bytes += entry.key.len() + entry.value.map_or(0, <[u8]>::len);
-        chunk.push(entry);
-        if chunk.len() == BATCH_ROWS || bytes >= BATCH_BYTES {
-            emit(codec.rows(&chunk)?)?;
-            chunk.clear();
-            bytes = 0;
+    fn put_rows(&mut self, batch: &RecordBatch) -> Result<()> {
+        let is_null = |name: &&String| batch.column_by_name(name).is_some_and(|column| column.logical_null_count() > 0);
+        if let Some(name) = self.required.iter().find(is_null) {
+            return Err(bad_row!("`{name}` is NOT NULL, and the result has a null there; filter such rows out"));
         }
+        let keys = self.codec.keys(batch)?;
+        let values = self.codec.values(batch)?;
+        let groups = if self.scope == Scope::AllKeys { self.codec.groups(batch)? } else { Vec::new() };
+        let (mut key, mut value) = (Vec::new(), Vec::new());
+        for row in 0..batch.num_rows() {
+            let key = keys.encode(row, &mut key);
+            let place = match (self.keys.find(key), groups.get(row)) {
+                (Some(place), _) => place,
+                (None, Some(group)) => self.keys.add(Key::new(*group, key), self.time),
+                (None, None) => {
+                    return Err(bad_row!(
+                        "the result has the key {}, which is not in the batch; work out the key in an earlier step, or \
+                         set scope: AllKeys",
+                        self.codec.show(key)
+                    ));
+                }
+            };
+            if std::mem::replace(&mut self.keys.slots[place].is_answered, true) {
+                return Err(bad_row!("the result has two rows for the key {}; GROUP BY the key", self.codec.show(key)));
+            }
+            let slot = &self.keys.slots[place];
+            let value = values.encode(row, &mut value);
+            if slot.has_input || !self.keys.remembered(slot).is_some_and(|stored| self.codec.are_same(stored, value)) {
+                let value = Some(value);
+                let touched_at = if slot.has_input || self.timeout.is_some() { slot.touched_at } else { self.time };
+                self.store.put(Entry { key: self.keys.key(slot), value, touched_at }, slot.stored_bytes as usize);
+            }
+        }
+        Ok(())
     }
-    if chunk.is_empty() { Ok(()) } else { emit(codec.rows(&chunk)?) }
+
+    /// Ends a round, and drops the keys that its result left out.
+    pub async fn close(&mut self) -> Result<()> {
+        let keys = std::mem::take(&mut self.keys);
+        self.last_keys = keys.slots.len();
+        for slots in keys.slots.chunks(KEYS_AT_ONCE) {
+            for slot in slots.iter().filter(|slot| !slot.is_answered) {
+                self.store.put(Entry::removal(keys.key(slot)), slot.stored_bytes as usize);
+            }
+            self.store.spill().await?;
+        }
+        Ok(())
+    }
+
+    /// Stores what the batch's rounds have changed.
+    pub async fn seal(&mut self, waste: i64) -> Result<Option<Sealed>> {
+        self.store.seal(waste).await
+    }
+}
+
+/// `scope` says whose keys they are. Only a batch's own become fewer with a smaller batch.
+fn check_budget(keys: &RoundKeys, scope: Scope, budget: usize) -> Result<()> {
+    let budget = budget.min(RoundKeys::LARGEST);
+    if keys.memory() <= budget {
+        return Ok(());
+    }
+    let count = keys.slots.len();
+    let mebibytes = budget >> 20;
+    Err(match scope {
+        Scope::BatchKeys => out_of_memory!(
+            "the {count} keys of one batch take more than the {mebibytes} MiB that a reader has for them; raise \
+             readers.resources.limits.memory, or add readers"
+        ),
+        Scope::AllKeys => state_too_large!(
+            "its state of {count} keys on one reader has outgrown the {mebibytes} MiB that it may hold there, since \
+             scope: AllKeys reads it all for every batch; use scope: BatchKeys, whose state lies on disk, raise \
+             readers.resources.limits.memory, add readers, or set state.timeout"
+        ),
+    })
 }

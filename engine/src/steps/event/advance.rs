@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use futures::future::try_join_all;
+use weir_checkpoint::commit::KeyedFiles;
 use weir_protocol::{Millis, Result, Timestamp, wire::Tally};
 
 use super::{Clock, EventStage, Operator, TimeOrigin};
@@ -76,7 +77,10 @@ impl EventStage {
             Some((after, until)) if after < until => self.due((after, until), round).await?,
             _ => Vec::new(),
         };
-        Ok(due.into_iter().map(|(after, until)| Firing { step: self.step.clone(), after, until }).collect())
+        let last = due.last().copied();
+        let firing =
+            |(after, until)| Firing { step: self.step.clone(), after, until, is_last: last == Some((after, until)) };
+        Ok(due.into_iter().map(firing).collect())
     }
 
     fn read(&mut self, clock: &Clock, moment: Moment, batch: &BatchEnd<'_>) -> WatermarkReading {
@@ -149,7 +153,7 @@ impl EventStage {
                 last.map(|last| self.limits(last - Millis::ONE + self.stored.frame.length).from)
             }
             Operator::Keyed { timeout: Some(timeout), .. } => {
-                let has_keys = files.keyed.as_ref().is_some_and(|keyed| !keyed.files.is_empty());
+                let has_keys = files.keyed.as_ref().is_some_and(KeyedFiles::has_keys);
                 let newest = if has_keys { last.max(files.watermark) } else { last };
                 newest.map(|newest| newest + *timeout)
             }

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use datafusion::{
     arrow::datatypes::{DataType, Schema, TimeUnit},
     common::{
-        JoinType, Result, plan_err,
+        JoinType, Result, plan_datafusion_err, plan_err,
         tree_node::{Transformed, TreeNode},
     },
     datasource::provider_as_source,
     functions::core::expr_fn::{greatest, least},
+    functions_window::expr_fn::row_number,
     logical_expr::{
-        Aggregate, Expr, Filter, LogicalPlan, LogicalPlanBuilder, Projection, SubqueryAlias, TableScan, Union, cast,
-        expr_rewriter::NamePreserver, lit,
+        Aggregate, Expr, ExprFunctionExt, FetchType, Filter, Limit, LogicalPlan, LogicalPlanBuilder, Projection,
+        SkipType, Sort, SubqueryAlias, TableScan, Union, Window, WindowFrame, cast, expr_rewriter::NamePreserver, lit,
     },
 };
 use weir_protocol::Millis;
@@ -20,7 +21,7 @@ use weir_protocol::Millis;
 use crate::{
     exec::{PANE, pane_field},
     sql::{BOUNDS, StreamTable},
-    state::panes::{columns, is_nested, is_row_wise, varies_by_batch},
+    state::panes::{column, columns, is_nested, is_row_wise, varies_by_batch},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +97,10 @@ impl Carrier<'_> {
             let panes = own.pop().into_iter().cycle().take(self.width()).collect();
             return self.append(leaf, own, panes).map(Some);
         }
+        let is_windows = matches!(self.purpose, Purpose::Windows { .. });
+        if let (LogicalPlan::Limit(limit), true) = (plan, is_windows) {
+            return self.limit(limit).map(Some);
+        }
         let inputs = plan.inputs().into_iter().map(|input| self.carry(input)).collect::<Result<Vec<_>>>()?;
         let is_match = self.width() == 2;
         Ok(Some(match (plan, &inputs[..]) {
@@ -116,6 +121,10 @@ impl Carrier<'_> {
             (LogicalPlan::Join(join), _) => self.join(plan, join.join_type, inputs)?,
             (LogicalPlan::Aggregate(aggregate), [Some(input)]) if !is_match => {
                 self.aggregate(plan, aggregate, input)?
+            }
+            (LogicalPlan::Window(window), [Some(input)]) if is_windows => {
+                let calls = self.bind(plan, &window.window_expr, input)?;
+                self.over_each_window(input, calls)?
             }
             (LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_) | LogicalPlan::Window(_), _) => {
                 return plan_err!("an aggregate");
@@ -158,6 +167,55 @@ impl Carrier<'_> {
         let mut own = columns(&grouped);
         let pane = own.remove(place);
         self.append(grouped, own, vec![pane])
+    }
+
+    /// Adds the columns of window functions that see the rows of one window at a time.
+    fn over_each_window(&mut self, input: &LogicalPlan, calls: Vec<Expr>) -> Result<LogicalPlan> {
+        let (mut own, panes) = self.split(input);
+        let mut within = Vec::new();
+        for call in calls {
+            let name = call.schema_name().to_string();
+            let Expr::WindowFunction(mut function) = call.unalias() else { return plan_err!("a window function") };
+            function.params.partition_by.insert(0, panes[0].clone());
+            self.named += 1;
+            let unique = format!("weir over {}", self.named);
+            within.push(Expr::WindowFunction(function).alias(&unique));
+            own.push(column(&unique).alias(name));
+        }
+        self.append(LogicalPlan::Window(Window::try_new(within, Arc::new(input.clone()))?), own, panes)
+    }
+
+    /// `ORDER BY … LIMIT` keeps the first rows of each window, in their order.
+    fn limit(&mut self, limit: &Limit) -> Result<LogicalPlan> {
+        let (SkipType::Literal(skip), FetchType::Literal(Some(fetch))) =
+            (limit.get_skip_type()?, limit.get_fetch_type()?)
+        else {
+            return plan_err!("LIMIT");
+        };
+        let sort = match limit.input.as_ref() {
+            LogicalPlan::Sort(sort) if sort.fetch.is_none() => sort,
+            LogicalPlan::Projection(projection) => {
+                let below = LogicalPlan::Limit(Limit { input: projection.input.clone(), ..limit.clone() });
+                let carried = self.carry(&project(below, projection.expr.clone())?)?;
+                return carried.ok_or_else(|| plan_datafusion_err!("LIMIT"));
+            }
+            _ => return plan_err!("LIMIT"),
+        };
+        let Some(input) = self.carry(&sort.input)? else { return plan_err!("LIMIT") };
+        let mut order = sort.expr.clone();
+        for key in &mut order {
+            key.expr = self.bind(&limit.input, std::slice::from_ref(&key.expr), &input)?.remove(0).unalias();
+        }
+        let frame = WindowFrame::new(Some(true));
+        let number = row_number().order_by(order).window_frame(frame).build()?.alias("weir row number");
+        let numbered = self.over_each_window(&input, vec![number])?;
+        let (mut own, panes) = self.split(&numbered);
+        let number = own.pop().ok_or_else(|| plan_datafusion_err!("LIMIT"))?;
+        let is_kept =
+            number.clone().gt(lit(skip as u64)).and(number.clone().lt_eq(lit(skip.saturating_add(fetch) as u64)));
+        let order = [panes[0].clone(), number].map(|key| key.sort(true, false)).to_vec();
+        let kept = LogicalPlan::Filter(Filter::try_new(is_kept, Arc::new(numbered))?);
+        self.append(LogicalPlan::Sort(Sort { expr: order, input: Arc::new(kept), fetch: None }), own, panes)
     }
 
     fn union(&mut self, plan: &LogicalPlan, inputs: Vec<Option<LogicalPlan>>) -> Result<LogicalPlan> {

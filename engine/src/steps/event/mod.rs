@@ -112,7 +112,7 @@ impl Stage for EventStage {
 
     fn save(&self, states: &mut States, sizes: &mut BTreeMap<String, StateSize>) {
         let keys = match &self.operator {
-            Operator::Keyed { update, .. } => update.size.unwrap_or_default(),
+            Operator::Keyed { update, .. } => update.size(self.stored.files.keyed.as_ref()),
             Operator::Windows { .. } | Operator::Matches => StateSize::default(),
         };
         sizes.insert(self.step.clone(), keys.with_runs(self.stored.files.runs()));
@@ -247,7 +247,7 @@ impl EventStage {
                 round.provide_files(&self.step, &rows);
             }
             Operator::Keyed { update, .. } => {
-                update.run(round, self.stored.files.keyed.get_or_insert_default(), true).await?;
+                update.run(round, self.stored.files.keyed.get_or_insert_default()).await?;
             }
             Operator::Matches => {}
         }

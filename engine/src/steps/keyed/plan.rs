@@ -12,7 +12,7 @@ use weir_protocol::{Error, refused};
 
 use crate::{
     sql::{StreamId, StreamTable},
-    state::{panes::ROWS_OF, shape},
+    state::{keyed::least_memory, panes::ROWS_OF, shape},
     steps::WaitingName,
 };
 
@@ -55,7 +55,8 @@ impl KeyedPlan {
         if let Some(name) = self.required.iter().find(|name| !stored.shape.columns.contains_key(*name)) {
             return Err(refused!("the new column `{name}` is NOT NULL"));
         }
-        Ok(KeyedFiles { shape: shape::evolve(&stored.shape, &self.shape, true)?, ..stored.clone() })
+        let shape = shape::evolve(&stored.shape, &self.shape, true)?;
+        Ok(KeyedFiles { shape, memory_bytes: least_memory(self.scope, &stored.manifest), ..stored.clone() })
     }
 }
 

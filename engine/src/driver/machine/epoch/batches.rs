@@ -23,6 +23,9 @@ use crate::{
     time::{Moment, SourceLag},
 };
 
+/// After an outage, one batch runs the overdue windows of at most so many slides, so that commits keep coming.
+const MOST_SLIDES_IN_A_BATCH: i64 = 100;
+
 /// A batch that has been cut, or an early part of one.
 #[derive(Clone, Debug)]
 pub(super) struct Batch {
@@ -50,6 +53,7 @@ pub(super) struct Running {
     delay: Duration,
     /// It closes what waits for a watermark, and is the last.
     closes: bool,
+    only_catches_up: bool,
 }
 
 impl Epoch {
@@ -99,13 +103,17 @@ impl Epoch {
         let may_wait = shared.mode == Mode::Pod && !shared.is_draining && !nobody_stays;
         let shortage = shared.state_room.shortage(peers.len(), now.steady).filter(|_| may_wait);
         shared.report.state_shortage(shortage.as_deref());
-        if shortage.is_some() {
+        if shortage.is_some() || may_wait && shared.state_room.awaits_holders(peers.len(), now.steady) {
             return;
         }
-        let (Some(mut batch), Some(state)) = (self.waiting.take(), self.state.take()) else { return };
+        let catching_up = self.catch_up(shared);
+        let only_catches_up = catching_up.is_some();
+        let (Some(mut batch), Some(state)) = (catching_up.or_else(|| self.waiting.take()), self.state.take()) else {
+            return;
+        };
 
         let inputs: Vec<Input> =
-            (0..shared.sources.len()).map(|source| self.input(shared, source, &batch, peers.len())).collect();
+            (0..batch.blocks.len()).map(|source| self.input(shared, source, &batch, peers.len())).collect();
         let size = inputs.iter().map(most_records).max().unwrap_or(0);
         if !shared.job.spec.has_receivers() {
             batch.rate_limit = shared.sources.iter().map(|source| source.limit(peers.len())).sum();
@@ -121,6 +129,7 @@ impl Epoch {
             batch: batch.id,
             time: batch.time,
             is_tick: batch.tick_at.is_some(),
+            only_catches_up,
             peers: peers.clone(),
             watermark_inputs,
             ..BatchPlan::default()
@@ -129,7 +138,18 @@ impl Epoch {
         shared.command(Command::RunBatch(Box::new(BatchOrder { plan, inputs, small_batch, state })));
         let delay = batch.tick_at.map(|tick_at| now.wall.duration_since(tick_at));
         shared.report.started(delay);
-        self.running = Some(Running { batch, peers, size, delay: delay.unwrap_or_default(), closes: self.is_closing });
+        let closes = self.is_closing && !only_catches_up;
+        self.running = Some(Running { batch, peers, size, delay: delay.unwrap_or_default(), closes, only_catches_up });
+    }
+
+    /// A batch without input, to run before the one that waits, if that has too many overdue windows before it.
+    fn catch_up(&mut self, shared: &mut Shared) -> Option<Batch> {
+        let overdue_since = self.state.as_ref()?.next_window_end()?;
+        let time = overdue_since + shared.pipeline.shortest_slide()? * MOST_SLIDES_IN_A_BATCH;
+        let waiting = self.waiting.as_mut().filter(|waiting| time < waiting.time)?;
+        shared.last_batch += 1;
+        let id = std::mem::replace(&mut waiting.id, shared.last_batch);
+        Some(Batch { id, time, tick_at: None, blocks: Vec::new(), rate_limit: None })
     }
 
     fn input(&self, shared: &mut Shared, place: usize, batch: &Batch, readers: usize) -> Input {
@@ -174,9 +194,11 @@ impl Epoch {
         shared.is_draining |= running.closes;
         let records = finished.taken.iter().map(|taken| taken.records).sum();
         let size = finished.taken.iter().map(|taken| taken.records).max().unwrap_or(0);
-        shared.with_ceiling(|ceiling| ceiling.finished(size));
-        self.move_sources(shared, &running.batch, &finished);
-        self.pace(shared, &running, &finished, records);
+        if !running.only_catches_up {
+            shared.with_ceiling(|ceiling| ceiling.finished(size));
+            self.move_sources(shared, &running.batch, &finished);
+            self.pace(shared, &running, &finished, records);
+        }
         self.report_batch(shared, &running, &finished, records);
         shared.note_finished_batch();
 
@@ -221,9 +243,9 @@ impl Epoch {
 
     /// Rate control sees a batch and its early parts as one.
     fn pace(&mut self, shared: &mut Shared, running: &Running, finished: &Finished, records: u64) {
-        let Finished { processing, taken, outputs, .. } = finished;
+        let Finished { processing, taken, .. } = finished;
         shared.width.observe(records, *processing);
-        shared.pacing.account(&shared.sources, *processing, taken, outputs, shared.now.wall);
+        shared.pacing.account(&shared.sources, finished, shared.now.wall);
         self.early.processing += *processing;
         for (early, taken) in self.early.records.iter_mut().zip(taken) {
             *early += taken.records;
@@ -243,7 +265,7 @@ impl Epoch {
         self.send_limits(shared);
     }
 
-    fn report_batch(&self, shared: &Shared, running: &Running, finished: &Finished, records: u64) {
+    fn report_batch(&mut self, shared: &Shared, running: &Running, finished: &Finished, records: u64) {
         let report = &shared.report;
         report.counted(&finished.tallies);
         report.watermarks(&finished.state.readings, &finished.tallies);
@@ -253,8 +275,10 @@ impl Epoch {
             }
         }
         for (step, size) in &finished.state.sizes {
-            report.state(step, size.entries, size.bytes);
+            let before = self.compacted_bytes.insert(step.clone(), size.compacted_bytes).unwrap_or(0);
+            report.state(step, size, size.compacted_bytes - before);
         }
+        report.used_store(finished.store);
         // The summary takes its backlog from these.
         self.report_figures(shared);
         let summary = BatchSummary {

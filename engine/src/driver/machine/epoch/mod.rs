@@ -79,6 +79,8 @@ pub(super) struct Epoch {
     open_batch: u64,
     failure: Option<Failure>,
     commits: Commits,
+    /// By step, as far as the metrics have it.
+    compacted_bytes: BTreeMap<String, u64>,
 }
 
 impl Epoch {
@@ -118,6 +120,7 @@ impl Epoch {
             is_closing: false,
             open_batch: 0,
             failure: None,
+            compacted_bytes: BTreeMap::new(),
             commits: Commits::new(shared, ledger),
         })
     }

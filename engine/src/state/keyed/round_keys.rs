@@ -1,0 +1,114 @@
+//! The keys that one round of a step is about, and what is known of each.
+
+use std::hash::BuildHasher;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use weir_protocol::Timestamp;
+use weir_state::{Entry, Key};
+
+#[derive(Default)]
+pub(super) struct RoundKeys {
+    /// Keys, and with `AllKeys` their stored values.
+    bytes: Vec<u8>,
+    pub slots: Vec<Slot>,
+    index: HashTable<u32>,
+    hasher: RandomState,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Slot {
+    key_at: u32,
+    key_length: u32,
+    value_at: u32,
+    value_length: u32,
+    position: u32,
+    /// The size of its stored entry, or 0 if it has none.
+    pub stored_bytes: u32,
+    /// Of its last input if it `has_input`, and else of its stored entry.
+    pub touched_at: Timestamp,
+    /// By event time: that of its first row in the round.
+    pub first_input: Timestamp,
+    pub has_input: bool,
+    pub is_answered: bool,
+}
+
+impl RoundKeys {
+    /// Offsets have 32 bits. Whoever adds keys must stop well before.
+    pub const LARGEST: usize = 3 << 30;
+    /// What a key takes here beyond the size that the store counts for it.
+    pub const EXTRA_BYTES: u64 = 32;
+
+    pub fn memory(&self) -> usize {
+        // Pages that a vector has not reached are not memory yet.
+        self.bytes.len() + size_of_val(&self.slots[..]) + self.index.allocation_size()
+    }
+
+    pub fn reserve(&mut self, keys: usize) {
+        let Self { bytes, slots, index, hasher } = self;
+        index.reserve(keys, |place| hasher.hash_one(key_of(bytes, &slots[*place as usize])));
+        slots.reserve(keys);
+    }
+
+    pub fn key(&self, slot: &Slot) -> Key<'_> {
+        Key { position: slot.position, bytes: key_of(&self.bytes, slot) }
+    }
+
+    pub fn find(&self, key: &[u8]) -> Option<usize> {
+        let is_same = |place: &u32| key_of(&self.bytes, &self.slots[*place as usize]) == key;
+        self.index.find(self.hasher.hash_one(key), is_same).map(|place| *place as usize)
+    }
+
+    /// `key` is not here yet. Returns its place.
+    pub fn add(&mut self, key: Key<'_>, touched_at: Timestamp) -> usize {
+        let Self { bytes, slots, index, hasher } = self;
+        let place = slots.len();
+        slots.push(Slot {
+            key_at: bytes.len() as u32,
+            key_length: key.bytes.len() as u32,
+            value_at: 0,
+            value_length: 0,
+            position: key.position,
+            stored_bytes: 0,
+            touched_at,
+            first_input: Timestamp::MIN,
+            has_input: false,
+            is_answered: false,
+        });
+        bytes.extend_from_slice(key.bytes);
+        let rehash = |place: &u32| hasher.hash_one(key_of(bytes, &slots[*place as usize]));
+        index.insert_unique(hasher.hash_one(key.bytes), place as u32, rehash);
+        place
+    }
+
+    /// Keeps a stored entry, so that a result which leaves it as it is writes nothing.
+    pub fn remember(&mut self, entry: &Entry<'_>) {
+        let place = self.find(entry.key.bytes).unwrap_or_else(|| self.add(entry.key, entry.touched_at));
+        let value = entry.value.unwrap_or_default();
+        let slot = &mut self.slots[place];
+        slot.stored_bytes = entry.live_bytes() as u32;
+        slot.value_at = self.bytes.len() as u32;
+        slot.value_length = value.len() as u32;
+        self.bytes.extend_from_slice(value);
+    }
+
+    pub fn remembered(&self, slot: &Slot) -> Option<&[u8]> {
+        (slot.stored_bytes > 0).then(|| &self.bytes[slot.value_at as usize..][..slot.value_length as usize])
+    }
+
+    /// The places of the keys, in the store's order.
+    pub fn sorted(&self) -> Vec<u32> {
+        let mut order: Vec<(u32, u32)> =
+            self.slots.iter().zip(0..).map(|(slot, place)| (slot.position, place)).collect();
+        order.sort_unstable_by_key(|(position, _)| *position);
+        for same_position in order.chunk_by_mut(|a, b| a.0 == b.0) {
+            same_position.sort_unstable_by_key(|(_, place)| key_of(&self.bytes, &self.slots[*place as usize]));
+        }
+        order.into_iter().map(|(_, place)| place).collect()
+    }
+}
+
+#[inline]
+fn key_of<'a>(bytes: &'a [u8], slot: &Slot) -> &'a [u8] {
+    &bytes[slot.key_at as usize..][..slot.key_length as usize]
+}
