@@ -29,6 +29,8 @@ pub static ON_IDLE: OnceLock<fn()> = OnceLock::new();
 /// Threads for blocking work run no such hook, and give back their memory only by ending. They take turns, so with the
 /// default of 10 s none ever would, and each that a burst adds would keep 3 MiB.
 const BLOCKING_THREAD_IDLE: Duration = Duration::from_millis(50);
+/// Every sort, however small, sets memory aside for merging its spills. It gets at most this share of the pool for that.
+const SORT_SHARE: usize = 16;
 
 /// Queries get threads of their own, so that a long one cannot make the executor look frozen to its driver.
 pub(super) struct Server {
@@ -44,7 +46,10 @@ impl Server {
         let shared = executor.clone();
         let worker = Worker::from_session_builder(move |mut query: WorkerQueryContext| {
             configure(&mut query.builder, &shared.channels);
-            set_host(query.builder.config().get_or_insert_default(), shared.clone());
+            let config = query.builder.config().get_or_insert_default();
+            let kept_for_merging = &mut config.options_mut().execution.sort_spill_reservation_bytes;
+            *kept_for_merging = (shared.budgets.query_pool as usize / SORT_SHARE).min(*kept_for_merging);
+            set_host(config, shared.clone());
             std::future::ready(Ok(query.builder.build()))
         });
         let router = key

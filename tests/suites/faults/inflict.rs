@@ -59,7 +59,11 @@ impl Trial {
         let victim = random.choice(self.pods.names()).unwrap();
         let zombie = self.strike(fault, &victim, random);
         let began = Instant::now();
-        self.judge.wait_for_flow();
+        let produced = self.judge.produced();
+        wait("output to flow", || {
+            self.brokers.first.restart_if_stuck();
+            self.judge.has_passed(produced)
+        });
         let recovery = began.elapsed();
         // None of these is a reason to give up.
         assert!(self.pods.project.api("status")["failure"].is_null(), "{}", self.pods.project.api("status"));

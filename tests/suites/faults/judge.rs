@@ -113,7 +113,11 @@ impl Judge {
     #[track_caller]
     pub fn wait_for_flow(&self) {
         let produced = self.produced();
-        wait("output to flow", || self.reached().iter().all(|reached| *reached > produced));
+        wait("output to flow", || self.has_passed(produced));
+    }
+
+    pub fn has_passed(&self, produced: i64) -> bool {
+        self.reached().iter().all(|reached| *reached > produced)
     }
 
     /// Waits until the last records have come out, and returns how many there were.

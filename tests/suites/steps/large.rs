@@ -71,6 +71,22 @@ fn a_reader_that_survives_a_new_driver_fetches_no_state() {
 }
 
 #[test]
+fn small_sorts_fit_in_a_small_executor() {
+    let latest = "SELECT k, v FROM (SELECT *, row_number() OVER (PARTITION BY k ORDER BY v DESC) AS place \
+                  FROM (SELECT * FROM a UNION ALL SELECT * FROM state)) WHERE place = 1";
+    let state = json!({"key": ["k"], "schema": "k BIGINT, v BIGINT"});
+    let mut spec = job("k BIGINT, v BIGINT", json!([{"name": "out", "state": state, "sql": latest}]), &["out"]);
+    spec["readers"] = json!({"resources": {"limits": {"memory": "32Mi"}}, "bufferSize": "4Mi"});
+    block_on(|| async {
+        let mut script = Script::start(parsed(spec), 3).await.unwrap();
+        let rows = (0..200).map(|v| json!({"k": v % 50, "v": v})).collect();
+        let entered = script.enter(1_000, true, [("a".to_owned(), rows)].into()).await.unwrap();
+        let rows = json_lines(&script.run(entered).await.unwrap().remove(0).rows.join("\n"));
+        assert!(rows.len() == 50 && rows.iter().all(|row| row["v"].as_i64() >= Some(150)), "{rows:?}");
+    });
+}
+
+#[test]
 fn overdue_windows_run_in_several_batches_and_stage_few_parts() {
     let project = Project::new(json!({
         "batchInterval": "500ms",

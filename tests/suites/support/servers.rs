@@ -31,6 +31,15 @@ impl Broker {
         self.process = Self::spawn(&self.folder, self.addresses);
     }
 
+    /// After a kill, Kafka 4.1.1 now and then loads its groups wrongly, and then serves none of them until its next start.
+    pub fn restart_if_stuck(&mut self) {
+        if self.process.stderr().contains("is out of sync with the underlying log") {
+            println!("the broker's group coordinator is stuck, so the broker starts again");
+            self.process.kill();
+            self.restart();
+        }
+    }
+
     pub fn client(&self) -> Kafka {
         Kafka(self.addresses[0].to_string())
     }

@@ -239,17 +239,17 @@ fn check_budget(keys: &RoundKeys, scope: Scope, budget: usize) -> Result<()> {
     if keys.memory() <= budget {
         return Ok(());
     }
-    let count = keys.slots.len();
     let mebibytes = budget >> 20;
     Err(match scope {
         Scope::BatchKeys => out_of_memory!(
-            "the {count} keys of one batch take more than the {mebibytes} MiB that a reader has for them; raise \
+            "the keys of one batch take more than the {mebibytes} MiB that a reader has for them; raise \
              readers.resources.limits.memory, or add readers"
         ),
         Scope::AllKeys => state_too_large!(
-            "its state of {count} keys on one reader has outgrown the {mebibytes} MiB that it may hold there, since \
+            "its state of over {} keys on one reader has outgrown the {mebibytes} MiB that it may hold there, since \
              scope: AllKeys reads it all for every batch; use scope: BatchKeys, whose state lies on disk, raise \
-             readers.resources.limits.memory, add readers, or set state.timeout"
+             readers.resources.limits.memory, add readers, or set state.timeout",
+            keys.slots.len() - 1
         ),
     })
 }
