@@ -88,7 +88,12 @@ impl Stage for TableStage {
                 Some(old) => self.reload(old, round).await,
                 None => self.load(round).await?,
             };
-            round.provide_files(&self.name, &loaded.files);
+            // Only one round of a batch may count its rows.
+            if round.has_input {
+                round.provide_files(&self.name, &loaded.files);
+            } else {
+                round.provide(&self.name, round.splits(&loaded.files).unwrap_or_default());
+            }
             self.loaded = Some(loaded);
             Ok(())
         })
