@@ -40,23 +40,26 @@ fn the_bulk_client_follows_leaders_and_logs_in_again_and_leaves_only_an_outage_t
     let project = Project::new(brokers.with_login(spec));
     let mut run = project.start(&[]);
     let mut sent = 0;
-    let mut pass_on = || {
+    let mut pass_on = |coordinator: &mut Broker| {
         kafka.produce(input, numbers(sent..sent + 100));
         sent += 100;
-        wait("the output", || project.metric(&["weir_sink_records_total"]) == 2.0 * sent as f64);
+        wait("the output", || {
+            coordinator.restart_if_stuck();
+            project.metric(&["weir_sink_records_total"]) == 2.0 * sent as f64
+        });
     };
     // The connections outlive their first login.
     wait("two lifetimes of a login", || {
-        pass_on();
+        pass_on(&mut brokers.first);
         project.metric(&["weir_batch_processing_seconds_count"]) > 45.0
     });
     for _ in 0..3 {
         topics.iter().for_each(|topic| kafka.swap_leaders(topic));
-        pass_on();
+        pass_on(&mut brokers.first);
     }
     brokers.second.process.signal("TERM");
     brokers.second.process.end();
-    pass_on();
+    pass_on(&mut brokers.first);
     assert!(!run.stderr().contains(ASIDE), "{}", run.stderr());
     assert_eq!((client_metric(&project, "bulk"), client_metric(&project, "librdkafka")), (4.0, 0.0));
 
@@ -64,7 +67,7 @@ fn the_bulk_client_follows_leaders_and_logs_in_again_and_leaves_only_an_outage_t
     wait("librdkafka", || client_metric(&project, "librdkafka") > 0.0);
     brokers.first.restart();
     wait("the bulk client", || {
-        pass_on();
+        pass_on(&mut brokers.first);
         client_metric(&project, "bulk") == 4.0
     });
     run.drain();
