@@ -4,6 +4,7 @@ use std::{collections::HashSet, ops::Range, sync::Arc, time::Duration};
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
+use parking_lot::Mutex;
 use weir_crds::Job;
 use weir_protocol::{
     Backoff, Error, Result, Subject, Trouble, Troubles, block, data_loss, envelope,
@@ -12,7 +13,7 @@ use weir_protocol::{
 };
 
 use crate::{
-    commit::{Commit, CommitWrite, Found, Identity, Reply, Request, Step, Verdict},
+    commit::{Baseline, Commit, CommitWrite, Found, Identity, Reply, Request, Sources, Step, StoredCommit, Verdict},
     layout, store,
     store::{Store, StoreError},
     uploads::Uploads,
@@ -34,11 +35,13 @@ pub struct Checkpoint {
     store: Arc<dyn Store>,
     troubles: Troubles,
     uploads: Arc<Uploads>,
+    /// Of the last commit that it has loaded or written.
+    baseline: Arc<Mutex<Option<Baseline>>>,
 }
 
 impl Checkpoint {
     pub fn new(store: Arc<dyn Store>, troubles: Troubles) -> Self {
-        Self { store, troubles, uploads: Arc::new(Uploads::new(DEFAULT_UPLOAD_BYTES)) }
+        Self { store, troubles, uploads: Arc::new(Uploads::new(DEFAULT_UPLOAD_BYTES)), baseline: Arc::default() }
     }
 
     /// A handle whose [writes](Self::write_behind) hold so many bytes at most, and end with it and its clones.
@@ -122,8 +125,18 @@ impl Checkpoint {
             if contents.is_none() && vanished.replace(number) != Some(number) {
                 continue;
             }
-            let commit = contents.ok_or(FileDamage::Missing).and_then(|contents| decode_commit(&contents, number));
-            let commit = commit.map_err(|damage| self.damage(&file, &damage, START_ANEW))?;
+            let stored = contents.ok_or(FileDamage::Missing).and_then(|contents| decode_commit(&contents, number));
+            let stored = stored.map_err(|damage| self.damage(&file, &damage, START_ANEW))?;
+            let mut baseline = None;
+            if let Some(file) = stored.baseline.as_ref().map(|named| named.file.clone()) {
+                match self.read(&file).await.and_then(|contents| decode_json::<Sources>(Kind::Positions, &contents)) {
+                    Ok(sources) => baseline = Some(Baseline { file, sources }),
+                    Err(FileDamage::Missing) if vanished.replace(number) != Some(number) => continue,
+                    Err(damage) => return Err(self.damage(&file, &damage, START_ANEW)),
+                }
+            }
+            let commit = stored.whole(baseline.as_ref().map(|baseline| baseline.sources.clone()).unwrap_or_default());
+            *self.baseline.lock() = baseline;
             let owner = &commit.identity;
             if (owner.namespace.as_str(), owner.name.as_str()) != (namespace, name) {
                 return Err(refused!(
@@ -141,9 +154,29 @@ impl Checkpoint {
 
     /// Writes the commit, however long that takes.
     pub async fn commit(&self, commit: &Commit) -> Verdict {
-        let file = layout::commit(commit.number);
-        let contents = encode_json(Kind::Commit, commit.version(), commit);
-        let mut write = CommitWrite::new(commit.number);
+        let last = self.baseline.lock().clone();
+        let last_file = last.as_ref().map(|last| last.file.clone());
+        let (stored, baseline) = StoredCommit::of(commit, last);
+        let file = baseline.as_ref().map(|baseline| baseline.file.clone());
+        if let Some(new) = baseline.as_ref().filter(|_| file != last_file) {
+            self.write(&new.file, encode_json(Kind::Positions, 3, &new.sources)).await;
+        }
+        let verdict = self.write_commit(&stored).await;
+        *self.baseline.lock() = baseline;
+        if verdict == Verdict::Committed && file != last_file {
+            // A later driver has only the baseline of this commit, and those with later numbers.
+            let mut old = self.list(layout::BASELINES).await;
+            old.retain(|old| layout::parse_baseline(old).is_some_and(|number| number <= commit.number));
+            old.retain(|old| Some(old) != file.as_ref());
+            self.delete(&old).await;
+        }
+        verdict
+    }
+
+    async fn write_commit(&self, stored: &StoredCommit) -> Verdict {
+        let file = layout::commit(stored.commit.number);
+        let contents = encode_json(Kind::Commit, stored.version(), stored);
+        let mut write = CommitWrite::new(stored.commit.number);
         let mut trouble = self.trouble();
         let mut backoff = Backoff::quick();
         loop {
@@ -284,10 +317,14 @@ impl Checkpoint {
         for folder in [layout::STAGED, layout::STATE] {
             garbage.extend(commit.garbage(&self.list(folder).await));
         }
-        if !garbage.is_empty() {
-            self.trouble().persist(|| self.store.delete(&garbage)).await;
-        }
+        self.delete(&garbage).await;
         log
+    }
+
+    async fn delete(&self, files: &[String]) {
+        if !files.is_empty() {
+            self.trouble().persist(|| self.store.delete(files)).await;
+        }
     }
 
     fn damage(&self, file: &str, damage: &FileDamage, last_resort: &str) -> Error {
@@ -303,11 +340,30 @@ fn encode_json(kind: Kind, version: u32, value: &impl serde::Serialize) -> Bytes
     envelope::wrap_as(kind, version, &serde_json::to_vec(value).expect("a commit has only string keys"))
 }
 
-fn decode_commit(contents: &Bytes, number: u64) -> Result<Commit, FileDamage> {
-    let payload = envelope::open(Kind::Commit, contents)?;
-    let commit: Commit = serde_json::from_slice(&payload).map_err(|error| FileDamage::Corrupt(error.to_string()))?;
-    if commit.number != number {
-        return Err(FileDamage::Corrupt(format!("it holds commit {}", commit.number)));
+fn decode_json<T: serde::de::DeserializeOwned>(kind: Kind, contents: &Bytes) -> Result<T, FileDamage> {
+    serde_json::from_slice(&envelope::open(kind, contents)?).map_err(|error| FileDamage::Corrupt(error.to_string()))
+}
+
+fn decode_commit(contents: &Bytes, number: u64) -> Result<StoredCommit, FileDamage> {
+    let stored: StoredCommit = decode_json(Kind::Commit, contents)?;
+    if stored.commit.number != number {
+        return Err(FileDamage::Corrupt(format!("it holds commit {}", stored.commit.number)));
     }
-    Ok(commit)
+    Ok(stored)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Its baseline has the files 0 to 1000, of which its commit has forgotten the first, and read on in the second.
+    #[tokio::test]
+    async fn the_positions_of_version_3_open_whole() {
+        let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/checkpoint-v3-positions");
+        let checkpoint = Checkpoint::new(store::open(fixture, &Default::default()).unwrap(), Troubles::default());
+        let commit = checkpoint.load("default", "job").await.unwrap().commit.unwrap();
+        let offsets = (1..=1_001).map(|file| (format!("s3://b/{file}"), if file == 1 { 9 } else { 5 }));
+        assert_eq!(commit.sources["rows"].offsets, offsets.collect());
+        assert_eq!(commit.sources["rows"].file_ids, [("s3://b/2".to_owned(), "1:5:2".to_owned())].into());
+    }
 }

@@ -5,6 +5,7 @@ use weir_protocol::{random_id, wire::BlockId};
 /// Proves that the place once held a commit, should that commit go missing.
 pub const IDENTITY: &str = "identity";
 pub const COMMITS: &str = "commits";
+pub const BASELINES: &str = "positions";
 pub const LOG: &str = "log";
 pub const STAGED: &str = "staged";
 pub const STATE: &str = "state";
@@ -19,6 +20,16 @@ pub fn commit(number: u64) -> String {
 pub fn parse_commit(file: &str) -> Option<u64> {
     let number = file.strip_prefix(COMMITS)?.strip_prefix('/')?.strip_suffix(".commit")?.parse().ok()?;
     (commit(number) == file).then_some(number)
+}
+
+/// A new name for the positions in many files, as of this commit.
+pub fn baseline(commit: u64) -> String {
+    format!("{BASELINES}/{commit:020}.{}.positions", random_id())
+}
+
+/// The commit for which a baseline was written.
+pub fn parse_baseline(file: &str) -> Option<u64> {
+    file.strip_prefix(BASELINES)?.strip_prefix('/')?.strip_suffix(".positions")?.split_once('.')?.0.parse().ok()
 }
 
 /// A block's name in any folder. Neither a source's name nor an incarnation holds a dot.

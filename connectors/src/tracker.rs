@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
-use weir_checkpoint::commit::Progress;
+use weir_checkpoint::commit::{PartitionMap, Progress};
 use weir_crds::StartFrom;
-use weir_protocol::Result;
+use weir_protocol::{Result, Timestamp};
 
 use crate::ranges::FetchOrder;
 
@@ -42,6 +42,12 @@ pub trait Tracker: Send + Sync {
         Ok(None)
     }
 
+    /// For a source that reads its partitions one after another: orders for the first records of some that are wanted,
+    /// and that `from` has not finished.
+    fn previews(&self, _from: &Progress, _is_wanted: &dyn Fn(&str) -> bool) -> Vec<(String, FetchOrder)> {
+        Vec::new()
+    }
+
     /// The last cut gave this many records, and moved the offsets by this much.
     fn note_fetch(&self, _records: u64, _offsets: u64) {}
 }
@@ -68,7 +74,7 @@ pub struct Comparison {
 /// What a survey has found in a source.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SourceBounds {
-    pub partitions: BTreeMap<String, Bounds>,
+    pub partitions: PartitionMap<Bounds>,
     /// More is certain to come, so reaching the ends is not the end of the source.
     pub continues: bool,
     /// For offsets that count bytes: about how many make a record.
@@ -86,13 +92,16 @@ pub struct Bounds {
     pub start: i64,
     /// `None` where the source cannot tell.
     pub end: Option<i64>,
+    /// Of a file.
+    pub written_at: Option<Timestamp>,
 }
 
 impl SourceBounds {
     /// The records that lie beyond `offsets`.
-    pub fn backlog(&self, offsets: &BTreeMap<String, i64>) -> Option<u64> {
+    pub fn backlog(&self, offsets: &PartitionMap<i64>) -> Option<u64> {
+        let mut offset_of = offsets.in_order();
         let left = |(name, bounds): (&String, &Bounds)| {
-            Some((bounds.end? - offsets.get(name).unwrap_or(&bounds.start)).max(0) as f64)
+            Some((bounds.end? - offset_of(name).unwrap_or(&bounds.start)).max(0) as f64)
         };
         let left: f64 = self.partitions.iter().map(left).sum::<Option<f64>>()?;
         Some((left / self.bytes_per_record.unwrap_or(1.0)).ceil() as u64)

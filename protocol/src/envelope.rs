@@ -14,6 +14,7 @@ const HEADER_BYTES: usize = 64;
 pub enum Kind {
     Identity,
     Commit,
+    Positions,
     Block,
     Rows,
     Run,
@@ -24,6 +25,7 @@ impl Kind {
         match self {
             Self::Identity => "identity",
             Self::Commit => "commit",
+            Self::Positions => "positions",
             Self::Block => "block",
             Self::Rows => "rows",
             Self::Run => "run",

@@ -27,6 +27,11 @@ impl<'a> Key<'a> {
         Self { position: u32::from(group) << HASH_BITS | hash as u32, bytes }
     }
 
+    /// For an index, which one reader holds whole.
+    pub(crate) fn ungrouped(bytes: &'a [u8]) -> Self {
+        Self { position: (XxHash64::oneshot(1, bytes) >> u32::BITS) as u32, bytes }
+    }
+
     #[inline]
     pub fn group(self) -> usize {
         group_at(self.position)

@@ -12,15 +12,19 @@
 //! If flush 1 writes `a=1, b=1` and flush 2 writes `b` removed, then `a` is found in run 1 after run 2's filter has
 //! turned it away, and `b` is found in run 2, to be gone. A merge of both leaves `a=1` alone.
 //!
+//! A key may also have many ordered rows, as `multimap` describes.
+//!
 //! The stored format is a promise to users. This crate's API is internal, and may change in any release.
 
 mod cache;
 mod compaction;
 mod entry;
 mod files;
+mod filter;
 mod index;
 mod memtable;
 mod merge;
+mod multimap;
 mod run;
 mod store;
 #[cfg(test)]
@@ -30,5 +34,6 @@ pub mod varint;
 pub use cache::Cache;
 pub use entry::{Entry, Key};
 pub use files::Files;
-pub use index::{Index, IndexBuilder};
-pub use store::{Sealed, Store};
+pub use index::{Bookmark, Index, IndexBuilder, Search};
+pub use multimap::{Change, VisitRow};
+pub use store::{Fate, Sealed, Store};

@@ -20,6 +20,8 @@ pub(crate) struct Memtable {
     /// Likewise up to `timed`, the earliest first.
     timers: BinaryHeap<Reverse<(Timestamp, usize)>>,
     timed: usize,
+    /// A buffer that grows by doubling leaves as much behind as it takes.
+    expected_bytes: usize,
 }
 
 fn at(entries: &[u8], offset: usize) -> Unread<'_> {
@@ -39,10 +41,19 @@ impl Memtable {
 
     /// With what a flush needs to sort it.
     pub fn memory(&self) -> usize {
-        self.entries.capacity() + self.count * size_of::<Entry<'_>>() + self.index.allocation_size()
+        self.entries.len() + self.count * size_of::<Entry<'_>>() + self.index.allocation_size()
+    }
+
+    /// Leaves an empty one, for about as many changes.
+    pub fn take(&mut self) -> Self {
+        let expected_bytes = self.bytes() + self.bytes() / 8;
+        std::mem::replace(self, Self { expected_bytes, ..Self::default() })
     }
 
     pub fn put(&mut self, entry: Entry<'_>) {
+        if self.entries.is_empty() {
+            self.entries.reserve(self.expected_bytes);
+        }
         entry.write(&mut self.entries);
         self.count += 1;
     }

@@ -254,3 +254,25 @@ fn the_stores_size_stays_flat_over_ten_thousand_batches() {
     });
     assert!(sizes.iter().all(|size| *size < sizes[0] + 100), "{sizes:?}");
 }
+
+#[test]
+fn the_positions_of_many_files_lie_beside_the_commit_which_stays_small() {
+    let project = Project::new(json!({
+        "backpressure": {"enabled": false},
+        "sources": [{"name": "rows", "file": {"path": "in"}, "format": "Json", "schema": "id BIGINT"}],
+        "sinks": [{"name": "out", "from": "rows", "file": {"path": "out"}}],
+        "checkpoint": {"path": "state"},
+    }));
+    let mut baselines = Vec::new();
+    for (first, end) in [(0, 1_100), (1_100, 1_110), (1_110, 2_200)] {
+        (first..end).for_each(|id| project.write(&format!("in/{id}"), json!({"id": id}).to_string()));
+        project.run_to_end(&[]).expect(0);
+        assert_each_once(&ids(&rows_in(&project.path("out"))), end);
+        assert!(fs::metadata(first_in(&project, "commits")).unwrap().len() < 5_000);
+        baselines.extend(all_files(&project.path("state/positions")));
+    }
+    assert!(matches!(&baselines[..], [first, second, third] if first == second && second != third), "{baselines:?}");
+
+    fs::remove_file(&baselines[2]).unwrap();
+    assert_contains(&project.run_to_end(&[]).expect(1).stderr, ".positions is missing; restore it");
+}

@@ -8,17 +8,21 @@
 //! The invariant: the ledger is told of a commit only after its `CommitWrite` has ended in `Committed`, and nothing
 //! outside the checkpoint changes on account of a commit that the ledger has not been told of.
 
+mod baseline;
 mod lane;
 mod ledger;
 mod manifest;
+mod partitions;
 mod record;
 mod state;
 mod write;
 
 pub use self::{
+    baseline::{Baseline, StoredCommit},
     lane::{LaneStep, LaneWrite},
     ledger::{LANES, Ledger, RollPolicy},
     manifest::{Manifest, SortedRun},
+    partitions::PartitionMap,
     record::{Commit, Consumed, Delivery, Identity, Outbox, Part, Progress, Sources},
     state::{
         AggregateInput, BeforeEdit, EventFiles, GroupFile, Groups, KEY_GROUPS, KeyedFiles, Marks, PaneRuns, Run, Shape,

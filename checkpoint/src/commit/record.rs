@@ -9,7 +9,7 @@ use weir_protocol::{
     wire::{BlockId, Schedule},
 };
 
-use super::{States, StepState};
+use super::{PartitionMap, States, StepState};
 use crate::layout;
 
 pub type Sources = BTreeMap<String, Progress>;
@@ -62,12 +62,12 @@ pub struct Progress {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_retired: bool,
     /// The next offset of each partition, or the next byte of each file.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub offsets: BTreeMap<String, i64>,
+    #[serde(default, skip_serializing_if = "PartitionMap::is_empty")]
+    pub offsets: PartitionMap<i64>,
     /// For a file that is packed, transcoded or Parquet: the next byte of its text, or its next row. Its offset is then
     /// only an estimate, until it is the file's size.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub within: BTreeMap<String, u64>,
+    #[serde(default, skip_serializing_if = "PartitionMap::is_empty")]
+    pub within: PartitionMap<u64>,
     /// The id of each Kafka topic, which tells it from a later one of the same name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub topic_ids: BTreeMap<String, String>,
@@ -75,8 +75,8 @@ pub struct Progress {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub leader_epochs: BTreeMap<String, i32>,
     /// What tells each file from a later one of the same name.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub file_ids: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "PartitionMap::is_empty")]
+    pub file_ids: PartitionMap<String>,
     /// For a source that cannot be read again: how far each incarnation's blocks are consumed.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub blocks: BTreeMap<String, Consumed>,

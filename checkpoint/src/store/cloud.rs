@@ -143,10 +143,14 @@ impl Cloud {
     }
 
     /// All objects at any depth below `name`, or else the one of that name.
-    pub async fn walk(&self, name: &str) -> Result<Vec<Object>, StoreError> {
-        let listed = self.store.list(Some(&self.path(name))).try_collect::<Vec<_>>().await;
-        let mut objects = listed.map_err(|error| self.error("list", name, &error))?;
-        if objects.is_empty() && !name.is_empty() {
+    /// With `after`, only those whose names sort after that.
+    pub async fn walk(&self, name: &str, after: Option<&str>) -> Result<Vec<Object>, StoreError> {
+        let listed = match after {
+            Some(after) => self.store.list_with_offset(Some(&self.path(name)), &self.path(after)),
+            None => self.store.list(Some(&self.path(name))),
+        };
+        let mut objects = listed.try_collect::<Vec<_>>().await.map_err(|error| self.error("list", name, &error))?;
+        if objects.is_empty() && !name.is_empty() && after.is_none() {
             match self.store.head(&self.path(name)).await {
                 Ok(object) => objects.push(object),
                 Err(CloudError::NotFound { .. }) => {}

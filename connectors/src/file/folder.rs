@@ -3,13 +3,12 @@
 use std::{
     fs, io,
     io::{ErrorKind, Read},
-    os::unix::fs::{FileExt, MetadataExt},
+    os::unix::fs::FileExt,
     path::{Component, Path, PathBuf},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
-    time::Duration,
 };
 
 use bytes::Bytes;
@@ -19,7 +18,9 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use weir_checkpoint::store::{Cloud, Object};
 use weir_formats::records::SAMPLE_BYTES;
-use weir_protocol::{Error, Result, Subject, Troubles, unavailable};
+use weir_protocol::{Error, Result, Subject, Timestamp, Troubles, unavailable};
+
+use super::walk::{Walk, is_hidden};
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];
 /// Each read of an object is a request, so a reader takes this much at a time.
@@ -41,16 +42,18 @@ struct Bucket {
     patience: Option<(Troubles, Subject, CancellationToken)>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Found {
     /// Absolute or a URL, so that positions mean the same from any working directory.
     pub path: String,
     pub size: u64,
-    /// How long it has been left alone. `None` for an object, which appears whole.
-    pub age: Option<Duration>,
+    pub written_at: Timestamp,
+    /// Whether its writer seems to be done with it. An object appears whole.
+    pub is_settled: bool,
     /// Changes whenever the file may have.
     pub stamp: u32,
     pub etag: Option<String>,
+    pub inode: u64,
 }
 
 impl Folder {
@@ -78,19 +81,32 @@ impl Folder {
 
     /// Sorted by path. Names that begin with `.` or `_` are left out, unless the path spells them.
     pub fn list(&self) -> Result<Vec<Found>> {
-        let mut found = Vec::new();
+        Ok(self.walk(&[])?.found)
+    }
+
+    /// As [`Self::list`]. Of the `known` files, which are sorted, it looks only whether they are still there.
+    pub(super) fn walk<'a>(&self, known: &'a [Found]) -> Result<Walk<'a>> {
+        let mut walk = Walk::new(known);
         match &self.bucket {
-            Some(bucket) => found = bucket.list(self.pattern.strip_prefix(&bucket.url).unwrap_or_default())?,
+            Some(bucket) => walk.found = bucket.list(&self.pattern, None)?,
             None => {
                 for path in self.roots()? {
-                    walk(&path, 0, &mut found)
-                        .map_err(|error| unavailable!("cannot list {}: {error}", path.display()))?;
+                    walk.add_root(&path).map_err(|error| unavailable!("cannot list {}: {error}", path.display()))?;
                 }
             }
         }
-        found.sort_by(|a, b| a.path.cmp(&b.path));
+        walk.found.sort_by(|a, b| a.path.cmp(&b.path));
         // A glob such as `**/*` matches both a folder and what is in it.
-        found.dedup_by(|a, b| a.path == b.path);
+        walk.found.dedup_by(|a, b| a.path == b.path);
+        Ok(walk)
+    }
+
+    /// The objects whose paths sort after this one, in order. A local folder has none.
+    pub(super) fn objects_after(&self, path: &str) -> Result<Vec<Found>> {
+        let Some(bucket) = &self.bucket else { return Ok(Vec::new()) };
+        let mut found = bucket.list(&self.pattern, path.strip_prefix(&bucket.url))?;
+        found.retain(|found| found.path.as_str() > path);
+        found.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(found)
     }
 
@@ -157,7 +173,8 @@ impl Bucket {
         found.ok_or_else(gone)
     }
 
-    fn list(&self, pattern: &str) -> Result<Vec<Found>> {
+    fn list(&self, pattern: &str, after: Option<&str>) -> Result<Vec<Found>> {
+        let pattern = pattern.strip_prefix(&self.url).unwrap_or_default();
         let parts: Vec<&str> = pattern.split('/').filter(|part| !part.is_empty()).collect();
         let spelled = parts.iter().take_while(|part| !part.contains(WILDCARDS)).count();
         let globs = parts[spelled..].iter().map(|part| glob::Pattern::new(part));
@@ -171,12 +188,14 @@ impl Bucket {
             !below.iter().any(|part| is_hidden(part.as_bytes()))
                 && any_depth.iter().flatten().next().map_or_else(by_part, |glob| glob.matches(&below.join("/")))
         };
-        let objects = self.runtime.block_on(self.store.walk(&parts[..spelled].join("/")));
+        let objects = self.runtime.block_on(self.store.walk(&parts[..spelled].join("/"), after));
         let objects = objects.map_err(Error::unavailable)?.into_iter().filter(|object| chosen(&object.name));
         let found = objects.map(|Object { name, size, etag, modified_ms }| Found {
             path: format!("{}{name}", self.url),
             size,
-            age: None,
+            written_at: Timestamp(modified_ms),
+            is_settled: true,
+            inode: 0,
             stamp: crc32c::crc32c(format!("{size} {etag:?} {modified_ms}").as_bytes()),
             etag,
         });
@@ -186,39 +205,6 @@ impl Bucket {
 
 fn gone() -> io::Error {
     io::Error::new(ErrorKind::NotFound, "it was replaced or removed while it was read")
-}
-
-fn is_hidden(name: &[u8]) -> bool {
-    matches!(name.first(), Some(b'.' | b'_'))
-}
-
-fn walk(path: &Path, depth: usize, found: &mut Vec<Found>) -> io::Result<()> {
-    let metadata = match fs::metadata(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-        result => result?,
-    };
-    if metadata.is_file() {
-        let name =
-            path.to_str().ok_or_else(|| io::Error::other(format!("{} is not UTF-8; rename it", path.display())))?;
-        // Unlike the time of modification, that of the last change cannot be set back.
-        let traits = [metadata.len(), metadata.ino(), metadata.ctime() as u64, metadata.ctime_nsec() as u64];
-        found.push(Found {
-            path: name.to_owned(),
-            size: metadata.len(),
-            age: metadata.modified()?.elapsed().ok(),
-            stamp: crc32c::crc32c(traits.map(u64::to_le_bytes).as_flattened()),
-            etag: None,
-        });
-    } else if metadata.is_dir() && (depth == 0 || !path.is_symlink()) {
-        // A linked folder could lead back to its parent.
-        for entry in fs::read_dir(path)? {
-            let entry = entry?;
-            if !is_hidden(entry.file_name().as_encoded_bytes()) {
-                walk(&entry.path(), depth + 1, found)?;
-            }
-        }
-    }
-    Ok(())
 }
 
 #[derive(Debug)]

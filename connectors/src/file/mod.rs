@@ -2,9 +2,11 @@
 
 mod folder;
 mod identity;
+mod listing;
 mod ranges;
 mod sink;
 mod tracker;
+mod walk;
 
 use std::sync::Arc;
 

@@ -29,13 +29,15 @@ use crate::ranges::{FetchOrder, FetchOutput, Fetched, RangeContext, RangeReader}
 /// Each holds a file open, and perhaps a row group. Any that is dropped is opened again when it is next needed.
 const MOST_CURSORS: usize = 8;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct FileOrder {
     pub found: Found,
     /// What the file was when it was last read.
     pub known: Option<Identity>,
     /// Whether its writer seems to be done with it.
     pub is_settled: bool,
+    /// No fetch will go on from where this one ends.
+    pub is_preview: bool,
     pub offset: u64,
     pub within: Option<u64>,
     /// The most to take.
@@ -123,7 +125,7 @@ impl RangeReader for FileRanges {
         };
         let sealer = Sealer { context: &self.context, output, bytes: 0, fetched: Fetched::default() };
         let fetched = read(sealer, &mut cursor, &order).map_err(failure)?;
-        if fetched.held_back {
+        if fetched.held_back && !order.is_preview {
             let mut cursors = self.cursors.lock();
             if cursors.len() >= MOST_CURSORS {
                 cursors.clear();

@@ -1,6 +1,6 @@
 //! Files: which there are, and which of them the next batch goes on with.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Instant};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -8,25 +8,28 @@ use weir_checkpoint::commit::Progress;
 use weir_crds::StartFrom;
 use weir_protocol::{Result, hash::place_of, now_ms, unavailable};
 
-use super::{Folder, folder::Found, identity::Identity, ranges::FileOrder};
+use super::{Folder, folder::Found, identity::Identity, listing::Listing, ranges::FileOrder};
 use crate::{
     ranges::FetchOrder,
-    tracker::{Bounds, FetchBudget, Ranges, Rewind, SourceBounds, Tracker, blocking},
+    tracker::{FetchBudget, Ranges, Rewind, SourceBounds, Tracker, blocking},
 };
 
-/// A local file may be half written, until it has been left alone for this long.
-const SETTLED_AFTER: Duration = Duration::from_secs(2);
 /// A file that is missing may be on a volume that is away, or in the middle of a move.
 const FORGOTTEN_AFTER_SECONDS: i64 = 3_600;
 const MOST_FILES_IN_A_BATCH: usize = 2_000;
+/// So many records in a row are not in order by chance.
+const PREVIEW_RECORDS: u64 = 64;
+const PREVIEW_BYTES: u64 = 1 << 20;
 /// Until records have been counted. A low guess takes too few files, where a high one would take too many records.
 const FIRST_BYTES_PER_RECORD: f64 = 8.0;
 
 pub(super) struct FileTracker {
     folder: Folder,
     until_end: bool,
-    /// That of the last survey, sorted by path. It says more of each file than an extent does.
-    listing: Mutex<Arc<Vec<Found>>>,
+    /// That of the last survey. It says more of each file than its bounds do.
+    listing: Mutex<Listing>,
+    /// The files and the position of the last cut, if that found nothing to do.
+    idle: Mutex<Option<(Arc<Vec<Found>>, Progress)>>,
     bytes_per_record: Mutex<Option<f64>>,
 }
 
@@ -37,7 +40,13 @@ impl FileTracker {
         if until_end && folder.is_local() {
             folder.list()?;
         }
-        Ok(Self { folder, until_end, listing: Mutex::default(), bytes_per_record: Mutex::default() })
+        Ok(Self {
+            folder,
+            until_end,
+            listing: Mutex::default(),
+            idle: Mutex::default(),
+            bytes_per_record: Mutex::default(),
+        })
     }
 }
 
@@ -58,13 +67,10 @@ impl Tracker for FileTracker {
 
     async fn survey(&self, _: &Progress) -> Result<SourceBounds> {
         let folder = self.folder.clone();
-        let mut listing = blocking(move || folder.list()).await?;
-        if self.until_end {
-            listing.iter_mut().for_each(|found| found.age = None);
-        }
-        let bounds = |found: &Found| (found.path.clone(), Bounds { start: 0, end: Some(found.size as i64) });
-        let partitions = listing.iter().map(bounds).collect();
-        *self.listing.lock() = Arc::new(listing);
+        let last = self.listing.lock().clone();
+        let listing = blocking(move || last.renewed(&folder, Instant::now())).await?;
+        let partitions = listing.bounds.clone();
+        *self.listing.lock() = listing;
         Ok(SourceBounds {
             partitions,
             bytes_per_record: Some(self.bytes_per_record.lock().unwrap_or(100.0)),
@@ -74,9 +80,36 @@ impl Tracker for FileTracker {
 
     async fn cut(&self, from: &Progress, _: &SourceBounds, budget: FetchBudget) -> Result<Option<Ranges>> {
         let mut progress = from.clone();
-        let listing = self.listing.lock().clone();
-        forget_late(&mut progress, &listing, now_ms() / 1_000);
-        Ok(Some(cut(progress, &listing, budget, self.bytes_per_record.lock().unwrap_or(FIRST_BYTES_PER_RECORD))))
+        let files = self.listing.lock().files.clone();
+        let mut idle = self.idle.lock();
+        if idle.as_ref().is_some_and(|(listed, read)| Arc::ptr_eq(listed, &files) && read == from) {
+            return Ok(Some(Ranges { orders: Vec::new(), progress, held_back: false }));
+        }
+        let is_any_missing = forget_late(&mut progress, &files, now_ms() / 1_000);
+        let bytes_per_record = self.bytes_per_record.lock().unwrap_or(FIRST_BYTES_PER_RECORD);
+        let ranges = cut(progress, &files, budget, bytes_per_record, self.until_end);
+        *idle = (ranges.orders.is_empty() && !ranges.held_back && !is_any_missing)
+            .then(|| (files, ranges.progress.clone()));
+        Ok(Some(ranges))
+    }
+
+    /// The last files come first, since the others may be read before their turn comes.
+    fn previews(&self, from: &Progress, is_wanted: &dyn Fn(&str) -> bool) -> Vec<(String, FetchOrder)> {
+        let files = self.listing.lock().files.clone();
+        let is_unread = |found: &&Found| found.size as i64 > from.offsets.get(&found.path).copied().unwrap_or(0);
+        let unread = files.iter().rev().filter(|found| is_wanted(&found.path)).filter(is_unread);
+        let order = |found: &Found| {
+            let order = FileOrder {
+                found: found.clone(),
+                is_settled: true,
+                is_preview: true,
+                records: PREVIEW_RECORDS,
+                bytes: PREVIEW_BYTES,
+                ..FileOrder::default()
+            };
+            (found.path.clone(), FetchOrder::new(&order))
+        };
+        unread.filter(|found| found.is_settled || self.until_end).take(MOST_FILES_IN_A_BATCH).map(order).collect()
     }
 
     fn note_fetch(&self, records: u64, offsets: u64) {
@@ -114,40 +147,55 @@ fn rewind_replaced(mut progress: Progress, folder: &Folder) -> Result<Progress> 
     Ok(progress)
 }
 
-/// Notes when a file went missing, and drops its position once it has stayed away.
-fn forget_late(progress: &mut Progress, listing: &[Found], now_seconds: i64) {
+/// Notes when a file went missing, and drops its position once it has stayed away. Returns whether any is missing.
+fn forget_late(progress: &mut Progress, listing: &[Found], now_seconds: i64) -> bool {
     // An empty listing may be a volume that is not mounted yet, so it makes nothing forgotten.
     if listing.is_empty() {
-        return;
+        return false;
     }
-    let Progress { offsets, within, file_ids, .. } = progress;
     let mut listed = listing.iter().map(|found| &found.path).peekable();
-    offsets.retain(|path, _| {
-        while listed.next_if(|listed| *listed < path).is_some() {}
-        if listed.peek().is_some_and(|listed| *listed == path) {
-            return true;
-        }
-        let mut identity = file_ids.get(path).and_then(|text| Identity::parse(text)).unwrap_or_default();
+    let is_missing = |path: &&String| {
+        while listed.next_if(|listed| listed < path).is_some() {}
+        listed.peek() != Some(path)
+    };
+    let missing: Vec<String> = progress.offsets.keys().filter(is_missing).cloned().collect();
+    for path in &missing {
+        let mut identity = identity_in(progress, path).unwrap_or_default();
         if now_seconds - *identity.missing_since.get_or_insert(now_seconds) < FORGOTTEN_AFTER_SECONDS {
-            file_ids.insert(path.clone(), identity.to_string());
-            return true;
+            progress.file_ids.set(path.clone(), identity.to_string());
+        } else {
+            progress.offsets.remove(path);
+            progress.within.remove(path);
+            progress.file_ids.remove(path);
         }
-        within.remove(path);
-        file_ids.remove(path);
-        false
-    });
+    }
+    !missing.is_empty()
 }
 
-fn cut(mut progress: Progress, listing: &[Found], budget: FetchBudget, bytes_per_record: f64) -> Ranges {
+/// A job that runs `until_end` takes every file for settled.
+fn cut(
+    mut progress: Progress,
+    listing: &[Found],
+    budget: FetchBudget,
+    bytes_per_record: f64,
+    until_end: bool,
+) -> Ranges {
     // An executor can only set a position, so it leaves these two at 0 for a file that was replaced.
-    progress.within.retain(|path, within| *within > 0 || progress.offsets.get(path).is_some_and(|offset| *offset > 0));
+    let is_replaced =
+        |path: &String, within: &u64| *within == 0 && progress.offsets.get(path).is_none_or(|offset| *offset == 0);
+    if progress.within.iter().any(|(path, within)| is_replaced(path, within)) {
+        progress.within.retain(|path, within| !is_replaced(path, within));
+    }
+    let (offsets, file_ids) = (progress.offsets.clone(), progress.file_ids.clone());
+    let mut offset_of = offsets.in_order();
+    let mut id_of = file_ids.in_order();
     let FetchBudget { mut records, mut bytes, readers, .. } = budget;
     let mut orders = Vec::new();
     let mut held_back = false;
     for found in listing {
         let path = &found.path;
-        let known = identity_in(&progress, &found.path);
-        let offset = progress.offsets.get(path).copied().unwrap_or(0) as u64;
+        let known = id_of(path).and_then(|id| Identity::parse(id));
+        let offset = offset_of(path).copied().unwrap_or(0) as u64;
         let is_unchanged = known.map_or(offset == 0, |known| known.is_current(found) && known.missing_since.is_none());
         if offset == found.size && is_unchanged {
             continue;
@@ -157,10 +205,11 @@ fn cut(mut progress: Progress, listing: &[Found], budget: FetchBudget, bytes_per
             break;
         }
         let within = progress.within.get(path).copied();
-        let is_settled = found.age.is_none_or(|age| age >= SETTLED_AFTER);
+        let is_settled = found.is_settled || until_end;
         // A file stays with one executor, which keeps it open between batches.
         let peer = place_of(path, readers);
-        let order = FileOrder { found: found.clone(), known, is_settled, offset, within, records, bytes };
+        let order =
+            FileOrder { found: found.clone(), known, is_settled, is_preview: false, offset, within, records, bytes };
         orders.push((peer, FetchOrder::new(&order)));
         let left = found.size.saturating_sub(offset);
         records = records.saturating_sub((left as f64 / bytes_per_record).ceil() as u64);
@@ -189,7 +238,7 @@ mod tests {
             ..Progress::default()
         };
         let budget = FetchBudget { records: 50, bytes: 1 << 20, readers: 2, per_partition: f64::MAX };
-        let ranges = cut(progress, &listing, budget, 10.0);
+        let ranges = cut(progress, &listing, budget, 10.0, false);
         let orders: Vec<FileOrder> = ranges.orders.into_iter().map(|(_, order)| order.read().unwrap()).collect();
         let orders = orders.iter().map(|order| (order.found.path.as_str(), order.offset, order.records));
         assert_eq!(orders.collect::<Vec<_>>(), [("changed", 20, 50), ("next", 100, 50), ("then", 0, 30)]);

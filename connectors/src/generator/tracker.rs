@@ -15,8 +15,10 @@ impl Tracker for GeneratorSource {
             Some(StartFrom::Earliest) => (progress.offsets, progress.schedule) = Default::default(),
             // Before a first start, no row has fallen due.
             Some(_) if !progress.offsets.is_empty() => {
-                let ends = self.survey(&progress).await?.partitions.into_iter();
-                progress.offsets.extend(ends.filter_map(|(partition, bounds)| Some((partition, bounds.end?))));
+                let ends = self.survey(&progress).await?.partitions;
+                progress
+                    .offsets
+                    .extend(ends.iter().filter_map(|(partition, bounds)| Some((partition.clone(), bounds.end?))));
             }
             _ => {}
         }
@@ -33,7 +35,7 @@ impl Tracker for GeneratorSource {
 
     async fn survey(&self, from: &Progress) -> Result<SourceBounds> {
         let due = rows_due(self.count, from.schedule.as_ref(), clock_ms());
-        let bounds = |partition| Bounds { start: 0, end: due.map(|due| end_offset(due, partition)) };
+        let bounds = |partition| Bounds { start: 0, end: due.map(|due| end_offset(due, partition)), written_at: None };
         let partitions =
             (0..GENERATOR_PARTITIONS).map(|partition| (partition.to_string(), bounds(partition))).collect();
         Ok(SourceBounds { partitions, continues: self.count.is_none() || due < self.count, ..SourceBounds::default() })

@@ -48,9 +48,15 @@ pub(super) async fn run(
     }
     for (index, input) in inputs.iter().enumerate() {
         if let Some(probe) = &input.lag_probe {
-            let fetched = taken[index].ranged.as_ref().map(|ranged| &ranged.progress);
-            let lag = lag_probe::look(probe, trackers[index].as_ref(), &input.blocks, fetched).await;
+            let tracker = trackers[index].as_ref();
+            let ranged = taken[index].ranged.as_ref();
+            let lag = lag_probe::look(probe, tracker, &input.blocks, ranged.map(|ranged| &ranged.progress)).await;
             plan.watermark_inputs.lags.insert(input.source.clone(), lag);
+            let previewed = state.previewed.entry(input.source.clone()).or_default();
+            match lag_probe::preview(input, tracker, ranged, previewed, &round).await {
+                Ok(previews) => plan.watermark_inputs.previews.insert(input.source.clone(), previews),
+                Err(error) => return Err(round.fail(error).await),
+            };
         }
     }
     let records: Option<u64> = inputs.iter().zip(&taken).map(|(input, taken)| known_records(input, taken)).sum();

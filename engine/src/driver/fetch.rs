@@ -77,11 +77,12 @@ fn advance(taken: &mut RangeTaken, fetched: Fetched) -> u64 {
     for (partition, offset) in fetched.offsets {
         // An epoch goes only with the offset that it came with.
         progress.leader_epochs.remove(&partition);
-        moved += (offset - progress.offsets.insert(partition, offset).unwrap_or(0)).max(0) as u64;
+        moved += (offset - progress.offsets.get(&partition).unwrap_or(&0)).max(0) as u64;
+        progress.offsets.set(partition, offset);
     }
-    progress.within.extend(fetched.within);
+    fetched.within.into_iter().for_each(|(file, within)| progress.within.set(file, within));
     progress.leader_epochs.extend(fetched.leader_epochs);
-    progress.file_ids.extend(fetched.file_id);
+    fetched.file_id.into_iter().for_each(|(file, id)| progress.file_ids.set(file, id));
     taken.records += fetched.records;
     taken.held_back |= fetched.held_back;
     moved

@@ -26,6 +26,7 @@ mod reach;
 mod rehearse;
 mod rerun;
 mod round;
+pub mod row_index;
 mod scan;
 mod session;
 mod table_join;

@@ -67,6 +67,12 @@ impl Query {
         if self.purpose.reruns || !self.policy.sets_aside { Attempt::Strict } else { Attempt::Final }
     }
 
+    /// Its plan, with the lookups that take the place of joins with tables.
+    pub fn as_run(&self) -> LogicalPlan {
+        let looked_up = (!self.reads_time).then(|| use_table_joins(self.plan.clone(), false).ok());
+        looked_up.flatten().unwrap_or_else(|| self.plan.clone())
+    }
+
     /// The plan to run. `session` has the round's time. A query that has failed is `thorough` about the cause.
     pub(super) fn prepare(&self, session: &SessionState, is_thorough: bool) -> Result<Cow<'_, LogicalPlan>> {
         if let (Some(guarded), false) = (&self.guarded, is_thorough) {

@@ -173,6 +173,15 @@ impl<'a> Round<'a> {
         self.provide(stream, self.splits(files).unwrap_or_default());
     }
 
+    /// For files that many rounds read. Only the round of a batch's input counts their rows.
+    pub fn provide_lasting(&mut self, stream: impl Into<StreamId>, files: &[PeerFile]) {
+        if self.has_input {
+            self.provide_files(stream, files);
+        } else {
+            self.provide(stream, self.splits(files).unwrap_or_default());
+        }
+    }
+
     /// Runs a query whose rows stay on the executors.
     pub async fn keep(&self, query: &Query, target: Target) -> Result<Vec<PeerFile>> {
         self.files_of(self.write(query, target, false).await?)

@@ -1,6 +1,6 @@
 //! Work that the driver gives to one executor, outside any query. Each task has its own type of answer.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -43,9 +43,11 @@ tasks! {
     LoadTable -> Vec<KeptFile>,
     OpenState -> (),
     ReadState -> StateRead,
-    WriteState -> Option<Sealed>,
+    WriteState -> StateWritten,
     FinishWrites -> StoreUse,
-    FindCells -> Vec<Timestamp>,
+    FindCells -> Vec<(Timestamp, u64)>,
+    FindMatches -> Vec<KeptSplit>,
+    PreviewRanges -> Vec<Preview>,
     EnterRows -> Vec<KeptFile>,
     CollectRows -> Vec<String>,
     ReachPeers -> Vec<usize>,
@@ -122,6 +124,13 @@ pub struct WriteState {
     pub waste: i64,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub struct StateWritten {
+    pub sealed: Option<Sealed>,
+    /// The rows of the result whose sessions are over already.
+    pub ended: Vec<KeptFile>,
+}
+
 /// Ends a batch, once all that it has written to the checkpoint is durable.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct FinishWrites;
@@ -134,12 +143,52 @@ pub struct StoreUse {
     pub fetched_bytes: u64,
 }
 
-/// Asks for the ends of the cells of this size that hold any of the splits' panes.
+/// Asks for the cells of this size that hold any of the splits' panes: the end of each, and its rows.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct FindCells {
     pub step: String,
     pub splits: Vec<InputSplit>,
     pub cell_length: Millis,
+}
+
+/// Asks for splits that hold, once each, at least those rows of `kept` that match any of `probes`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FindMatches {
+    pub step: String,
+    /// Its place among the step's.
+    pub lookup: usize,
+    pub probes: Vec<(Peer, InputSplit)>,
+    pub kept: Vec<KeptSplit>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KeptSplit {
+    pub split: InputSplit,
+    pub rows: u64,
+}
+
+/// Asks for the times of the first records of some partitions, for as many as can be read `within` this time. It leaves
+/// no trace of the records.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PreviewRanges {
+    pub source: String,
+    pub orders: Vec<(String, FetchOrder)>,
+    pub within: Duration,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Preview {
+    pub partition: String,
+    /// By step. It is empty if the records could not be read.
+    pub openings: BTreeMap<String, Opening>,
+}
+
+/// The event times of a partition's first records.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Opening {
+    pub earliest: Timestamp,
+    /// The furthest that any lies behind one before it.
+    pub disorder: Millis,
 }
 
 /// Asks for the places of the peers that do not answer the executor.

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    path::Path,
     sync::Arc,
     time::Instant,
 };
@@ -17,12 +18,12 @@ use weir_connectors::{
     sink::{DeadLetters, Mailbox, Sink, SinkContext, SinkReceipt, WritePosition},
     source_kind,
 };
-use weir_crds::{DEAD_LETTER, Faults, Source, StepWork, columns, columns::Column};
+use weir_crds::{DEAD_LETTER, Faults, Source, Step, StepWork, columns, columns::Column};
 use weir_formats::Decoder;
 use weir_protocol::{Error, Result, Subject, Warnings, internal, scratch, volume::Volume, wire::Tally};
 use weir_state::Files;
 
-use super::{Executor, bad_rows::BadRowLog, state::Stores, waiting};
+use super::{Executor, bad_rows::BadRowLog, matches::KeptIndexes, state::Stores, waiting};
 use crate::{
     exec::{Receipt, TableIndexes, Target, WriteSpec, on_large_stack, task::StoreUse},
     pipeline::Graph,
@@ -46,6 +47,8 @@ pub(super) struct Epoch {
     pub runs: Option<Arc<Files>>,
     pub stores: tokio::sync::Mutex<Stores>,
     pub table_indexes: Arc<TableIndexes>,
+    /// By step.
+    pub kept_indexes: HashMap<String, tokio::sync::Mutex<KeptIndexes>>,
     pub warnings: Arc<Warnings>,
     volume: Volume,
     folder: TempDir,
@@ -81,8 +84,16 @@ impl Epoch {
         let checkpoint = executor.checkpoint.as_ref().map(|checkpoint| checkpoint.with_own_uploads(uploads));
 
         let mut samplers = HashMap::new();
-        if spec.has_event_time() {
-            samplers = on_large_stack(|| Graph::of(spec, &mut Faults::default()).time_samplers())?;
+        let mut kept_indexes = HashMap::new();
+        if spec.has_event_time() || spec.steps.iter().any(Step::emits_new) {
+            on_large_stack(|| -> Result<()> {
+                let graph = Graph::of(spec, &mut Faults::default());
+                samplers = graph.time_samplers()?;
+                for stream in &graph.streams {
+                    kept_indexes.insert(stream.name.clone(), KeptIndexes::new(stream.plan.lookups())?.into());
+                }
+                Ok(())
+            })?;
         }
         let mut sources = HashMap::new();
         for source in &spec.sources {
@@ -147,11 +158,17 @@ impl Epoch {
             runs,
             stores: Stores::new().into(),
             table_indexes: Arc::new(TableIndexes::new(folder.path().to_owned())),
+            kept_indexes,
             warnings,
             volume: Volume::new(executor.scratch.clone(), &in_scratch(&folder), spec.readers.buffer_size.0),
             folder,
             batches: Mutex::default(),
         })
+    }
+
+    /// On the volume, for files that end with the epoch.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
     }
 
     pub fn checkpoint(&self) -> Result<&Checkpoint> {

@@ -1,6 +1,6 @@
 //! Reads some panes of a window's files.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use datafusion::arrow::{
     array::{AsArray, BooleanArray, Int64Array, RecordBatch},
@@ -34,30 +34,35 @@ impl Executor {
         self.stored_rows(epoch, holder, file).await?.iter().map(within).collect()
     }
 
-    /// The ends of the cells of this size that hold any of the splits' panes.
+    /// The cells of this size that hold any of the splits' panes: the rows of each, by its end.
     pub(super) async fn cells(
         &self,
         epoch: &Epoch,
         splits: &[InputSplit],
         cell_length: Millis,
-    ) -> Result<BTreeSet<Timestamp>> {
-        let mut cells = BTreeSet::new();
-        let mut last = Timestamp::UNIX_EPOCH..Timestamp::UNIX_EPOCH;
+    ) -> Result<BTreeMap<Timestamp, u64>> {
+        let mut cells = BTreeMap::new();
         for split in splits {
             for rows in self.panes(epoch, None, split).await? {
-                for pane in panes_of(&rows)?.values().iter().copied().map(Timestamp) {
-                    if !last.contains(&(pane - Millis::ONE)) {
-                        let end = pane.round_up(cell_length);
-                        last = end - cell_length..end;
-                        cells.insert(end);
-                    }
+                let mut panes = &panes_of(&rows)?.values()[..];
+                while let Some(first) = panes.first() {
+                    let end = Timestamp(*first).round_up(cell_length);
+                    let count =
+                        panes.iter().take_while(|pane| (end - cell_length).0 < **pane && **pane <= end.0).count();
+                    *cells.entry(end).or_default() += count as u64;
+                    panes = &panes[count.max(1)..];
                 }
             }
         }
         Ok(cells)
     }
 
-    async fn stored_rows(&self, epoch: &Epoch, holder: Option<&Peer>, file: &str) -> Result<Vec<RecordBatch>> {
+    pub(super) async fn stored_rows(
+        &self,
+        epoch: &Epoch,
+        holder: Option<&Peer>,
+        file: &str,
+    ) -> Result<Vec<RecordBatch>> {
         let copy = self.scratch.read(&epoch.local(file)).ok().and_then(|copy| block::decode(Kind::Rows, &copy).ok());
         if let Some(rows) = copy {
             return Ok(rows);
@@ -79,7 +84,7 @@ impl Executor {
     }
 }
 
-fn panes_of(rows: &RecordBatch) -> Result<&Int64Array> {
+pub(super) fn panes_of(rows: &RecordBatch) -> Result<&Int64Array> {
     let panes = rows.column_by_name(PANE).and_then(|panes| panes.as_primitive_opt::<Int64Type>());
     panes.ok_or_else(|| data_loss!("a window's file has no panes").about(Subject::Checkpoint))
 }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use futures::{StreamExt, stream};
 use weir_checkpoint::commit::GroupFile;
 use weir_protocol::{Result, envelope::Kind, internal};
-use weir_state::{Files, Sealed, Store};
+use weir_state::{Files, Store};
 
 use super::{
     Executor,
@@ -13,7 +13,7 @@ use super::{
     keep::{Lifetime, RowFileWriter},
 };
 use crate::{
-    exec::task::{OpenState, ReadState, StateRead, WriteState},
+    exec::task::{OpenState, ReadState, StateRead, StateWritten, WriteState},
     state::keyed::KeyedStore,
 };
 
@@ -68,15 +68,17 @@ impl Executor {
         Ok(StateRead { state: state.finish()?, expired: expired.finish()? })
     }
 
-    pub(super) async fn write_state(&self, epoch: &Epoch, task: WriteState) -> Result<Option<Sealed>> {
+    pub(super) async fn write_state(&self, epoch: &Epoch, batch: u64, task: WriteState) -> Result<StateWritten> {
         let mut stores = epoch.stores.lock().await;
         let store = stores.get_mut(&task.step).ok_or_else(|| internal!("its state is not open"))?;
+        let mut ended = RowFileWriter::new(self, epoch, batch, Lifetime::Round);
         for held in &task.result {
             for rows in self.rows_of(epoch, &held.peer, &held.kept.file).await? {
-                store.answer(&rows).await?;
+                store.answer(&rows, &mut |rows| ended.add(rows)).await?;
             }
         }
         store.close().await?;
-        if task.seals { store.seal(task.waste).await } else { Ok(None) }
+        let sealed = if task.seals { store.seal(task.waste).await? } else { None };
+        Ok(StateWritten { sealed, ended: ended.finish()? })
     }
 }

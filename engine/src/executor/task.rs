@@ -17,8 +17,8 @@ use super::{
 use crate::exec::{
     KeptFile, Peer, Receipt, Task,
     task::{
-        Call, CollectRows, EnterRows, FetchRange, FindCells, FinishWrites, ListBadRows, LoadTable, OpenState,
-        ReachPeers, ReadState, WriteDeadLetters, WriteState,
+        Call, CollectRows, EnterRows, FetchRange, FindCells, FindMatches, FinishWrites, ListBadRows, LoadTable,
+        OpenState, PreviewRanges, ReachPeers, ReadState, WriteDeadLetters, WriteState,
     },
 };
 
@@ -63,12 +63,20 @@ impl Executor {
             }
             Task::WriteState(task) => {
                 let subject = Subject::Step(task.step.clone());
-                answer::<WriteState>(self.write_state(epoch, task).await, subject)
+                answer::<WriteState>(self.write_state(epoch, batch, task).await, subject)
             }
             Task::FindCells(FindCells { step, splits, cell_length }) => answer::<FindCells>(
                 self.cells(epoch, &splits, cell_length).await.map(Vec::from_iter),
                 Subject::Step(step),
             ),
+            Task::FindMatches(task) => {
+                let subject = Subject::Step(task.step.clone());
+                answer::<FindMatches>(self.find_matches(epoch, batch, task).await, subject)
+            }
+            Task::PreviewRanges(task) => {
+                let subject = Subject::Source(task.source.clone());
+                answer::<PreviewRanges>(self.preview(epoch, task).await, subject)
+            }
             Task::EnterRows(EnterRows { source, rows }) => {
                 answer::<EnterRows>(self.enter(epoch, batch, &source, &rows), Subject::Source(source))
             }

@@ -7,7 +7,7 @@
 //! In each round every stage runs in turn, and then all sinks side by side. What they write to the checkpoint is written
 //! behind the rounds, and the batch ends only when all of it is durable.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use futures::future::try_join_all;
 use weir_checkpoint::commit::{States, StepState};
@@ -72,6 +72,8 @@ pub struct PipelineState {
     /// By step.
     pub sizes: BTreeMap<String, StateSize>,
     pub readings: BTreeMap<String, WatermarkReading>,
+    /// By source: the files of which the watermarks know how they begin.
+    pub previewed: HashMap<String, HashSet<String>>,
     /// The time of the last round that was the first at its tick.
     last_tick: Timestamp,
     batch_time: Timestamp,
@@ -109,6 +111,7 @@ impl Pipeline {
             states,
             sizes: BTreeMap::new(),
             readings: BTreeMap::new(),
+            previewed: HashMap::new(),
             batch_time,
             release: Vec::new(),
             gatherings: Vec::new(),

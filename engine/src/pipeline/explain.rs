@@ -23,7 +23,7 @@ pub fn explain(spec: &JobSpec, assumed: Assumed) -> Result<String, Faults> {
         let plans = pipeline
             .queries
             .iter()
-            .map(|query| format!("for {}:\n{}", query.stream, indent(&query.plan.display_indent().to_string())));
+            .map(|query| format!("for {}:\n{}", query.stream, indent(&query.as_run().display_indent().to_string())));
         let sinks = spec.sinks.iter().map(|sink| format!("{}: {}", sink.name, guarantee(sink, spec, &pipeline.graph)));
         let sections: [(&str, Vec<String>); 4] = [
             ("Streams", streams.collect()),

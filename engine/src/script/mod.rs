@@ -199,7 +199,7 @@ impl Script {
                 plan.splits.entry(source.clone()).or_default().push((peer, split));
                 plan.release.push(file);
             }
-            listed.entry(source).or_default().push(PartitionLag { name: partition, unread, taken, is_finished: false });
+            listed.entry(source).or_default().push(PartitionLag { name: partition, unread, taken, finished_for: None });
         }
         plan.watermark_inputs.lags =
             listed.into_iter().map(|(source, listed)| (source, SourceLag::Listed(listed))).collect();

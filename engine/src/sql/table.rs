@@ -33,6 +33,8 @@ pub enum StorePart {
     /// For a join: the rows of this round, and the earlier ones.
     New,
     Old,
+    /// Of either, at least those that can match, as the join's lookup of this number has found them.
+    Matching(usize),
     /// For running totals: the panes that have just left the window.
     Leaving,
 }
@@ -63,15 +65,13 @@ impl fmt::Display for StreamId {
         match self {
             Self::Named(name) => f.write_str(name),
             Self::State { step } => write!(f, "{step}/state"),
-            Self::Store { step, store, part } => {
-                let ending = match part {
-                    StorePart::All => "",
-                    StorePart::New => " new",
-                    StorePart::Old => " old",
-                    StorePart::Leaving => " leaving",
-                };
-                write!(f, "{step}/{store}{ending}")
-            }
+            Self::Store { step, store, part } => match part {
+                StorePart::All => write!(f, "{step}/{store}"),
+                StorePart::New => write!(f, "{step}/{store} new"),
+                StorePart::Old => write!(f, "{step}/{store} old"),
+                StorePart::Matching(lookup) => write!(f, "{step}/{store} by lookup {lookup}"),
+                StorePart::Leaving => write!(f, "{step}/{store} leaving"),
+            },
         }
     }
 }

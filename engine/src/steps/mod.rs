@@ -21,7 +21,7 @@ use weir_crds::{Faults, JobSpec};
 use weir_protocol::{Millis, Result, Timestamp, refused, wire::Tally};
 
 pub use self::{
-    event::{Clock, Ending, EventPlan, TimeOrigin, WatermarkInputs, WatermarkReading},
+    event::{Clock, Ending, EventPlan, Lookup, StoreKey, TimeOrigin, WatermarkInputs, WatermarkReading},
     keyed::{ExpiredPlan, KeyedPlan},
     plain::{ProgramPlan, QueryPlan, SourcePlan},
     table::TablePlan,
@@ -63,6 +63,11 @@ pub trait StepPlan: Debug + Send + Sync {
     /// For a step with `eventTime`.
     fn clock(&self) -> Option<&Clock> {
         None
+    }
+
+    /// For a join that keeps rows. Executors index those by the same plan.
+    fn lookups(&self) -> &[Lookup] {
+        &[]
     }
 
     /// For a kind that stores rows.

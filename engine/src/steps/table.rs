@@ -72,28 +72,15 @@ impl Stage for TableStage {
 
     fn run<'a>(&'a mut self, round: &'a mut Round<'_>) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
-            let splits = self.loaded.as_ref().and_then(|loaded| round.splits(&loaded.files));
-            match splits {
-                // The executor that had the files is gone.
-                None => self.loaded = None,
-                // The round's time is event time, which says nothing of the table's age.
-                Some(splits) if round.firing.is_some() => {
-                    round.provide(&self.name, splits);
-                    return Ok(());
-                }
-                Some(_) => {}
-            }
+            // The executor that had the files may be gone.
+            self.loaded.take_if(|loaded| round.splits(&loaded.files).is_none());
             let loaded = match self.loaded.take() {
-                Some(old) if self.is_fresh(&old, round.time) => old,
+                // In a step's own round the time is event time, which says nothing of the table's age.
+                Some(old) if round.firing.is_some() || self.is_fresh(&old, round.time) => old,
                 Some(old) => self.reload(old, round).await,
                 None => self.load(round).await?,
             };
-            // Only one round of a batch may count its rows.
-            if round.has_input {
-                round.provide_files(&self.name, &loaded.files);
-            } else {
-                round.provide(&self.name, round.splits(&loaded.files).unwrap_or_default());
-            }
+            round.provide_lasting(&self.name, &loaded.files);
             self.loaded = Some(loaded);
             Ok(())
         })

@@ -1,6 +1,6 @@
 //! What a move of the watermark has made due. A cell is a span of panes, named by its end.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use weir_protocol::{Millis, Timestamp};
 
@@ -24,16 +24,29 @@ pub fn window_ends(
 
 /// Spans of `(after, until]` that cover `cells`, each within one. So no two rows of a span are `timeout`
 /// apart, and a key can time out only before its first. The last span reaches `until`, for the keys that time out by
-/// then.
+/// then. With `most_rows`, neighbours that have no more rows than that are joined.
 pub fn slices(
     timeout: Millis,
-    cells: &BTreeSet<Timestamp>,
+    mut cells: BTreeMap<Timestamp, u64>,
     (after, until): (Timestamp, Timestamp),
+    most_rows: Option<u64>,
 ) -> Vec<(Timestamp, Timestamp)> {
-    let mut cells = cells.clone();
-    cells.insert(until.round_up(timeout));
-    let slices = cells.into_iter().map(|cell| (after.max(cell - timeout), until.min(cell)));
-    slices.filter(|(after, until)| after < until).collect()
+    cells.entry(until.round_up(timeout)).or_default();
+    let mut slices: Vec<(Timestamp, Timestamp)> = Vec::new();
+    let mut joined_rows = 0;
+    for (cell, rows) in cells {
+        let slice = (after.max(cell - timeout), until.min(cell));
+        joined_rows += rows;
+        match slices.last_mut() {
+            _ if slice.0 >= slice.1 => {}
+            Some(last) if most_rows.is_some_and(|most| joined_rows <= most) => last.1 = slice.1,
+            _ => {
+                slices.push(slice);
+                joined_rows = rows;
+            }
+        }
+    }
+    slices
 }
 
 #[cfg(test)]
@@ -49,9 +62,10 @@ mod tests {
             window_ends(frame, &[-10, 10, 500, years].map(Timestamp).into(), between(0, years - 1)),
             [10, 20, 30, 500, 510, 520].map(Timestamp)
         );
-        assert_eq!(
-            slices(Millis(10), &[10, 50].map(Timestamp).into(), between(3, 1_005)),
-            [between(3, 10), between(40, 50), between(1_000, 1_005)]
-        );
+        let cut = |most_rows| {
+            slices(Millis(10), [(Timestamp(10), 6), (Timestamp(50), 5)].into(), between(3, 1_005), most_rows)
+        };
+        assert_eq!(cut(None), [between(3, 10), between(40, 50), between(1_000, 1_005)]);
+        assert_eq!(cut(Some(10)), [between(3, 10), between(40, 1_005)]);
     }
 }

@@ -15,9 +15,12 @@ use datafusion::{
     physical_expr::{PhysicalExpr, expressions::Column},
 };
 use weir_formats::RowPositions;
-use weir_protocol::wire::{Tally, Times};
+use weir_protocol::{
+    Millis, Timestamp,
+    wire::{Tally, Times},
+};
 
-use crate::exec::{evaluator, event_times_ms};
+use crate::exec::{evaluator, event_times_ms, task::Opening};
 
 /// One step's event time in one source.
 #[derive(Debug)]
@@ -58,6 +61,19 @@ impl TimeSampler {
             }
         }
         Ok(())
+    }
+
+    /// With the step. `batches` are a partition's first rows, in order.
+    pub fn opening(&self, batches: &[RecordBatch]) -> Option<(String, Opening)> {
+        let times = batches.iter().map(|rows| self.times(rows).ok()).collect::<Option<Vec<_>>>()?;
+        let mut times = times.into_iter().flatten().flatten().map(Timestamp);
+        let mut latest = times.next()?;
+        let mut opening = Opening { earliest: latest, disorder: Millis::ZERO };
+        for time in times {
+            latest = latest.max(time);
+            opening = Opening { earliest: opening.earliest.min(time), disorder: opening.disorder.max(latest - time) };
+        }
+        Some((self.step.clone(), opening))
     }
 
     fn times(&self, rows: &RecordBatch) -> Result<Vec<Option<i64>>> {

@@ -2,12 +2,9 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use parquet::bloom_filter::Sbbf;
 use weir_protocol::Timestamp;
 
-use crate::entry::Key;
-
-pub(crate) const FILTER_BLOCK_BYTES: usize = 32;
+use crate::filter::Filter;
 
 /// Blocks are numbered through both kinds.
 pub(crate) struct Footer {
@@ -15,7 +12,7 @@ pub(crate) struct Footer {
     pub first_times: Vec<Timestamp>,
     /// Where each block begins, and where the last one ends.
     pub offsets: Vec<u32>,
-    pub filter: Sbbf,
+    pub filter: Filter,
 }
 
 impl Footer {
@@ -24,7 +21,7 @@ impl Footer {
         out.extend(counts.iter().chain(&self.first_positions).flat_map(|number| number.to_le_bytes()));
         out.extend(self.first_times.iter().flat_map(|time| time.0.to_le_bytes()));
         out.extend(self.offsets.iter().flat_map(|offset| offset.to_le_bytes()));
-        self.filter.write_bitset(out).expect("writing to memory cannot fail");
+        self.filter.write(out);
     }
 
     pub fn read(mut bytes: &[u8]) -> Option<Self> {
@@ -36,23 +33,14 @@ impl Footer {
         let first_positions = take(&mut bytes, counts[0], u32::from_le_bytes)?;
         let first_times = take(&mut bytes, counts[1], |time| Timestamp(i64::from_le_bytes(time)))?;
         let offsets = take(&mut bytes, counts[0] + counts[1] + 1, u32::from_le_bytes)?;
-        (bytes.len() >= FILTER_BLOCK_BYTES).then(|| Self {
-            first_positions,
-            first_times,
-            offsets,
-            filter: Sbbf::new(bytes),
-        })
+        Some(Self { first_positions, first_times, offsets, filter: Filter::read(bytes)? })
     }
 
     pub fn memory(&self) -> usize {
         size_of_val(&self.first_positions[..])
             + size_of_val(&self.first_times[..])
             + size_of_val(&self.offsets[..])
-            + self.filter.num_blocks() * FILTER_BLOCK_BYTES
-    }
-
-    pub fn may_have(&self, key: Key<'_>) -> bool {
-        self.filter.check(key.bytes)
+            + self.filter.memory()
     }
 
     /// The only entry block that can have this position.

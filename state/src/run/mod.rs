@@ -22,7 +22,7 @@ use crate::varint;
 const CHECKSUM_BYTES: usize = 4;
 
 /// It covers the file's name and the block's place too, so that a whole block from elsewhere does not pass.
-fn checksum(file: &str, offset: u64, block: &[u8]) -> [u8; CHECKSUM_BYTES] {
+pub(crate) fn checksum(file: &str, offset: u64, block: &[u8]) -> [u8; CHECKSUM_BYTES] {
     let mut hasher = crc32fast::Hasher::new_with_initial(crc32fast::hash(file.as_bytes()) ^ offset as u32);
     hasher.update(block);
     hasher.finalize().to_le_bytes()

@@ -1,21 +1,19 @@
 //! Builds a run's file in memory.
 
 use bytes::Bytes;
-use parquet::bloom_filter::Sbbf;
 use weir_checkpoint::commit::{Groups, SortedRun};
 use weir_protocol::{Timestamp, envelope, envelope::Kind};
 
-use super::{CHECKSUM_BYTES, Footer, checksum, footer::FILTER_BLOCK_BYTES};
+use super::{CHECKSUM_BYTES, Footer, checksum};
 use crate::{
     entry::{Entries, Entry},
+    filter::{Filter, Fingerprint},
     varint,
 };
 
 /// A lookup reads a whole block, and memory holds 8 bytes for each.
 const BLOCK_BYTES: usize = 4 << 10;
 const TIMERS_IN_A_BLOCK: usize = 512;
-/// A little over one lookup in a hundred then reads a block in vain.
-const FILTER_BITS_PER_KEY: usize = 10;
 
 pub(crate) struct RunWriter {
     file: String,
@@ -123,12 +121,11 @@ impl RunWriter {
         (run, footer, envelope::seal_as(Kind::Run, 3, self.contents))
     }
 
-    fn filter(&self) -> Sbbf {
-        let bytes = (self.keys * FILTER_BITS_PER_KEY).div_ceil(8).next_multiple_of(FILTER_BLOCK_BYTES);
-        let mut filter = Sbbf::new(&vec![0; bytes]);
+    fn filter(&self) -> Filter {
+        let mut filter = Filter::for_keys(self.keys);
         for block in self.offsets.windows(2) {
             for entry in Entries(&self.contents[block[0] as usize..block[1] as usize - CHECKSUM_BYTES]) {
-                filter.insert(entry.key.bytes);
+                filter.insert(Fingerprint::of(entry.key.bytes));
             }
         }
         filter

@@ -12,6 +12,16 @@ use crate::{
     run::{Footer, timers},
 };
 
+/// What becomes of an entry that is due.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Expires,
+    /// It is offered again by the next call, unless it has changed.
+    Stays,
+    /// It stays, as of this time.
+    Renewed(Timestamp),
+}
+
 impl Store {
     /// Has all entries that are later than this time count as of this time. The store must be sealed.
     pub fn turn_back(&mut self, time: Timestamp) {
@@ -21,12 +31,11 @@ impl Store {
         }
     }
 
-    /// Offers the entries of this time or earlier to `expires`, and removes those that it takes. The next call offers
-    /// the others again, unless they have changed.
+    /// Offers the entries of this time or earlier to `expires`.
     pub async fn expire(
         &mut self,
         until: Timestamp,
-        expires: &mut (impl FnMut(Entry<'_>) -> Result<bool> + Send),
+        expires: &mut (impl FnMut(Entry<'_>) -> Result<Fate> + Send),
     ) -> Result<()> {
         let due = self.memtable.take_due(until);
         for entry in Entries(&due) {
@@ -52,8 +61,12 @@ impl Store {
     }
 
     /// An entry that stays is put again, which gives it a new timer.
-    fn offer(&mut self, entry: Entry<'_>, expires: &mut impl FnMut(Entry<'_>) -> Result<bool>) -> Result<()> {
-        let next = if expires(entry)? { Entry::removal(entry.key) } else { entry };
+    fn offer(&mut self, entry: Entry<'_>, expires: &mut impl FnMut(Entry<'_>) -> Result<Fate>) -> Result<()> {
+        let next = match expires(entry)? {
+            Fate::Expires => Entry::removal(entry.key),
+            Fate::Stays => entry,
+            Fate::Renewed(touched_at) => Entry { touched_at, ..entry },
+        };
         self.put(next, entry.live_bytes());
         Ok(())
     }

@@ -61,7 +61,7 @@ impl Store {
 
     /// Changes outside `groups` are dropped.
     async fn flush(&mut self, groups: Groups, merges: &[Merge]) -> Result<()> {
-        let memtable = std::mem::take(&mut self.memtable);
+        let memtable = self.memtable.take();
         let mut changes = memtable.sorted();
         changes.retain(|entry| groups.contains(entry.key.group()));
         let number = self.manifest.next_flush();

@@ -7,6 +7,7 @@ use weir_protocol::Result;
 use super::Store;
 use crate::{
     entry::{Entries, Entry, Key},
+    filter::Fingerprint,
     merge::of_run,
 };
 
@@ -50,12 +51,13 @@ impl Store {
             }
         }
 
+        let fingerprints: Vec<Fingerprint> = keys.iter().map(|key| Fingerprint::of(key.bytes)).collect();
         let overlaps = |run: &&SortedRun| run.first_position <= last.position && first.position <= run.last_position;
         let runs: Vec<&SortedRun> = self.manifest.runs[oldest_run..].iter().rev().filter(overlaps).collect();
         let apart = runs.chunk_by(|newer, older| older.last_position < newer.first_position);
         let waves: Vec<&[&SortedRun]> = apart.flat_map(|apart| apart.chunks(self.runs_at_once())).collect();
         for wave in waves {
-            let searches: Vec<_> = wave.iter().map(|run| self.search(run, keys, &is_found)).collect();
+            let searches: Vec<_> = wave.iter().map(|run| self.search(run, keys, &fingerprints, &is_found)).collect();
             let found = try_join_all(searches).await?;
             for (run, Found { places, entries }) in wave.iter().zip(found) {
                 for (place, entry) in places.into_iter().zip(Entries(&entries)) {
@@ -72,7 +74,13 @@ impl Store {
         if self.manifest.live_bytes() <= self.keys() * 256 { RUNS_AT_ONCE } else { 2 }
     }
 
-    async fn search(&self, run: &SortedRun, keys: &[Key<'_>], is_found: &[bool]) -> Result<Found> {
+    async fn search(
+        &self,
+        run: &SortedRun,
+        keys: &[Key<'_>],
+        fingerprints: &[Fingerprint],
+        is_found: &[bool],
+    ) -> Result<Found> {
         let first = keys.partition_point(|key| key.position < run.first_position);
         let end = keys.partition_point(|key| key.position <= run.last_position);
         let is_open = |place: &usize| !is_found[*place] && run.groups.contains(keys[*place].group());
@@ -81,7 +89,7 @@ impl Store {
             return Ok(found);
         }
         let footer = self.files.footer(run).await?;
-        let likely = (first..end).filter(is_open).filter(|place| footer.may_have(keys[*place]));
+        let likely = (first..end).filter(|place| footer.filter.may_have(fingerprints[*place])).filter(is_open);
         let wanted: Vec<(usize, usize)> = likely.map(|place| (footer.block_at(keys[place].position), place)).collect();
         let by_block: Vec<&[(usize, usize)]> = wanted.chunk_by(|a, b| a.0 == b.0).collect();
         for by_block in by_block.chunks(BLOCKS_AT_ONCE) {

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use weir_checkpoint::commit::{Groups, Manifest};
 use weir_protocol::Result;
 
+pub use self::expiry::Fate;
 use crate::{
     entry::Entry,
     files::Files,

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use crate::support::{
+    all_files,
     pods::Pods,
     process::{Minio, Process, Project},
     proxy::Proxy,
-    s3_options, wait,
+    s3_options, until, wait,
 };
 
 const STORE_DELAY: Duration = Duration::from_millis(75);
@@ -106,18 +107,78 @@ fn a_small_batch_against_a_large_table() {
         }));
         project.write("t.csv", (0..rows).map(|k| format!("{k},n{k:031}\n")).collect::<String>());
         let run = project.start(&[]);
-        let mark = |least: f64| {
-            let batches = || project.metric(&["weir_batch_processing_seconds_count"]);
-            wait("more batches", || batches() >= least);
-            (batches(), run.cpu_seconds())
-        };
-        let (first, last) = (mark(30.0), mark(180.0));
-        let cost = (last.1 - first.1) / (last.0 - first.0) * 1e3;
+        let cost = cost_of_batches(&project, &run, 30.0, 180.0);
         println!(
             "measured: a batch of 100 rows against {rows} takes {cost:.1} CPU-ms, in {} MiB",
             run.private_mebibytes()
         );
     }
+}
+
+/// Milliseconds of CPU for each batch, between those of these numbers.
+fn cost_of_batches(project: &Project, run: &Process, first: f64, last: f64) -> f64 {
+    let [first, last] = [first, last].map(|least| {
+        wait("more batches", || batches(project) >= least);
+        (batches(project), run.cpu_seconds())
+    });
+    (last.1 - first.1) / (last.0 - first.0) * 1e3
+}
+
+fn batches(project: &Project) -> f64 {
+    project.metric(&["weir_batch_processing_seconds_count"])
+}
+
+#[test]
+#[ignore = "measures: tests/run benchmark"]
+fn a_small_batch_against_many_kept_rows() {
+    for rows in [50_000, 5_000_000] {
+        let join = format!("SELECT a.id, name FROM a JOIN kept ON a.id * 7919 % {rows} = kept.id");
+        let project = Project::new(json!({
+            "batchInterval": "100ms",
+            "backpressure": {"initialRate": 500_000},
+            "readers": {"resources": {"limits": {"memory": "256Mi"}}},
+            "sources": [{"name": "a", "generator": {"rate": 1_000}}, {"name": "b", "generator": {"count": rows}}],
+            "steps": [
+                {"name": "kept", "sql": "SELECT id, lpad(CAST(id AS STRING), 32, '0') AS name FROM b"},
+                {"name": "out", "window": {"length": "1h", "emit": "New"}, "sql": join},
+            ],
+            "sinks": [{"name": "out", "from": "out", "console": {}, "format": "Json"}],
+        }));
+        let run = project.start(&[]);
+        wait("the kept rows", || project.metric(&["weir_source_records_total", "\"b\""]) == f64::from(rows));
+        let loaded = batches(&project);
+        let cost = cost_of_batches(&project, &run, loaded + 30.0, loaded + 180.0);
+        let memory = run.private_mebibytes();
+        println!("measured: a batch of 100 rows against {rows} kept rows takes {cost:.1} CPU-ms, in {memory} MiB");
+    }
+}
+
+#[test]
+#[ignore = "measures: tests/run benchmark"]
+fn many_files_that_have_been_read() {
+    let project = Project::new(json!({
+        "sources": [{"name": "a", "file": {"path": "in"}, "format": "Json", "schema": "id BIGINT"}],
+        "sinks": [{"name": "out", "from": "a", "console": {}, "format": "Json"}],
+        "reset": {"id": "skip", "startFrom": "Latest"},
+        "checkpoint": {"path": "state"},
+    }));
+    let add =
+        |file: u32| project.write(&format!("in/part-{file:08}-{:016x}.jsonl", fastrand::u64(..)), "{\"id\": 1}\n");
+    (0..50_000).for_each(add);
+    let run = project.start(&[]);
+    let idle = cost_of_batches(&project, &run, 6.0, 56.0) / 1e3;
+    let before = (Instant::now(), run.cpu_seconds());
+    for file in 1..=10 {
+        add(50_000 + file);
+        wait("the new file", || records(&project) == f64::from(file));
+    }
+    let seconds = before.0.elapsed().as_secs_f64();
+    let busy = (run.cpu_seconds() - before.1) / seconds;
+    let commit = until("a commit", || all_files(&project.path("state/commits")).pop()?.metadata().ok()).len();
+    println!(
+        "measured: 50,000 files take {idle:.3} cores when idle, and {busy:.3} with a new one every {:.1} s; a commit has {commit} bytes",
+        seconds / 10.0
+    );
 }
 
 /// Of the run of a job over three days of 25,920 rows: its CPU-seconds and its seconds.

@@ -2,7 +2,9 @@
 
 mod cases;
 mod clocks;
+mod matches;
 mod model;
+mod replays;
 mod running;
 
 use serde_json::{Value, json};

@@ -12,7 +12,7 @@ use rdkafka::{
     consumer::{BaseConsumer, CommitMode, Consumer},
     error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
 };
-use weir_checkpoint::commit::Progress;
+use weir_checkpoint::commit::{PartitionMap, Progress};
 use weir_crds::{Job, KafkaSource, StartFrom};
 use weir_kafka::{Diagnosis, positions, topic_ids::topic_ids};
 use weir_protocol::{
@@ -141,25 +141,25 @@ impl Client {
     pub fn survey(&self) -> Result<SourceBounds> {
         let cached = self.starts.lock().take();
         let topic_ids = if cached.is_some() { self.topic_ids() } else { BTreeMap::new() };
-        let (mut survey, asked) = match cached
-            .filter(|(survey, asked)| asked.elapsed() < METADATA_AGE && survey.topic_ids == topic_ids)
-        {
-            Some(fresh) => fresh,
-            None => {
-                let starts = self.offsets_at(&self.all_partitions()?, Offset::Beginning)?;
-                let partitions = starts.into_iter().map(|(name, start)| (name, Bounds { start, end: None })).collect();
-                let brokers = self.brokers.load(Ordering::Relaxed);
-                let topic_ids = self.topic_ids();
-                (SourceBounds { partitions, brokers, topic_ids, ..SourceBounds::default() }, Instant::now())
-            }
-        };
+        let (mut survey, asked) =
+            match cached.filter(|(survey, asked)| asked.elapsed() < METADATA_AGE && survey.topic_ids == topic_ids) {
+                Some(fresh) => fresh,
+                None => {
+                    let starts = self.offsets_at(&self.all_partitions()?, Offset::Beginning)?;
+                    let partitions =
+                        starts.into_iter().map(|(name, start)| (name, Bounds { start, ..Bounds::default() })).collect();
+                    let brokers = self.brokers.load(Ordering::Relaxed);
+                    let topic_ids = self.topic_ids();
+                    (SourceBounds { partitions, brokers, topic_ids, ..SourceBounds::default() }, Instant::now())
+                }
+            };
         survey.partitions = self.with_ends(survey.partitions)?;
         *self.starts.lock() = Some((survey.clone(), asked));
         Ok(survey)
     }
 
     /// The partitions with their present ends.
-    pub fn with_ends(&self, mut partitions: BTreeMap<String, Bounds>) -> Result<BTreeMap<String, Bounds>> {
+    pub fn with_ends(&self, mut partitions: PartitionMap<Bounds>) -> Result<PartitionMap<Bounds>> {
         let ends = self.offsets_at(&partitions.keys().cloned().collect::<Vec<_>>(), Offset::End)?;
         partitions.iter_mut().for_each(|(name, bounds)| bounds.end = ends.get(name).copied());
         Ok(partitions)

@@ -115,10 +115,16 @@ impl Tracker for KafkaTracker {
         let surveyed = survey.partitions.clone();
         let Ok(partitions) = blocking(move || client.with_ends(surveyed)).await else { return Ok(None) };
         let mut ranges: Vec<Range> = Vec::new();
-        for (name, bounds) in partitions {
-            let leader_epoch = from.leader_epochs.get(&name).copied();
-            let from = from.offsets.get(&name).copied().unwrap_or(bounds.start);
-            ranges.push(Range { partition: name, from, leader_epoch, end: bounds.end.unwrap_or(from), records: 0 });
+        for (name, bounds) in &partitions {
+            let leader_epoch = from.leader_epochs.get(name).copied();
+            let from = from.offsets.get(name).copied().unwrap_or(bounds.start);
+            ranges.push(Range {
+                partition: name.clone(),
+                from,
+                leader_epoch,
+                end: bounds.end.unwrap_or(from),
+                records: 0,
+            });
         }
         let lag =
             |range: &Range| if survey.paused.contains(&range.partition) { 0 } else { (range.end - range.from).max(0) };

@@ -158,6 +158,7 @@ pub struct Input {
 pub struct RangeRequest {
     pub from: Progress,
     pub survey: Arc<SourceBounds>,
+    pub backlog: Option<u64>,
     pub budget: FetchBudget,
 }
 
@@ -166,9 +167,17 @@ pub enum LagProbe {
     /// With the position before the batch.
     Survey {
         before: Box<Progress>,
-        has_files: bool,
+        files: Option<FileProbe>,
     },
     Known(SourceLag),
+}
+
+#[derive(Clone, Copy)]
+pub struct FileProbe {
+    /// Whether the files that earlier batches have finished still matter.
+    pub lists_all: bool,
+    /// How long a batch may spend on the first records of files that it does not take.
+    pub preview_time: Duration,
 }
 
 #[derive(Debug)]

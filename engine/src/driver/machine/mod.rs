@@ -41,7 +41,8 @@ pub use self::source::Rates;
 pub(super) use self::{
     commits::roll_policies,
     messages::{
-        BatchOrder, Command, Event, Finished, Input, LagProbe, Lane, Now, RangeTaken, SessionEvent, Start, Taken,
+        BatchOrder, Command, Event, FileProbe, Finished, Input, LagProbe, Lane, Now, RangeTaken, SessionEvent, Start,
+        Taken,
     },
     progress::QueuedBlock,
 };

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use weir_checkpoint::commit::{Consumed, Progress};
+use weir_checkpoint::commit::{Consumed, PartitionMap, Progress};
 use weir_connectors::tracker::SourceBounds;
 use weir_protocol::{
     Millis, Timestamp,
@@ -39,7 +39,7 @@ pub(super) struct SourceProgress {
     /// The position after the last finished batch.
     pub processed: Progress,
     /// Each partition's offset after the last accepted block.
-    pub accepted: BTreeMap<String, i64>,
+    pub accepted: PartitionMap<i64>,
     /// The leader epochs that go with those.
     pub accepted_epochs: BTreeMap<String, i32>,
     /// Each incarnation's sequence after the last accepted block.

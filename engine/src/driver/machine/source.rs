@@ -1,11 +1,13 @@
 //! What the driver knows of a source across epochs: what it holds, its readers, and its rate.
 
 use std::{
+    cell::Cell,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
 };
 
+use weir_checkpoint::commit::PartitionMap;
 use weir_connectors::tracker::{SourceBounds, Tracker};
 use weir_crds::{Backpressure, Intake, JobSpec, Payload, SourceCapabilities, SourceConnector};
 use weir_protocol::wire::{Assignment, Limit, to_reader::Message as Down};
@@ -61,6 +63,14 @@ pub(super) struct Source {
     demands: BTreeMap<String, f64>,
     /// The fraction of a record that earlier ranges left over.
     carry: f64,
+    /// The last that was worked out, which takes a pass over all files of a folder.
+    backlog: Cell<Option<Backlog>>,
+}
+
+struct Backlog {
+    survey: Arc<SourceBounds>,
+    offsets: PartitionMap<i64>,
+    records: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -89,6 +99,7 @@ impl Source {
             usage: BTreeMap::new(),
             demands: BTreeMap::new(),
             carry: 0.0,
+            backlog: Cell::default(),
         }
     }
 
@@ -243,13 +254,22 @@ impl Source {
         records as u64
     }
 
+    /// The records that lie beyond `offsets`, where that is known.
+    pub fn backlog(&self, offsets: &PartitionMap<i64>) -> Option<u64> {
+        let survey = self.survey.clone()?;
+        let last = self.backlog.take().filter(|last| last.survey == survey && last.offsets == *offsets);
+        let records = last.map_or_else(|| survey.backlog(offsets), |last| last.records);
+        self.backlog.set(Some(Backlog { survey, offsets: offsets.clone(), records }));
+        records
+    }
+
     /// Whether nothing is left beyond `progress`'s position, and nothing more is due.
     pub fn is_read_to_end(&self, progress: &SourceProgress) -> bool {
         self.survey.as_ref().is_some_and(|survey| match self.intake {
             Intake::SharedQueue => !self.ended.is_empty() && self.owners.keys().all(|slot| self.ended.contains(slot)),
             Intake::Slots => survey.partitions.keys().all(|slot| self.ended.contains(slot)),
-            Intake::Partitioned => !survey.continues && survey.backlog(&progress.accepted) == Some(0),
-            Intake::Ranged => !survey.continues && survey.backlog(&progress.processed.offsets) == Some(0),
+            Intake::Partitioned => !survey.continues && self.backlog(&progress.accepted) == Some(0),
+            Intake::Ranged => !survey.continues && self.backlog(&progress.processed.offsets) == Some(0),
         })
     }
 }

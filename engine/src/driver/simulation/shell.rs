@@ -59,7 +59,7 @@ struct OnePartition;
 
 impl OnePartition {
     fn bounds() -> SourceBounds {
-        let bounds = Bounds { start: 0, end: Some(REPLAYABLE as i64) };
+        let bounds = Bounds { start: 0, end: Some(REPLAYABLE as i64), written_at: None };
         SourceBounds { partitions: [(PARTITION.to_owned(), bounds)].into(), ..SourceBounds::default() }
     }
 }

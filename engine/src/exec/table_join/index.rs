@@ -4,11 +4,8 @@ use std::{collections::HashMap, hash::BuildHasher, path::PathBuf, sync::Arc};
 
 use datafusion::{
     arrow::{
-        array::{Array, ArrayRef, BinaryArray, BinaryBuilder, RecordBatch},
-        buffer::NullBuffer,
+        array::{Array, ArrayRef, BinaryArray, RecordBatch},
         compute::concat_batches,
-        datatypes::SchemaRef,
-        row::{RowConverter, SortField},
     },
     common::Result,
     execution::{
@@ -22,18 +19,16 @@ use futures::TryStreamExt;
 use hashbrown::{HashTable, hash_table::Entry};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
-use weir_formats::types::with_columns;
 use weir_protocol::{Error, Subject, block};
-use weir_state::{Index, IndexBuilder};
+use weir_state::{Bookmark, Search};
 
 use super::TableJoinSpec;
+use crate::exec::row_index::{KeyEncoder, PAGE_BYTES, RowIndex, RowIndexBuilder};
 
 /// Indexes stay in memory while the queries' pool is under this share full with them.
 const POOL_SHARE: usize = 4;
 /// Building one takes about so many times its rows.
 const BUILDING_FACTOR: usize = 3;
-/// About the most that is read from the volume for the rows of a stream at a time.
-const FETCH_BYTES: usize = 4 << 20;
 const NO_ROW: u32 = u32::MAX;
 
 /// Those of one epoch.
@@ -55,7 +50,16 @@ pub(super) struct TableIndex {
 
 enum Place {
     Memory(Arc<RowsByKey>),
-    Volume { index: Index, rows: RowConverter, schema: SchemaRef },
+    Volume(RowIndex),
+}
+
+/// The table's rows for some of the stream's.
+pub(super) struct Fetched {
+    pub rows: Arc<RowsByKey>,
+    /// How many of the stream's rows they are for.
+    pub count: usize,
+    /// Set if that is one row, and the table has more for it.
+    pub next: Option<Bookmark>,
 }
 
 impl TableIndexes {
@@ -95,10 +99,9 @@ impl TableIndexes {
             MemoryLimit::Infinite | MemoryLimit::Unknown => usize::MAX,
         };
         let memory = MemoryConsumer::new(format!("the table {}", spec.table)).register(pool);
-        let keys = KeyEncoder::new(&schema, spec)?;
-        let converter =
-            RowConverter::new(schema.fields().iter().map(|field| SortField::new(field.data_type().clone())).collect())?;
-        let on_volume = |error: std::io::Error| Error::from(error).about(Subject::Table(spec.table.clone()));
+        let types = spec.table_key.iter().map(|place| schema.field(*place).data_type().clone());
+        let keys = KeyEncoder::new(types, spec.nulls_match)?;
+        let on_volume = |error: Error| error.about(Subject::Table(spec.table.clone()));
 
         let mut gathered = Vec::new();
         let mut bytes = 0;
@@ -109,87 +112,60 @@ impl TableIndexes {
                 bytes += block::size_of_rows(&rows) + 16 * rows.num_rows();
                 gathered.push(rows);
                 // Offsets in one batch have 32 bits.
-                if builder.is_none() && (bytes * BUILDING_FACTOR > room.max(FETCH_BYTES / 4) || bytes > 1 << 30) {
-                    builder = Some(IndexBuilder::new(&self.folder).map_err(on_volume)?);
+                if builder.is_none() && (bytes * BUILDING_FACTOR > room.max(PAGE_BYTES) || bytes > 1 << 30) {
+                    builder = Some(RowIndexBuilder::new(&self.folder, schema.clone()).map_err(on_volume)?);
                 }
                 let Some(builder) = &mut builder else { continue };
                 for rows in gathered.drain(..) {
-                    let values = converter.convert_columns(rows.columns())?;
-                    for (key, value) in keys.encode(&rows, &spec.table_key)?.iter().zip(&values) {
-                        key.map_or(Ok(()), |key| builder.add(key, value.data())).map_err(on_volume)?;
-                    }
+                    builder.add(&keys_of(&keys, &rows, &spec.table_key)?, &rows).map_err(on_volume)?;
                 }
             }
         }
-        let place = match builder {
+        let (place, bytes) = match builder {
             Some(builder) => {
-                memory.try_resize(BUILDING_FACTOR * builder.largest_group_bytes())?;
                 let index = builder.finish().map_err(on_volume)?;
-                memory.try_resize(index.memory())?;
-                Place::Volume { index, rows: converter, schema }
+                let bytes = index.memory();
+                (Place::Volume(index), bytes)
             }
             None => {
                 let rows = concat_batches(&schema, &std::mem::take(&mut gathered))?;
-                let encoded = keys.encode(&rows, &spec.table_key)?;
-                memory.try_resize(bytes + encoded.get_buffer_memory_size())?;
-                Place::Memory(Arc::new(RowsByKey::new(rows, encoded)))
+                let encoded = keys_of(&keys, &rows, &spec.table_key)?;
+                let bytes = bytes + encoded.get_buffer_memory_size();
+                (Place::Memory(Arc::new(RowsByKey::new(rows, encoded))), bytes)
             }
         };
+        // It must not fail for what other queries hold just now. Those spill to make room.
+        memory.grow(bytes);
         Ok(TableIndex { keys, place, _memory: memory })
     }
+}
+
+fn keys_of(encoder: &KeyEncoder, rows: &RecordBatch, key: &[usize]) -> Result<BinaryArray> {
+    let columns: Vec<ArrayRef> = key.iter().map(|place| rows.column(*place).clone()).collect();
+    Ok(encoder.encode(&columns)?)
 }
 
 impl TableIndex {
     /// Null for a key that matches nothing.
     pub fn keys_of(&self, rows: &RecordBatch, key: &[usize]) -> Result<BinaryArray> {
-        self.keys.encode(rows, key)
+        keys_of(&self.keys, rows, key)
     }
 
-    /// The table's rows for as many of the first `keys` as fit, which is at least one, and how many those are.
-    pub fn rows_for(&self, keys: &BinaryArray) -> Result<(Arc<RowsByKey>, usize)> {
-        let (index, converter, schema) = match &self.place {
-            Place::Memory(all) => return Ok((all.clone(), keys.len())),
-            Place::Volume { index, rows, schema } => (index, rows, schema),
+    /// For as many of the first `keys` as fit in a page, which is at least one. `from` goes on with the first alone.
+    pub fn rows_for(&self, keys: &BinaryArray, from: Option<Bookmark>, needs_one: bool) -> Result<Fetched> {
+        let index = match &self.place {
+            Place::Memory(all) => return Ok(Fetched { rows: all.clone(), count: keys.len(), next: None }),
+            Place::Volume(index) => index,
         };
-        let mut count = keys.len();
+        let mut count = if from.is_some() { 1 } else { keys.len() };
         loop {
-            let (mut found, mut values) = (BinaryBuilder::new(), BinaryBuilder::new());
-            let is_whole = index.find(keys.iter().take(count).flatten(), |key, value| {
-                found.append_value(key);
-                values.append_value(value);
-                count == 1 || found.values_slice().len() + values.values_slice().len() <= FETCH_BYTES
-            });
-            if is_whole.map_err(Error::from)? {
-                let values = values.finish();
-                let parser = converter.parser();
-                let columns = converter.convert_rows(values.iter().flatten().map(|value| parser.parse(value)))?;
-                let rows = with_columns(schema, columns, values.len())?;
-                return Ok((Arc::new(RowsByKey::new(rows, found.finish())), count));
+            let search = Search::new(keys.iter().take(count).flatten(), needs_one);
+            let page = index.find(&search, from.unwrap_or_default())?;
+            if page.next.is_none() || count == 1 {
+                return Ok(Fetched { rows: Arc::new(RowsByKey::new(page.rows, page.keys)), count, next: page.next });
             }
             count = count.div_ceil(4);
         }
-    }
-}
-
-/// Arrow's row format may change with its version, which is no matter here: an index ends with its epoch.
-struct KeyEncoder {
-    converter: RowConverter,
-    nulls_match: bool,
-}
-
-impl KeyEncoder {
-    fn new(table: &SchemaRef, spec: &TableJoinSpec) -> Result<Self> {
-        let fields = spec.table_key.iter().map(|place| SortField::new(table.field(*place).data_type().clone()));
-        Ok(Self { converter: RowConverter::new(fields.collect())?, nulls_match: spec.nulls_match })
-    }
-
-    fn encode(&self, rows: &RecordBatch, key: &[usize]) -> Result<BinaryArray> {
-        let columns: Vec<ArrayRef> = key.iter().map(|place| rows.column(*place).clone()).collect();
-        let (offsets, bytes, _) = self.converter.convert_columns(&columns)?.try_into_binary()?.into_parts();
-        let nulls = columns
-            .iter()
-            .fold(None, |nulls, column| NullBuffer::union(nulls.as_ref(), column.logical_nulls().as_ref()));
-        Ok(BinaryArray::try_new(offsets, bytes, nulls.filter(|_| !self.nulls_match))?)
     }
 }
 

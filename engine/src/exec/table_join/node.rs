@@ -63,7 +63,7 @@ impl UserDefinedLogicalNodeCore for TableJoin {
     }
 
     fn fmt_for_explain(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "TableJoin: {}", self.spec.table)
+        write!(f, "TableJoin: {:?}, by an index of {}", self.spec.kind, self.spec.table)
     }
 
     fn with_exprs_and_inputs(&self, mut exprs: Vec<Expr>, inputs: Vec<LogicalPlan>) -> Result<Self> {

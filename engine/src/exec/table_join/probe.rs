@@ -15,7 +15,7 @@ use weir_formats::{BATCH_ROWS, types::with_columns};
 
 use super::{
     Kind,
-    index::{RowsByKey, TableIndex},
+    index::{Fetched, TableIndex},
     node::TableJoinExec,
 };
 
@@ -25,7 +25,7 @@ pub(super) struct Probe {
     rows: RecordBatch,
     keys: Option<BinaryArray>,
     /// The table's rows for the stream's up to some place, and that place.
-    table: Option<(Arc<RowsByKey>, usize)>,
+    table: Option<(Fetched, usize)>,
     /// The first of the stream's rows that may have more pairs.
     row: usize,
     /// Set if it has had some already: the table's row for its next, and whether any has met the condition.
@@ -65,31 +65,45 @@ impl Probe {
             None => self.keys.insert(self.index.keys_of(&self.rows, &self.join.spec.stream_key)?).clone(),
         };
         let (table, end) = match self.table.take() {
-            Some((table, end)) if self.row < end => (table, end),
-            _ => {
-                let (table, count) = self.index.rows_for(&keys.slice(self.row, keys.len() - self.row))?;
-                (table, self.row + count)
+            Some((table, end)) if self.row < end && (self.resumes_at.is_some() || table.next.is_none()) => (table, end),
+            last => {
+                let last = last.map(|(table, _)| table);
+                // Keys with many rows fill a page soon, and each try with too many keys reads one in vain.
+                let count = last.as_ref().map_or(usize::MAX, |last| 2 * last.count).min(keys.len() - self.row);
+                let from = last.and_then(|last| last.next);
+                let table = self.index.rows_for(&keys.slice(self.row, count), from, self.needs_one())?;
+                let end = self.row + table.count;
+                (table, end)
             }
         };
         let first = self.row;
         let mut pairs = self.next_pairs(&keys, &table, end);
-        self.apply_condition(&mut pairs, &table.rows)?;
+        let rows = &table.rows.rows;
+        self.apply_condition(&mut pairs, rows)?;
         let pairs = self.by_kind(first, pairs);
-        let piece = self.combine(&pairs, &table.rows, self.join.spec.output.iter().copied(), self.join.schema());
+        let piece = self.combine(&pairs, rows, self.join.spec.output.iter().copied(), self.join.schema());
         self.table = Some((table, end));
         piece
     }
 
-    fn next_pairs(&mut self, keys: &BinaryArray, table: &RowsByKey, end: usize) -> Vec<Pair> {
-        let needs_one = matches!(self.join.spec.kind, Kind::Semi | Kind::Anti) && self.join.condition.is_none();
+    fn needs_one(&self) -> bool {
+        matches!(self.join.spec.kind, Kind::Semi | Kind::Anti) && self.join.condition.is_none()
+    }
+
+    fn next_pairs(&mut self, keys: &BinaryArray, table: &Fetched, end: usize) -> Vec<Pair> {
+        let needs_one = self.needs_one();
         let mut pairs = Vec::with_capacity((end - self.row).min(BATCH_ROWS));
         while self.row < end && pairs.len() < BATCH_ROWS {
-            let first = || if keys.is_valid(self.row) { table.first(keys.value(self.row)) } else { None };
+            let first = || if keys.is_valid(self.row) { table.rows.first(keys.value(self.row)) } else { None };
             if let Some(found) = self.resumes_at.or_else(first) {
                 pairs.push((self.row as u32, Some(found)));
-                self.resumes_at = table.next(found).filter(|_| !needs_one);
+                self.resumes_at = table.rows.next(found).filter(|_| !needs_one);
             }
-            self.row += usize::from(self.resumes_at.is_none());
+            match (self.resumes_at, table.next) {
+                (Some(_), _) => {}
+                (None, Some(_)) => break,
+                (None, None) => self.row += 1,
+            }
         }
         pairs
     }

@@ -6,10 +6,6 @@ use std::{
 };
 
 use datafusion::{
-    arrow::{
-        datatypes::DataType,
-        row::{RowConverter, SortField},
-    },
     common::{
         DFSchema, JoinType, NullEquality, Result,
         tree_node::{Transformed, TransformedResult, TreeNode},
@@ -18,7 +14,13 @@ use datafusion::{
 };
 
 use super::{Kind, TableJoinSpec, node::TableJoin};
-use crate::{exec::guard::is_guard, sql::StreamTable};
+use crate::{
+    exec::{
+        guard::is_guard,
+        row_index::{KeyEncoder, RowIndex},
+    },
+    sql::StreamTable,
+};
 
 /// `plan` is optimised and guarded. If it `reads_time`, any constant in it may be another in the next batch.
 pub fn use_table_joins(plan: LogicalPlan, reads_time: bool) -> Result<LogicalPlan> {
@@ -55,15 +57,14 @@ fn table_join(join: &Join, reads_time: bool) -> Result<Option<TableJoin>> {
     let (stream_key, table_key): (Vec<Expr>, Vec<Expr>) = sides.unzip();
     for (of_stream, of_table) in stream_key.iter().zip(&table_key) {
         let data_type = of_stream.get_type(stream.schema())?;
-        if !is_equal_by_bytes(&data_type)
+        if !KeyEncoder::supports(&data_type)
             || data_type != of_table.get_type(table.schema())?
             || !is_steady(of_table, reads_time)
         {
             return Ok(None);
         }
     }
-    let types = table.schema().fields().iter().map(|field| SortField::new(field.data_type().clone()));
-    if !RowConverter::supports_fields(&types.collect::<Vec<_>>()) {
+    if !RowIndex::supports(table.schema().as_arrow()) {
         return Ok(None);
     }
 
@@ -125,14 +126,6 @@ fn is_table(plan: &LogicalPlan, reads_time: bool) -> bool {
 fn is_steady(expr: &Expr, reads_time: bool) -> bool {
     let may_change = |expr: &Expr| Ok(reads_time && matches!(expr, Expr::Literal(..)));
     !expr.is_volatile() && !expr.exists(may_change).unwrap_or(true)
-}
-
-/// Floats, intervals and nested values can be equal with other bytes.
-fn is_equal_by_bytes(data_type: &DataType) -> bool {
-    use DataType as T;
-    data_type.is_integer()
-        || matches!(data_type, T::Boolean | T::Decimal128(..) | T::Date32 | T::Timestamp(..))
-        || matches!(data_type, T::Utf8 | T::LargeUtf8 | T::Utf8View | T::Binary | T::LargeBinary | T::BinaryView)
 }
 
 /// The plan with those parts of the key that are no columns yet, and the places of all parts.

@@ -18,3 +18,5 @@ pub use self::{
 /// By event time, the keys with input come with the panes of their first and last rows.
 pub const FIRST_PANE: &str = "weir first pane";
 pub const LAST_PANE: &str = "weir last pane";
+/// Where a round spans several timeouts: the session of a row of the result, and the last session of a key with input.
+pub const SESSION: &str = "weir session";

@@ -29,6 +29,8 @@ pub(super) struct Slot {
     pub touched_at: Timestamp,
     /// By event time: that of its first row in the round.
     pub first_input: Timestamp,
+    /// Its rows of any other session are over within the round.
+    pub open_session: Option<u32>,
     pub has_input: bool,
     pub is_answered: bool,
 }
@@ -44,10 +46,19 @@ impl RoundKeys {
         self.bytes.len() + size_of_val(&self.slots[..]) + self.index.allocation_size()
     }
 
-    pub fn reserve(&mut self, keys: usize) {
-        let Self { bytes, slots, index, hasher } = self;
-        index.reserve(keys, |place| hasher.hash_one(key_of(bytes, &slots[*place as usize])));
-        slots.reserve(keys);
+    /// Its keys, and their bytes.
+    pub fn size(&self) -> (usize, usize) {
+        (self.slots.len(), self.bytes.len())
+    }
+
+    /// A buffer that grows by doubling leaves as much behind as it takes.
+    pub fn of_about((keys, bytes): (usize, usize)) -> Self {
+        Self {
+            bytes: Vec::with_capacity(bytes + bytes / 8),
+            slots: Vec::with_capacity(keys + keys / 8),
+            index: HashTable::with_capacity(keys),
+            hasher: RandomState::default(),
+        }
     }
 
     pub fn key(&self, slot: &Slot) -> Key<'_> {
@@ -72,6 +83,7 @@ impl RoundKeys {
             stored_bytes: 0,
             touched_at,
             first_input: Timestamp::MIN,
+            open_session: Some(0),
             has_input: false,
             is_answered: false,
         });

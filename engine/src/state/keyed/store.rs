@@ -1,16 +1,19 @@
 //! One step's keyed state on one executor, as rows.
 
+use std::collections::HashSet;
+
 use datafusion::arrow::{
-    array::{Array, AsArray, RecordBatch},
+    array::{Array, AsArray, Int64Array, RecordBatch, UInt32Array},
+    compute::take_record_batch,
     datatypes::Int64Type,
 };
 use weir_checkpoint::commit::{Groups, Manifest};
 use weir_crds::{KeyedState, Scope, columns};
 use weir_protocol::{Error, Millis, Result, Timestamp, bad_row, data_loss, out_of_memory, state_too_large};
-use weir_state::{Entry, Key, Sealed, Store};
+use weir_state::{Entry, Fate, Key, Sealed, Store};
 
 use super::{
-    FIRST_PANE, LAST_PANE,
+    FIRST_PANE, LAST_PANE, SESSION,
     codec::{Codec, Emit, RowBuilder},
     round_keys::RoundKeys,
 };
@@ -31,7 +34,9 @@ pub struct KeyedStore {
     budget: usize,
     /// Those with input, and with `AllKeys` all others too.
     keys: RoundKeys,
-    last_keys: usize,
+    /// The sessions that have ended in the round, by their key's place.
+    ended_sessions: HashSet<(usize, u32)>,
+    last_size: (usize, usize),
     time: Timestamp,
 }
 
@@ -55,7 +60,8 @@ impl KeyedStore {
             store,
             budget,
             keys: RoundKeys::default(),
-            last_keys: 0,
+            ended_sessions: HashSet::new(),
+            last_size: (0, 0),
             time: Timestamp::UNIX_EPOCH,
         })
     }
@@ -69,16 +75,15 @@ impl KeyedStore {
     pub fn begin(&mut self, batch: u64, time: Timestamp) {
         self.store.begin_batch(batch);
         self.time = time;
-        self.keys = RoundKeys::default();
-        self.keys.reserve(self.last_keys);
+        self.keys = RoundKeys::of_about(self.last_size);
+        self.ended_sessions = HashSet::new();
     }
 
     /// Applies the rows of `groups` in a file of format version 1 or 2. [`Self::end_import`] follows the last.
     pub async fn import(&mut self, batch: &RecordBatch, groups: Groups) -> Result<()> {
         let keys = self.codec.keys(batch)?;
         let values = self.codec.values(batch)?;
-        let touched = batch.column_by_name(TOUCHED).and_then(|column| column.as_primitive_opt::<Int64Type>());
-        let touched = touched.ok_or_else(|| data_loss!("a file of its state has no times"))?;
+        let touched = numbers(batch, TOUCHED).ok_or_else(|| data_loss!("a file of its state has no times"))?;
         let (mut key, mut value) = (Vec::new(), Vec::new());
         for (row, group) in self.codec.groups(batch)?.into_iter().enumerate() {
             if groups.contains(usize::from(group)) {
@@ -100,8 +105,8 @@ impl KeyedStore {
     /// Notes keys that have input.
     pub fn ask(&mut self, batch: &RecordBatch) -> Result<()> {
         let keys = self.codec.keys(batch)?;
-        let panes = |name| batch.column_by_name(name)?.as_primitive_opt::<Int64Type>();
-        let span = panes(FIRST_PANE).zip(panes(LAST_PANE));
+        let span = numbers(batch, FIRST_PANE).zip(numbers(batch, LAST_PANE));
+        let sessions = numbers(batch, SESSION).zip(self.timeout);
         let mut buffer = Vec::new();
         for (row, group) in self.codec.groups(batch)?.into_iter().enumerate() {
             let key = keys.encode(row, &mut buffer);
@@ -112,6 +117,9 @@ impl KeyedStore {
                 if let Some((first, last)) = span {
                     slot.first_input = Timestamp(first.value(row)) - Millis::ONE;
                     slot.touched_at = Timestamp(last.value(row)) - Millis::ONE;
+                }
+                if let Some((last, timeout)) = sessions {
+                    slot.open_session = (slot.touched_at + timeout > self.time).then(|| last.value(row) as u32);
                 }
             }
         }
@@ -130,9 +138,9 @@ impl KeyedStore {
         let mut expires = |old: Entry<'_>| {
             let input = keys.find(old.key.bytes).map(|place| keys.slots[place].first_input);
             if input.is_some_and(|first| first < old.touched_at + timeout) {
-                return Ok(false);
+                return Ok(Fate::Stays);
             }
-            rows.add(&old).map(|()| true)
+            rows.add(&old).map(|()| Fate::Expires)
         };
         self.store.expire(self.time - timeout, &mut expires).await?;
         rows.flush()
@@ -171,14 +179,18 @@ impl KeyedStore {
         rows.flush()
     }
 
-    /// Takes rows of the step's result.
-    pub async fn answer(&mut self, batch: &RecordBatch) -> Result<()> {
-        self.put_rows(batch)?;
+    /// Takes rows of the step's result, and gives back those of sessions that have `ended`.
+    pub async fn answer(&mut self, batch: &RecordBatch, ended: Emit<'_>) -> Result<()> {
+        let ended_rows = self.put_rows(batch)?;
+        if !ended_rows.is_empty() {
+            ended(take_record_batch(batch, &UInt32Array::from(ended_rows))?)?;
+        }
         check_budget(&self.keys, self.scope, self.budget)?;
         self.store.spill().await
     }
 
-    fn put_rows(&mut self, batch: &RecordBatch) -> Result<()> {
+    /// Returns the places of the rows that it has not stored, since their sessions are over.
+    fn put_rows(&mut self, batch: &RecordBatch) -> Result<Vec<u32>> {
         let is_null = |name: &&String| batch.column_by_name(name).is_some_and(|column| column.logical_null_count() > 0);
         if let Some(name) = self.required.iter().find(is_null) {
             return Err(bad_row!("`{name}` is NOT NULL, and the result has a null there; filter such rows out"));
@@ -186,6 +198,8 @@ impl KeyedStore {
         let keys = self.codec.keys(batch)?;
         let values = self.codec.values(batch)?;
         let groups = if self.scope == Scope::AllKeys { self.codec.groups(batch)? } else { Vec::new() };
+        let sessions = numbers(batch, SESSION);
+        let mut ended = Vec::new();
         let (mut key, mut value) = (Vec::new(), Vec::new());
         for row in 0..batch.num_rows() {
             let key = keys.encode(row, &mut key);
@@ -200,8 +214,19 @@ impl KeyedStore {
                     ));
                 }
             };
-            if std::mem::replace(&mut self.keys.slots[place].is_answered, true) {
+            let session = sessions.map_or(0, |sessions| sessions.value(row) as u32);
+            let slot = &mut self.keys.slots[place];
+            let has_ended = slot.open_session != Some(session);
+            let is_repeated = match has_ended {
+                true => !self.ended_sessions.insert((place, session)),
+                false => std::mem::replace(&mut slot.is_answered, true),
+            };
+            if is_repeated {
                 return Err(bad_row!("the result has two rows for the key {}; GROUP BY the key", self.codec.show(key)));
+            }
+            if has_ended {
+                ended.push(row as u32);
+                continue;
             }
             let slot = &self.keys.slots[place];
             let value = values.encode(row, &mut value);
@@ -211,13 +236,13 @@ impl KeyedStore {
                 self.store.put(Entry { key: self.keys.key(slot), value, touched_at }, slot.stored_bytes as usize);
             }
         }
-        Ok(())
+        Ok(ended)
     }
 
     /// Ends a round, and drops the keys that its result left out.
     pub async fn close(&mut self) -> Result<()> {
         let keys = std::mem::take(&mut self.keys);
-        self.last_keys = keys.slots.len();
+        self.last_size = keys.size();
         for slots in keys.slots.chunks(KEYS_AT_ONCE) {
             for slot in slots.iter().filter(|slot| !slot.is_answered) {
                 self.store.put(Entry::removal(keys.key(slot)), slot.stored_bytes as usize);
@@ -231,6 +256,10 @@ impl KeyedStore {
     pub async fn seal(&mut self, waste: i64) -> Result<Option<Sealed>> {
         self.store.seal(waste).await
     }
+}
+
+fn numbers<'a>(batch: &'a RecordBatch, name: &str) -> Option<&'a Int64Array> {
+    batch.column_by_name(name)?.as_primitive_opt::<Int64Type>()
 }
 
 /// `scope` says whose keys they are. Only a batch's own become fewer with a smaller batch.

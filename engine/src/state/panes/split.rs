@@ -99,6 +99,11 @@ impl WindowPlan {
         WindowFiles { fired_at: Timestamp::UNIX_EPOCH, stores: self.stores.iter().map(slides).collect() }
     }
 
+    /// Of a store's files, with their panes.
+    pub fn schema_of(&self, store: &StreamId) -> Option<SchemaRef> {
+        self.stores.iter().find(|known| known.stream == *store).map(|store| store.merge.schema().inner().clone())
+    }
+
     /// What it keeps, in words.
     pub fn describe(&self) -> String {
         self.stores.iter().map(StorePlan::describe).collect::<Vec<_>>().join(", and ")

@@ -8,7 +8,7 @@ use weir_protocol::{Millis, Result, Timestamp, hash::place_of};
 
 use super::{WindowPlan, merging, split::StorePlan};
 use crate::{
-    exec::{Compiler, Frame, InputSplit, Peer, PeerFile, Query, QueryOwner, Round, Target},
+    exec::{Compiler, Frame, InputSplit, Peer, PeerFile, Query, QueryOwner, Round, Target, task::KeptSplit},
     sql::{StorePart, StreamId},
 };
 
@@ -249,6 +249,17 @@ impl PaneRound<'_, '_> {
 
     pub fn panes(&mut self, after: Timestamp, until: Timestamp) -> Vec<(usize, InputSplit)> {
         place(self.runs, (after, until), self.cache, self.round.peers())
+    }
+
+    /// As [`Self::panes`], each with about how many rows its file has.
+    pub fn counted_panes(&mut self, after: Timestamp) -> Vec<(usize, KeptSplit)> {
+        let mut counted = Vec::new();
+        for run in self.runs.iter() {
+            let rows = run.rows.div_ceil(run.files.len().max(1) as u64);
+            let splits = place(std::slice::from_ref(run), (after, Timestamp::MAX), self.cache, self.round.peers());
+            counted.extend(splits.into_iter().map(|(peer, split)| (peer, KeptSplit { split, rows })));
+        }
+        counted
     }
 
     fn release(&mut self, runs: Vec<Run>) {

@@ -8,7 +8,10 @@ use weir_protocol::{Millis, Result, Timestamp, wire::Tally};
 
 use super::{Clock, EventStage, Operator, TimeOrigin};
 use crate::{
-    exec::{Firing, InputSplit, Round, task::FindCells},
+    exec::{
+        Firing, InputSplit, Round,
+        task::{FindCells, Preview},
+    },
     state::panes::PaneStore,
     steps::BatchEnd,
     time::{Least, Moment, PartitionId, Seen, SourceLag, Standstill, Watermark, due},
@@ -16,11 +19,14 @@ use crate::{
 
 /// A round costs about as much as merging this many stored rows.
 const ROWS_FOR_A_ROUND: u64 = 50_000;
+/// Slices with more rows than this are cheaper in a round each, which need not sort them.
+const ROWS_OF_SESSIONS: u64 = 20_000;
 
 /// What a batch knows of the sources beyond its own rows.
 #[derive(Debug, Default)]
 pub struct WatermarkInputs {
     pub lags: HashMap<String, SourceLag>,
+    pub previews: HashMap<String, Vec<Preview>>,
     /// When the batch began. `None` under a virtual clock, which is the batch's time.
     pub moment: Option<Moment>,
     pub ending: Option<Ending>,
@@ -117,8 +123,14 @@ impl EventStage {
         let seen = |source: &'a str| {
             let times = tallies.get(source).and_then(|tally| tally.times.get(&self.step));
             let times = times.into_iter().flat_map(|times| &times.partitions);
+            // Of a file that is not in order, the first records say nothing about the rest.
+            let openings = inputs.previews.get(source).into_iter().flatten().filter_map(|preview| {
+                let opening = preview.openings.get(&self.step).filter(|opening| opening.disorder <= clock.lateness)?;
+                Some((preview.partition.as_str(), opening.earliest))
+            });
             Seen {
                 source,
+                openings: openings.collect(),
                 idleness: self.idleness[source],
                 lag: inputs.lags.get(source).unwrap_or(&SourceLag::Unreachable),
                 times: times.map(|(partition, times)| (partition.as_str(), &times.times_ms[..])).collect(),
@@ -138,11 +150,11 @@ impl EventStage {
 
     /// Rows of the future must not draw the watermark up to the present, past rows that a later run may bring.
     async fn last_pane_until(&mut self, present: Timestamp, round: &mut Round<'_>) -> Result<Option<Timestamp>> {
-        if self.last_pane() <= Some(present) || matches!(self.operator, Operator::Matches) {
+        if self.last_pane() <= Some(present) || matches!(self.operator, Operator::Matches { .. }) {
             return Ok(self.last_pane());
         }
         let after = self.stored.files.watermark.map_or(Timestamp::MIN, |watermark| self.limits(watermark).dead_until);
-        Ok(self.cells((after, present), self.stored.frame.pane_length(), round).await?.pop_last())
+        Ok(self.cells((after, present), self.stored.frame.pane_length(), round).await?.into_keys().next_back())
     }
 
     /// The watermark at which the panes up to `last`, and the keys, will have come out.
@@ -158,7 +170,7 @@ impl EventStage {
                 newest.map(|newest| newest + *timeout)
             }
             Operator::Keyed { .. } => last,
-            Operator::Matches => None,
+            Operator::Matches { .. } => None,
         }
     }
 
@@ -170,16 +182,15 @@ impl EventStage {
         }
         match self.operator {
             // Within a slice no key can time out between two of its rows, so the query need not look for gaps.
-            Operator::Keyed { timeout: Some(timeout), .. } => {
-                let cells = if until - after <= timeout {
-                    [after.next_multiple(timeout)].into()
-                } else {
-                    self.cells(moved, timeout, round).await?
-                };
-                Ok(due::slices(timeout, &cells, moved))
+            Operator::Keyed { timeout: Some(timeout), ref update } => {
+                if until - after <= timeout {
+                    return Ok(due::slices(timeout, [(after.next_multiple(timeout), 0)].into(), moved, None));
+                }
+                let most_rows = update.sessions.is_some().then_some(ROWS_OF_SESSIONS);
+                Ok(due::slices(timeout, self.cells(moved, timeout, round).await?, moved, most_rows))
             }
             Operator::Windows { ref several, .. } => self.due_windows(moved, several.is_some(), round).await,
-            Operator::Keyed { .. } | Operator::Matches => {
+            Operator::Keyed { .. } | Operator::Matches { .. } => {
                 let has_rows = self.stored.files.runs().any(|run| run.first_pane <= until);
                 Ok(if has_rows { vec![moved] } else { Vec::new() })
             }
@@ -194,7 +205,7 @@ impl EventStage {
         // Only the executors know whether the windows between a run's edges have rows.
         if ends.len() as i64 != (until.round_down(frame.slide) - after.round_down(frame.slide)) / frame.slide {
             let panes = self.cells((after - frame.length, until), frame.pane_length(), round).await?;
-            ends = due::window_ends(frame, &panes, moved);
+            ends = due::window_ends(frame, &panes.into_keys().collect(), moved);
         }
 
         // Together, they read each file once for every window that a row lies in.
@@ -209,13 +220,13 @@ impl EventStage {
         })
     }
 
-    /// Asks the executors which cells of this size hold any of the interval's panes.
+    /// Asks the executors which cells of this size hold any of the interval's panes, and how many rows.
     async fn cells(
         &mut self,
         (after, until): Interval,
         cell_length: Millis,
         round: &mut Round<'_>,
-    ) -> Result<BTreeSet<Timestamp>> {
+    ) -> Result<BTreeMap<Timestamp, u64>> {
         let mut by_peer: BTreeMap<usize, Vec<InputSplit>> = BTreeMap::new();
         for store in &self.stores {
             for (peer, split) in self.stored.panes(store, round).panes(after, until) {
@@ -225,7 +236,10 @@ impl EventStage {
         let ask = |(peer, splits): (usize, _)| {
             round.perform(&round.peers()[peer], FindCells { step: self.step.clone(), splits, cell_length })
         };
-        let cells = try_join_all(by_peer.into_iter().map(ask).collect::<Vec<_>>()).await?;
-        Ok(cells.into_iter().flatten().collect())
+        let mut cells = BTreeMap::new();
+        for (end, rows) in try_join_all(by_peer.into_iter().map(ask).collect::<Vec<_>>()).await?.into_iter().flatten() {
+            *cells.entry(end).or_default() += rows;
+        }
+        Ok(cells)
     }
 }

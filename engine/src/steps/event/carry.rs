@@ -9,7 +9,7 @@ use datafusion::{
         tree_node::{Transformed, TreeNode},
     },
     datasource::provider_as_source,
-    functions::core::expr_fn::{greatest, least},
+    functions::core::expr_fn::{coalesce, greatest, least},
     functions_window::expr_fn::row_number,
     logical_expr::{
         Aggregate, Expr, ExprFunctionExt, FetchType, Filter, Limit, LogicalPlan, LogicalPlanBuilder, Projection,
@@ -30,6 +30,8 @@ pub(super) enum Purpose {
     Panes,
     /// The scan gives each row the end of a window, and the result is that of each window on its own.
     Windows { length: Millis },
+    /// The scan gives each row a session, which is the result's last column. Only rows of one session meet.
+    Sessions,
     /// Joins keep only the matches whose rows lie no further apart than this.
     Matches { length: Millis },
 }
@@ -42,7 +44,10 @@ pub(super) fn carry(plan: &LogicalPlan, purpose: Purpose, leaf: Leaf<'_>) -> Res
     let mut carrier = Carrier { purpose, leaf, named: 0 };
     let Some(carried) = carrier.carry(plan)? else { return plan_err!("no stream") };
     let (own, panes) = carrier.split(&carried);
-    let pane = panes.into_iter().take(usize::from(purpose == Purpose::Panes)).map(|pane| pane.alias(PANE));
+    let pane = panes
+        .into_iter()
+        .take(usize::from(matches!(purpose, Purpose::Panes | Purpose::Sessions)))
+        .map(|pane| pane.alias(PANE));
     project(carried, own.into_iter().chain(pane).collect())
 }
 
@@ -117,12 +122,14 @@ impl Carrier<'_> {
                 LogicalPlan::SubqueryAlias(SubqueryAlias::try_new(Arc::new(input.clone()), alias.alias.clone())?)
             }
             (LogicalPlan::Unnest(_), [Some(input)]) => plan.with_new_exprs(Vec::new(), vec![input.clone()])?,
-            (LogicalPlan::Union(_), _) if self.purpose == Purpose::Panes => self.union(plan, inputs)?,
+            (LogicalPlan::Union(_), _) if matches!(self.purpose, Purpose::Panes | Purpose::Sessions) => {
+                self.union(plan, inputs)?
+            }
             (LogicalPlan::Join(join), _) => self.join(plan, join.join_type, inputs)?,
             (LogicalPlan::Aggregate(aggregate), [Some(input)]) if !is_match => {
                 self.aggregate(plan, aggregate, input)?
             }
-            (LogicalPlan::Window(window), [Some(input)]) if is_windows => {
+            (LogicalPlan::Window(window), [Some(input)]) if is_windows || self.purpose == Purpose::Sessions => {
                 let calls = self.bind(plan, &window.window_expr, input)?;
                 self.over_each_window(input, calls)?
             }
@@ -155,9 +162,13 @@ impl Carrier<'_> {
 
     fn aggregate(&mut self, plan: &LogicalPlan, aggregate: &Aggregate, input: &LogicalPlan) -> Result<LogicalPlan> {
         let mut groups = self.bind(plan, &aggregate.group_expr, input)?;
-        let is_windows = self.purpose != Purpose::Panes;
         // It gives a row even for a window whose rows have all been filtered out, which no group would.
-        if is_windows && groups.is_empty() && StreamTable::of(&aggregate.input).is_none() {
+        let may_lack_rows = match self.purpose {
+            Purpose::Panes => false,
+            Purpose::Sessions => true,
+            Purpose::Windows { .. } | Purpose::Matches { .. } => StreamTable::of(&aggregate.input).is_none(),
+        };
+        if groups.is_empty() && may_lack_rows {
             return plan_err!("an aggregate without GROUP BY");
         }
         let place = groups.len();
@@ -255,6 +266,17 @@ impl Carrier<'_> {
                 let is_near = (last.clone() - first.clone()).lt_eq(lit(length.0));
                 joined = LogicalPlan::Filter(Filter::try_new(is_near, Arc::new(joined))?);
                 vec![first, last]
+            }
+            ([Some(left), Some(right)], _, Purpose::Sessions) => {
+                let LogicalPlan::Join(mut join) = joined else { return plan_err!("a join") };
+                join.on.push((left[0].clone(), right[0].clone()));
+                joined = LogicalPlan::Join(join);
+                match kind {
+                    Inner | Left | LeftSemi | LeftAnti => left.clone(),
+                    Right | RightSemi | RightAnti => right.clone(),
+                    JoinType::Full => vec![coalesce([&left[..], right].concat())],
+                    JoinType::LeftMark | JoinType::RightMark => return plan_err!("a subquery"),
+                }
             }
             _ => return plan_err!("an outer, semi or anti join of a stream"),
         };

@@ -9,7 +9,10 @@
 
 mod advance;
 mod carry;
+mod equalities;
+mod matches;
 mod plan;
+mod sessions;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -19,6 +22,7 @@ use weir_protocol::{Millis, Result, Timestamp};
 
 pub use self::{
     advance::{Ending, WatermarkInputs, WatermarkReading},
+    matches::{Lookup, StoreKey},
     plan::{Clock, EventPlan, TimeOrigin},
 };
 use super::{BatchEnd, Stage, StateSize, keyed::KeyedUpdate};
@@ -33,7 +37,7 @@ use crate::{
 #[derive(Clone, Debug)]
 enum Operator {
     Windows { one: Box<Query>, several: Option<Box<Query>> },
-    Matches,
+    Matches { lookups: Vec<Lookup> },
     Keyed { update: Box<KeyedUpdate>, timeout: Option<Millis> },
 }
 
@@ -113,7 +117,7 @@ impl Stage for EventStage {
     fn save(&self, states: &mut States, sizes: &mut BTreeMap<String, StateSize>) {
         let keys = match &self.operator {
             Operator::Keyed { update, .. } => update.size(self.stored.files.keyed.as_ref()),
-            Operator::Windows { .. } | Operator::Matches => StateSize::default(),
+            Operator::Windows { .. } | Operator::Matches { .. } => StateSize::default(),
         };
         sizes.insert(self.step.clone(), keys.with_runs(self.stored.files.runs()));
         states.insert(self.step.clone(), StepState::Event(self.stored.files.clone()));
@@ -161,7 +165,9 @@ impl EventStage {
                 let dead_until = if has_totals { start - slide } else { start };
                 Limits { from: ran_until, dead_until, floor: start }
             }
-            Operator::Matches => Limits { from: watermark, dead_until: watermark - length, floor: watermark - length },
+            Operator::Matches { .. } => {
+                Limits { from: watermark, dead_until: watermark - length, floor: watermark - length }
+            }
             Operator::Keyed { timeout, .. } => {
                 Limits { from: watermark, dead_until: watermark, floor: watermark - timeout.unwrap_or_default() }
             }
@@ -192,6 +198,7 @@ impl EventStage {
         let span = self.stored.frame.length + self.clock.as_ref().map_or(Millis::ZERO, |clock| clock.lateness);
         let live_after = if spared_before.is_some() { Timestamp::MIN } else { dead_until };
         let mut has_spared_rows = false;
+        let mut parts = HashMap::new();
         for store in &self.stores {
             let mut panes = self.stored.panes(store, round);
             panes.drop_until(dead_until);
@@ -200,17 +207,19 @@ impl EventStage {
                 // Rows that have had their windows must not have them again if the watermark goes back.
                 panes.purge(dead_until).await?;
             }
-            let old = panes.panes(live_after, Timestamp::MAX);
+            let old_files = panes.panes(live_after, Timestamp::MAX).len();
             let old_runs = panes.runs.len();
             panes.absorb_apart(batch_time).await?;
             has_spared_rows |=
                 spared_before.is_some() && panes.runs[old_runs..].iter().any(|run| run.first_pane <= from);
-            if matches!(self.operator, Operator::Matches) {
-                let all = panes.panes(live_after, Timestamp::MAX);
-                round.provide(store.stream.part(StorePart::New), all[old.len()..].to_vec());
-                round.provide(store.stream.part(StorePart::Old), old);
-                round.provide(store.stream.clone(), all);
+            if matches!(self.operator, Operator::Matches { .. }) {
+                let mut old = panes.counted_panes(live_after);
+                parts.insert(store.stream.part(StorePart::New), matches::Rows(old.split_off(old_files)));
+                parts.insert(store.stream.part(StorePart::Old), matches::Rows(old));
             }
+        }
+        if let Operator::Matches { lookups } = &self.operator {
+            matches::provide(&self.step, lookups, parts, round).await?;
         }
         if has_spared_rows {
             tracing::warn!(
@@ -233,7 +242,7 @@ impl EventStage {
             let splits = match &self.operator {
                 Operator::Windows { .. } if is_one => panes.next_window().await?,
                 Operator::Windows { .. } => panes.windows(after, until),
-                Operator::Keyed { .. } | Operator::Matches => panes.panes(after, until),
+                Operator::Keyed { .. } | Operator::Matches { .. } => panes.panes(after, until),
             };
             round.provide(store.stream.clone(), splits);
         }
@@ -246,10 +255,11 @@ impl EventStage {
                 let rows = round.keep_good_rows(query, Target::Round).await?;
                 round.provide_files(&self.step, &rows);
             }
-            Operator::Keyed { update, .. } => {
-                update.run(round, self.stored.files.keyed.get_or_insert_default()).await?;
+            Operator::Keyed { update, timeout } => {
+                let has_sessions = timeout.is_some_and(|timeout| after.next_multiple(timeout) < until);
+                update.run(round, self.stored.files.keyed.get_or_insert_default(), has_sessions).await?;
             }
-            Operator::Matches => {}
+            Operator::Matches { .. } => {}
         }
         Ok(())
     }

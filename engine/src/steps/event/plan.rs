@@ -1,12 +1,6 @@
 //! The plans of a step with `eventTime` or `emit: New`.
 
-use crate::exec::guard::needs_rerun;
-use std::{
-    cell::Cell,
-    cmp::Ordering,
-    collections::{BTreeSet, HashMap, HashSet},
-};
-use weir_checkpoint::commit::BeforeEdit;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use datafusion::{
     arrow::datatypes::SchemaRef,
@@ -14,22 +8,25 @@ use datafusion::{
     functions_aggregate::expr_fn::{max, min},
     logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder},
 };
-use weir_checkpoint::commit::{EventFiles, KeyedFiles, StepState};
-use weir_crds::{Faults, KeyedState};
+use weir_checkpoint::commit::{BeforeEdit, EventFiles, KeyedFiles, StepState};
+use weir_crds::{Faults, KeyedState, Scope};
 use weir_protocol::{Error, Millis, Timestamp};
 
 use super::{
-    EventStage, Operator, StoredRows, carry,
+    EventStage, Lookup, Operator, StoredRows, carry,
     carry::{Purpose, carry},
+    matches, sessions,
 };
 use crate::{
-    exec::{AdmitSpec, Frame, PANE, Pace, describe},
-    sql::{StorePart, StreamTable},
+    exec::{AdmitSpec, Frame, PANE, Pace, describe, guard::needs_rerun},
     state::{
         keyed::{FIRST_PANE, LAST_PANE},
         panes::{Newest, PaneStore, WindowPlan, column},
     },
-    steps::{Compilation, KeyedPlan, Lineage, Role, StepPlan, Storage, Stream, keyed::KeyedUpdate},
+    steps::{
+        Compilation, KeyedPlan, Lineage, Role, StepPlan, Storage, Stream,
+        keyed::{KeyedQueries, KeyedUpdate},
+    },
     time::Idleness,
 };
 
@@ -75,14 +72,14 @@ pub struct EventPlan {
 #[derive(Debug)]
 enum Work {
     /// The stored plan's result gives one window. This gives several at once, where the query allows.
-    Windows {
-        several: Option<Box<LogicalPlan>>,
-    },
+    Windows { several: Option<Box<LogicalPlan>> },
     /// The stored plan's result gives the round's matches.
-    Matches,
+    Matches { lookups: Vec<Lookup> },
     Keyed {
         plan: Box<KeyedPlan>,
         timeout: Option<Millis>,
+        /// For several timeouts at once, where the query allows.
+        several: Option<Box<sessions::SessionPlans>>,
     },
 }
 
@@ -95,7 +92,6 @@ impl EventPlan {
             .admit(step, pane_length)
     }
 
-    /// A match is new if any of its rows is. So it is found once: by the first of its streams that has a new row in it.
     pub fn matches(step: &str, plan: LogicalPlan, frame: Frame, clock: Option<Clock>, input: Pace) -> Result<Self> {
         let mut stored = WindowPlan::of_rows(step, plan, frame, &[])?;
         let near = carry(&stored.result, Purpose::Matches { length: frame.length }, &mut carry::stored);
@@ -105,22 +101,9 @@ impl EventPlan {
                 describe(&error)
             )
         })?;
-        let term = |new: usize| {
-            let scans = Cell::new(0);
-            StreamTable::redirect(near.clone(), |table| {
-                let part = match scans.get().cmp(&new) {
-                    Ordering::Less => StorePart::Old,
-                    Ordering::Equal => StorePart::New,
-                    Ordering::Greater => StorePart::All,
-                };
-                scans.set(scans.get() + usize::from(!table.is_static));
-                (!table.is_static).then(|| table.id.part(part))
-            })
-        };
-        let streams = StreamTable::all_in(&near).iter().filter(|table| !table.is_static).count();
-        let all = (1..streams).try_fold(LogicalPlanBuilder::from(term(0)?), |all, new| all.union(term(new)?))?;
-        stored.result = all.build()?;
-        Self { step: step.to_owned(), clock, input, stored, work: Work::Matches }.admit(step, Millis::ONE)
+        let (result, lookups) = matches::plan(&near, &stored)?;
+        stored.result = result;
+        Self { step: step.to_owned(), clock, input, stored, work: Work::Matches { lookups } }.admit(step, Millis::ONE)
     }
 
     pub fn keyed(
@@ -132,13 +115,16 @@ impl EventPlan {
     ) -> Result<Self> {
         let stored = WindowPlan::of_rows(step, plan, Frame { length: Millis::ONE, slide: Millis::ONE }, &settings.key)?;
         let mut plan = Box::new(KeyedPlan::new(stored.result.clone(), settings, schema)?);
+        let timeout = settings.timeout.map(Millis::from);
+        let several = timeout.filter(|_| settings.scope == Scope::BatchKeys);
+        let several = several.and_then(|timeout| sessions::plan(&plan, timeout).ok()).map(Box::new);
         if let Some(keys) = plan.keys.take() {
             let span = [min(column(PANE)).alias(FIRST_PANE), max(column(PANE)).alias(LAST_PANE)];
             let keys = LogicalPlanBuilder::from(carry(&keys, Purpose::Panes, &mut carry::stored)?);
             let key = settings.key.iter().filter(|name| schema.index_of(name).is_ok()).map(|name| column(name));
             plan.keys = Some(keys.aggregate(key, span)?.build()?);
         }
-        let work = Work::Keyed { plan, timeout: settings.timeout.map(Millis::from) };
+        let work = Work::Keyed { plan, timeout, several };
         Self { step: step.to_owned(), clock: Some(clock), input, stored, work }.admit(step, Millis::ONE)
     }
 
@@ -159,7 +145,7 @@ impl EventPlan {
 
     /// Whether the step runs in rounds of its own, and not with its input.
     pub fn waits(&self) -> bool {
-        !matches!(self.work, Work::Matches)
+        !matches!(self.work, Work::Matches { .. })
     }
 
     /// Commits store these words.
@@ -167,15 +153,15 @@ impl EventPlan {
         match (&self.work, &self.clock) {
             (Work::Windows { .. }, _) => "a window by event time",
             (Work::Keyed { .. }, _) => "state by event time",
-            (Work::Matches, Some(_)) => "matches by event time",
-            (Work::Matches, None) => "matches by batch time",
+            (Work::Matches { .. }, Some(_)) => "matches by event time",
+            (Work::Matches { .. }, None) => "matches by batch time",
         }
     }
 
     fn blank_files(&self) -> EventFiles {
         let keyed = match &self.work {
             Work::Keyed { plan, .. } => Some(KeyedFiles { shape: plan.shape.clone(), ..KeyedFiles::default() }),
-            Work::Windows { .. } | Work::Matches => None,
+            Work::Windows { .. } | Work::Matches { .. } => None,
         };
         let stores = self.stored.blank().stores;
         EventFiles {
@@ -226,7 +212,7 @@ impl StepPlan for EventPlan {
     fn role(&self) -> Role {
         match self.work {
             Work::Keyed { .. } => Role::Step("state"),
-            Work::Windows { .. } | Work::Matches => Role::Step("window"),
+            Work::Windows { .. } | Work::Matches { .. } => Role::Step("window"),
         }
     }
 
@@ -238,7 +224,10 @@ impl StepPlan for EventPlan {
         let Frame { length, slide } = self.stored.frame;
         let what = match &self.work {
             Work::Windows { .. } => format!("a window of {} for every {}", length, slide),
-            Work::Matches => format!("new matches within {}", length),
+            Work::Matches { lookups } if lookups.is_empty() => {
+                format!("new matches within {length}, among all kept rows")
+            }
+            Work::Matches { .. } => format!("new matches within {length}, by key"),
             Work::Keyed { plan, .. } => plan.describe(),
         };
         let clock = match &self.clock {
@@ -263,9 +252,13 @@ impl StepPlan for EventPlan {
                 };
                 Operator::Windows { one, several }
             }
-            Work::Matches => Operator::Matches,
-            Work::Keyed { plan, timeout } => {
-                let update = Box::new(KeyedUpdate::compile(stream, plan, compiler)?);
+            Work::Matches { lookups } => Operator::Matches { lookups: lookups.clone() },
+            Work::Keyed { plan, timeout, several } => {
+                let mut update = Box::new(KeyedUpdate::compile(stream, plan, compiler)?);
+                if let Some(several) = several.as_ref().filter(|_| compilation.may_mix_windows) {
+                    update.sessions =
+                        Some(KeyedQueries::compile(stream, Some(&several.keys), &several.result, compiler)?);
+                }
                 Operator::Keyed { update, timeout: *timeout }
             }
         };
@@ -295,6 +288,10 @@ impl StepPlan for EventPlan {
 
     fn clock(&self) -> Option<&Clock> {
         self.clock.as_ref()
+    }
+
+    fn lookups(&self) -> &[Lookup] {
+        if let Work::Matches { lookups } = &self.work { lookups } else { &[] }
     }
 
     fn storage(&self) -> Option<&dyn Storage> {

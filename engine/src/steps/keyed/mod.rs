@@ -15,7 +15,7 @@ use weir_checkpoint::commit::{KeyedFiles, States, StepState};
 use weir_crds::Faults;
 use weir_protocol::Result;
 
-pub(super) use self::update::KeyedUpdate;
+pub(super) use self::update::{KeyedQueries, KeyedUpdate};
 pub use self::{expired::ExpiredPlan, plan::KeyedPlan};
 use super::{Compilation, Lineage, Role, Stage, StateSize, StepPlan, Storage, Stream};
 use crate::{
@@ -101,7 +101,7 @@ impl Stage for KeyedStage {
             }
             let blank = || KeyedFiles { shape: self.update.shape.clone(), ..KeyedFiles::default() };
             let mut files = self.files.take().unwrap_or_else(blank);
-            self.update.run(round, &mut files).await?;
+            self.update.run(round, &mut files, false).await?;
             if files.has_keys() {
                 self.files = Some(files);
             }

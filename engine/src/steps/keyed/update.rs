@@ -1,5 +1,6 @@
 //! Runs a step's query over its state, by either kind of time.
 
+use datafusion::logical_expr::LogicalPlan;
 use futures::future::try_join_all;
 use weir_checkpoint::commit::{Groups, KEY_GROUPS, KeyedFiles, Manifest, Shape};
 use weir_crds::{Faults, Scope};
@@ -9,7 +10,7 @@ use super::KeyedPlan;
 use crate::{
     exec::{
         Compiler, Peer, PeerFile, Query, Round, Target,
-        task::{OpenState, ReadState, WriteState},
+        task::{OpenState, ReadState, StateWritten, WriteState},
     },
     sql::StreamId,
     state::keyed::{assign_groups, least_memory},
@@ -21,13 +22,34 @@ pub(in crate::steps) struct KeyedUpdate {
     pub step: String,
     pub shape: Shape,
     scope: Scope,
-    keys: Option<Query>,
-    result: Query,
+    queries: KeyedQueries,
+    /// For a round in which a key may time out between its rows.
+    pub sessions: Option<KeyedQueries>,
     /// The executors that have the state open, each with its groups.
     owners: Vec<(Peer, Groups)>,
     value_columns: Vec<String>,
     /// In this epoch.
     compacted_bytes: u64,
+}
+
+#[derive(Clone, Debug)]
+pub(in crate::steps) struct KeyedQueries {
+    keys: Option<Query>,
+    result: Query,
+}
+
+impl KeyedQueries {
+    pub fn compile(
+        stream: &Stream,
+        keys: Option<&LogicalPlan>,
+        result: &LogicalPlan,
+        compiler: &mut Compiler<'_>,
+    ) -> Result<Self, Faults> {
+        Ok(Self {
+            keys: keys.map(|keys| compiler.compile_keyed(stream.owner(), keys)).transpose()?,
+            result: compiler.compile_keyed(stream.owner(), result)?,
+        })
+    }
 }
 
 impl KeyedUpdate {
@@ -36,8 +58,8 @@ impl KeyedUpdate {
             step: stream.name.clone(),
             shape: plan.shape.clone(),
             scope: plan.scope,
-            keys: plan.keys.as_ref().map(|keys| compiler.compile_keyed(stream.owner(), keys)).transpose()?,
-            result: compiler.compile_keyed(stream.owner(), &plan.result)?,
+            queries: KeyedQueries::compile(stream, plan.keys.as_ref(), &plan.result, compiler)?,
+            sessions: None,
             owners: Vec::new(),
             value_columns: Vec::new(),
             compacted_bytes: 0,
@@ -56,11 +78,12 @@ impl KeyedUpdate {
     }
 
     /// Runs the query on the round's rows. `stored` follows only with the step's last round of a batch.
-    pub async fn run(&mut self, round: &mut Round<'_>, stored: &mut KeyedFiles) -> Result<()> {
+    pub async fn run(&mut self, round: &mut Round<'_>, stored: &mut KeyedFiles, has_sessions: bool) -> Result<()> {
         if !self.owners.iter().map(|(peer, _)| peer).eq(round.peers()) {
             self.open(round, stored).await?;
         }
-        let result = self.query(round).await?;
+        let queries = self.sessions.as_ref().filter(|_| has_sessions).unwrap_or(&self.queries);
+        let (result, mut expired) = self.query(queries, round).await?;
 
         let seals = round.firing.as_ref().is_none_or(|firing| firing.is_last);
         let waste = stored.manifest.waste() / self.owners.len() as i64;
@@ -70,12 +93,16 @@ impl KeyedUpdate {
         let answers = try_join_all(writes.collect::<Vec<_>>()).await?;
         round.provide_files(&self.step, &result);
 
-        let has_changed = answers.iter().any(Option::is_some);
-        for ((_, held), sealed) in self.owners.iter().zip(answers) {
+        let has_changed = answers.iter().any(|written| written.sealed.is_some());
+        for ((peer, held), StateWritten { sealed, ended }) in self.owners.iter().zip(answers) {
+            expired.extend(ended.into_iter().map(|kept| PeerFile { peer: peer.clone(), kept }));
             if let Some(sealed) = sealed {
                 stored.manifest.replace(*held, sealed.manifest);
                 self.compacted_bytes += sealed.compacted_bytes;
             }
+        }
+        if !expired.is_empty() {
+            round.provide_files(&format!("{}_expired", self.step), &expired);
         }
         // A batch that changes nothing must leave nothing to commit, or an edit could not be undone after it.
         if has_changed {
@@ -105,8 +132,8 @@ impl KeyedUpdate {
         try_join_all(opens.collect::<Vec<_>>()).await.map(drop)
     }
 
-    /// Returns the result, in files for its owners.
-    async fn query(&self, round: &mut Round<'_>) -> Result<Vec<PeerFile>> {
+    /// Returns the result, in files for its owners, and the rows of the stored keys that have timed out.
+    async fn query(&self, queries: &KeyedQueries, round: &mut Round<'_>) -> Result<(Vec<PeerFile>, Vec<PeerFile>)> {
         let step = &self.step;
         let owner_of = |group| self.owners.iter().position(|(_, held)| held.contains(group)).unwrap_or(0);
         let to_owners = Target::Owners { key: self.shape.key.clone(), owners: (0..KEY_GROUPS).map(owner_of).collect() };
@@ -117,7 +144,7 @@ impl KeyedUpdate {
         let mut expired = Vec::new();
         let result = loop {
             let mut keys = Vec::new();
-            if let Some(query) = &self.keys {
+            if let Some(query) = &queries.keys {
                 keys = match round.keep(query, to_owners.clone()).await {
                     Err(error) if round.exclude_bad_rows(query, &error).await? => continue,
                     keys => keys?,
@@ -136,16 +163,13 @@ impl KeyedUpdate {
                 expired.extend(read.expired.into_iter().map(|kept| PeerFile { peer: peer.clone(), kept }));
             }
             round.provide_files(StreamId::State { step: step.clone() }, &state);
-            match round.keep(&self.result, to_owners.clone()).await {
-                Err(error) if round.exclude_bad_rows(&self.result, &error).await? => {}
+            match round.keep(&queries.result, to_owners.clone()).await {
+                Err(error) if round.exclude_bad_rows(&queries.result, &error).await? => {}
                 result => break result?,
             }
         };
         round.include_all_rows();
-        if !expired.is_empty() {
-            round.provide_files(&format!("{step}_expired"), &expired);
-        }
-        Ok(result)
+        Ok((result, expired))
     }
 }
 

@@ -47,8 +47,9 @@ pub struct PartitionLag {
     /// In offsets: what is left, and what the batch took.
     pub unread: u64,
     pub taken: u64,
-    /// A file that is read to its end. Unlike a Kafka partition, it is not expected to have more.
-    pub is_finished: bool,
+    /// For a file that is read to its end: how long ago it was written. Unlike a Kafka partition, it is not expected to
+    /// have more.
+    pub finished_for: Option<Millis>,
 }
 
 impl PartitionLag {
@@ -83,6 +84,8 @@ pub struct Seen<'a> {
     pub lag: &'a SourceLag,
     /// The times of the last records of each partition that had any, in their order, as the executors sent them.
     pub times: Vec<(&'a str, &'a [i64])>,
+    /// The first times of some files that have unread records, and seem to be in order.
+    pub openings: Vec<(&'a str, Timestamp)>,
 }
 
 impl Seen<'_> {
@@ -188,6 +191,7 @@ impl Watermark {
         for seen in seen {
             self.hear(seen, now, present);
             self.wake_unread(seen, now);
+            self.follow_replay(seen, now, present);
             self.note_activity(seen, now);
         }
         for partition in self.partitions.values_mut() {
@@ -240,7 +244,7 @@ impl Watermark {
     fn wake_unread(&mut self, seen: &Seen<'_>, now: Millis) {
         let is_first = !self.sources.contains_key(seen.source);
         for listed in seen.listed() {
-            if listed.unread > 0 || is_first && !listed.is_finished {
+            if listed.unread > 0 || is_first && listed.finished_for.is_none() {
                 self.wake(seen.source, &listed.name, now);
             }
         }
@@ -256,6 +260,29 @@ impl Watermark {
             self.partitions.remove(&(seen.source.to_owned(), UNKNOWN.to_owned()));
         } else if is_first {
             self.wake(seen.source, UNKNOWN, now);
+        }
+    }
+
+    /// In a backlog of files that are each in order, neither those still to come nor those that are done hold time back.
+    fn follow_replay(&mut self, seen: &Seen<'_>, now: Millis, present: Timestamp) {
+        let id = |name: &str| (seen.source.to_owned(), name.to_owned());
+        for (name, opens_at) in &seen.openings {
+            if let Some(partition) = self.partitions.get_mut(&id(name)) {
+                partition.opens_at = Some(present.min(*opens_at));
+            }
+        }
+        let mut unread = seen.listed().iter().filter(|listed| listed.unread > 0).peekable();
+        let is_in_order = |name: &str| self.partitions.get(&id(name)).is_some_and(|file| file.opens_at.is_some());
+        if unread.peek().is_none() || !unread.all(|listed| is_in_order(&listed.name)) {
+            return;
+        }
+        for listed in seen.listed() {
+            let Some(file) = self.partitions.get_mut(&id(&listed.name)) else { continue };
+            match listed.finished_for {
+                Some(quiet_for) => file.heard_at = file.heard_at.min(Some(now - quiet_for)),
+                None if !file.is_own => file.borrow_mark(file.mark.max(file.opens_at)),
+                None => {}
+            }
         }
     }
 

@@ -19,6 +19,8 @@ pub(super) struct Partition {
     /// On the steady clock: when it last had records, and when it is idle now that others have had some without it.
     pub heard_at: Option<Millis>,
     pub idle_at: Option<Millis>,
+    /// For a file that seems to be in order: the time of its first records.
+    pub opens_at: Option<Timestamp>,
     /// The times of its last records, if those were all too far ahead of the mark.
     doubted: Vec<Timestamp>,
     future: Option<Future>,

@@ -46,7 +46,7 @@ impl Run {
             name: (*name).to_owned(),
             unread: *unread,
             taken: times.len() as u64,
-            is_finished: false,
+            finished_for: None,
         });
         let times = partitions.iter().filter(|(_, times, _)| !times.is_empty());
         self.see(&SourceLag::Listed(listed.collect()), times.map(|(name, times, _)| (*name, *times)).collect())
@@ -54,7 +54,13 @@ impl Run {
 
     fn see(&mut self, lag: &SourceLag, times: Vec<(&str, &[i64])>) -> (Option<i64>, Option<String>) {
         self.second += 1;
-        let seen = [Seen { source: "in", idleness: Idleness::new(self.timeout, Millis::seconds(1)), lag, times }];
+        let seen = [Seen {
+            source: "in",
+            idleness: Idleness::new(self.timeout, Millis::seconds(1)),
+            lag,
+            times,
+            openings: Vec::new(),
+        }];
         let steady = Millis::seconds(self.second);
         let moment = Moment { steady, wall: Some(Timestamp(NOW + self.step_ms) + steady) };
         let Least { mark, holder, standstill } = self.watermark.advance(&seen, moment, true);
@@ -195,6 +201,7 @@ fn a_silent_source_holds_beside_one_that_flows_unless_it_has_a_timeout() {
             let orders = [second, second];
             let payments = [3, 3];
             let seen = |source, timeout, times| Seen {
+                openings: Vec::new(),
                 source,
                 idleness: Idleness::new(timeout, Millis::seconds(1)),
                 lag: &lag,
@@ -272,4 +279,33 @@ fn no_mark_passes_the_clock_whatever_the_records_and_the_stored_marks_say() {
             }
         }
     }
+}
+
+#[test]
+fn a_folder_in_time_order_moves_file_by_file_and_a_file_of_unknown_order_holds() {
+    let mut watermark = Watermark::default();
+    let mut second = 0;
+    // Each file comes with its times, and with its age if it is finished.
+    let mut batch = |files: &[(&str, &[i64], Option<i64>)], openings: &[(&'static str, i64)]| {
+        second += 1;
+        let listed = files.iter().map(|(name, times, age)| PartitionLag {
+            name: (*name).to_owned(),
+            unread: u64::from(age.is_none()),
+            taken: times.len() as u64,
+            finished_for: age.map(Millis::seconds),
+        });
+        let seen = Seen {
+            source: "in",
+            idleness: Idleness::new(None, Millis::seconds(1)),
+            lag: &SourceLag::Listed(listed.collect()),
+            times: files.iter().filter(|file| !file.1.is_empty()).map(|file| (file.0, file.1)).collect(),
+            openings: openings.iter().map(|(name, time)| (*name, Timestamp(*time))).collect(),
+        };
+        let moment = Moment { steady: Millis::seconds(second), wall: Some(Timestamp(NOW)) };
+        watermark.advance(&[seen], moment, true).mark.map(|mark| mark.0)
+    };
+    assert_eq!(batch(&[("a", &[1, 5], None), ("b", &[], None), ("c", &[], None)], &[("b", 10), ("c", 20)]), None);
+    assert_eq!(batch(&[("a", &[7], None), ("b", &[], None), ("c", &[], None)], &[("a", 1)]), Some(7));
+    assert_eq!(batch(&[("a", &[9], Some(60)), ("b", &[13], None), ("c", &[], None)], &[]), Some(13));
+    assert_eq!(batch(&[("b", &[19], Some(0)), ("c", &[25], None)], &[]), Some(19), "its writer may go on");
 }

@@ -3,15 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use weir_connectors::tracker::FetchBudget;
-use weir_crds::Payload;
+use weir_crds::{IdleTimeout, Payload};
 use weir_protocol::Timestamp;
 
 use super::{Epoch, readers::needs_leaving_readers};
 use crate::{
     driver::{
         machine::{
-            BatchOrder, Command, Finished, Input, LagProbe, Mode, QueuedBlock, clock::Tick, commits::BatchRecord,
-            messages::RangeRequest, shared::Shared,
+            BatchOrder, Command, FileProbe, Finished, Input, LagProbe, Mode, QueuedBlock, clock::Tick,
+            commits::BatchRecord, messages::RangeRequest, shared::Shared,
         },
         report::BatchSummary,
     },
@@ -173,14 +173,19 @@ impl Epoch {
                 readers,
                 per_partition: source.partition_quota(),
             };
-            ranges = Some(RangeRequest { from: progress.processed.clone(), survey, budget });
+            let backlog = source.backlog(&progress.processed.offsets);
+            ranges = Some(RangeRequest { from: progress.processed.clone(), survey, backlog, budget });
         }
 
         let replays = source.intake.replays();
         let lag_probe = shared.pipeline.graph.watches(&source.name).then(|| {
             if replays {
                 let before = Box::new(progress.processed.clone());
-                return LagProbe::Survey { before, has_files: source.payload == Payload::Files };
+                let files = (source.payload == Payload::Files).then(|| FileProbe {
+                    lists_all: spec.sources[place].idle_timeout == Some(IdleTimeout::Never),
+                    preview_time: spec.batch_interval.0 / 2,
+                });
+                return LagProbe::Survey { before, files };
             }
             let is_stalled = may_be_stalled || source.is_throttled || !progress.waiting.is_empty();
             LagProbe::Known(SourceLag::Unlisted { connections: source.partitions().unwrap_or(readers), is_stalled })
@@ -297,7 +302,7 @@ impl Epoch {
 /// Ranges are not fetched yet, so only their quota and their backlog tell their size.
 fn most_records(input: &Input) -> u64 {
     match &input.ranges {
-        Some(ranges) => ranges.budget.records.min(ranges.survey.backlog(&ranges.from.offsets).unwrap_or(u64::MAX)),
+        Some(ranges) => ranges.budget.records.min(ranges.backlog.unwrap_or(u64::MAX)),
         None => input.blocks.iter().map(QueuedBlock::records_or_guess).sum(),
     }
 }

@@ -323,7 +323,7 @@ impl Epoch {
     fn report_figures(&self, shared: &Shared) {
         let readers = shared.members.staying().len();
         for (source, progress) in shared.sources.iter().zip(&self.progress) {
-            let backlog = source.survey.as_ref().and_then(|survey| survey.backlog(&progress.processed.offsets));
+            let backlog = source.backlog(&progress.processed.offsets);
             shared.report.source(&source.name, source.limit(readers), backlog, source.partitions());
         }
         shared.report.readers_for_state(shared.state_room.wanted());

@@ -1,5 +1,7 @@
 //! The store against a plain map.
 
+mod multimap;
+
 use std::{collections::BTreeMap, fs, path::PathBuf, sync::Arc};
 
 use fastrand::Rng;
@@ -11,7 +13,7 @@ use weir_checkpoint::{
 };
 use weir_protocol::{ErrorKind, Result, Timestamp, Troubles, scratch::Scratch};
 
-use crate::{Cache, Entry, Files, Key, Store};
+use crate::{Cache, Entry, Fate, Files, Key, Store};
 
 type Model = BTreeMap<Vec<u8>, (Vec<u8>, Timestamp)>;
 
@@ -138,7 +140,7 @@ async fn expire(job: &mut Job, model: &mut Model, until: Timestamp, spared: u8) 
             if expires {
                 note(&mut expired, entry)?;
             }
-            Ok(expires)
+            Ok(if expires { Fate::Expires } else { Fate::Stays })
         };
         store.expire(until, &mut expires).await.unwrap();
     }
