@@ -2,7 +2,7 @@
 //!
 //! It serves librdkafka too, which frees each message on another thread than it was allocated on. That is slow in glibc.
 
-use weir_crds::{ByteSize, Resources};
+use weir_crds::{ByteSize, JobSpec, Resources};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -13,14 +13,23 @@ const ROOMY: ByteSize = ByteSize::mebibytes(512);
 
 /// By default freed memory is kept for a second, which saves page faults, and is more than a small container can spare.
 pub fn fit(container: &Resources) {
-    if container.memory_limit().is_some_and(|limit| limit < ROOMY.0) {
-        #[expect(unsafe_code, reason = "mimalloc has no safe way to set an option")]
-        // SAFETY: it stores one integer, which other threads may read at its old or its new value.
-        unsafe {
-            libmimalloc_sys::mi_option_set(PURGE_DELAY_MS, 10);
-        }
-        let _ = weir_engine::executor::ON_IDLE.set(give_back);
+    if container.memory_limit().is_some_and(|limit| limit <= ROOMY.0) {
+        keep_little();
     }
+}
+
+/// Keyed state frees large buffers of ever other sizes, and a second's worth of those is twice what it holds.
+pub fn fit_executor(spec: &JobSpec) {
+    if spec.steps.iter().any(|step| step.state.is_some()) { keep_little() } else { fit(&spec.readers.resources) }
+}
+
+fn keep_little() {
+    #[expect(unsafe_code, reason = "mimalloc has no safe way to set an option")]
+    // SAFETY: it stores one integer, which other threads may read at its old or its new value.
+    unsafe {
+        libmimalloc_sys::mi_option_set(PURGE_DELAY_MS, 10);
+    }
+    let _ = weir_engine::executor::ON_IDLE.set(give_back);
 }
 
 /// A thread keeps pages of up to 4 MiB for each size of block, even after other threads have freed all that is in them.

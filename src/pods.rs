@@ -53,7 +53,7 @@ pub async fn driver(arguments: cli::Driver) -> anyhow::Result<()> {
 pub async fn executor(arguments: cli::Executor) -> anyhow::Result<()> {
     let (mut job, options) = reader(arguments.reader, arguments.listen).await?;
     limits::adopt_for_executor(&mut job.spec, 1.0);
-    allocator::fit(&job.spec.readers.resources);
+    allocator::fit_executor(&job.spec);
     weir_engine::executor::run(Arc::new(job), options, bind(arguments.rpc).await?, arguments.advertise).await
 }
 

@@ -37,7 +37,7 @@ pub async fn run(arguments: cli::Run) -> anyhow::Result<()> {
     // All of the job's containers are this one process.
     limits::adopt_for_executor(&mut job.spec, 0.75 / readers as f64);
     limits::adopt_for_receiver(&mut job.spec, 0.25 / readers as f64);
-    allocator::fit(&job.spec.readers.resources);
+    allocator::fit_executor(&job.spec);
     let options = LocalOptions {
         readers,
         until_idle: arguments.until_idle,

@@ -1,6 +1,10 @@
 //! Files: which there are, and which of them the next batch goes on with.
 
-use std::{io, sync::Arc, time::Instant};
+use std::{
+    io,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -16,6 +20,7 @@ use crate::{
 
 /// A file that is missing may be on a volume that is away, or in the middle of a move.
 const FORGOTTEN_AFTER_SECONDS: i64 = 3_600;
+const LOOKING_AT_PASSED_FILES: Duration = Duration::from_secs(5);
 const MOST_FILES_IN_A_BATCH: usize = 2_000;
 /// So many records in a row are not in order by chance.
 const PREVIEW_RECORDS: u64 = 64;
@@ -59,10 +64,8 @@ impl Tracker for FileTracker {
             let must_look = self.until_end && !stored.offsets.is_empty();
             return if must_look { blocking(move || rewind_replaced(stored, &folder)).await } else { Ok(stored) };
         };
-        let passed =
-            if rewind.to == StartFrom::Earliest { Vec::new() } else { blocking(move || folder.list()).await? };
-        let offsets = passed.into_iter().map(|found| (found.path, found.size as i64)).collect();
-        Ok(Progress { connector: stored.connector, offsets, ..Progress::default() })
+        let start = Progress { connector: stored.connector, ..Progress::default() };
+        if rewind.to == StartFrom::Earliest { Ok(start) } else { blocking(move || pass_over(start, &folder)).await }
     }
 
     async fn survey(&self, _: &Progress) -> Result<SourceBounds> {
@@ -121,6 +124,22 @@ impl Tracker for FileTracker {
 
 fn identity_in(progress: &Progress, path: &str) -> Option<Identity> {
     Identity::parse(progress.file_ids.get(path)?)
+}
+
+/// Takes all files for read. It blocks.
+fn pass_over(mut progress: Progress, folder: &Folder) -> Result<Progress> {
+    let listing = folder.list()?;
+    let began = Instant::now();
+    for found in listing {
+        // Batches look into the rest, at far more cost for each.
+        if began.elapsed() < LOOKING_AT_PASSED_FILES
+            && let Ok(identity) = folder.open(&found).and_then(|file| Identity::of(&file, &found))
+        {
+            progress.file_ids.set(found.path.clone(), identity.to_string());
+        }
+        progress.offsets.set(found.path, found.size as i64);
+    }
+    Ok(progress)
 }
 
 /// Looks into the files that have changed since they were read. It blocks.

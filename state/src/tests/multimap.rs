@@ -43,7 +43,7 @@ fn random_weights(random: &mut Rng, rows: &Rows) -> BTreeMap<Vec<u8>, i64> {
     // Long rows that begin alike make deep trees.
     let change = |_| {
         let number = random.u16(..20_000);
-        let padding = if number % 1_000 == 0 { 5_000 } else { usize::from(number % 3) * 60 };
+        let padding = if number.is_multiple_of(1_000) { 5_000 } else { usize::from(number % 3) * 60 };
         ([&vec![7; padding][..], &number.to_be_bytes()[..usize::from(number % 5).min(2)]].concat(), random.i64(-1..3))
     };
     (0..count).map(change).collect()
