@@ -728,7 +728,7 @@ spec:
                     delivery:
                       description: |-
                         AtLeastOnce or, for kafka, file and postgres, ExactlyOnce, which needs a checkpoint. Default: ExactlyOnce for a file
-                        with a checkpoint, otherwise AtLeastOnce.
+                        with a checkpoint and for all three in a job with a changing stream, otherwise AtLeastOnce.
                       enum:
                       - AtLeastOnce
                       - ExactlyOnce
@@ -939,6 +939,16 @@ spec:
                           nullable: true
                           type: string
                       type: object
+                    changes:
+                      description: |-
+                        Makes it a changing stream, whose schema is that of a row. Upsert: a record replaces its key's row, and a tombstone
+                        deletes it. Debezium: a record is one of its change events.
+                      enum:
+                      - Debezium
+                      - Upsert
+                      - null
+                      nullable: true
+                      type: string
                     csv:
                       description: Settings of the format Csv.
                       nullable: true
@@ -1132,6 +1142,22 @@ spec:
                       x-kubernetes-validations:
                       - message: "maxRatePerPartition needs mode: Direct; set that, or use backpressure.maxRate"
                         rule: "!has(self.maxRatePerPartition) || has(self.mode) && self.mode == 'Direct'"
+                    key:
+                      description: "With changes: the columns that tell one row from another."
+                      items:
+                        type: string
+                      type: array
+                    keyFormat:
+                      description: |-
+                        With changes: how the key of a Kafka message gives those columns: Text (the one column), Json or Avro. By default
+                        an object is JSON, a key with a registry's framing is Avro, and any other is Text.
+                      enum:
+                      - Text
+                      - Json
+                      - Avro
+                      - null
+                      nullable: true
+                      type: string
                     name:
                       description: The table name under which steps and sinks find the records.
                       maxLength: 63
@@ -1235,6 +1261,18 @@ spec:
                   - required:
                     - exec
                   properties:
+                    continuous:
+                      description: |-
+                        The query then sees every row so far, or the present rows of a changing stream, and gives the changes of its
+                        result.
+                      nullable: true
+                      properties:
+                        retention:
+                          description: "State that has not changed for this long may be forgotten. Default: never."
+                          nullable: true
+                          pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                          type: string
+                      type: object
                     exec:
                       description: A long-lived program, one for each executor, that maps rows to rows.
                       properties:
@@ -1509,7 +1547,8 @@ spec:
             - message: a sink's `from` names no source or step; correct it
               rule: >-
                 self.sinks.all(k, self.sources.exists(s, s.name == k.from) ||
-                k.from.endsWith('_expired') || has(self.steps) && self.steps.exists(s, s.name == k.from))
+                k.from.endsWith('_expired') || k.from.endsWith('_changes') || has(self.steps) &&
+                self.steps.exists(s, s.name == k.from))
             - message: a step has the name of a source or a table; choose another
               rule: "!has(self.steps) || self.steps.all(p, self.sources.all(s, s.name != p.name) && (!has(self.tables) || self.tables.all(t, t.name != p.name)))"
             - message: ExactlyOnce needs a checkpoint; set spec.checkpoint.path

@@ -12,11 +12,8 @@ spec:
     - name: payments  # stands in for a topic of payments
       sql: SELECT 'account-' || (id % 3) AS account, id % 10 AS amount FROM ticks
     - name: totals
-      state: {key: [account], schema: "account STRING, total BIGINT"}
-      sql: >
-        SELECT account, sum(amount) AS total
-        FROM (SELECT account, amount FROM payments UNION ALL SELECT account, total FROM state)
-        GROUP BY account
+      continuous: {}
+      sql: SELECT account, sum(amount) AS total FROM payments GROUP BY account
   sinks:
     - name: out
       from: totals

@@ -20,7 +20,7 @@ pub fn fit(container: &Resources) {
 
 /// Keyed state frees large buffers of ever other sizes, and a second's worth of those is twice what it holds.
 pub fn fit_executor(spec: &JobSpec) {
-    if spec.steps.iter().any(|step| step.state.is_some()) { keep_little() } else { fit(&spec.readers.resources) }
+    if spec.has_keyed_state() { keep_little() } else { fit(&spec.readers.resources) }
 }
 
 fn keep_little() {

@@ -32,8 +32,8 @@ impl SinkKind for HttpSink {
         Ok(Box::new(Http::new(context, self, sink.format.unwrap_or_default())?))
     }
 
-    fn keeps_key_order(&self) -> bool {
-        false
+    fn key(&self) -> &[String] {
+        &[]
     }
 
     fn roll_policy(&self, _: &weir_crds::Sink) -> Option<RollPolicy> {

@@ -73,8 +73,9 @@ pub trait SinkKind: Sync {
         encode::records(sink.format.unwrap_or_default(), row).map(drop)
     }
 
-    /// Whether a key's row from a later round must arrive after its row from an earlier one, in whichever lane.
-    fn keeps_key_order(&self) -> bool;
+    /// The columns by which a row replaces an earlier one, if any. A key's rows then arrive in order, in whichever lane.
+    /// Those of a changing stream end in the column `DELETED`, which says whether the key's row goes.
+    fn key(&self) -> &[String];
 
     /// Whether it needs all of a batch's rows on one executor.
     fn gathers(&self, _sink: &weir_crds::Sink) -> bool {

@@ -14,6 +14,7 @@ const RULES: [(&str, (&str, &str)); 21] = [
         "",
         (
             "self.sinks.all(k, self.sources.exists(s, s.name == k.from) || k.from.endsWith('_expired') || \
+             k.from.endsWith('_changes') || \
              has(self.steps) && self.steps.exists(s, s.name == k.from))",
             "a sink's `from` names no source or step; correct it",
         ),

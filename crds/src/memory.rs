@@ -49,7 +49,7 @@ impl Budgets {
             connectors.filter(|connector| connector.has_messages() && connector.needs_receiver() == in_receiver).count()
                 as u64
         };
-        let has_state = spec.steps.iter().any(|step| step.state.is_some());
+        let has_state = spec.has_keyed_state();
         Self {
             prefetch: receiver / 2 / clients(true).max(1),
             direct_prefetch: executor / 4 / clients(false).max(1),

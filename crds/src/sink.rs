@@ -19,7 +19,7 @@ pub struct Sink {
     /// Options of the Csv format.
     pub csv: Option<CsvOptions>,
     /// AtLeastOnce or, for kafka, file and postgres, ExactlyOnce, which needs a checkpoint. Default: ExactlyOnce for a file
-    /// with a checkpoint, otherwise AtLeastOnce.
+    /// with a checkpoint and for all three in a job with a changing stream, otherwise AtLeastOnce.
     pub delivery: Option<Delivery>,
 }
 

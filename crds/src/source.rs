@@ -36,6 +36,30 @@ pub struct Source {
     /// while others flow, and a source that is silent as a whole holds the watermark.
     #[serde(rename = "idleTimeout", skip_serializing_if = "Option::is_none")]
     pub idle_timeout: Option<IdleTimeout>,
+    /// Makes it a changing stream, whose schema is that of a row. Upsert: a record replaces its key's row, and a tombstone
+    /// deletes it. Debezium: a record is one of its change events.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<ChangeFormat>,
+    /// With changes: the columns that tell one row from another.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub key: Vec<String>,
+    /// With changes: how the key of a Kafka message gives those columns: Text (the one column), Json or Avro. By default
+    /// an object is JSON, a key with a registry's framing is Avro, and any other is Text.
+    #[serde(rename = "keyFormat", skip_serializing_if = "Option::is_none")]
+    pub key_format: Option<KeyFormat>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum ChangeFormat {
+    Debezium,
+    Upsert,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum KeyFormat {
+    Text,
+    Json,
+    Avro,
 }
 
 impl Source {

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DeadLetter, Delivery, Driver, JobStatus, PodOptions, Readers, Scalar, Sink, Source, Span, Staging, StartFrom, Step,
-    Table,
+    DEAD_LETTER, DeadLetter, Delivery, Driver, JobStatus, PodOptions, Readers, Scalar, Sink, Source, Span, Staging,
+    StartFrom, Step, Table,
 };
 
 /// What the job reads, computes and writes, and the pods that do it.
@@ -109,9 +109,19 @@ impl JobSpec {
         self.sinks.iter().cloned().chain(self.dead_letter.as_ref().map(DeadLetter::as_sink)).collect()
     }
 
-    /// Whether a step has a window or keyed state.
+    /// Whether anything is carried from one batch to the next.
     pub fn remembers(&self) -> bool {
-        self.steps.iter().any(Step::remembers)
+        self.steps.iter().any(Step::remembers) || self.has_changing_stream()
+    }
+
+    pub fn has_changing_stream(&self) -> bool {
+        self.sources.iter().any(|source| source.changes.is_some())
+            || self.steps.iter().any(|step| step.continuous.is_some())
+    }
+
+    /// Whether it keeps state by key.
+    pub fn has_keyed_state(&self) -> bool {
+        self.steps.iter().any(|step| step.state.is_some()) || self.has_changing_stream()
     }
 
     pub fn has_event_time(&self) -> bool {
@@ -126,6 +136,8 @@ impl JobSpec {
     pub fn stages(&self, sink: &Sink) -> bool {
         match sink.connector.capabilities().staging {
             Staging::Always if self.checkpoint.is_some() => true,
+            // A row that is written and then rolled back might never be deleted.
+            Staging::OnRequest if sink.delivery.is_none() && sink.name != DEAD_LETTER => self.has_changing_stream(),
             Staging::Always | Staging::OnRequest => sink.delivery == Some(Delivery::ExactlyOnce),
             Staging::Never => false,
         }

@@ -7,6 +7,10 @@ use crate::{CsvOptions, Files, SourceFormat, Span, Timestamps, columns::Column, 
 
 /// The table in which a step with `state` finds its earlier result.
 pub const STATE_TABLE: &str = "state";
+/// After the name of a changing stream, it names that stream's changes as plain rows.
+pub const CHANGES_SUFFIX: &str = "_changes";
+/// In those rows: 1 for one that comes, and -1 for one that goes.
+pub const DIFF_COLUMN: &str = "_diff";
 
 /// A query or a program that makes a new stream.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -19,6 +23,17 @@ pub struct Step {
     pub window: Option<Window>,
     /// The query then also reads the table state: its own earlier result.
     pub state: Option<KeyedState>,
+    /// The query then sees every row so far, or the present rows of a changing stream, and gives the changes of its
+    /// result.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub continuous: Option<Continuous>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+pub struct Continuous {
+    /// State that has not changed for this long may be forgotten. Default: never.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retention: Option<Span>,
 }
 
 impl Step {
@@ -39,7 +54,7 @@ impl Step {
     }
 
     pub fn remembers(&self) -> bool {
-        self.window.is_some() || self.state.is_some()
+        self.window.is_some() || self.state.is_some() || self.continuous.is_some()
     }
 }
 

@@ -1,8 +1,8 @@
 //! The checks of a job that need the query engine or a client library. None connects to anything.
 
 use weir_checkpoint::store::check_options;
-use weir_connectors::{check_sink, sink::LETTER_SCHEMA, source_kind};
-use weir_crds::{AvroOptions, Faults, JobSpec, TableOrigin, Timestamps};
+use weir_connectors::{check_sink, sink::LETTER_SCHEMA, sink_kind, source_kind};
+use weir_crds::{AvroOptions, CHANGES_SUFFIX, Faults, JobSpec, TableOrigin, Timestamps};
 use weir_formats::{avro::Avro, settings, times};
 
 use crate::{
@@ -42,11 +42,26 @@ pub fn check_streams(spec: &JobSpec) -> Faults {
             }
         }
         for (index, sink) in spec.outlets().iter().enumerate() {
-            let (path, schema) = match index < spec.sinks.len() {
-                true => (format!("spec.sinks[{index}]"), graph.stream(&sink.from).map(|stream| &stream.schema)),
-                false => ("spec.deadLetter".to_owned(), Some(&*LETTER_SCHEMA)),
-            };
-            check_sink(sink, schema, &path, &mut faults);
+            if index == spec.sinks.len() {
+                check_sink(sink, Some(&LETTER_SCHEMA), "spec.deadLetter", &mut faults);
+                continue;
+            }
+            let path = format!("spec.sinks[{index}]");
+            let stream = graph.stream(&sink.from);
+            let key = sink_kind(sink).key();
+            check_sink(sink, stream.map(|stream| stream.sink_schema(key)).as_ref(), &path, &mut faults);
+            if let Some(fault) = stream.and_then(|stream| stream.plan.changing()?.key_fault(stream, key)) {
+                faults.add(format!("{path}.{}", sink.connector.kind()), fault);
+            }
+            if let Some(plain) = sink.from.strip_suffix(CHANGES_SUFFIX).and_then(|name| graph.stream(name))
+                && stream.is_none()
+                && plain.plan.changing().is_none()
+                && spec.has_changing_stream()
+                && spec.steps.iter().all(|step| step.name != sink.from)
+            {
+                faults
+                    .add(format!("{path}.from"), format!("`{}` is no changing stream; write that itself", plain.name));
+            }
         }
         if let Some(checkpoint) = &spec.checkpoint {
             check_options(

@@ -3,6 +3,7 @@
 mod located;
 
 use std::{
+    borrow::Cow,
     io::Write,
     sync::Arc,
     time::{Duration, Instant},
@@ -16,7 +17,7 @@ use encoding_rs::Encoding;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use weir_crds::{
-    JobSpec, Payload, Positions, Source, SourceFormat,
+    AvroOptions, JobSpec, KeyFormat, Payload, Positions, Source, SourceFormat,
     columns::{Column, Kind, MessagePart},
     memory::{Budgets, MAX_RECORD_BYTES},
 };
@@ -26,6 +27,7 @@ pub use self::located::{Located, RowPositions, RowRun};
 use crate::{
     BATCH_ROWS, avro,
     avro::{Avro, Writers},
+    changes::ChangeReader,
     column::{Builder, Matched},
     csv::Dialect,
     folders,
@@ -117,6 +119,9 @@ pub struct Decoder {
     settings: Settings,
     schema: SchemaRef,
     avro: Option<Avro>,
+    changes: Option<ChangeReader>,
+    /// For the keys of change data.
+    key_avro: Option<Avro>,
     stops_at_bad_record: bool,
     keeps_rejects: bool,
     /// What a record, or a block of them, may take once decoded.
@@ -128,13 +133,20 @@ impl Decoder {
     pub fn new(source: &Source, spec: &JobSpec) -> Result<Self> {
         let settings = Settings::of_source(source)?;
         let keeps_rejects = spec.dead_letter.is_some();
-        let in_payload = settings.columns.iter().filter(|column| source.message_part(&column.name).is_none());
-        let in_payload: Vec<Column> = in_payload.cloned().collect();
+        let mut in_payload = source.columns().map_err(Error::refused)?;
+        in_payload.retain(|column| source.message_part(&column.name).is_none());
+        let changes = ChangeReader::new(source, in_payload.clone());
+        let [in_payload, in_key] = changes.as_ref().map_or([in_payload, Vec::new()], ChangeReader::fields);
+        let has_avro_keys = changes.is_some() && source.key_format.is_none_or(|format| format == KeyFormat::Avro);
+        let registry = source.avro.as_ref().and_then(|avro| avro.registry.clone()).filter(|_| has_avro_keys);
+        let key_options = registry.map(|registry| AvroOptions { registry: Some(registry), schema: None });
         Ok(Self {
             source: source.clone(),
             payload: source.connector.capabilities().payload,
             schema: super::schema(&settings.columns),
             avro: source.avro.as_ref().map(|options| Avro::new(options, &in_payload)).transpose()?,
+            key_avro: key_options.map(|options| Avro::new(&options, &in_key)).transpose()?,
+            changes,
             settings,
             last_warning: Mutex::default(),
             stops_at_bad_record: !spec.sets_bad_records_aside(),
@@ -156,10 +168,15 @@ impl Decoder {
         trouble: &mut Trouble,
         mut observe: impl FnMut(&RecordBatch, &Located<'_>) -> Result<()>,
     ) -> Result<()> {
-        let writers = match (&self.avro, block.column_by_name(block::VALUE).and_then(AsArray::as_binary_opt::<i32>)) {
-            (Some(avro), Some(values)) => avro.writers(values.iter().flatten(), trouble).await,
-            _ => Writers::new(),
-        };
+        let mut writers = [Writers::new(), Writers::new()];
+        for (place, (avro, part)) in [(&self.avro, block::VALUE), (&self.key_avro, block::KEY)].into_iter().enumerate()
+        {
+            if let (Some(avro), Some(parts)) =
+                (avro, block.column_by_name(part).and_then(AsArray::as_binary_opt::<i32>))
+            {
+                writers[place] = avro.writers(parts.iter().flatten(), trouble).await;
+            }
+        }
         decoded.room = Room::new(self.most_bytes);
         for start in (0..block.num_rows()).step_by(BATCH_ROWS) {
             let slice = block.slice(start, BATCH_ROWS.min(block.num_rows() - start));
@@ -225,7 +242,7 @@ impl Decoder {
         messages: &Messages<'_>,
         origin: &Origin,
         wanted: &Schema,
-        writers: &Writers,
+        writers: &[Writers; 2],
         decoded: &mut Decoded,
     ) -> Result<Vec<ArrayRef>> {
         let mut payload = Vec::new();
@@ -246,6 +263,7 @@ impl Decoder {
         let width = payload.iter().map(|column| room::width(&column.kind)).sum();
         let mut rows = 0;
         let mut transcoded = Vec::new();
+        let mut changes = self.changes.clone();
         let encoding = origin.encoding();
         let may_be_framed = !is_lines && self.source.format == Some(SourceFormat::Json);
         for index in 0..messages.values.len() {
@@ -263,10 +281,21 @@ impl Decoder {
             decoded.records += 1;
             let mut fields = None;
             let result = match (value, &self.avro) {
+                _ if let Some(changes) = &mut changes => {
+                    let key = messages.keys.and_then(|keys| bytes_at(keys, index));
+                    match self.read_change(changes, [value, key], encoding, writers, &mut transcoded) {
+                        Ok(true) => reader.read(&transcoded, &mut payload, rows, &mut decoded.room),
+                        Ok(false) => {
+                            decoded.skipped.push(index);
+                            continue;
+                        }
+                        Err(cause) => Err(cause),
+                    }
+                }
                 // A tombstone is a row of nulls, so that its key can still be read.
                 (None, _) => payload.iter_mut().try_for_each(Builder::push_null).map(|()| Matched::Yes),
                 (Some(value), Some(avro)) if value.len() <= MAX_RECORD_BYTES => {
-                    avro.transcode(value, writers, &mut transcoded).and_then(|unmatched| {
+                    avro.transcode(value, &writers[0], &mut transcoded).and_then(|unmatched| {
                         fields = unmatched;
                         json::read_record(&transcoded, &mut payload, rows, &mut decoded.room)?;
                         Ok(if unmatched.is_some() { Matched::No } else { Matched::Yes })
@@ -303,6 +332,35 @@ impl Decoder {
             payload.into_iter().chain(parts.into_iter().map(|(_, column)| column)).collect();
         builders.sort_by_key(|builder| self.settings.columns.iter().position(|column| column.name == builder.name));
         builders.into_iter().map(|builder| builder.finish().map_err(Error::bad_row)).collect()
+    }
+
+    /// Replaces `row` with the JSON of the change's row, and returns whether it has one.
+    fn read_change(
+        &self,
+        changes: &mut ChangeReader,
+        [value, key]: [Option<&[u8]>; 2],
+        encoding: Declared,
+        writers: &[Writers; 2],
+        row: &mut Vec<u8>,
+    ) -> Result<bool> {
+        let in_json = |avro: &Avro, bytes: &[u8], writers: &Writers| {
+            let mut json = Vec::new();
+            avro.transcode(bytes, writers, &mut json).map(|_| Cow::Owned(json))
+        };
+        let value = value.map(|value| match &self.avro {
+            _ if value.len() > MAX_RECORD_BYTES => Err(bad_row!("it is larger than 16 MiB")),
+            Some(avro) => in_json(avro, value, &writers[0]),
+            None => records::to_utf8(value, encoding),
+        });
+        let key = key.map(|key| match &self.key_avro {
+            Some(avro) if self.source.key_format.is_some() || avro::unframe(key).is_some() => {
+                in_json(avro, key, &writers[1])
+            }
+            _ => Ok(Cow::Borrowed(
+                avro::unframe(key).map_or(key, |(_, json)| if json.starts_with(b"{") { json } else { key }),
+            )),
+        });
+        changes.read(key.transpose()?.as_deref(), value.transpose()?.as_deref(), row)
     }
 
     fn reject(

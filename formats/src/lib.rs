@@ -1,6 +1,7 @@
 //! Turns records into rows, and rows into records. This crate is internal: its API may change in any release.
 
 pub mod avro;
+pub mod changes;
 mod column;
 pub mod csv;
 pub mod dates;

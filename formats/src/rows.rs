@@ -3,11 +3,13 @@
 use std::{io::Read, sync::Arc};
 
 use datafusion::arrow::array::RecordBatch;
-use weir_crds::{SourceFormat, columns::Column, memory::MAX_RECORD_BYTES};
+use serde_json::{Map, Value};
+use weir_crds::{Source, SourceFormat, columns::Column, memory::MAX_RECORD_BYTES};
 use weir_protocol::{Error, Result, bad_row, internal};
 
 use crate::{
     BATCH_ROWS,
+    changes::ChangeReader,
     column::{Builder, Matched},
     csv::{Dialect, Fields},
     flat::Layout,
@@ -99,9 +101,18 @@ pub struct Rows {
     rows: usize,
     bytes: usize,
     pub unmatched: Unmatched,
+    changes: Option<ChangeReader>,
 }
 
 impl Rows {
+    /// For a source's records in a test. In change data, the field `_key` is the message's key, and a record with no
+    /// other is a tombstone.
+    pub fn of_case(source: &Source) -> Result<Self> {
+        let settings = Settings::of_source(source)?;
+        let changes = ChangeReader::new(source, source.columns().map_err(Error::refused)?);
+        Ok(Self { changes, ..Self::json_with(&settings.columns, &settings.times) })
+    }
+
     pub fn json(columns: &[Column]) -> Self {
         Self::json_with(columns, &Arc::default())
     }
@@ -111,10 +122,27 @@ impl Rows {
     }
 
     fn new(settings: Settings, reader: Reader) -> Self {
-        Self { builders: settings.builders(), settings, reader, rows: 0, bytes: 0, unmatched: Unmatched::default() }
+        Self {
+            builders: settings.builders(),
+            settings,
+            reader,
+            rows: 0,
+            bytes: 0,
+            unmatched: Unmatched::default(),
+            changes: None,
+        }
     }
 
     pub fn push(&mut self, record: &[u8]) -> Result<()> {
+        let Some(changes) = &mut self.changes else { return self.push_row(record) };
+        let mut fields: Map<String, Value> = serde_json::from_slice(record).unwrap_or_default();
+        let key = fields.remove("_key").map(|key| key.as_str().map_or_else(|| key.to_string(), str::to_owned));
+        let value = (key.is_none() || !fields.is_empty()).then_some(record);
+        let mut row = Vec::new();
+        if changes.read(key.as_ref().map(String::as_bytes), value, &mut row)? { self.push_row(&row) } else { Ok(()) }
+    }
+
+    fn push_row(&mut self, record: &[u8]) -> Result<()> {
         let read = self.reader.read(record, &mut self.builders, self.rows, &mut Room::default());
         if read.is_err() {
             self.builders.iter_mut().for_each(|column| column.truncate(self.rows));

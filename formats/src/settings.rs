@@ -6,7 +6,7 @@ use encoding_rs::{Encoding, UTF_8};
 use weir_crds::{CsvOptions, Source, SourceFormat, Table, columns::Column};
 use weir_protocol::{Error, Result, refused};
 
-use crate::{column::Builder, folders, folders::FolderValue, records::Declared, times::Times};
+use crate::{changes, column::Builder, folders, folders::FolderValue, records::Declared, times::Times};
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -22,7 +22,7 @@ pub struct Settings {
 impl Settings {
     pub fn of_source(source: &Source) -> Result<Self> {
         Ok(Self {
-            columns: source.columns().map_err(Error::refused)?,
+            columns: changes::decoded_columns(source, source.columns().map_err(Error::refused)?),
             format: source.format,
             csv: source.csv.clone().unwrap_or_default(),
             times: Arc::new(Times::new(source.timestamps.as_ref())?),

@@ -40,6 +40,7 @@ pub mod wire {
             self.unmatched += more.unmatched;
             self.first_unmatched = self.first_unmatched.take().or(more.first_unmatched);
             self.lost += more.lost;
+            self.unknown_deletes += more.unknown_deletes;
             self.failed += more.failed;
             self.first_failure = self.first_failure.take().or(more.first_failure);
             for (step, times) in more.times {

@@ -4,6 +4,7 @@
 mod backpressure;
 mod bad_rows;
 mod benchmark;
+mod changing;
 mod checkpoint;
 mod closed_loop;
 mod cluster;

@@ -25,8 +25,8 @@ pub use self::{
     partitions::PartitionMap,
     record::{Commit, Consumed, Delivery, Identity, Outbox, Part, Progress, Sources},
     state::{
-        AggregateInput, BeforeEdit, EventFiles, GroupFile, Groups, KEY_GROUPS, KeyedFiles, Marks, PaneRuns, Run, Shape,
-        States, StepState, WindowFiles,
+        AggregateInput, BeforeEdit, ChangeFiles, EventFiles, GroupFile, Groups, KEY_GROUPS, KeyedFiles, Marks,
+        PaneRuns, Run, Shape, States, StepState, WindowFiles,
     },
     write::{CommitWrite, Found, Reply, Request, Step, Verdict},
 };

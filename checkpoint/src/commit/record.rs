@@ -167,6 +167,7 @@ impl Commit {
     pub fn version(&self) -> u32 {
         let version = |state: &StepState| match state {
             _ if state.keyed().is_some_and(|keyed| !keyed.manifest.is_empty()) => 3,
+            StepState::Changes(_) => 3,
             StepState::Event(_) => 2,
             StepState::Keyed(_) | StepState::Window(_) => 1,
         };

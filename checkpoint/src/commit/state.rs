@@ -20,6 +20,18 @@ pub enum StepState {
     Window(WindowFiles),
     /// Since format version 2.
     Event(EventFiles),
+    /// Since format version 3.
+    Changes(ChangeFiles),
+}
+
+/// Of a changing stream.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChangeFiles {
+    /// A digest of what its rows mean: of its query, and those of the changing streams that it reads.
+    pub meaning: String,
+    /// For each operator: its kind, and then each column that it stores.
+    pub operators: Vec<Vec<String>>,
+    pub keyed: KeyedFiles,
 }
 
 /// The columns of stored rows, by name, each with its SQL type.
@@ -148,6 +160,7 @@ impl StepState {
             Self::Keyed(_) => "state by batch time",
             Self::Window(_) => "a window by batch time",
             Self::Event(event) => &event.kind,
+            Self::Changes(_) => "a changing result",
         }
     }
 
@@ -156,13 +169,14 @@ impl StepState {
             Self::Keyed(keyed) => Some(keyed),
             Self::Window(_) => None,
             Self::Event(event) => event.keyed.as_ref(),
+            Self::Changes(changes) => Some(&changes.keyed),
         }
     }
 
-    /// `None` for keyed state by batch time, which has no panes.
+    /// `None` for the kinds that have no panes.
     pub fn stores_mut(&mut self) -> Option<&mut BTreeMap<String, PaneRuns>> {
         match self {
-            Self::Keyed(_) => None,
+            Self::Keyed(_) | Self::Changes(_) => None,
             Self::Window(window) => Some(&mut window.stores),
             Self::Event(event) => Some(&mut event.stores),
         }
@@ -170,7 +184,7 @@ impl StepState {
 
     pub fn files(&self) -> Vec<&str> {
         match self {
-            Self::Keyed(keyed) => keyed.names().collect(),
+            Self::Keyed(keyed) | Self::Changes(ChangeFiles { keyed, .. }) => keyed.names().collect(),
             Self::Window(window) => window.runs().flat_map(|run| &run.files).map(String::as_str).collect(),
             Self::Event(event) => {
                 let panes = event.runs().flat_map(|run| &run.files).map(String::as_str);

@@ -25,8 +25,8 @@ impl SinkKind for ConsoleSink {
         Ok(Box::new(Console { context, limit: self.limit as usize, format: sink.format }))
     }
 
-    fn keeps_key_order(&self) -> bool {
-        false
+    fn key(&self) -> &[String] {
+        &[]
     }
 
     fn roll_policy(&self, _: &weir_crds::Sink) -> Option<RollPolicy> {

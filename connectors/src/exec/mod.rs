@@ -34,8 +34,8 @@ impl SinkKind for ExecSink {
         Ok(Box::new(sink::Exec::new(context, self)))
     }
 
-    fn keeps_key_order(&self) -> bool {
-        false
+    fn key(&self) -> &[String] {
+        &[]
     }
 
     fn roll_policy(&self, _: &weir_crds::Sink) -> Option<RollPolicy> {

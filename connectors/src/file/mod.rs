@@ -42,8 +42,8 @@ impl SinkKind for FileSink {
         Ok(Box::new(sink::FileWriter::new(context, sink, self, staging)?))
     }
 
-    fn keeps_key_order(&self) -> bool {
-        false
+    fn key(&self) -> &[String] {
+        &[]
     }
 
     fn roll_policy(&self, sink: &weir_crds::Sink) -> Option<RollPolicy> {

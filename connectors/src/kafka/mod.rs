@@ -79,8 +79,8 @@ impl SinkKind for KafkaSink {
         sink::messages(self, sink.format.unwrap_or_default(), row).map(drop)
     }
 
-    fn keeps_key_order(&self) -> bool {
-        self.key.is_some()
+    fn key(&self) -> &[String] {
+        self.key.as_slice()
     }
 }
 

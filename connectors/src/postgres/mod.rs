@@ -29,8 +29,8 @@ impl SinkKind for PostgresSink {
         self.upsert_key.iter().enumerate().map(|(index, name)| (format!("upsertKey[{index}]"), name)).collect()
     }
 
-    fn keeps_key_order(&self) -> bool {
-        !self.upsert_key.is_empty()
+    fn key(&self) -> &[String] {
+        &self.upsert_key
     }
 
     fn try_encoding(&self, _: &weir_crds::Sink, row: &RecordBatch) -> Result<(), ArrowError> {

@@ -2,8 +2,8 @@
 
 use crate::fields::{is_url, span};
 use crate::{
-    CsvOptions, Delivery, Faults, IdleTimeout, Payload, Sink, SinkCapabilities, SinkFormat, Source, SourceFormat,
-    Staging,
+    CsvOptions, Delivery, Faults, IdleTimeout, Intake, KeyFormat, Payload, Sink, SinkCapabilities, SinkFormat, Source,
+    SourceFormat, Staging,
     columns::{Column, Kind, MessagePart},
 };
 
@@ -11,6 +11,7 @@ pub(super) fn source(source: &Source, path: &str, faults: &mut Faults) {
     if let Some(IdleTimeout::After(timeout)) = source.idle_timeout {
         span(Some(timeout), &format!("{path}.idleTimeout"), faults);
     }
+    changes(source, path, faults);
     source.connector.settings().check(&format!("{path}.{}", source.connector.kind()), faults);
     if source.connector.capabilities().payload == Payload::Rows {
         for (field, given) in [
@@ -34,6 +35,39 @@ pub(super) fn source(source: &Source, path: &str, faults: &mut Faults) {
     for message in problems {
         faults.add(format!("{path}.schema"), message);
     }
+}
+
+fn changes(source: &Source, path: &str, faults: &mut Faults) {
+    if source.changes.is_none() {
+        for (field, is_set) in [("key", !source.key.is_empty()), ("keyFormat", source.key_format.is_some())] {
+            if is_set {
+                faults.add(format!("{path}.{field}"), "has no effect without changes; set that, or remove this");
+            }
+        }
+        return;
+    }
+    if !matches!(source.format, Some(SourceFormat::Json | SourceFormat::Avro)) {
+        faults.add(format!("{path}.changes"), "needs the format Json or Avro");
+    }
+    if source.connector.capabilities().intake == Intake::SharedQueue {
+        faults.add(format!("{path}.changes"), "needs each key's records in order, which this source does not keep");
+    }
+    if source.key.is_empty() {
+        faults.add(format!("{path}.key"), "is required with changes; list the columns of the primary key");
+    }
+    if let Ok(columns) = source.columns() {
+        super::steps::key(&source.key, &columns, path, faults);
+    }
+    let registry = source.avro.as_ref().and_then(|avro| avro.registry.as_ref());
+    let problem = match source.key_format {
+        Some(_) if source.message_part("_key").is_none() => "is for Kafka; remove it",
+        Some(KeyFormat::Text) if source.key.len() > 1 => {
+            "Text gives one column, and the key has several; use Json or Avro"
+        }
+        Some(KeyFormat::Avro) if registry.is_none() => "Avro needs format: Avro, with avro.registry",
+        _ => return,
+    };
+    faults.add(format!("{path}.keyFormat"), problem);
 }
 
 fn format(source: &Source, path: &str, faults: &mut Faults) {

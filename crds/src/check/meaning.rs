@@ -5,8 +5,8 @@ use std::{collections::HashSet, path::Path};
 
 use super::{connectors, steps};
 use crate::{
-    ByteSize, CHECKPOINT_MOUNT, Checkpoint, DEAD_LETTER, Delivery, Faults, JOB_MOUNT, JobSpec, Place, Reset,
-    ResetState, Resources, SCRATCH_MOUNT, STATE_TABLE, Sink, SinkConnector, SourceConnector, Span, StartFrom,
+    ByteSize, CHANGES_SUFFIX, CHECKPOINT_MOUNT, Checkpoint, DEAD_LETTER, Delivery, Faults, JOB_MOUNT, JobSpec, Place,
+    Reset, ResetState, Resources, SCRATCH_MOUNT, STATE_TABLE, Sink, SinkConnector, SourceConnector, Span, StartFrom,
     TLS_MOUNT, limits, parse_quantity, suggest,
 };
 
@@ -57,6 +57,12 @@ pub(crate) fn meaning(spec: &JobSpec, place: Place) -> Faults {
     }
     readers(spec, &mut faults);
     pod(spec, &mut faults);
+    if place == Place::Cluster && spec.checkpoint.is_none() {
+        for (index, _) in spec.sources.iter().enumerate().filter(|(_, source)| source.changes.is_some()) {
+            let message = "needs a checkpoint to survive a restart; set spec.checkpoint.path";
+            faults.add(format!("spec.sources[{index}].changes"), message);
+        }
+    }
     faults
 }
 
@@ -86,7 +92,9 @@ fn names(spec: &JobSpec, faults: &mut Faults) {
     let mut sinks = HashSet::from([DEAD_LETTER]);
     for (index, sink) in spec.sinks.iter().enumerate() {
         check_name(&sink.name, !sinks.insert(sink.name.as_str()), &format!("spec.sinks[{index}].name"), faults);
-        if !streams.contains(&sink.from.as_str()) {
+        // Only planning knows which streams are changing.
+        let changing = sink.from.strip_suffix(CHANGES_SUFFIX).filter(|_| spec.has_changing_stream());
+        if !streams.iter().any(|stream| *stream == sink.from || Some(*stream) == changing) {
             let hint = suggest(&sink.from, streams.iter().copied());
             faults.add(format!("spec.sinks[{index}].from"), format!("unknown stream `{}`; {hint}", sink.from));
         }

@@ -9,7 +9,10 @@ use crate::{
 };
 
 pub(super) fn step(step: &Step, spec: &JobSpec, place: Place, path: &str, faults: &mut Faults) {
-    let field = if step.window.is_some() { "window" } else { "state" };
+    let kinds =
+        [("window", step.window.is_some()), ("state", step.state.is_some()), ("continuous", step.continuous.is_some())];
+    let kinds: Vec<&str> = kinds.into_iter().filter_map(|(field, is_set)| is_set.then_some(field)).collect();
+    let field = kinds.first().copied().unwrap_or_default();
     if step.remembers() && !matches!(step.work, StepWork::Sql(_)) {
         return faults.add(format!("{path}.{field}"), "needs sql, not exec; put it in a step of its own");
     }
@@ -23,9 +26,15 @@ pub(super) fn step(step: &Step, spec: &JobSpec, place: Place, path: &str, faults
         }
         StepWork::Sql(_) => {}
     }
-    if step.window.is_some() && step.state.is_some() {
-        faults.add(path, "has window and state; put the window in one step, and the state in the next");
+    match kinds[..] {
+        ["window", "state", ..] => {
+            faults.add(path, "has window and state; put the window in one step, and the state in the next");
+        }
+        [other, "continuous"] => faults.add(path, format!("has {other} and continuous; put each in a step of its own")),
+        _ => {}
     }
+    let retention = step.continuous.as_ref().and_then(|continuous| continuous.retention);
+    fields::span(retention, &format!("{path}.continuous.retention"), faults);
     if step.remembers() && place == Place::Cluster && spec.checkpoint.is_none() {
         faults.add(format!("{path}.{field}"), "needs a checkpoint to survive a restart; set spec.checkpoint.path");
     }
@@ -60,8 +69,12 @@ fn state(state: &KeyedState, path: &str, faults: &mut Faults) {
         Ok(columns) => columns,
         Err(message) => return faults.add(format!("{path}.schema"), message),
     };
+    key(&state.key, &columns, path, faults);
+}
+
+pub(super) fn key(key: &[String], columns: &[columns::Column], path: &str, faults: &mut Faults) {
     let mut seen = HashSet::new();
-    for (index, name) in state.key.iter().enumerate() {
+    for (index, name) in key.iter().enumerate() {
         let path = format!("{path}.key[{index}]");
         match columns.iter().find(|column| column.name == *name).map(|column| &column.kind) {
             None => {

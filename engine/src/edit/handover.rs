@@ -1,6 +1,6 @@
 //! Keeps state as the earlier spec left it until the present one has taken records, so that an edit can be undone.
 
-use weir_checkpoint::commit::States;
+use weir_checkpoint::commit::{States, StepState};
 use weir_protocol::Result;
 
 use crate::{pipeline::Graph, steps::WaitingName};
@@ -35,7 +35,8 @@ impl Handover {
         for (step, state) in present {
             let has_moved = match self.adopted.get(step) {
                 Some(adopted) => adopted != state,
-                None => !state.files().is_empty(),
+                // A changing stream that had no entry would be taken for one that has missed its input.
+                None => !state.files().is_empty() || matches!(state, StepState::Changes(_)),
             };
             if has_moved {
                 states.insert(step.clone(), state.clone());

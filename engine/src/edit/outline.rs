@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use weir_checkpoint::commit::{Commit, Run, States, StepState};
+use weir_checkpoint::commit::{Commit, KeyedFiles, Run, States, StepState};
 use weir_crds::{Faults, Job, JobSpec, Positions, ResetState, Source};
 use weir_protocol::{Timestamp, hash::digest};
 
@@ -97,15 +97,21 @@ fn outline(stored: &States, graph: &Graph, takes_records: bool) -> States {
             store.runs = vec![Run { pane_length, files: vec![name.clone()], ..Run::default() }];
         }
         match state {
-            StepState::Keyed(keyed) => keyed.files.clear(),
+            StepState::Keyed(keyed) => forget_files(keyed),
             StepState::Window(_) => {}
+            StepState::Changes(changes) => forget_files(&mut changes.keyed),
             StepState::Event(event) => {
-                event.keyed.iter_mut().for_each(|keyed| keyed.files.clear());
+                event.keyed.iter_mut().for_each(forget_files);
                 (event.watermark, event.marks) = Default::default();
             }
         }
     }
     states
+}
+
+fn forget_files(keyed: &mut KeyedFiles) {
+    keyed.files.clear();
+    keyed.manifest.runs.clear();
 }
 
 /// `stored` is from a driver's status. It evaluates no SQL.
@@ -140,6 +146,7 @@ fn check_steps(spec: &JobSpec, mut stored: Stored, faults: &mut Faults) {
         let path = stream.path.rsplit_once('.').map_or("spec.steps", |(step, _)| step);
         match stored.states.get(&stream.name).map(|state| stream.adopt(state)) {
             Some(Err(error)) => faults.add(path, error.to_string()),
+            None if let Err(error) = graph.check_start(stream, &stored.states) => faults.add(path, error.to_string()),
             Some(Ok(adopted)) if is_of_first_release && moves_aggregates(adopted.clone()) => faults.add(
                 path,
                 "its aggregates change places, and the release that runs it knows them only by their place; first \

@@ -85,6 +85,7 @@ pub fn rename_in_states(states: &mut States, renames: &Renames) {
         }
         let step = match WaitingName::parse(&step) {
             Some(waiting) => WaitingName { stream: &rename(waiting.stream), ..waiting }.to_string(),
+            None if matches!(state, StepState::Changes(_)) => rename(&step),
             None => step,
         };
         states.insert(step, state);

@@ -182,6 +182,13 @@ impl<'a> Round<'a> {
         }
     }
 
+    /// Whether any stream that the query reads may have rows.
+    pub fn has_rows_for(&self, query: &Query) -> bool {
+        let has_splits =
+            |stream: &StreamId| self.inputs.streams.get(stream).is_some_and(|input| !input.splits.is_empty());
+        StreamTable::all_in(&query.plan).iter().any(|table| !table.is_static && has_splits(&table.id))
+    }
+
     /// Runs a query whose rows stay on the executors.
     pub async fn keep(&self, query: &Query, target: Target) -> Result<Vec<PeerFile>> {
         self.files_of(self.write(query, target, false).await?)

@@ -43,7 +43,9 @@ pub enum InputSplit {
     Fetched { holder: usize, file: String, origin: Origin },
     /// Rows in a reader's scratch folder.
     Rows { file: String },
-    /// The same, where they are a source's and were never in a block: the `number`th such file of a partition.
+    /// Such a file of changes, with each row as often as its weight says, and the sign of that in `_diff`.
+    Diffs { file: String },
+    /// Rows again, where they are a source's and were never in a block: the `number`th such file of a partition.
     Entered { file: String, partition: String, number: u64 },
     /// Some panes of a window's file in the checkpoint. An executor keeps a copy of those that it reads.
     Panes { file: String, after: Timestamp, until: Timestamp },

@@ -44,6 +44,8 @@ tasks! {
     OpenState -> (),
     ReadState -> StateRead,
     WriteState -> StateWritten,
+    RunOperator -> Vec<Vec<KeptFile>>,
+    SealChanges -> Option<Sealed>,
     FinishWrites -> StoreUse,
     FindCells -> Vec<(Timestamp, u64)>,
     FindMatches -> Vec<KeptSplit>,
@@ -129,6 +131,26 @@ pub struct StateWritten {
     pub sealed: Option<Sealed>,
     /// The rows of the result whose sessions are over already.
     pub ended: Vec<KeptFile>,
+}
+
+/// Runs one of a changing stream's operators. The answer has the files of each output.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RunOperator {
+    pub step: String,
+    pub number: usize,
+    pub time: Timestamp,
+    /// By input.
+    pub inputs: Vec<Vec<PeerFile>>,
+}
+
+/// Stores what a batch has changed of a changing stream's state.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SealChanges {
+    pub step: String,
+    pub time: Timestamp,
+    /// What has not changed since then is forgotten.
+    pub forgets_until: Option<Timestamp>,
+    pub waste: i64,
 }
 
 /// Ends a batch, once all that it has written to the checkpoint is durable.

@@ -123,7 +123,7 @@ impl Executor {
     async fn stop_at(&self, epoch: &Epoch, spec: &GuardSpec, bad: &BadRows, row: usize) -> Result<Error> {
         let Failure { id, error } = &bad.failures[row];
         let mut steps = self.job.spec.steps.iter();
-        let stores = steps.any(|step| step.name == spec.step && (step.window.is_some() || step.state.is_some()));
+        let stores = steps.any(|step| step.name == spec.step && step.remembers());
         let is_result = id.is_none() && spec.has_results;
         let mut message = match (stores, is_result) {
             (false, _) => advice::with_way_out(error),

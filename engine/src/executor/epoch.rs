@@ -19,15 +19,16 @@ use weir_connectors::{
     source_kind,
 };
 use weir_crds::{DEAD_LETTER, Faults, Source, Step, StepWork, columns, columns::Column};
-use weir_formats::Decoder;
+use weir_formats::{Decoder, settings::Settings};
 use weir_protocol::{Error, Result, Subject, Warnings, internal, scratch, volume::Volume, wire::Tally};
 use weir_state::Files;
 
-use super::{Executor, bad_rows::BadRowLog, matches::KeptIndexes, state::Stores, waiting};
+use super::{Executor, bad_rows::BadRowLog, changes::ChangeStores, matches::KeptIndexes, state::Stores, waiting};
 use crate::{
     exec::{Receipt, TableIndexes, Target, WriteSpec, on_large_stack, task::StoreUse},
     pipeline::Graph,
     sql::StreamId,
+    state::changes::Operator,
     time::TimeSampler,
 };
 
@@ -49,6 +50,9 @@ pub(super) struct Epoch {
     pub table_indexes: Arc<TableIndexes>,
     /// By step.
     pub kept_indexes: HashMap<String, tokio::sync::Mutex<KeptIndexes>>,
+    /// By changing stream.
+    pub operators: HashMap<String, Vec<Operator>>,
+    pub change_stores: tokio::sync::Mutex<ChangeStores>,
     pub warnings: Arc<Warnings>,
     volume: Volume,
     folder: TempDir,
@@ -85,11 +89,13 @@ impl Epoch {
 
         let mut samplers = HashMap::new();
         let mut kept_indexes = HashMap::new();
-        if spec.has_event_time() || spec.steps.iter().any(Step::emits_new) {
+        let mut operators = HashMap::new();
+        if spec.has_event_time() || spec.has_changing_stream() || spec.steps.iter().any(Step::emits_new) {
             on_large_stack(|| -> Result<()> {
                 let graph = Graph::of(spec, &mut Faults::default());
                 samplers = graph.time_samplers()?;
                 for stream in &graph.streams {
+                    operators.extend(stream.plan.changing().map(|plan| (stream.name.clone(), plan.operators())));
                     kept_indexes.insert(stream.name.clone(), KeptIndexes::new(stream.plan.lookups())?.into());
                 }
                 Ok(())
@@ -141,7 +147,7 @@ impl Epoch {
                 programs.insert(step.name.clone(), (program, columns::parse(&exec.schema).map_err(Error::refused)?));
             }
         }
-        let runs = checkpoint.clone().filter(|_| spec.steps.iter().any(|step| step.state.is_some()));
+        let runs = checkpoint.clone().filter(|_| spec.has_keyed_state());
         let runs = runs.map(|checkpoint| Arc::new(Files::new(executor.run_cache.clone(), checkpoint, number)));
         if let Some(runs) = runs.clone() {
             tokio::spawn(ended.clone().run_until_cancelled_owned(async move { runs.keep_up().await }));
@@ -159,6 +165,8 @@ impl Epoch {
             stores: Stores::new().into(),
             table_indexes: Arc::new(TableIndexes::new(folder.path().to_owned())),
             kept_indexes,
+            operators,
+            change_stores: ChangeStores::new().into(),
             warnings,
             volume: Volume::new(executor.scratch.clone(), &in_scratch(&folder), spec.readers.buffer_size.0),
             folder,
@@ -277,7 +285,7 @@ impl SourceInput {
         }
         Ok(Self {
             name: source.name.clone(),
-            columns: source.columns().map_err(Error::refused)?,
+            columns: Settings::of_source(source)?.columns,
             decoder: Decoder::new(source, &executor.job.spec)?,
             samplers,
             range_reader,

@@ -1,6 +1,7 @@
 //! The executor: runs the driver's plans on the blocks of its reader, and writes to the sinks.
 
 mod bad_rows;
+mod changes;
 mod epoch;
 mod fetch;
 mod keep;

@@ -112,6 +112,7 @@ impl Executor {
             InputSplit::Rows { file } | InputSplit::Entered { file, .. } => {
                 Contents::Rows(self.rows_of(epoch, peer, file).await?)
             }
+            InputSplit::Diffs { file } => Contents::Rows(self.diffs(self.rows_of(epoch, peer, file).await?)?),
             InputSplit::Panes { .. } | InputSplit::Windows { .. } => {
                 Contents::Rows(self.panes(epoch, Some(peer), split).await?)
             }

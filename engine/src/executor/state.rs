@@ -26,11 +26,16 @@ const FILES_AT_ONCE: usize = 4;
 impl Executor {
     pub(super) async fn open_state(&self, epoch: &Epoch, batch: u64, task: OpenState) -> Result<()> {
         let OpenState { step, held, manifest, old_files } = task;
-        let settings = self.job.spec.steps.iter().find(|known| known.name == step).and_then(|step| step.state.as_ref());
-        let settings = settings.ok_or_else(|| internal!("it has no state"))?;
         let files: Arc<Files> = epoch.runs.clone().ok_or_else(|| internal!("the job has no checkpoint"))?;
         let budget = self.budgets.state as usize;
         let mut store = Store::open(&step, files, &manifest, held, budget).await?;
+        if epoch.operators.contains_key(&step) {
+            self.run_cache.limit_memory(budget / 2);
+            epoch.change_stores.lock().await.insert(step, (store, held));
+            return Ok(());
+        }
+        let settings = self.job.spec.steps.iter().find(|known| known.name == step).and_then(|step| step.state.as_ref());
+        let settings = settings.ok_or_else(|| internal!("it has no state"))?;
         store.begin_batch(batch);
         let mut store = KeyedStore::new(settings, &manifest.value_columns, store, budget)?;
 

@@ -6,7 +6,7 @@ use futures::future::join_all;
 use serde_json::{Value, json};
 use weir_connectors::{sink::WritePosition, table};
 use weir_crds::DEAD_LETTER;
-use weir_formats::{encode, rows::Rows, settings::Settings};
+use weir_formats::{encode, rows::Rows};
 use weir_protocol::{Result, Subject, envelope::Kind, internal};
 
 use super::{
@@ -18,7 +18,7 @@ use crate::exec::{
     KeptFile, Peer, Receipt, Task,
     task::{
         Call, CollectRows, EnterRows, FetchRange, FindCells, FindMatches, FinishWrites, ListBadRows, LoadTable,
-        OpenState, PreviewRanges, ReachPeers, ReadState, WriteDeadLetters, WriteState,
+        OpenState, PreviewRanges, ReachPeers, ReadState, RunOperator, SealChanges, WriteDeadLetters, WriteState,
     },
 };
 
@@ -69,6 +69,14 @@ impl Executor {
                 self.cells(epoch, &splits, cell_length).await.map(Vec::from_iter),
                 Subject::Step(step),
             ),
+            Task::RunOperator(task) => {
+                let subject = Subject::Step(task.step.clone());
+                answer::<RunOperator>(self.run_operator(epoch, batch, task).await, subject)
+            }
+            Task::SealChanges(task) => {
+                let subject = Subject::Step(task.step.clone());
+                answer::<SealChanges>(self.seal_changes(epoch, batch, task).await, subject)
+            }
             Task::FindMatches(task) => {
                 let subject = Subject::Step(task.step.clone());
                 answer::<FindMatches>(self.find_matches(epoch, batch, task).await, subject)
@@ -120,8 +128,7 @@ impl Executor {
     fn enter(&self, epoch: &Epoch, batch: u64, source: &str, records: &[Value]) -> Result<Vec<KeptFile>> {
         let known = self.job.spec.sources.iter().find(|known| known.name == source);
         let known = known.ok_or_else(|| internal!("it is unknown"))?;
-        let settings = Settings::of_source(known)?;
-        let mut rows = Rows::json_with(&settings.columns, &settings.times);
+        let mut rows = Rows::of_case(known)?;
         let mut writer = RowFileWriter::new(self, epoch, batch, Lifetime::Lasting);
         for records in records.chunks(weir_formats::BATCH_ROWS) {
             records.iter().try_for_each(|record| rows.push(record.to_string().as_bytes()))?;

@@ -103,7 +103,7 @@ impl Pipeline {
     pub fn begin(&self, states: States, batch_time: Timestamp) -> PipelineState {
         let fired = states.values().filter_map(|state| match state {
             StepState::Window(files) => Some(files.fired_at),
-            StepState::Keyed(_) | StepState::Event(_) => None,
+            StepState::Keyed(_) | StepState::Event(_) | StepState::Changes(_) => None,
         });
         PipelineState {
             stages: self.stages.iter().map(|stage| stage.begin(&states)).collect(),

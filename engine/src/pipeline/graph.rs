@@ -4,17 +4,17 @@ use std::collections::BTreeSet;
 
 use datafusion::{arrow::datatypes::SchemaRef, common::DataFusionError, logical_expr::LogicalPlan};
 use weir_checkpoint::commit::States;
-use weir_crds::{ExecStep, Faults, JobSpec, STATE_TABLE, Span, Step, StepWork, columns};
+use weir_crds::{DIFF_COLUMN, ExecStep, Faults, JobSpec, STATE_TABLE, Span, Step, StepWork, columns};
 use weir_protocol::{Millis, Result, Subject, Timestamp};
 
-use super::{planner, planner::Planner};
+use super::{changing, planner, planner::Planner};
 use crate::{
     exec::{Frame, Pace, describe},
     sql::{StreamId, StreamTable},
     state::panes::WindowPlan,
     steps::{
-        BatchWindowPlan, ExpiredPlan, KeyedPlan, ProgramPlan, QueryPlan, Role, SourcePlan, StepPlan, Stream, TablePlan,
-        WaitingName,
+        BatchWindowPlan, ChangingPlan, DiffsPlan, ExpiredPlan, KeyedPlan, ProgramPlan, QueryPlan, Role, SourcePlan,
+        StepPlan, Stream, TablePlan, WaitingName,
     },
 };
 
@@ -51,19 +51,31 @@ impl Graph {
     pub fn of(spec: &JobSpec, faults: &mut Faults) -> Self {
         let mut graph = Self::default();
         let planner = Planner::new();
-        let mut add_input = |name: &str, columns: &[columns::Column], plan: Box<dyn StepPlan>| {
-            let path = "spec.sources".to_owned();
-            let schema = weir_formats::schema(columns);
-            graph.add(&planner, Stream { name: name.to_owned(), path, schema, pace: Pace::Batches(None), plan });
+        let input = |name: &str, path: String, schema: SchemaRef, plan: Box<dyn StepPlan>| Stream {
+            name: name.to_owned(),
+            path,
+            schema,
+            pace: Pace::Batches(None),
+            plan,
         };
-        for source in &spec.sources {
-            if let Ok(columns) = source.columns() {
-                add_input(&source.name, &columns, Box::new(SourcePlan));
-            }
+        for (index, source) in spec.sources.iter().enumerate() {
+            let Ok(schema) = source.columns().map(|columns| weir_formats::schema(&columns)) else { continue };
+            let (path, plan): (String, Box<dyn StepPlan>) = match source.changes {
+                None => ("spec.sources".to_owned(), Box::new(SourcePlan)),
+                // The manifest's own checks name what is wrong with its key.
+                Some(_) if source.key.is_empty() => continue,
+                Some(_) => {
+                    let Ok(plan) = ChangingPlan::of_source(source, &schema) else { continue };
+                    (format!("spec.sources[{index}].changes"), Box::new(plan))
+                }
+            };
+            graph.add(&planner, input(&source.name, path, schema, plan), spec, faults);
         }
         for table in &spec.tables {
             if let Ok(columns) = table.columns() {
-                add_input(&table.name, &columns, Box::new(TablePlan { refresh: table.refresh }));
+                let plan = Box::new(TablePlan { refresh: table.refresh });
+                let stream = input(&table.name, "spec.sources".to_owned(), weir_formats::schema(&columns), plan);
+                graph.add(&planner, stream, spec, faults);
             }
         }
         for (index, step) in spec.steps.iter().enumerate() {
@@ -76,7 +88,7 @@ impl Graph {
                 Ok(stream) => {
                     let expired = expired_stream(step, &stream, path);
                     for stream in std::iter::once(stream).chain(expired) {
-                        graph.add(&planner, stream);
+                        graph.add(&planner, stream, spec, faults);
                     }
                 }
                 Err(StepFault::InField { field, message }) => faults.add(format!("{path}.{field}"), message),
@@ -105,6 +117,9 @@ impl Graph {
                 adopted.insert(step.clone(), state);
             }
         }
+        for stream in self.streams.iter().filter(|stream| !stored.contains_key(&stream.name)) {
+            self.check_start(stream, stored).map_err(|error| error.about(Subject::Step(stream.name.clone())))?;
+        }
         Ok(adopted)
     }
 
@@ -117,10 +132,27 @@ impl Graph {
         }
     }
 
-    fn add(&mut self, planner: &Planner, stream: Stream) {
+    fn add(&mut self, planner: &Planner, stream: Stream, spec: &JobSpec, faults: &mut Faults) {
+        let name = DiffsPlan::name(&stream.name);
+        let mut names = spec
+            .sources
+            .iter()
+            .map(|source| &source.name)
+            .chain(spec.tables.iter().map(|table| &table.name))
+            .chain(spec.steps.iter().map(|step| &step.name));
+        if stream.plan.changing().is_some()
+            && (names.any(|known| *known == name) || stream.schema.index_of(DIFF_COLUMN).is_ok())
+        {
+            faults.add(
+                &stream.path,
+                format!("its changes need the name `{name}` and the column `{DIFF_COLUMN}`; rename what has either"),
+            );
+        }
+        let diffs = changing::diffs_stream(&stream, spec).filter(|_| stream.schema.index_of(DIFF_COLUMN).is_err());
         let table = StreamTable::new(&stream.name, stream.schema.clone());
         planner.offer(&stream.name, StreamTable { is_static: stream.is_table(), ..table });
         self.streams.push(stream);
+        diffs.into_iter().for_each(|diffs| self.add(planner, diffs, spec, faults));
     }
 
     fn plan_program(&self, exec: &ExecStep, spec: &JobSpec, index: usize, path: String) -> Result<Stream, StepFault> {
@@ -128,6 +160,9 @@ impl Graph {
             self.stream(&exec.from).ok_or_else(|| planner::unknown_stream("exec.from", &exec.from, spec, index))?;
         if from.is_table() {
             return Err(StepFault::new("exec.from", format!("`{}` is a table; name a source or a step", exec.from)));
+        }
+        if from.plan.changing().is_some() {
+            return Err(changing::needs_plain_rows("exec.from", from));
         }
         let input = StreamTable::new(&from.name, from.schema.clone()).plan()?;
         Ok(Stream {
@@ -162,6 +197,9 @@ impl Graph {
         let input_slide = self.common_slide(&query, spec)?;
         let mut pace = follows.map_or(Pace::Batches(input_slide), Pace::Watermark);
         let mut schema = planner::stream_schema(&query);
+        if let Some(plan) = self.plan_changing(&query, sql, step, spec)? {
+            return Ok(Stream { name: step.name.clone(), path, schema, pace, plan: Box::new(plan) });
+        }
         if input_slide.is_some() {
             query = self.wait_for_tick(query, step, &path, spec.batch_interval)?;
         }

@@ -1,6 +1,7 @@
 //! A job's streams as a [`Graph`], compiled once into a [`Pipeline`] of stages, which runs each batch.
 
 mod batch;
+mod changing;
 mod explain;
 mod gathering;
 mod graph;
@@ -28,7 +29,7 @@ use crate::{
         guard::{ROW_ID, has_fallible_part},
     },
     sql::{StreamTable, repeated_subqueries},
-    steps::{Compilation, Stage},
+    steps::{ChangingPlan, Compilation, Stage},
 };
 
 /// Where the sinks' rows go.
@@ -95,7 +96,8 @@ impl Pipeline {
         for sink in &spec.sinks {
             let stream = graph.stream(&sink.from).ok_or_else(|| Faults::one("spec.sinks", "a stream is unknown"))?;
             let mut gathered = None;
-            if is_written && spec.stages(sink) && stream.pace != Pace::Batches(None) {
+            if is_written && spec.stages(sink) && stream.pace != Pace::Batches(None) && stream.plan.changing().is_none()
+            {
                 let name = format!("gathered for {}", sink.name);
                 let plan = StreamTable::new(&name, stream.schema.clone()).plan();
                 let plan = plan.map_err(|error| Faults::one(&stream.path, describe(&error)))?;
@@ -104,7 +106,8 @@ impl Pipeline {
             sinks.push(SinkQuery {
                 gathered,
                 sink: sink.name.clone(),
-                query: compiler.compile(stream.owner(), &stream.scan()?)?,
+                query: compiler
+                    .compile(stream.owner(), &stream.for_sink(if is_written { sink_kind(sink).key() } else { &[] })?)?,
                 target: if is_written { Target::Sink(sink.name.clone()) } else { Target::Lasting },
                 gathers: is_written && sink_kind(sink).gathers(sink),
                 pace: stream.pace.clone(),
@@ -147,6 +150,10 @@ fn count_reads(spec: &JobSpec, graph: &Graph) -> HashMap<String, usize> {
         *reads.entry(sink.from.clone()).or_default() += 1;
     }
     for stream in graph.streams.iter().rev() {
+        // It could not make up for the changes that it had missed.
+        if stream.plan.changing().is_some_and(ChangingPlan::keeps_state) {
+            reads.entry(stream.name.clone()).or_default();
+        }
         if !reads.contains_key(&stream.name) {
             continue;
         }

@@ -14,7 +14,7 @@ use datafusion::{
     },
 };
 use weir_crds::{
-    JobSpec, STATE_TABLE, StepWork,
+    CHANGES_SUFFIX, JobSpec, STATE_TABLE, StepWork,
     limits::{SQL_BYTES, SQL_NESTING},
     suggest,
 };
@@ -44,6 +44,10 @@ impl Planner {
     }
 
     pub fn plan(&self, sql: &str, spec: &JobSpec, step: usize) -> Result<LogicalPlan, StepFault> {
+        self.plan_as_written(sql, spec, step).map_err(|fault| other_engines_window(sql).unwrap_or(fault))
+    }
+
+    fn plan_as_written(&self, sql: &str, spec: &JobSpec, step: usize) -> Result<LogicalPlan, StepFault> {
         let mut state = self.0.state();
         // A match by event time lies in no one window.
         let has_bounds = !spec.steps[step].emits_new() || spec.steps[step].event_time().is_none();
@@ -65,6 +69,18 @@ impl Planner {
             }
         })
     }
+}
+
+/// For a query that calls a window of Flink's or Spark's.
+fn other_engines_window(sql: &str) -> Option<StepFault> {
+    let words = super::changing::words(sql);
+    let is_window = |word: &str| ["tumble", "hop", "window"].contains(&word.to_lowercase().as_str());
+    let call = &words.windows(2).find(|pair| is_window(&pair[0]) && pair[1] == "(")?[0];
+    let message = format!(
+        "calls {call}(…), and here a window is a setting of the step; write {{window: {{length: 10m, slide: 10m, eventTime: \
+         COLUMN}}, sql: SELECT window_start() AS start, k, count(*) AS n FROM STREAM GROUP BY k}}"
+    );
+    Some(StepFault::new("sql", message))
 }
 
 /// Every column is nullable, since the optimiser may conclude otherwise than the analyser did.
@@ -133,12 +149,16 @@ pub(super) fn unknown_stream(field: &'static str, name: &str, spec: &JobSpec, st
     let given = spec.sources.iter().map(|source| &source.name).chain(spec.tables.iter().map(|table| &table.name));
     let earlier: Vec<String> = given.cloned().chain(spec.steps[..step].iter().flat_map(made_by)).collect();
     let without_timeout = name.strip_suffix("_expired").filter(|step| earlier.iter().any(|known| known == step));
+    let plain = name.strip_suffix(CHANGES_SUFFIX).filter(|stream| earlier.iter().any(|known| known == stream));
     let message = match spec.steps[step..].iter().position(|later| made_by(later).any(|made| made == name)) {
         _ if earlier.iter().any(|known| known == name) => return StepFault::ReportedElsewhere,
         Some(0) => format!("reads its own result `{name}`, which is a cycle; give the step `state`, and read that"),
         Some(_) => format!("reads `{name}`, which comes later; move that step above this one, unless that is a cycle"),
         None if name == STATE_TABLE => "reads `state`, and has none; add state: {key, schema} to the step".to_owned(),
         None if let Some(step) = without_timeout => format!("reads `{name}`; give `{step}` a state.timeout"),
+        None if let Some(plain) = plain => {
+            format!("reads `{name}`, and `{plain}` is no changing stream; read that itself")
+        }
         None => format!("unknown stream `{name}`; {}", suggest(name, earlier.iter().map(String::as_str))),
     };
     StepFault::new(field, message)

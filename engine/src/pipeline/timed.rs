@@ -130,7 +130,7 @@ impl Graph {
     /// Rows of one round have no order, so a sink that keeps a key's latest row needs a round for each window.
     pub(super) fn may_mix_windows(&self, step: &str, sinks: &[Sink]) -> bool {
         let needs_order =
-            |stream: &Stream| sinks.iter().any(|sink| sink.from == stream.name && sink_kind(sink).keeps_key_order());
+            |stream: &Stream| sinks.iter().any(|sink| sink.from == stream.name && !sink_kind(sink).key().is_empty());
         let mut followers = self.streams.iter().filter(|stream| stream.pace.follows() == Some(step));
         followers.all(|stream| stream.plan.may_mix_windows() && !needs_order(stream))
     }

@@ -16,7 +16,7 @@ use super::Graph;
 use crate::{
     exec::{Pace, on_large_stack},
     sql::StreamTable,
-    steps::{Lineage, Stream},
+    steps::{ChangingPlan, Lineage, Role, Stream},
 };
 
 const OVER_BY_TIME: &str = "has OVER (ORDER BY a time), and sees one batch, so it starts afresh in every batch; give \
@@ -35,6 +35,13 @@ pub fn warnings(spec: &JobSpec) -> Faults {
                     messages.extend(doubts(&stream, node));
                     Ok(TreeNodeRecursion::Continue)
                 });
+            }
+            let unbounded = stream.plan.changing().map(ChangingPlan::unbounded).unwrap_or_default();
+            if !unbounded.is_empty() && stream.plan.role() == Role::Step("continuous") {
+                let kept = unbounded.join("; ");
+                messages.push(format!(
+                    "keeps state without bound ({kept}); if new keys never stop coming, set continuous.retention"
+                ));
             }
             messages.sort();
             messages.dedup();

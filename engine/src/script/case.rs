@@ -67,7 +67,7 @@ impl Case {
                     .zip(&mut offsets)
                     .for_each(|(row, offset)| complete(row, source, &settings.columns, offset, time_ms));
                 refusals.extend(
-                    first_bad_row(rows, &settings)
+                    first_bad_row(rows, Rows::of_case(source).ok())
                         .map(|(row, cause)| (format!("inputs.{name}[{batch}][{row}]"), cause)),
                 );
             }
@@ -77,7 +77,8 @@ impl Case {
             else {
                 continue;
             };
-            let bad = first_bad_row(rows, &Settings::of_table(&spec.tables[index]).unwrap_or_default());
+            let settings = Settings::of_table(&spec.tables[index]).unwrap_or_default();
+            let bad = first_bad_row(rows, Some(Rows::json_with(&settings.columns, &settings.times)));
             refusals.extend(bad.map(|(row, cause)| (format!("tables.{name}[{row}]"), cause)));
         }
         for (name, batches) in &case.expected {
@@ -139,7 +140,7 @@ impl Case {
                 if let (Some(expected), Some(stream)) =
                     (self.expected.get(&sink.name), script.pipeline.graph.stream(&sink.from))
                 {
-                    let difference = compare::difference(expected[index].as_deref(), rows, &stream.schema);
+                    let difference = compare::difference(expected[index].as_deref(), rows, &stream.sink_schema(&[]));
                     outcome.checked += 1;
                     outcome
                         .differences
@@ -170,8 +171,8 @@ fn complete(row: &mut Value, source: &Source, columns: &[Column], offset: i64, t
     }
 }
 
-fn first_bad_row(rows: &[Value], settings: &Settings) -> Option<(usize, String)> {
-    let mut decoded = Rows::json_with(&settings.columns, &settings.times);
+fn first_bad_row(rows: &[Value], decoded: Option<Rows>) -> Option<(usize, String)> {
+    let mut decoded = decoded?;
     rows.iter()
         .enumerate()
         .find_map(|(index, row)| Some((index, decoded.push(row.to_string().as_bytes()).err()?.to_string())))

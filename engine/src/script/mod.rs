@@ -89,7 +89,7 @@ impl Script {
         if job.spec.dead_letter.take().is_some() {
             job.spec.on_bad_record = weir_crds::OnBadRecord::Skip;
         }
-        job.spec.sources.iter_mut().for_each(|source| source.avro = None);
+        job.spec.sources.iter_mut().for_each(|source| (source.avro, source.key_format) = (None, None));
         let checkpoint = Checkpoint::of(&job, &Troubles::default())?.context("the checkpoint has no path")?;
         checkpoint.probe().await?;
         let identity = Identity { id: random_id(), namespace: job.namespace.clone(), name: job.name.clone() };

@@ -30,7 +30,7 @@ use datafusion::{
     common::{DFSchemaRef, Result, internal_datafusion_err},
     execution::{SessionState, SessionStateBuilder},
     logical_expr::{EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder},
-    optimizer::{Optimizer, OptimizerRule},
+    optimizer::{Optimizer, OptimizerContext, OptimizerRule},
 };
 
 pub use self::{
@@ -60,6 +60,28 @@ pub fn optimizer_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
     rules.retain(|rule| rule.name() != "rewrite_set_comparison");
     rules.insert(0, Arc::new(subqueries::Subqueries));
     rules
+}
+
+/// Brings a query down to joins by keys, filters that stand as low as they can, and the columns that are needed. It folds
+/// no constant. The parts of the result are still to be [optimised](optimize).
+pub fn in_joins(plan: LogicalPlan) -> Result<LogicalPlan> {
+    const RULES: [&str; 7] = [
+        "weir_subqueries",
+        "replace_distinct_aggregate",
+        "decorrelate_predicate_subquery",
+        "extract_equijoin_predicate",
+        "eliminate_cross_join",
+        "push_down_filter",
+        "optimize_projections",
+    ];
+    let mut rules = optimizer_rules();
+    rules.retain(|rule| RULES.contains(&rule.name()));
+    if rules.len() != RULES.len() {
+        return Err(internal_datafusion_err!("the optimiser lacks a rule"));
+    }
+    let plan = set_operations::count_repeats(plan)?;
+    let plan = Optimizer::with_rules(rules).optimize(plan, &OptimizerContext::new(), |_, _| {})?;
+    check_joined(&plan).map(|()| plan)
 }
 
 /// Use this, and never the session's own `optimize`.

@@ -23,6 +23,8 @@ pub enum StreamId {
     Named(String),
     /// A step's table `state`.
     State { step: String },
+    /// An output of one of a changing stream's operators, each by its place.
+    Operator { step: String, number: usize, output: usize },
     /// Rows that a step has stored in panes. `store` is their name in commits.
     Store { step: String, store: String, part: StorePart },
 }
@@ -65,6 +67,7 @@ impl fmt::Display for StreamId {
         match self {
             Self::Named(name) => f.write_str(name),
             Self::State { step } => write!(f, "{step}/state"),
+            Self::Operator { step, number, output } => write!(f, "{step}/operator {number}.{output}"),
             Self::Store { step, store, part } => match part {
                 StorePart::All => write!(f, "{step}/{store}"),
                 StorePart::New => write!(f, "{step}/{store} new"),

@@ -6,8 +6,10 @@
 //!
 //! Nothing outside this module asks which kind a stream is of.
 
+mod changing;
 mod event;
 mod keyed;
+mod owners;
 mod plain;
 mod table;
 mod window;
@@ -21,6 +23,7 @@ use weir_crds::{Faults, JobSpec};
 use weir_protocol::{Millis, Result, Timestamp, refused, wire::Tally};
 
 pub use self::{
+    changing::{ChangingPlan, DiffsPlan},
     event::{Clock, Ending, EventPlan, Lookup, StoreKey, TimeOrigin, WatermarkInputs, WatermarkReading},
     keyed::{ExpiredPlan, KeyedPlan},
     plain::{ProgramPlan, QueryPlan, SourcePlan},
@@ -62,6 +65,11 @@ pub trait StepPlan: Debug + Send + Sync {
 
     /// For a step with `eventTime`.
     fn clock(&self) -> Option<&Clock> {
+        None
+    }
+
+    /// Set if its rows come and go. They then have a weight beside the stream's columns.
+    fn changing(&self) -> Option<&ChangingPlan> {
         None
     }
 
@@ -141,9 +149,24 @@ impl Stream {
         plan.map_err(|error| Faults::one(&self.path, describe(&error)))
     }
 
+    /// What a sink with this key writes of it.
+    pub fn for_sink(&self, key: &[String]) -> Result<LogicalPlan, Faults> {
+        let Some(changing) = self.plan.changing() else { return self.scan() };
+        changing.for_sink(self, key).map_err(|error| Faults::one(&self.path, describe(&error)))
+    }
+
+    /// The columns that such a sink writes.
+    pub fn sink_schema(&self, key: &[String]) -> SchemaRef {
+        if self.plan.changing().is_some() && key.is_empty() {
+            DiffsPlan::schema(&self.schema)
+        } else {
+            self.schema.clone()
+        }
+    }
+
     pub fn adopt(&self, stored: &StepState) -> Result<StepState> {
         let adopted = match self.plan.storage() {
-            None => Err(refused!("it has lost its `window` or `state`")),
+            None => Err(refused!("it has lost its `window`, `state`, `continuous` or `changes`")),
             Some(storage) if storage.blank().kind() != stored.kind() => {
                 Err(refused!("it had {}, and has {} now", stored.kind(), storage.blank().kind()))
             }

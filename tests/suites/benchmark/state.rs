@@ -270,3 +270,43 @@ fn many_steps_and_many_folders_behind_a_slow_store() {
         -first_rows - 10.0
     );
 }
+
+/// The job's CPU-seconds for a million rows, after the first `warm_up`.
+fn cost_of_rows(steps: Value, warm_up: u64, rate: u64) -> f64 {
+    let project = Project::new(json!({
+        "backpressure": {"initialRate": rate, "maxRate": rate},
+        "sources": [{"name": "rows", "generator": {}}],
+        "steps": steps,
+        "sinks": [{"name": "out", "from": "out", "console": {"limit": 0}}],
+    }));
+    let run = project.start(&[]);
+    let [first, last] = [warm_up, warm_up + 10 * rate].map(|rows| {
+        wait("more rows", || records(&project) >= rows as f64);
+        (records(&project), run.cpu_seconds())
+    });
+    (last.1 - first.1) / (last.0 - first.0) * 1e6
+}
+
+#[test]
+#[ignore = "measures: tests/run benchmark"]
+fn continuous_queries() {
+    let keys = |count: u64| json!({"name": "keys", "sql": format!("SELECT id * 7919 % {count} AS k, id FROM rows")});
+    let continuous = |name: &str, sql: &str| json!({"name": name, "continuous": {}, "sql": sql});
+    let by_hand = json!({
+        "name": "out",
+        "state": {"key": ["k"], "schema": "k BIGINT, n BIGINT"},
+        "sql": "SELECT k, sum(n) AS n FROM (SELECT k, 1 AS n FROM keys UNION ALL SELECT * FROM state) GROUP BY k",
+    });
+    let count = continuous("out", "SELECT k, count(*) AS n FROM keys GROUP BY k");
+    let latest = continuous("latest", "SELECT k, max(id) AS id FROM keys GROUP BY k");
+    let least = continuous("out", "SELECT min(id) AS id FROM latest");
+    for (what, steps, warm_up) in [
+        ("a count of 100,000 keys by hand", json!([keys(100_000), by_hand]), 200_000),
+        ("a continuous count of 100,000 keys", json!([keys(100_000), count]), 200_000),
+        ("a continuous count of a million keys", json!([keys(1_000_000), count]), 1_000_000),
+        ("the least of 100,000 changing rows", json!([keys(100_000), latest, least]), 200_000),
+        ("the least of a million changing rows", json!([keys(1_000_000), latest, least]), 1_000_000),
+    ] {
+        println!("measured: {what} takes {:.2} CPU-seconds for a million rows", cost_of_rows(steps, warm_up, 50_000));
+    }
+}

@@ -4,7 +4,7 @@ use super::{Input, duckdb, generator::Generator, run};
 
 const QUERIES_IN_A_JOB: usize = 10;
 
-fn number(variable: &str, default: u64) -> u64 {
+pub fn number(variable: &str, default: u64) -> u64 {
     std::env::var(variable).map_or(default, |text| text.parse().unwrap())
 }
 

@@ -2,6 +2,7 @@
 
 mod answers;
 mod comparisons;
+mod continuous;
 mod differential;
 mod duckdb;
 mod generator;

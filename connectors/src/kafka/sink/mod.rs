@@ -10,7 +10,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::{
     arrow::{
-        array::{Array, BinaryArray, RecordBatch},
+        array::{Array, AsArray, BinaryArray, RecordBatch},
+        compute::nullif,
         error::ArrowError,
     },
     execution::SendableRecordBatchStream,
@@ -20,7 +21,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use weir_checkpoint::Checkpoint;
 use weir_crds::{KafkaSink, SinkFormat};
-use weir_formats::encode;
+use weir_formats::{changes::DELETED, encode};
 use weir_kafka::bulk::{Idempotent, Message};
 use weir_protocol::{Backoff, ErrorKind, Result};
 
@@ -56,6 +57,12 @@ pub(super) fn open(
 }
 
 pub(super) fn messages(settings: &KafkaSink, format: SinkFormat, batch: &RecordBatch) -> Result<Pairs, ArrowError> {
+    if let Ok(place) = batch.schema_ref().index_of(DELETED) {
+        let mut rows = batch.clone();
+        let deletes = rows.remove_column(place);
+        let Pairs { keys, values } = messages(settings, format, &rows)?;
+        return Ok(Pairs { keys, values: nullif(&values, deletes.as_boolean())?.as_binary().clone() });
+    }
     let Some(key) = &settings.key else {
         return Ok(Pairs { keys: BinaryArray::new_null(batch.num_rows()), values: encode::records(format, batch)? });
     };

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use tokio_postgres::{Client, Row, types::Type};
 use weir_crds::{PostgresSink, suggest};
-use weir_protocol::{Result, refused};
+use weir_formats::changes::DELETED;
+use weir_protocol::{Error, Result, refused};
 
 use super::values::{Element, StreamColumn, hex_field};
 use crate::postgres::pool::{find_column, quoted};
@@ -84,7 +85,8 @@ impl Table {
     /// Its one parameter is a JSON array of records. The error says what the table lacks.
     pub fn statement(&self, columns: &[StreamColumn], upsert_key: &[String]) -> Result<String> {
         let [mut names, mut targets, mut fields, mut values, mut updates]: [Vec<String>; 5] = Default::default();
-        for (index, column) in columns.iter().enumerate() {
+        let has_deletes = columns.last().is_some_and(|last| last.name == DELETED);
+        for (index, column) in columns[..columns.len() - usize::from(has_deletes)].iter().enumerate() {
             let target = self.column(&column.name)?;
             let Conversion { field, read_as, value } = Conversion::between(column, index, target);
             names.push(quoted(&column.name));
@@ -97,8 +99,12 @@ impl Table {
         }
         let [names, targets, fields, values] = [names, targets, fields, values].map(|list| list.join(", "));
         let insert = format!("INSERT INTO {} ({targets})", self.name);
-        let records = format!("ROWS FROM (json_to_recordset($1::json) AS ({fields})) WITH ORDINALITY");
-        let rows = format!("(SELECT {values}, {PLACE} FROM {records} AS weir_records ({names}, {PLACE})) weir_rows");
+        let deleted = quoted(DELETED);
+        let records =
+            format!("ROWS FROM (json_to_recordset($1::json) AS ({fields}, {deleted} boolean)) WITH ORDINALITY");
+        let rows = format!(
+            "(SELECT {values}, {deleted}, {PLACE} FROM {records} AS weir_records ({names}, {deleted}, {PLACE})) weir_rows"
+        );
         if upsert_key.is_empty() {
             return Ok(format!("{insert} SELECT {names} FROM {rows}"));
         }
@@ -107,16 +113,48 @@ impl Table {
         let indexed = indexed.collect::<Result<BTreeSet<String>>>()?;
         let mut key = quoted_list(upsert_key);
         // DISTINCT ON takes nulls for equal, and most unique indexes do not.
-        if !self.nulls_not_distinct.contains(&indexed) {
+        let are_nulls_distinct = !self.nulls_not_distinct.contains(&indexed);
+        if are_nulls_distinct {
             key = format!("{key}, CASE WHEN num_nulls({key}) > 0 THEN {PLACE} END");
         }
         let action =
             if updates.is_empty() { "NOTHING".to_owned() } else { format!("UPDATE SET {}", updates.join(", ")) };
         // One statement may not change a row twice, so of rows with one key the last counts.
+        let upsert = |rows: &str| {
+            format!(
+                "{insert} SELECT DISTINCT ON ({key}) {names} FROM {rows} ORDER BY {key}, {PLACE} DESC \
+                 ON CONFLICT ({}) DO {action}",
+                quoted_list(&indexed)
+            )
+        };
+        if !has_deletes {
+            return Ok(upsert(&rows));
+        }
+        let deletes = self.deletes(upsert_key, are_nulls_distinct)?;
+        let upsert = upsert(&format!("weir_changes WHERE NOT {deleted}"));
+        Ok(format!("WITH weir_changes AS (SELECT * FROM {rows}), {deletes} {upsert}"))
+    }
+
+    /// For changes, of which a statement has one for each key at most. Only `=` can use the index, so keys with a null
+    /// are deleted apart; where the index does not find those, their new rows have to delete the old ones too.
+    fn deletes(&self, key: &[String], are_nulls_distinct: bool) -> Result<String> {
+        let deleted = quoted(DELETED);
+        let delete = |rows: String, comparison: &str| {
+            let matches = key.iter().map(|name| {
+                Ok(format!("weir_old.{} {comparison} weir_new.{}", quoted(&self.column(name)?.name), quoted(name)))
+            });
+            let matches = matches.collect::<Result<Vec<_>>>()?.join(" AND ");
+            let new = format!("(SELECT * FROM weir_changes WHERE {rows}) weir_new");
+            Ok::<_, Error>(format!(
+                "DELETE FROM {} weir_old USING {new} WHERE EXISTS (SELECT FROM weir_changes WHERE {rows}) AND {matches}",
+                self.name
+            ))
+        };
+        let with_null = format!("num_nulls({}) > 0 AND ({deleted} OR {are_nulls_distinct})", quoted_list(key));
         Ok(format!(
-            "{insert} SELECT DISTINCT ON ({key}) {names} FROM {rows} ORDER BY {key}, {PLACE} DESC \
-             ON CONFLICT ({}) DO {action}",
-            quoted_list(&indexed)
+            "weir_deletes AS ({}), weir_null_deletes AS ({})",
+            delete(deleted, "=")?,
+            delete(with_null, "IS NOT DISTINCT FROM")?
         ))
     }
 

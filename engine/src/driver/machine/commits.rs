@@ -140,7 +140,7 @@ impl Commits {
             // An executor's clock may be ahead, and the parts would wait for the driver's to get there.
             let in_time = |part: &Part| Part { staged_at: part.staged_at.min(now), ..part.clone() };
             parts.extend(staged().map(|part| (sink.name.clone(), in_time(part))));
-            if sink_kind(sink).keeps_key_order()
+            if !sink_kind(sink).key().is_empty()
                 && let Some(first) = staged().next()
             {
                 self.ledger.begin_wave_at(first);

@@ -20,6 +20,7 @@ pub(super) struct Metrics {
     pub last_batch: Gauge,
     pub source_records: IntCounterVec,
     pub source_unmatched: IntCounterVec,
+    pub unknown_deletes: IntCounterVec,
     pub source_lost: IntCounterVec,
     pub source_throttled: CounterVec,
     pub source_limit: GaugeVec,
@@ -97,6 +98,7 @@ impl Metrics {
                 "Records that had none of the schema's columns.",
                 &["source"],
             )?,
+            unknown_deletes: counter("source_unknown_deletes_total", "Deletes of keys that had no row.", &["source"])?,
             source_lost: counter(
                 "source_lost_records_total",
                 "Records that were gone from the source before they were read.",

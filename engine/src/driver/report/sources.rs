@@ -8,6 +8,7 @@ impl Report {
     pub(super) fn source_tally(&self, source: &str, tally: &Tally) {
         self.records_lost(source, tally.lost);
         self.0.metrics.source_unmatched.with_label_values(&[source]).inc_by(tally.unmatched);
+        self.0.metrics.unknown_deletes.with_label_values(&[source]).inc_by(tally.unknown_deletes);
         if let Some(fields) = &tally.first_unmatched {
             let message = format!("source {source}: records have none of the schema's columns; one has {fields}");
             self.0.state.lock().errors.note(&message, Timestamp::now());

@@ -16,10 +16,10 @@ use weir_formats::{
 };
 use weir_state::Entry;
 
-use super::{
+use super::groups_of;
+use crate::state::{
     fields,
     fields::{Column, next_fields},
-    groups_of,
 };
 
 const BATCH_BYTES: usize = 1 << 20;

@@ -5,7 +5,6 @@
 //! - A batch's rounds change the store in memory, and its last one stores the changes. Groups move only between batches.
 
 mod codec;
-mod fields;
 mod groups;
 mod round_keys;
 mod store;

@@ -94,6 +94,7 @@ fn name_in_sql(stream: &StreamId) -> &str {
     match stream {
         StreamId::Named(name) => WaitingName::parse(name).map_or(name, |waiting| waiting.stream),
         StreamId::Store { store, .. } => store.strip_prefix(ROWS_OF).unwrap_or(store),
+        StreamId::Operator { step, .. } => step,
         StreamId::State { .. } => weir_crds::STATE_TABLE,
     }
 }

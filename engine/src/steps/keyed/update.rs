@@ -2,19 +2,22 @@
 
 use datafusion::logical_expr::LogicalPlan;
 use futures::future::try_join_all;
-use weir_checkpoint::commit::{Groups, KEY_GROUPS, KeyedFiles, Manifest, Shape};
+use weir_checkpoint::commit::{KeyedFiles, Shape};
 use weir_crds::{Faults, Scope};
 use weir_protocol::Result;
 
 use super::KeyedPlan;
 use crate::{
     exec::{
-        Compiler, Peer, PeerFile, Query, Round, Target,
-        task::{OpenState, ReadState, StateWritten, WriteState},
+        Compiler, PeerFile, Query, Round,
+        task::{ReadState, StateWritten, WriteState},
     },
     sql::StreamId,
-    state::keyed::{assign_groups, least_memory},
-    steps::{StateSize, Stream},
+    state::keyed::least_memory,
+    steps::{
+        StateSize, Stream,
+        owners::{Owners, share},
+    },
 };
 
 #[derive(Clone, Debug)]
@@ -25,11 +28,8 @@ pub(in crate::steps) struct KeyedUpdate {
     queries: KeyedQueries,
     /// For a round in which a key may time out between its rows.
     pub sessions: Option<KeyedQueries>,
-    /// The executors that have the state open, each with its groups.
-    owners: Vec<(Peer, Groups)>,
+    owners: Owners,
     value_columns: Vec<String>,
-    /// In this epoch.
-    compacted_bytes: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -60,61 +60,47 @@ impl KeyedUpdate {
             scope: plan.scope,
             queries: KeyedQueries::compile(stream, plan.keys.as_ref(), &plan.result, compiler)?,
             sessions: None,
-            owners: Vec::new(),
+            owners: Owners::default(),
             value_columns: Vec::new(),
-            compacted_bytes: 0,
         })
     }
 
     pub fn size(&self, stored: Option<&KeyedFiles>) -> StateSize {
-        let blank = Manifest::default();
-        let manifest = stored.map_or(&blank, |stored| &stored.manifest);
-        StateSize {
-            entries: manifest.keys(),
-            bytes: manifest.live_bytes(),
-            stored_bytes: manifest.stored_bytes(),
-            compacted_bytes: self.compacted_bytes,
-        }
+        self.owners.size(stored)
     }
 
     /// Runs the query on the round's rows. `stored` follows only with the step's last round of a batch.
     pub async fn run(&mut self, round: &mut Round<'_>, stored: &mut KeyedFiles, has_sessions: bool) -> Result<()> {
-        if !self.owners.iter().map(|(peer, _)| peer).eq(round.peers()) {
+        if !self.owners.are_those_of(round) {
             self.open(round, stored).await?;
         }
         let queries = self.sessions.as_ref().filter(|_| has_sessions).unwrap_or(&self.queries);
         let (result, mut expired) = self.query(queries, round).await?;
 
         let seals = round.firing.as_ref().is_none_or(|firing| firing.is_last);
-        let waste = stored.manifest.waste() / self.owners.len() as i64;
-        let writes = self.owners.iter().enumerate().map(|(index, (peer, _))| {
+        let waste = self.owners.waste(stored);
+        let writes = round.peers().iter().enumerate().map(|(index, peer)| {
             round.perform(peer, WriteState { step: self.step.clone(), result: share(&result, index), seals, waste })
         });
         let answers = try_join_all(writes.collect::<Vec<_>>()).await?;
         round.provide_files(&self.step, &result);
 
-        let has_changed = answers.iter().any(|written| written.sealed.is_some());
-        for ((peer, held), StateWritten { sealed, ended }) in self.owners.iter().zip(answers) {
+        let mut all_sealed = Vec::new();
+        for (peer, StateWritten { sealed, ended }) in round.peers().iter().zip(answers) {
             expired.extend(ended.into_iter().map(|kept| PeerFile { peer: peer.clone(), kept }));
-            if let Some(sealed) = sealed {
-                stored.manifest.replace(*held, sealed.manifest);
-                self.compacted_bytes += sealed.compacted_bytes;
-            }
+            all_sealed.push(sealed);
         }
         if !expired.is_empty() {
             round.provide_files(&format!("{}_expired", self.step), &expired);
         }
-        // A batch that changes nothing must leave nothing to commit, or an edit could not be undone after it.
-        if has_changed {
+        if self.owners.take_in(all_sealed, stored) {
             stored.files.clear();
             stored.manifest.value_columns.clone_from(&self.value_columns);
-            stored.manifest.readers = self.owners.iter().map(|(peer, held)| (peer.reader.clone(), *held)).collect();
             stored.memory_bytes = least_memory(self.scope, &stored.manifest);
         }
         Ok(())
     }
 
-    /// Deals the groups out to the round's executors, and tells each of its runs.
     async fn open(&mut self, round: &Round<'_>, stored: &KeyedFiles) -> Result<()> {
         self.value_columns.clone_from(&stored.manifest.value_columns);
         for name in self.shape.columns.keys() {
@@ -122,21 +108,13 @@ impl KeyedUpdate {
                 self.value_columns.push(name.clone());
             }
         }
-        let readers: Vec<&str> = round.peers().iter().map(|peer| peer.reader.as_str()).collect();
-        self.owners = round.peers().iter().cloned().zip(assign_groups(&readers, &stored.manifest.readers)).collect();
-        let opens = self.owners.iter().map(|(peer, held)| {
-            let manifest = Manifest { value_columns: self.value_columns.clone(), ..stored.manifest.of_groups(*held) };
-            let old_files = stored.files.iter().filter(|file| !file.groups.within(*held).is_empty()).cloned().collect();
-            round.perform(peer, OpenState { step: self.step.clone(), held: *held, manifest, old_files })
-        });
-        try_join_all(opens.collect::<Vec<_>>()).await.map(drop)
+        self.owners.open(&self.step, round, stored, &self.value_columns).await
     }
 
     /// Returns the result, in files for its owners, and the rows of the stored keys that have timed out.
     async fn query(&self, queries: &KeyedQueries, round: &mut Round<'_>) -> Result<(Vec<PeerFile>, Vec<PeerFile>)> {
         let step = &self.step;
-        let owner_of = |group| self.owners.iter().position(|(_, held)| held.contains(group)).unwrap_or(0);
-        let to_owners = Target::Owners { key: self.shape.key.clone(), owners: (0..KEY_GROUPS).map(owner_of).collect() };
+        let to_owners = self.owners.target(self.shape.key.clone());
         // The rest of a batch may have input for a key, so none times out in an early part.
         let expires = round.is_tick || round.firing.is_some();
 
@@ -150,7 +128,7 @@ impl KeyedUpdate {
                     keys => keys?,
                 };
             }
-            let reads = self.owners.iter().enumerate().map(|(index, (peer, _))| {
+            let reads = round.peers().iter().enumerate().map(|(index, peer)| {
                 round.perform(
                     peer,
                     ReadState { step: step.clone(), time: round.time, expires, keys: share(&keys, index) },
@@ -158,7 +136,7 @@ impl KeyedUpdate {
             });
             let answers = try_join_all(reads.collect::<Vec<_>>()).await?;
             let mut state = Vec::new();
-            for ((peer, _), read) in self.owners.iter().zip(answers) {
+            for (peer, read) in round.peers().iter().zip(answers) {
                 state.extend(read.state.into_iter().map(|kept| PeerFile { peer: peer.clone(), kept }));
                 expired.extend(read.expired.into_iter().map(|kept| PeerFile { peer: peer.clone(), kept }));
             }
@@ -171,9 +149,4 @@ impl KeyedUpdate {
         round.include_all_rows();
         Ok((result, expired))
     }
-}
-
-/// The files for the peer of this index.
-fn share(files: &[PeerFile], peer: usize) -> Vec<PeerFile> {
-    files.iter().filter(|file| file.kept.owner == peer).cloned().collect()
 }

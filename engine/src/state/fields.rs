@@ -12,7 +12,7 @@ use datafusion::{
     arrow::{
         array::{
             Array, ArrayRef, AsArray, BinaryArray, Decimal128Array, Float64Array, Int64Array, ListArray, MapArray,
-            StringArray, StructArray,
+            StringArray, StructArray, new_null_array,
         },
         buffer::{NullBuffer, OffsetBuffer},
         datatypes::{DataType, Decimal128Type, Float64Type, Int64Type},
@@ -95,20 +95,20 @@ pub(super) fn write_null(out: &mut Vec<u8>) {
 }
 
 #[inline]
-fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
+pub(super) fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
     varint::write(out, bytes.len() as u64 + 1);
     out.extend_from_slice(bytes);
 }
 
 #[inline]
-fn write_whole(number: i128, out: &mut Vec<u8>) {
+pub(super) fn write_whole(number: i128, out: &mut Vec<u8>) {
     let bits_with_sign = i128::BITS + 1 - (number ^ number >> 127).leading_zeros();
     let length = if number == 0 { 0 } else { bits_with_sign.div_ceil(8) };
     write_bytes(&number.to_le_bytes()[..length as usize], out);
 }
 
 #[inline]
-fn read_whole(bytes: &[u8]) -> i128 {
+pub(super) fn read_whole(bytes: &[u8]) -> i128 {
     let sign = bytes.last().map_or(0, |highest| -i128::from(highest >> 7));
     bytes.iter().rev().fold(sign, |number, byte| number << 8 | i128::from(*byte))
 }
@@ -119,7 +119,7 @@ pub(super) fn next_fields<'a>(rows: &mut [&'a [u8]]) -> Vec<Option<&'a [u8]>> {
 }
 
 #[inline]
-fn next_field<'a>(row: &mut &'a [u8]) -> Option<&'a [u8]> {
+pub(super) fn next_field<'a>(row: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = varint::read(row)?.checked_sub(1)?;
     row.split_off(..length as usize)
 }
@@ -153,6 +153,7 @@ pub(super) fn read(fields: &[Option<&[u8]>], data_type: &DataType) -> Result<Arr
             let (offsets, entries) = read_items(fields, entry.data_type())?;
             Arc::new(MapArray::try_new(entry.clone(), offsets, entries.as_struct().clone(), nulls(), *is_sorted)?)
         }
+        DataType::Null => new_null_array(data_type, fields.len()),
         _ => {
             let numbers: Int64Array = wholes.map(|number| number.map(|number| number as i64)).collect();
             convert(&(Arc::new(numbers) as ArrayRef), data_type)?

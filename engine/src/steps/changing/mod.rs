@@ -1,0 +1,213 @@
+//! Streams whose rows come and go: sources with `changes`, `continuous` steps, and the steps that filter and map those.
+//!
+//! Such a stream's rows have a weight. Its query is cut at each node that needs state. Between the cuts lie plain queries
+//! over a round's changes, and at each cut an [`Operator`] runs on the owners of its keys.
+//!
+//! ```text
+//! SELECT k, avg(v) FROM a WHERE v > 0 GROUP BY k
+//!
+//! k, v, v, 1 FROM a WHERE v > 0  ─▶  Group: sum, count  ─▶  k, sum / count, weight
+//! ```
+//!
+//! After every batch, the changes so far add up to the plain query over all input so far.
+
+mod aggregate;
+mod join;
+mod keys;
+mod lower;
+mod recompute;
+mod sinks;
+mod stage;
+
+use std::sync::Arc;
+
+use datafusion::{
+    arrow::datatypes::{DataType, Field, Schema, SchemaRef},
+    common::Result as PlanResult,
+    logical_expr::LogicalPlan,
+};
+use weir_checkpoint::commit::{ChangeFiles, StepState};
+use weir_crds::{ChangeFormat, Continuous, Faults, Source, Span};
+use weir_formats::{changes::DELETED, types::sql_type};
+use weir_protocol::{Result, hash::digest, refused};
+
+pub use self::sinks::DiffsPlan;
+use self::{
+    keys::Key,
+    lower::{Feed, Lowering, Planned},
+};
+use super::{Compilation, Lineage, Role, StepPlan, Storage, Stream};
+use crate::{
+    exec::guard::ROW_ID,
+    sql::StreamTable,
+    state::{
+        changes::{Kind, Operator},
+        panes::{column, columns},
+    },
+};
+
+/// Finds the plan of a stream, if that is changing.
+type Input<'a> = &'a dyn Fn(&str) -> Option<&'a ChangingPlan>;
+
+#[derive(Debug)]
+pub struct ChangingPlan {
+    role: Role,
+    operators: Vec<Planned>,
+    /// Gives a round's net changes.
+    result: LogicalPlan,
+    /// No two of its rows agree in all columns of any of these.
+    keys: Vec<Key>,
+    only_grows: bool,
+    retention: Option<Span>,
+    /// See [`ChangeFiles`].
+    meaning: String,
+}
+
+impl ChangingPlan {
+    /// `words` are the query's, without its layout. A step that is not `continuous` may only filter and map.
+    pub fn of_step<'a>(
+        step: &'a str,
+        query: LogicalPlan,
+        words: &str,
+        continuous: Option<&Continuous>,
+        input: Input<'a>,
+    ) -> PlanResult<Self> {
+        let inputs = StreamTable::names_in(&query);
+        let meanings = inputs.iter().filter_map(|name| input(name)).map(|input| input.meaning.as_str());
+        let meaning = digest(&meanings.chain([words]).collect::<Vec<_>>().join("\n"));
+        let mut lowering = Lowering::new(step, continuous.is_some(), input);
+        let names = query.schema().fields().iter().map(|field| field.name().clone()).collect();
+        let changes = lowering.lower_all(&crate::sql::in_joins(query)?, names)?;
+        Ok(Self {
+            role: Role::Step(if continuous.is_some() { "continuous" } else { "sql" }),
+            operators: lowering.operators,
+            result: changes.plan,
+            keys: changes.keys,
+            only_grows: changes.only_grows,
+            retention: continuous.and_then(|continuous| continuous.retention),
+            meaning,
+        })
+    }
+
+    pub fn of_source(source: &Source, schema: &SchemaRef) -> PlanResult<Self> {
+        let marks = [Field::new(DELETED, DataType::Boolean, true), Field::new(ROW_ID, DataType::Int64, true)];
+        let fields = schema.fields().iter().cloned().chain(marks.map(Arc::new));
+        let records = StreamTable::new(&source.name, Arc::new(Schema::new(fields.collect::<Vec<_>>()))).plan()?;
+        let mut others = columns(&records);
+        others.pop();
+        let key = source.key.iter().map(|name| column(name)).collect();
+        let feed = Feed { rows: records, key, others, weight: column(ROW_ID) };
+
+        let mut lowering = Lowering::new(&source.name, true, &|_| None);
+        let kind = Kind::Upsert { has_placeholders: source.changes == Some(ChangeFormat::Debezium) };
+        let types = schema.fields().iter().map(|field| field.data_type().clone()).collect();
+        let rows = lowering.add(kind, "the last row of each key".to_owned(), vec![feed], vec![types])?.remove(0);
+        lowering.operators[0].layout = std::iter::once(format!("upsert by {:?}", source.key))
+            .chain(schema.fields().iter().map(|field| format!("{} {}", field.name(), sql_type(field.data_type()))))
+            .collect();
+        Ok(Self {
+            role: Role::Source,
+            operators: lowering.operators,
+            result: lower::named(rows, schema.fields().iter().map(|field| field.name().clone()).collect())?,
+            keys: vec![source.key.iter().filter_map(|name| schema.index_of(name).ok()).collect()],
+            only_grows: false,
+            retention: None,
+            meaning: String::new(),
+        })
+    }
+
+    pub fn operators(&self) -> Vec<Operator> {
+        self.operators.iter().map(|planned| planned.operator.clone()).collect()
+    }
+
+    pub fn keeps_state(&self) -> bool {
+        !self.operators.is_empty()
+    }
+
+    /// What it keeps that grows for as long as its input brings new rows or keys.
+    pub fn unbounded(&self) -> Vec<&str> {
+        let unbounded = self.operators.iter().filter(|planned| !planned.is_bounded && self.retention.is_none());
+        unbounded.map(|planned| planned.keeps.as_str()).collect()
+    }
+
+    fn blank_files(&self) -> ChangeFiles {
+        let operators = self.operators.iter().map(|planned| planned.layout.clone()).collect();
+        ChangeFiles { meaning: self.meaning.clone(), operators, keyed: Default::default() }
+    }
+}
+
+impl StepPlan for ChangingPlan {
+    fn role(&self) -> Role {
+        self.role
+    }
+
+    fn plans(&self) -> Vec<&LogicalPlan> {
+        self.operators.iter().flat_map(|planned| &planned.inputs).chain([&self.result]).collect()
+    }
+
+    fn reads(&self) -> Vec<String> {
+        self.plans().into_iter().filter(|_| self.role != Role::Source).flat_map(StreamTable::names_in).collect()
+    }
+
+    fn explain(&self, when: &str) -> String {
+        let kept = self.operators.iter().map(|planned| {
+            let bound = match self.retention {
+                _ if planned.is_bounded => "bounded".to_owned(),
+                Some(retention) => format!("until {retention} after its last change"),
+                None => "without bound".to_owned(),
+            };
+            format!("\n  keeps {}: {bound}", planned.keeps)
+        });
+        format!("a changing stream, {when}{}", kept.collect::<String>())
+    }
+
+    fn compile(&self, stream: &Stream, compilation: &mut Compilation<'_>) -> Result<(), Faults> {
+        let stage = stage::ChangingStage::compile(stream, self, &mut compilation.compiler)?;
+        compilation.stages.push(Box::new(stage));
+        Ok(())
+    }
+
+    fn lineage(&self) -> Lineage<'_> {
+        Lineage::None
+    }
+
+    fn may_mix_windows(&self) -> bool {
+        false
+    }
+
+    fn changing(&self) -> Option<&ChangingPlan> {
+        Some(self)
+    }
+
+    fn storage(&self) -> Option<&dyn Storage> {
+        Some(self)
+    }
+}
+
+impl Storage for ChangingPlan {
+    fn blank(&self) -> StepState {
+        StepState::Changes(self.blank_files())
+    }
+
+    /// Another query would take back rows that this one never gave. A source may gain columns at its end.
+    fn adopt(&self, stored: StepState) -> Result<StepState> {
+        let StepState::Changes(stored) = stored else { return Ok(stored) };
+        let planned = self.blank_files();
+        if stored.meaning != planned.meaning {
+            return Err(refused!("its query, or that of a changing stream which it reads, is another"));
+        }
+        let fits = |(stored, planned): (&Vec<String>, &Vec<String>)| {
+            stored == planned || self.role == Role::Source && planned.starts_with(stored)
+        };
+        if stored.operators.len() != planned.operators.len()
+            || !stored.operators.iter().zip(&planned.operators).all(fits)
+        {
+            return Err(refused!(
+                "it kept ({}), and would keep ({})",
+                stored.operators.concat().join(", "),
+                planned.operators.concat().join(", ")
+            ));
+        }
+        Ok(StepState::Changes(ChangeFiles { keyed: stored.keyed, ..planned }))
+    }
+}
