@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use datafusion::arrow::array::RecordBatch;
 use weir_connectors::sink::Letter;
 use weir_formats::{Record, encode};
 use weir_protocol::{Error, Result, Subject, bad_row, wire::Tally};
@@ -19,6 +20,8 @@ use crate::exec::{
 const MOST_WAITING: usize = 16_384;
 const SHOWN_LETTERS: usize = 200;
 const NO_SINGLE_ROW: &str = "No single row is to blame";
+const INCOMPLETE: &str = "a change leaves out a large value that has stayed the same, and its key has no earlier row; set \
+    REPLICA IDENTITY FULL on the table";
 
 /// One round's bad rows on one executor.
 #[derive(Default)]
@@ -78,6 +81,34 @@ impl Executor {
         }
         epoch.count(spec.batch, &spec.step, Tally { failed: new.len() as u64, first_failure, ..Tally::default() });
         self.write_letters(epoch, spec, &bad, new).await
+    }
+
+    /// For a source's changes that lack a large value which it has never had.
+    pub(super) fn set_changes_aside(
+        &self,
+        epoch: &Epoch,
+        batch: u64,
+        source: &str,
+        changes: &[RecordBatch],
+    ) -> Result<()> {
+        let mut tally = Tally { failed: changes.len() as u64, ..Tally::default() };
+        let names = &epoch.source(&source.into())?.columns;
+        for change in changes {
+            let values = names.iter().map(|column| &column.name).zip(change.columns().iter().cloned());
+            let row = encode::evidence(&RecordBatch::try_from_iter(values)?)?.value(0).to_vec();
+            if !self.job.spec.sets_bad_records_aside() {
+                let message =
+                    format!("{INCOMPLETE}, and set deadLetter or onBadRecord: Skip. The row is {}", shown(&row));
+                return Err(bad_row!("{message}").about(Subject::Source(source.to_owned())));
+            }
+            tally.first_failure.get_or_insert_with(|| format!("{INCOMPLETE}. The row is {}", shown(&row)));
+            if let Some(letters) = &epoch.dead_letters {
+                let record = Record { payload: Some(row), ..Record::default() };
+                letters.of_batch.post(Letter::new(source, record, INCOMPLETE.to_owned()))?;
+            }
+        }
+        epoch.count(batch, source, tally);
+        Ok(())
     }
 
     async fn write_letters(&self, epoch: &Epoch, spec: &GuardSpec, bad: &BadRows, rows: Vec<usize>) -> Result<()> {

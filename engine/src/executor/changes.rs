@@ -72,7 +72,14 @@ impl Executor {
         store.begin_batch(batch);
         let constant = groups_of(&[Arc::new(Int64Array::from(vec![0]))])?;
         let owns_constant = held.contains(usize::from(constant[0]));
-        let mut turn = Turn { store, number: task.number as u8, time: task.time, owns_constant, unknown_deletes: 0 };
+        let mut turn = Turn {
+            store,
+            number: task.number as u8,
+            time: task.time,
+            owns_constant,
+            unknown_deletes: 0,
+            incomplete: Vec::new(),
+        };
         let mut writers: Vec<RowFileWriter<'_>> =
             operator.outputs.iter().map(|_| RowFileWriter::new(self, epoch, batch, Lifetime::Round)).collect();
         let mut outputs = Vec::new();
@@ -83,6 +90,9 @@ impl Executor {
         outputs.into_iter().try_for_each(|mut output| output.flush())?;
         if turn.unknown_deletes > 0 {
             epoch.count(batch, &task.step, Tally { unknown_deletes: turn.unknown_deletes, ..Tally::default() });
+        }
+        if !turn.incomplete.is_empty() {
+            self.set_changes_aside(epoch, batch, &task.step, &turn.incomplete)?;
         }
         store.spill().await?;
         writers.into_iter().map(RowFileWriter::finish).collect()

@@ -2,13 +2,15 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{assert_contains, process::Project};
+use crate::support::{assert_contains, process::Project, rows_in};
+
+fn spec(schema: &str) -> Value {
+    let source = json!({"name": "t", "file": {"path": "in"}, "format": "Json", "changes": "Debezium", "key": ["id"], "schema": schema});
+    json!({"sources": [source], "sinks": [{"name": "out", "from": "t", "console": {}, "format": "Json"}]})
+}
 
 fn project(schema: &str, records: &[Value]) -> Project {
-    let source = json!({"name": "t", "file": {"path": "in"}, "format": "Json", "changes": "Debezium", "key": ["id"], "schema": schema});
-    let project = Project::new(
-        json!({"sources": [source], "sinks": [{"name": "out", "from": "t", "console": {}, "format": "Json"}]}),
-    );
+    let project = Project::new(spec(schema));
     project.write("in/1", records.iter().map(|record| format!("{record}\n")).collect::<String>());
     project
 }
@@ -62,4 +64,22 @@ fn what_a_record_does_not_say_is_refused_with_the_setting_to_change() {
         let project = project("id INT, price DECIMAL(9,2), at TIMESTAMP, text STRING", &[record]);
         assert_contains(&project.run_to_end(&[]).expect(1).stderr, expected);
     }
+}
+
+#[test]
+fn a_repeated_update_of_a_deleted_row_that_lacks_its_large_value_is_a_bad_record() {
+    let event = |op: &str, id: i64, text: &str| json!({"op": op, "after": {"id": id, "text": text}});
+    let update = event("u", 1, "__debezium_unavailable_value");
+    let delete = json!({"op": "d", "before": {"id": 1}});
+    let records = [event("c", 1, "long"), update.clone(), delete.clone(), update, delete, event("c", 2, "stays")];
+    let project = project("id INT, text STRING", &records);
+    assert_contains(&project.run_to_end(&[]).expect(1).stderr, r#"onBadRecord: Skip. The row is {"id":1,"#);
+
+    let mut spec = spec("id INT, text STRING");
+    spec["deadLetter"] = json!({"file": {"path": "letters"}});
+    project.edit(spec);
+    assert_eq!(project.run_to_end(&[]).expect(0).rows(), [json!({"id": 2, "text": "stays", "_diff": 1})]);
+    let letters = rows_in(&project.path("letters"));
+    assert_eq!(letters.len(), 1);
+    assert_contains(&letters[0].to_string(), "REPLICA IDENTITY FULL");
 }

@@ -1,6 +1,7 @@
 //! Real faults, one after another, on a job with every kind of state and sink, under limits that the kernel enforces.
 
 mod bad_rows;
+mod change_data;
 mod disk;
 mod event_time;
 mod inflict;

@@ -308,7 +308,8 @@ impl Report {
             }
             if let Some(cause) = &tally.first_failure {
                 self.0.metrics.rejected.with_label_values(&[&node.id, REJECTED_BY_STEP]).inc_by(tally.failed);
-                errors.note(&format!("step {}: failed on a row; {cause}", node.id), Timestamp::now());
+                let kind = if node.is_source() { "source" } else { "step" };
+                errors.note(&format!("{kind} {}: failed on a row; {cause}", node.id), Timestamp::now());
             }
         }
     }

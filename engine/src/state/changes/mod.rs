@@ -104,6 +104,8 @@ pub struct Turn<'a> {
     pub owns_constant: bool,
     /// Counted by [`Kind::Upsert`].
     pub unknown_deletes: u64,
+    /// Each change that [`Kind::Upsert`] has left out, since only an earlier row could complete it and there is none.
+    pub incomplete: Vec<RecordBatch>,
 }
 
 impl Operator {

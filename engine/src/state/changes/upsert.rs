@@ -2,7 +2,7 @@
 
 use datafusion::arrow::array::{Array, AsArray, RecordBatch};
 use weir_formats::changes::UNAVAILABLE;
-use weir_protocol::{Result, bad_row, internal};
+use weir_protocol::{Result, internal};
 
 use super::{
     Output, Turn, VALUES,
@@ -46,7 +46,7 @@ pub(super) async fn run(
         let slot = records[0].0;
         let old = stored.get(slot);
         // An edit may have added columns.
-        let before = old.map(|old| completed(old, None, row_width)).transpose()?;
+        let before = old.and_then(|old| completed(old, None, row_width));
         let mut present = before.clone();
         for (.., record, is_counted) in records {
             turn.unknown_deletes += u64::from(*is_counted && record.is_none() && present.is_none());
@@ -55,7 +55,11 @@ pub(super) async fn run(
                 written.clear();
                 columns[*batch].write(*row, &mut written);
                 let earlier = has_placeholders.then_some(earlier.as_deref());
-                present = Some(completed(&written, earlier, row_width)?);
+                present = completed(&written, earlier, row_width);
+                if present.is_none() {
+                    let own: Vec<usize> = (width..width + row_width).collect();
+                    turn.incomplete.push(input[*batch].slice(*row, 1).project(&own)?);
+                }
             }
         }
         if present != before {
@@ -68,18 +72,14 @@ pub(super) async fn run(
     Ok(())
 }
 
-/// The row with `width` fields. With `earlier`, a value that its record has left out comes from that row.
-fn completed(mut row: &[u8], mut earlier: Option<Option<&[u8]>>, width: usize) -> Result<Vec<u8>> {
+/// The row with `width` fields. With `earlier`, a value that its record has left out comes from that row,
+/// and without such a row there is no result.
+fn completed(mut row: &[u8], mut earlier: Option<Option<&[u8]>>, width: usize) -> Option<Vec<u8>> {
     let mut whole = Vec::with_capacity(row.len());
     for _ in 0..width {
         let known = earlier.as_mut().map(|earlier| earlier.as_mut().map(next_field));
         let field = match (next_field(&mut row), known) {
-            (Some(value), Some(known)) if value == UNAVAILABLE.as_bytes() => known.ok_or_else(|| {
-                bad_row!(
-                    "a change leaves out a large value that has stayed the same, and its key has no earlier row; set \
-                     REPLICA IDENTITY FULL on the table, and replay a new snapshot"
-                )
-            })?,
+            (Some(value), Some(known)) if value == UNAVAILABLE.as_bytes() => known?,
             (field, _) => field,
         };
         match field {
@@ -87,5 +87,5 @@ fn completed(mut row: &[u8], mut earlier: Option<Option<&[u8]>>, width: usize) -
             None => write_null(&mut whole),
         }
     }
-    Ok(whole)
+    Some(whole)
 }
