@@ -1267,6 +1267,17 @@ spec:
                         result.
                       nullable: true
                       properties:
+                        eventTime:
+                          description: |-
+                            A TIMESTAMP column of each stream that the step reads, for OVER (... ORDER BY that). Each row then comes out
+                            once, as a plain row, when the watermark passes it.
+                          nullable: true
+                          type: string
+                        lateness:
+                          description: "How far a row's eventTime may lie behind the latest of its partition. Default: 0s."
+                          nullable: true
+                          pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                          type: string
                         retention:
                           description: "State that has not changed for this long may be forgotten. Default: never."
                           nullable: true

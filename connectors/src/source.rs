@@ -94,11 +94,12 @@ pub struct Context<'a> {
     pub shutdown_tasks: &'a TaskTracker,
 }
 
-/// The parts of a message that blocks must hold. A dead letter has the key.
+/// The parts of a message that blocks must hold. A dead letter has the key, and a tombstone nothing else.
 pub(crate) fn wanted_parts(job: &Job, source: &Source) -> Result<Vec<MessagePart>> {
     let named =
         source.columns().map_err(Error::refused)?.into_iter().filter_map(|column| source.message_part(&column.name));
-    Ok(named.chain(job.spec.dead_letter.is_some().then_some(MessagePart::Key)).collect())
+    let needs_key = job.spec.dead_letter.is_some() || source.changes.is_some();
+    Ok(named.chain(needs_key.then_some(MessagePart::Key)).collect())
 }
 
 /// One partition's position, and where it stood at the last seal.

@@ -115,13 +115,12 @@ impl JobSpec {
     }
 
     pub fn has_changing_stream(&self) -> bool {
-        self.sources.iter().any(|source| source.changes.is_some())
-            || self.steps.iter().any(|step| step.continuous.is_some())
+        self.sources.iter().any(|source| source.changes.is_some()) || self.steps.iter().any(Step::gives_changes)
     }
 
     /// Whether it keeps state by key.
     pub fn has_keyed_state(&self) -> bool {
-        self.steps.iter().any(|step| step.state.is_some()) || self.has_changing_stream()
+        self.steps.iter().any(|step| step.state.is_some() || step.continuous.is_some()) || self.has_changing_stream()
     }
 
     pub fn has_event_time(&self) -> bool {

@@ -30,10 +30,18 @@ pub struct Step {
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Continuous {
     /// State that has not changed for this long may be forgotten. Default: never.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retention: Option<Span>,
+    /// A TIMESTAMP column of each stream that the step reads, for OVER (... ORDER BY that). Each row then comes out
+    /// once, as a plain row, when the watermark passes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event_time: Option<String>,
+    /// How far a row's eventTime may lie behind the latest of its partition. Default: 0s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lateness: Option<Span>,
 }
 
 impl Step {
@@ -44,9 +52,20 @@ impl Step {
 
     /// The column that places the step's rows in time, and how far they may be out of order.
     pub fn event_time(&self) -> Option<(&str, Span)> {
-        let of_window = self.window.as_ref().map(|window| (&window.event_time, window.lateness));
-        let (column, lateness) = of_window.or(self.state.as_ref().map(|state| (&state.event_time, state.lateness)))?;
+        let (column, lateness) = self.time_settings()?;
         Some((column.as_deref()?, lateness.unwrap_or(Span::millis(0))))
+    }
+
+    /// `eventTime` and `lateness`, as they are written.
+    pub(crate) fn time_settings(&self) -> Option<(&Option<String>, Option<Span>)> {
+        let of_window = self.window.as_ref().map(|window| (&window.event_time, window.lateness));
+        let of_state = self.state.as_ref().map(|state| (&state.event_time, state.lateness));
+        of_window.or(of_state).or(self.continuous.as_ref().map(|settings| (&settings.event_time, settings.lateness)))
+    }
+
+    /// Whether its result is a changing stream, whatever it reads.
+    pub fn gives_changes(&self) -> bool {
+        self.continuous.as_ref().is_some_and(|settings| settings.event_time.is_none())
     }
 
     pub fn emits_new(&self) -> bool {

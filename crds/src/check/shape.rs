@@ -59,6 +59,10 @@ fn walk_object(fields: &mut Map<String, Value>, schema: &Value, path: &str, faul
 
     // The API server drops a null, as if the field were absent.
     let bare = alternatives.iter().find(|name| fields.get(**name).is_some_and(Value::is_null));
+    // Without it, the step would be a plain one, with other answers.
+    if fields.get("continuous").is_some_and(Value::is_null) && !schema["properties"]["continuous"].is_null() {
+        faults.add(format!("{path}.continuous"), "is empty; write `continuous: {}`");
+    }
     fields.retain(|_, value| !value.is_null());
     for name in required.iter().filter(|name| !fields.contains_key(**name)) {
         faults.add(format!("{path}.{name}"), "is required; add it");

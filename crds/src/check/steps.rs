@@ -38,11 +38,7 @@ pub(super) fn step(step: &Step, spec: &JobSpec, place: Place, path: &str, faults
     if step.remembers() && place == Place::Cluster && spec.checkpoint.is_none() {
         faults.add(format!("{path}.{field}"), "needs a checkpoint to survive a restart; set spec.checkpoint.path");
     }
-    let lateness = step
-        .window
-        .as_ref()
-        .and_then(|window| window.lateness)
-        .or(step.state.as_ref().and_then(|state| state.lateness));
+    let lateness = step.time_settings().and_then(|(_, lateness)| lateness);
     let is_by_batch = step.event_time().is_none();
     if lateness.is_some() && is_by_batch {
         faults

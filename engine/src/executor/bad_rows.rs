@@ -156,7 +156,9 @@ impl Executor {
         let mut steps = self.job.spec.steps.iter();
         let stores = steps.any(|step| step.name == spec.step && step.remembers());
         let is_result = id.is_none() && spec.has_results;
+        let is_continuous = self.job.spec.steps.iter().any(|step| step.name == spec.step && step.gives_changes());
         let mut message = match (stores, is_result) {
+            _ if is_continuous => format!("{}; an edit of its query has to start over", advice::without_way_out(error)),
             (false, _) => advice::with_way_out(error),
             (true, false) => format!("{}; filter such rows out with WHERE", advice::without_way_out(error)),
             (true, true) => format!(

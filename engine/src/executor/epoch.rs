@@ -95,7 +95,7 @@ impl Epoch {
                 let graph = Graph::of(spec, &mut Faults::default());
                 samplers = graph.time_samplers()?;
                 for stream in &graph.streams {
-                    operators.extend(stream.plan.changing().map(|plan| (stream.name.clone(), plan.operators())));
+                    operators.extend(stream.plan.operators().map(|operators| (stream.name.clone(), operators)));
                     kept_indexes.insert(stream.name.clone(), KeptIndexes::new(stream.plan.lookups())?.into());
                 }
                 Ok(())

@@ -4,6 +4,7 @@ use datafusion::{
     logical_expr::LogicalPlan,
     sql::sqlparser::{
         dialect::GenericDialect,
+        keywords::Keyword,
         tokenizer::{Token, Tokenizer},
     },
 };
@@ -17,17 +18,19 @@ use super::{
 };
 use crate::{
     sql::Precision,
-    steps::{ChangingPlan, DiffsPlan, Stream},
+    steps::{ChangingPlan, DiffsPlan, START_OVER, Stream},
 };
 
-/// A query's words, without its layout and its comments. Commits store a digest of these.
+/// A query's words, without its layout, comments and `AS`, and with keywords in lower case. Commits store a digest of
+/// these.
 pub(super) fn words(sql: &str) -> Vec<String> {
-    let tokens = Tokenizer::new(&GenericDialect, sql).tokenize().unwrap_or_default();
-    tokens
-        .iter()
-        .filter(|token| !matches!(token, Token::Whitespace(_) | Token::SemiColon))
-        .map(Token::to_string)
-        .collect()
+    let word = |token: Token| match token {
+        Token::Whitespace(_) | Token::SemiColon => None,
+        Token::Word(word) if word.keyword == Keyword::AS => None,
+        Token::Word(word) if word.keyword != Keyword::NoKeyword => Some(word.value.to_lowercase()),
+        _ => Some(token.to_string()),
+    };
+    Tokenizer::new(&GenericDialect, sql).tokenize().unwrap_or_default().into_iter().filter_map(word).collect()
 }
 
 /// Why a kind of step that takes plain rows cannot read this stream.
@@ -38,6 +41,13 @@ pub(super) fn needs_plain_rows(field: &'static str, stream: &Stream) -> StepFaul
         DiffsPlan::name(&stream.name)
     );
     StepFault::new(field, message)
+}
+
+pub(super) fn check_precision(spec: &JobSpec) -> Result<(), StepFault> {
+    if planner::precision(spec) == Precision::Nanoseconds {
+        return Err(StepFault::new("sql", "keeps times in microseconds, and the job has TIMESTAMP(9); remove that"));
+    }
+    Ok(())
 }
 
 impl Graph {
@@ -52,9 +62,10 @@ impl Graph {
         let inputs = self.inputs(query);
         let changing = inputs.iter().find(|input| input.plan.changing().is_some());
         match changing {
-            None if step.continuous.is_none() => return Ok(None),
+            None if !step.gives_changes() => return Ok(None),
             Some(input) if step.window.is_some() => return Err(needs_plain_rows("window", input)),
             Some(input) if step.state.is_some() => return Err(needs_plain_rows("state", input)),
+            Some(input) if step.event_time().is_some() => return Err(needs_plain_rows("continuous.eventTime", input)),
             _ => {}
         }
         if let Some([one, other]) = inputs.windows(2).find(|pair| pair[0].pace != pair[1].pace) {
@@ -64,12 +75,7 @@ impl Graph {
             );
             return Err(StepFault::new("sql", message));
         }
-        if planner::precision(spec) == Precision::Nanoseconds {
-            return Err(StepFault::new(
-                "sql",
-                "keeps times in microseconds, and the job has TIMESTAMP(9); remove that",
-            ));
-        }
+        check_precision(spec)?;
         let input = |name: &str| self.stream(name)?.plan.changing();
         Ok(Some(ChangingPlan::of_step(
             &step.name,
@@ -86,8 +92,7 @@ impl Graph {
         while let Some(next) = upstream.pop() {
             if stored.contains_key(&next.name) {
                 return Err(refused!(
-                    "it is new, and would miss the rows that `{}` has given so far; undo the edit, or start over with reset: \
-                     {{id: NEW, startFrom: Earliest, state: Drop}}",
+                    "it is new, and would miss the rows that `{}` has given so far; undo the edit, or {START_OVER}",
                     next.name
                 ));
             }

@@ -113,7 +113,8 @@ impl Graph {
         let mut adopted = States::new();
         for (step, stored) in stored {
             if let Some(stream) = self.stream(step) {
-                let state = stream.adopt(stored).map_err(|error| error.about(Subject::Step(step.clone())))?;
+                let subject = if stream.plan.role() == Role::Source { Subject::Source } else { Subject::Step };
+                let state = stream.adopt(stored).map_err(|error| error.about(subject(step.clone())))?;
                 adopted.insert(step.clone(), state);
             }
         }

@@ -44,7 +44,7 @@ impl Planner {
     }
 
     pub fn plan(&self, sql: &str, spec: &JobSpec, step: usize) -> Result<LogicalPlan, StepFault> {
-        self.plan_as_written(sql, spec, step).map_err(|fault| other_engines_window(sql).unwrap_or(fault))
+        self.plan_as_written(sql, spec, step).map_err(|fault| other_engines_syntax(sql).unwrap_or(fault))
     }
 
     fn plan_as_written(&self, sql: &str, spec: &JobSpec, step: usize) -> Result<LogicalPlan, StepFault> {
@@ -71,9 +71,14 @@ impl Planner {
     }
 }
 
-/// For a query that calls a window of Flink's or Spark's.
-fn other_engines_window(sql: &str) -> Option<StepFault> {
+/// For a query that calls a window of Flink's or Spark's, or has Flink's temporal join.
+fn other_engines_syntax(sql: &str) -> Option<StepFault> {
     let words = super::changing::words(sql);
+    if words.iter().any(|word| word == "system_time") {
+        let message =
+            "has FOR SYSTEM_TIME AS OF, which weir lacks; a plain join in a `continuous` step meets the present rows";
+        return Some(StepFault::new("sql", message));
+    }
     let is_window = |word: &str| ["tumble", "hop", "window"].contains(&word.to_lowercase().as_str());
     let call = &words.windows(2).find(|pair| is_window(&pair[0]) && pair[1] == "(")?[0];
     let message = format!(

@@ -77,7 +77,11 @@ impl Graph {
         input: Pace,
         spec: &JobSpec,
     ) -> Result<EventPlan, StepFault> {
-        let field = if step.window.is_some() { "window.eventTime" } else { "state.eventTime" };
+        let field = match step {
+            Step { window: Some(_), .. } => "window.eventTime",
+            Step { state: Some(_), .. } => "state.eventTime",
+            _ => "continuous.eventTime",
+        };
         let input_slide = input.slide();
         let clock = step.event_time().map(|(column, lateness)| {
             let inputs = self.inputs(&plan);
@@ -121,6 +125,10 @@ impl Graph {
                 EventPlan::windows(&step.name, self.split(&step.name, plan, Frame { length, slide })?, clock, input)
             }
             (_, Some(settings), Some(clock)) => EventPlan::keyed(&step.name, plan, (settings, schema), clock, input),
+            (_, _, Some(clock)) if let Some(settings) = &step.continuous => {
+                super::changing::check_precision(spec)?;
+                EventPlan::over(&step.name, plan, settings, clock, input)
+            }
             _ => return Err(StepFault::ReportedElsewhere),
         };
         Ok(planned?)

@@ -43,6 +43,13 @@ pub fn warnings(spec: &JobSpec) -> Faults {
                     "keeps state without bound ({kept}); if new keys never stop coming, set continuous.retention"
                 ));
             }
+            if stream.plan.changing().is_some_and(ChangingPlan::may_forget_what_goes) {
+                messages.push(
+                    "has a retention, and totals of rows that can go; one that goes after its group was forgotten is taken \
+                     from the group's new total, so keep it longer than any row lives"
+                        .to_owned(),
+                );
+            }
             messages.sort();
             messages.dedup();
             messages.into_iter().for_each(|message| warnings.add(&stream.path, message));

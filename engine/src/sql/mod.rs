@@ -27,9 +27,9 @@ mod totals;
 use std::sync::Arc;
 
 use datafusion::{
-    common::{DFSchemaRef, Result, internal_datafusion_err},
+    common::{DFSchemaRef, Result, internal_datafusion_err, plan_err, tree_node::TreeNodeRecursion},
     execution::{SessionState, SessionStateBuilder},
-    logical_expr::{EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder},
+    logical_expr::{Distinct, EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder},
     optimizer::{Optimizer, OptimizerContext, OptimizerRule},
 };
 
@@ -74,14 +74,30 @@ pub fn in_joins(plan: LogicalPlan) -> Result<LogicalPlan> {
         "push_down_filter",
         "optimize_projections",
     ];
+    let mut has_distinct_on = false;
+    plan.apply_with_subqueries(|node| {
+        has_distinct_on |= matches!(node, LogicalPlan::Distinct(Distinct::On(_)));
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    if has_distinct_on {
+        return plan_err!("has DISTINCT ON; write QUALIFY row_number() OVER (PARTITION BY … ORDER BY …) = 1");
+    }
+    let plan = with_rules(set_operations::count_repeats(plan)?, &RULES)?;
+    check_joined(&plan).map(|()| plan)
+}
+
+/// Turns `EXISTS` and `IN` into semi and anti joins, and leaves a plan without subqueries as it is.
+pub fn subqueries_as_joins(plan: LogicalPlan) -> Result<LogicalPlan> {
+    with_rules(plan, &["weir_subqueries", "decorrelate_predicate_subquery"])
+}
+
+fn with_rules(plan: LogicalPlan, names: &[&str]) -> Result<LogicalPlan> {
     let mut rules = optimizer_rules();
-    rules.retain(|rule| RULES.contains(&rule.name()));
-    if rules.len() != RULES.len() {
+    rules.retain(|rule| names.contains(&rule.name()));
+    if rules.len() != names.len() {
         return Err(internal_datafusion_err!("the optimiser lacks a rule"));
     }
-    let plan = set_operations::count_repeats(plan)?;
-    let plan = Optimizer::with_rules(rules).optimize(plan, &OptimizerContext::new(), |_, _| {})?;
-    check_joined(&plan).map(|()| plan)
+    Optimizer::with_rules(rules).optimize(plan, &OptimizerContext::new(), |_, _| {})
 }
 
 /// Use this, and never the session's own `optimize`.

@@ -23,7 +23,7 @@ use weir_crds::{Faults, JobSpec};
 use weir_protocol::{Millis, Result, Timestamp, refused, wire::Tally};
 
 pub use self::{
-    changing::{ChangingPlan, DiffsPlan},
+    changing::{ChangingPlan, DiffsPlan, START_OVER},
     event::{Clock, Ending, EventPlan, Lookup, StoreKey, TimeOrigin, WatermarkInputs, WatermarkReading},
     keyed::{ExpiredPlan, KeyedPlan},
     plain::{ProgramPlan, QueryPlan, SourcePlan},
@@ -33,6 +33,7 @@ pub use self::{
 use crate::{
     exec::{Compiler, Firing, Pace, QueryOwner, Round, describe},
     sql::StreamTable,
+    state::changes::Operator,
 };
 
 pub trait StepPlan: Debug + Send + Sync {
@@ -70,6 +71,11 @@ pub trait StepPlan: Debug + Send + Sync {
 
     /// Set if its rows come and go. They then have a weight beside the stream's columns.
     fn changing(&self) -> Option<&ChangingPlan> {
+        None
+    }
+
+    /// Those that keep its state, if it is `continuous` or a changing stream. Executors run them by the same plan.
+    fn operators(&self) -> Option<Vec<Operator>> {
         None
     }
 
@@ -172,11 +178,12 @@ impl Stream {
             }
             Some(storage) => storage.adopt(stored.clone()),
         };
+        let ways_out = match stored {
+            StepState::Changes(_) => START_OVER,
+            _ => "rename the step to start it with no state, or drop all state with reset: {id: NEW, state: Drop}",
+        };
         adopted.map_err(|cause| {
-            refused!(
-                "its stored state cannot be read after this edit, since {cause}; undo the edit, or rename the step to \
-                 start it with no state, or drop all state with reset: {{id: NEW, state: Drop}}"
-            )
+            refused!("its stored state cannot be read after this edit, since {cause}; undo the edit, or {ways_out}")
         })
     }
 }

@@ -71,6 +71,9 @@ impl ChangeReader {
             None => None,
         };
         let (fields, is_deleted) = match (record, self.format) {
+            (Some(record), ChangeFormat::Upsert) if self.is_event(&record) => {
+                return Err(bad_row!("it is one of Debezium's events, and not a row; set changes: Debezium"));
+            }
             (record, ChangeFormat::Upsert) => (record.clone().unwrap_or_default(), Some(record.is_none())),
             (Some(event), ChangeFormat::Debezium) => match self.event(&event)? {
                 Some((fields, is_deleted)) => (fields, Some(is_deleted)),
@@ -80,6 +83,12 @@ impl ChangeReader {
             (None, ChangeFormat::Debezium) => return Ok(self.write(&Object::new(), key, None, row).is_ok()),
         };
         self.write(&fields, key, is_deleted, row).map(|()| true)
+    }
+
+    fn is_event(&self, record: &Object<'_>) -> bool {
+        let is_declared = |name: &str| self.columns.iter().any(|column| column.name == name);
+        record.contains_key("op")
+            && ["before", "after"].iter().any(|name| record.contains_key(*name) && !is_declared(name))
     }
 
     fn write(

@@ -68,14 +68,14 @@ fn an_edit_that_changes_what_the_rows_mean_is_refused_and_can_be_undone() {
         let mut script = Script::start(parsed(spec(steps(filter, total), &["out"])), 1).await.unwrap();
         run(&mut script, 1, json!([{"id": 1, "v": 5}])).await;
         for (edited, expected) in [
-            (steps(filter, "SELECT max(v) AS total FROM kept"), "step out: its stored state cannot be read"),
+            (steps(filter, "SELECT max(v) AS total FROM kept"), "startFrom: Earliest, state: Drop}, and empty"),
             (steps("SELECT k, v FROM a WHERE v > 9", total), "is another"),
             (added, "step more: it is new, and would miss the rows"),
         ] {
             let refusal = script.edit(parsed(spec(edited, &["out"])), 1).await.unwrap_err();
             assert_contains(&refusal.to_string(), expected);
         }
-        let mut reformatted = steps(filter, "SELECT sum( v ) AS total -- of all\nFROM kept;");
+        let mut reformatted = steps(filter, "select SUM( v ) total -- of all\nFROM kept;");
         reformatted[1]["continuous"]["retention"] = json!("1h");
         script.edit(parsed(spec(reformatted, &["out"])), 2).await.unwrap();
         let rows = run(&mut script, 2, json!([{"id": 1, "v": 7}])).await;

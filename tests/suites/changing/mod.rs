@@ -75,8 +75,9 @@ fn explain_says_what_each_operator_keeps_and_validate_warns_of_what_has_no_bound
     let steps = json!([
         continuous("top", "SELECT k, v FROM b ORDER BY v LIMIT 3"),
         continuous("firsts", "SELECT * FROM b QUALIFY row_number() OVER (PARTITION BY k ORDER BY v) = 1"),
+        {"name": "totals", "continuous": {"retention": "1d"}, "sql": "SELECT k, sum(v) AS v FROM a GROUP BY k"},
     ]);
-    let mut spec = spec(steps, &["top", "firsts"]);
+    let mut spec = spec(steps, &["top", "firsts", "totals"]);
     spec["checkpoint"] = json!({"path": "checkpoint"});
     let project = Project::new(spec);
     let explained = project.weir(&["explain", "job.yaml"]).expect(0).stdout;
@@ -84,5 +85,6 @@ fn explain_says_what_each_operator_keeps_and_validate_warns_of_what_has_no_bound
     assert_contains(&explained, "keeps the first 1 rows by b.k: without bound");
     let warnings = project.weir(&["validate", "job.yaml"]).expect(0).stderr;
     assert_contains(&warnings, "spec.steps[1].sql: keeps state without bound");
+    assert_contains(&warnings, "spec.steps[2].sql: has a retention, and totals of rows that can go");
     assert!(!warnings.contains("steps[0]"), "{warnings}");
 }

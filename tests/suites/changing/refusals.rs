@@ -20,6 +20,9 @@ fn steps_are_refused_with_the_way_out() {
         (json!({"name": "out", "window": {"length": "1s"}, "sql": "SELECT * FROM a"}), "window: takes plain rows"),
         (json!({"name": "out", "exec": {"command": ["cat"], "from": "a", "schema": "v INT"}}), "read `a_changes`"),
         (continuous("out", "SELECT k FROM b WHERE random() < 0.5"), "no incremental form"),
+        (continuous("out", "SELECT DISTINCT ON (k) k, v FROM b ORDER BY k, v"), "write QUALIFY row_number()"),
+        (continuous("out", "SELECT b.k FROM b JOIN a FOR SYSTEM_TIME AS OF b.t ON a.id = b.id"), "which weir lacks"),
+        (json!({"name": "out", "continuous": null, "sql": "SELECT k FROM b"}), "write `continuous: {}`"),
         (continuous("out", "SELECT k FROM b LIMIT 1"), "add ORDER BY"),
         (continuous("out", "SELECT k, _diff FROM a_changes"), "the column `_diff`"),
         (plain("SELECT * FROM TABLE(TUMBLE(TABLE b, DESCRIPTOR(t), INTERVAL '1' MINUTE))"), "write {window: {length"),
@@ -40,6 +43,8 @@ fn a_sinks_key_must_be_one_of_the_result() {
         (&format!("SELECT id, total FROM a LEFT JOIN {totals} USING (k)"), &["id"], true),
         (&format!("SELECT t.k, total FROM a JOIN {totals} USING (k)"), &["k"], false),
         ("SELECT k, v FROM b QUALIFY row_number() OVER (PARTITION BY k ORDER BY v) = 1", &["k"], true),
+        ("SELECT k FROM b QUALIFY row_number() OVER (PARTITION BY k ORDER BY v) = 1", &["k"], true),
+        ("SELECT k FROM (SELECT *, row_number() OVER (PARTITION BY k ORDER BY v) n FROM b) WHERE n = 1", &["k"], true),
         ("SELECT k, v FROM b QUALIFY row_number() OVER (PARTITION BY k ORDER BY v) <= 2", &["k"], false),
         (
             "SELECT * FROM (SELECT k, v, row_number() OVER (PARTITION BY k ORDER BY v) AS n FROM b) WHERE n < 3",

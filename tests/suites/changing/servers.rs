@@ -2,10 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use rdkafka::producer::{BaseRecord, Producer};
 use serde_json::{Value, json};
 
 use super::continuous;
-use crate::support::{kafka::Kafka, pods::Pods, process::Project, servers::Postgres, wait};
+use crate::support::{
+    assert_contains, free_address, http,
+    kafka::{Kafka, TIMEOUT},
+    pods::Pods,
+    process::Project,
+    servers::Postgres,
+    wait,
+};
 
 const ROWS: i64 = 3_000;
 /// Each key's count passes through multiples of 3 again and again, and its row is then deleted. One key is null.
@@ -64,7 +72,7 @@ fn on_kafka_a_delete_is_a_tombstone_and_the_next_job_reads_the_changes() {
     assert_eq!(last.values().filter(|row| row.is_null()).count(), 53);
 
     for mode in ["Receiver", "Direct"] {
-        let source = json!({"brokers": [kafka.0], "topics": [topic], "startFrom": "Earliest", "mode": mode});
+        let source = json!({"brokers": [kafka.0], "topics": [topic], "group": format!("{topic}-{mode}"), "startFrom": "Earliest", "mode": mode});
         let next = Project::new(json!({
             "backpressure": {"enabled": false},
             "sources": [{"name": "counts", "kafka": source, "format": "Json", "changes": "Upsert", "key": ["k"], "schema": "k BIGINT, n BIGINT"}],
@@ -75,4 +83,49 @@ fn on_kafka_a_delete_is_a_tombstone_and_the_next_job_reads_the_changes() {
         let signed = rows.iter().map(|row| row["n"].as_i64().unwrap_or(0) * row["_diff"].as_i64().unwrap());
         assert_eq!(signed.sum::<i64>(), 18 * 43, "{mode}");
     }
+}
+
+#[test]
+#[ignore = "needs Kafka: tests/run kafka"]
+fn on_kafka_a_changing_row_with_a_null_key_is_a_bad_record() {
+    let kafka = Kafka::shared();
+    let sink = json!({"kafka": {"brokers": [kafka.0], "topic": kafka.topic("counts", 3), "key": "k"}});
+    assert_contains(&Project::new(counting(COUNTS, sink)).run_to_end(&[]).expect(1).stderr, "its key is null");
+}
+
+#[test]
+#[ignore = "needs Kafka: tests/run kafka"]
+fn on_kafka_events_and_keys_in_avro_are_read_by_their_registry() {
+    let record = |name: &str, fields: Value| json!({"type": "record", "name": name, "fields": fields});
+    let id = json!({"name": "id", "type": "long"});
+    let price =
+        json!({"name": "price", "type": {"type": "bytes", "logicalType": "decimal", "precision": 4, "scale": 1}});
+    let event = json!([
+        {"name": "before", "type": ["null", record("Value", json!([id, price]))]},
+        {"name": "after", "type": ["null", "Value"]},
+        {"name": "op", "type": "string"},
+    ]);
+    let schemas = [record("Key", json!([id])), record("Envelope", event)];
+    let address = free_address();
+    let _registry = http::Server::answering(address, move |request| {
+        (200, json!({"schema": schemas[usize::from(request.head.contains("/ids/2"))].to_string()}).to_string())
+    });
+    let kafka = Kafka::shared();
+    let topic = kafka.topic("events", 1);
+    let producer = kafka.producer();
+    // Rows 1 and 2 are created, and 1 is deleted by an event that has no `before`.
+    for (id, event) in [(2, &[0, 2, 2, 2, 15, 2, b'c'][..]), (4, &[0, 2, 4, 2, 25, 2, b'c']), (2, &[0, 0, 2, b'd'])] {
+        let (key, value) = ([0, 0, 0, 0, 1, id], [&[0, 0, 0, 0, 2], event].concat());
+        producer.send(BaseRecord::to(&topic).key(&key).payload(&value)).unwrap();
+    }
+    producer.flush(TIMEOUT).unwrap();
+    let source = json!({
+        "name": "t", "kafka": {"brokers": [kafka.0], "topics": [topic], "group": topic, "startFrom": "Earliest", "mode": "Direct"},
+        "format": "Avro", "avro": {"registry": format!("http://{address}")},
+        "changes": "Debezium", "key": ["id"], "schema": "id BIGINT, price DECIMAL(4,1)",
+    });
+    let spec = json!({"sources": [source], "sinks": [{"name": "out", "from": "t", "console": {}, "format": "Json"}]});
+    let rows = Project::new(spec).run_to_end(&[]).expect(0).rows();
+    let cents = |row: &Value| (row["price"].as_f64().unwrap() * 100.0) as i64 * row["_diff"].as_i64().unwrap();
+    assert_eq!(rows.iter().map(cents).sum::<i64>(), 250);
 }

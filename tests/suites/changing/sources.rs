@@ -83,3 +83,12 @@ fn a_repeated_update_of_a_deleted_row_that_lacks_its_large_value_is_a_bad_record
     assert_eq!(letters.len(), 1);
     assert_contains(&letters[0].to_string(), "REPLICA IDENTITY FULL");
 }
+
+#[test]
+fn an_event_is_not_taken_for_an_upsert() {
+    let project = project("", &[json!({"op": "c", "after": {"id": 1}})]);
+    let mut spec = spec("id INT");
+    spec["sources"][0]["changes"] = json!("Upsert");
+    project.edit(spec);
+    assert_contains(&project.run_to_end(&[]).expect(1).stderr, "set changes: Debezium");
+}

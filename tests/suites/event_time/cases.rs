@@ -144,11 +144,21 @@ fn bad_steps_are_refused_with_their_field() {
     let by = |column: &str| json!({"length": "1m", "eventTime": column});
     let step = |name: &str, window: Value, sql: &str| json!({"name": name, "window": window, "sql": sql});
     let new = json!({"length": "1m", "emit": "New"});
+    let timed = json!({"length": "1m", "emit": "New", "eventTime": "t"});
+    let over = |sql: &str| json!([{"name": "out", "continuous": {"eventTime": "t"}, "sql": sql}]);
     let first = step("first", by("t"), "SELECT k, t FROM a");
     let mut keyed = sessions("out", "a", "1m", "1s");
     keyed["state"]["eventTime"] = json!("k");
     for (steps, expected) in [
         (json!([counts(by("ms"), "a")]), "steps[0].window.eventTime: `ms` is BIGINT in `a`, not TIMESTAMP"),
+        (over("SELECT lead(k) OVER (ORDER BY t) AS next FROM a"), "lead(…) OVER later rows"),
+        (over("SELECT sum(ms) OVER (ORDER BY t ROWS BETWEEN 1 PRECEDING AND 1 FOLLOWING) AS s FROM a"), "later rows"),
+        (over("SELECT lag(k) OVER (ORDER BY t DESC) AS next FROM a"), "write ORDER BY t"),
+        (
+            over("SELECT lag(k) OVER (ORDER BY t) AS last FROM (SELECT k, to_timestamp(ms) AS t FROM a)"),
+            "write ORDER BY t",
+        ),
+        (over("SELECT count(*) AS n FROM a"), "continuous.eventTime gives each row once"),
         (json!([keyed]), "steps[0].state.eventTime: `k` is STRING in `a`"),
         (json!([counts(json!({"length": "1d", "slide": "1ms", "eventTime": "t"}), "a")]), "over a million windows"),
         (json!([counts(by("T"), "a")]), "`a` has no column `T`"),
@@ -165,7 +175,12 @@ fn bad_steps_are_refused_with_their_field() {
         (json!([first, counts(json!({"length": "5s"}), "first")]), "steps[1].window: counts batch time"),
         (json!([first, {"name": "out", "sql": "SELECT k FROM first JOIN b USING (k)"}]), "and `b`, which does not"),
         (json!([counts(new.clone(), "a")]), "steps[0].sql: has an aggregate, and emit: New"),
-        (json!([step("out", new, "SELECT a.k FROM a LEFT JOIN b ON a.k = b.k")]), "has an outer, semi or anti join"),
+        (json!([step("out", new, "SELECT a.k FROM a LEFT JOIN b ON a.k = b.k")]), "set window.eventTime"),
+        (json!([step("out", timed.clone(), "SELECT a.k FROM a FULL JOIN b ON a.k = b.k")]), "a LEFT JOIN each way"),
+        (
+            json!([step("out", timed, "SELECT a.k FROM a LEFT JOIN (b LEFT JOIN a c ON b.k = c.k) ON a.k = b.k")]),
+            "make them a chain of LEFT JOINs",
+        ),
         (
             json!([step("out", json!({"length": "1m", "slide": "5s", "emit": "New"}), "SELECT k FROM a")]),
             "window.slide: with emit: New",

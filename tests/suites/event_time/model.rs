@@ -115,10 +115,35 @@ fn steps(seed: usize) -> (Vec<Value>, BTreeMap<String, Plain>) {
     let mut session = sessions("session", "x", "25ms", &lateness);
     session["state"]["scope"] = json!(["BatchKeys", "AllKeys"][seed % 2]);
     add(session, "session_expired", SESSIONS, (1, 1));
+    let by_key = "PARTITION BY k ORDER BY t";
+    let over = [
+        format!("SELECT ms, sum(v) OVER ({by_key} RANGE INTERVAL '40 milliseconds' PRECEDING) AS s FROM STREAM"),
+        format!(
+            "SELECT ms, v, lag(v, 2) OVER ({by_key}, v) AS before, max(ms) OVER (ORDER BY t, v, k ROWS BETWEEN 3 PRECEDING \
+             AND 3 PRECEDING) AS earlier FROM STREAM"
+        ),
+        format!("SELECT ms, name, count(*) OVER ({by_key}) AS n FROM STREAM LEFT JOIN names USING (k) WHERE v > 1"),
+    ];
+    for (index, sql) in over.iter().enumerate() {
+        let name = format!("over{index}");
+        let step = json!({"name": name, "continuous": {"eventTime": "t", "lateness": lateness}, "sql": sql.replace("STREAM", "x")});
+        add(step, &name, &sql.replace("STREAM", "(SELECT *, to_timestamp_millis(ms) AS t FROM x) x"), (1, 1));
+    }
     let near = json!({"length": "30ms", "emit": "New", "eventTime": "t", "lateness": lateness});
     let pairs = "SELECT x.ms, y.v, name FROM x JOIN y ON x.k = y.k LEFT JOIN names ON x.k = names.k";
     let triples = "SELECT x.ms, y.ms AS second, z.ms AS third FROM x JOIN y ON x.k = y.k JOIN x z ON z.v = y.v";
     let spread = "greatest(x.ms, y.ms, z.ms) - least(x.ms, y.ms, z.ms)";
+    let outer = [
+        "SELECT x.ms, y.v FROM x LEFT JOIN y ON x.k = y.k AND y.v > 3 AND NEAR",
+        "SELECT x.ms, y.ms AS other FROM x RIGHT JOIN (SELECT * FROM x WHERE v > 2) y ON x.k = y.k AND x.ms > y.ms AND NEAR",
+        "SELECT ms, k FROM x WHERE NOT EXISTS (SELECT 1 FROM y WHERE x.k = y.k AND NEAR)",
+        "SELECT ms, name FROM x LEFT JOIN names USING (k) WHERE EXISTS (SELECT 1 FROM y WHERE x.v = y.v AND NEAR)",
+    ];
+    for (index, sql) in outer.into_iter().enumerate() {
+        let name = format!("outer{index}");
+        let step = json!({"name": name, "window": near, "sql": sql.replace(" AND NEAR", "")});
+        add(step, &name, &sql.replace("NEAR", "abs(x.ms - y.ms) <= 30"), (1, 1));
+    }
     for (name, window, sql, condition) in [
         ("pairs", near.clone(), pairs, "abs(x.ms - y.ms) <= 30"),
         ("triples", near, triples, &format!("{spread} <= 30")),
@@ -252,7 +277,8 @@ async fn trial(seed: u64) {
         );
     }
     // Without a timeout, a source that has ended has joins keep their rows.
-    assert!(!has_timeout || all_files(&script.checkpoint_path().join("state")).len() < 60, "seed {seed}");
+    let files = all_files(&script.checkpoint_path().join("state")).len();
+    assert!(!has_timeout || files < 4 * plain.len(), "seed {seed}: {files} files");
 }
 
 #[test]

@@ -104,3 +104,11 @@ fn files_whose_rows_are_in_no_order_hold_the_watermark_and_lose_none() {
     let rows = folder(|seconds| fastrand::Rng::with_seed(1).shuffle(seconds), 2_000).run_to_end(&[]).expect(0).rows();
     assert_eq!(rows.iter().map(|row| row["n"].as_i64().unwrap()).collect::<Vec<_>>(), [60; 100]);
 }
+
+#[test]
+fn a_lone_file_in_no_order_holds_the_watermark_until_its_end() {
+    let project = folder(|seconds| seconds.reverse(), 500);
+    (1..10).for_each(|file| std::fs::remove_file(project.path(&format!("in/{file}"))).unwrap());
+    let rows = project.run_to_end(&[]).expect(0).rows();
+    assert_eq!(rows.iter().map(|row| row["n"].as_i64().unwrap()).collect::<Vec<_>>(), [60; 10]);
+}

@@ -17,7 +17,7 @@ const QUERIES_IN_A_JOB: usize = 6;
 const BATCHES: i64 = 7;
 
 /// Those that the generator does not write.
-const QUERIES: [&str; 18] = [
+const QUERIES: [&str; 19] = [
     "SELECT k, count(*) AS n, sum(v) AS total, avg(v) AS mean, min(s) AS least, max(v) AS most FROM a GROUP BY k",
     "SELECT count(*) AS n, count(DISTINCT s) AS texts, sum(DISTINCT v) FILTER (WHERE k > 1) AS total, min(v) AS least FROM a",
     "SELECT n, count(*) AS keys FROM (SELECT k, count(*) AS n FROM a GROUP BY k HAVING count(*) > 1) GROUP BY n",
@@ -33,6 +33,7 @@ const QUERIES: [&str; 18] = [
     "SELECT x.k, count(y.v) AS n FROM a x LEFT JOIN a y ON x.v = y.k GROUP BY x.k",
     "SELECT k, v FROM a WHERE v = (SELECT max(v) FROM b)",
     "SELECT k, v FROM a WHERE NOT EXISTS (SELECT 1 FROM b WHERE b.k = a.k AND b.v > a.v)",
+    "SELECT k FROM a QUALIFY row_number() OVER (PARTITION BY k ORDER BY v) <= 2",
     "SELECT k FROM a UNION SELECT v FROM b",
     "SELECT part, count(*) AS n FROM (SELECT unnest([k, v]) AS part FROM a) GROUP BY part",
     "SELECT k, s, count(*) AS n, grouping(k, s) AS level FROM a GROUP BY ROLLUP (k, s)",

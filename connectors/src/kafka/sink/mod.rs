@@ -32,6 +32,7 @@ use crate::sink::{Sink, SinkContext, SinkReceipt, WritePosition, staged::Pairs};
 const MESSAGE_OVERHEAD: usize = 200;
 const ABOVE_PROPERTY: &str = "it is larger than the property message.max.bytes";
 const ABOVE_TOPIC_LIMIT: &str = "it is larger than the topic's max.message.bytes";
+const NO_KEY: &str = "its key is null, which no tombstone could delete; filter such rows out in a later step";
 /// The most that is staged in one part; twice this is sent at a time. More would only hold memory.
 const PART_BYTES: usize = 4 << 20;
 
@@ -61,6 +62,9 @@ pub(super) fn messages(settings: &KafkaSink, format: SinkFormat, batch: &RecordB
         let mut rows = batch.clone();
         let deletes = rows.remove_column(place);
         let Pairs { keys, values } = messages(settings, format, &rows)?;
+        if keys.null_count() > 0 {
+            return Err(ArrowError::InvalidArgumentError(NO_KEY.to_owned()));
+        }
         return Ok(Pairs { keys, values: nullif(&values, deletes.as_boolean())?.as_binary().clone() });
     }
     let Some(key) = &settings.key else {

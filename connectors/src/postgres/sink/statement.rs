@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use tokio_postgres::{Client, Row, types::Type};
-use weir_crds::{PostgresSink, suggest};
+use weir_crds::{DIFF_COLUMN, PostgresSink, suggest};
 use weir_formats::changes::DELETED;
 use weir_protocol::{Error, Result, refused};
 
@@ -162,7 +162,11 @@ impl Table {
         let names: Vec<&str> = self.columns.iter().map(|column| column.name.as_str()).collect();
         let found = find_column(name, &names).and_then(|found| self.columns.iter().find(|column| column.name == found));
         found.ok_or_else(|| {
-            refused!("the table {} has no column `{name}`; add it ({})", self.name, suggest(name, names))
+            let other_way = match name {
+                DIFF_COLUMN => "or set upsertKey, to get upserts and deletes".to_owned(),
+                _ => suggest(name, names),
+            };
+            refused!("the table {} has no column `{name}`; add it ({other_way})", self.name)
         })
     }
 }

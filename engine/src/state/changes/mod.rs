@@ -13,6 +13,7 @@ mod join;
 mod order;
 mod output;
 mod partitions;
+mod trailing;
 mod upsert;
 
 use datafusion::arrow::{
@@ -56,8 +57,18 @@ pub enum Kind {
     Partitions { order: Vec<SortOptions>, first: Option<u64>, retracts: bool, is_global: bool },
     /// Takes keys, and secondly all their rows. It gives how those differ from the ones before, without the key.
     Replace,
+    /// Takes rows whose first column after the key is their time. It gives them without the key, and with the weight 0
+    /// the earlier rows of their keys. It keeps those within `trail`, or else all.
+    Trailing { trail: Option<Trail> },
     /// Takes a source's records, each with whether it deletes, and in place of a weight its place in their order.
     Upsert { has_placeholders: bool },
+}
+
+/// How far the frames of window functions go back: by so many rows, or by so much time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Trail {
+    pub rows: u64,
+    pub micros: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,6 +144,7 @@ impl Operator {
                 kept.run(turn, &inputs[0], outputs).await
             }
             Kind::Replace => partitions::replace(turn, width, inputs, &mut outputs[0]).await,
+            Kind::Trailing { trail } => trailing::run(turn, width, *trail, &inputs[0], &mut outputs[0]).await,
             Kind::Upsert { has_placeholders } => {
                 upsert::run(turn, width, *has_placeholders, &inputs[0], &mut outputs[0]).await
             }
@@ -164,6 +176,7 @@ impl Operator {
             Kind::Join { .. } => "join".to_owned(),
             Kind::Partitions { order, .. } => format!("partitions ordered by {}", order.len()),
             Kind::Replace => "results".to_owned(),
+            Kind::Trailing { .. } => "trailing rows".to_owned(),
             Kind::Upsert { .. } => "upsert".to_owned(),
         };
         format!("{details}, key of {}", self.key_width)

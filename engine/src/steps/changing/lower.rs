@@ -72,17 +72,26 @@ pub(super) struct Planned {
     pub layout: Vec<String>,
 }
 
+/// Which rows a query sees.
+#[derive(Clone, Copy)]
+pub(super) enum Reach<'a> {
+    Batch,
+    All,
+    /// All so far, and they come in the order of this column.
+    InOrder(&'a str),
+}
+
 pub(super) struct Lowering<'a> {
     step: &'a str,
-    is_continuous: bool,
+    pub reach: Reach<'a>,
     input: Input<'a>,
     pub operators: Vec<Planned>,
     weights: usize,
 }
 
 impl<'a> Lowering<'a> {
-    pub fn new(step: &'a str, is_continuous: bool, input: Input<'a>) -> Self {
-        Self { step, is_continuous, input, operators: Vec::new(), weights: 0 }
+    pub fn new(step: &'a str, reach: Reach<'a>, input: Input<'a>) -> Self {
+        Self { step, reach, input, operators: Vec::new(), weights: 0 }
     }
 
     /// The changes are net, and have these names.
@@ -134,6 +143,16 @@ impl<'a> Lowering<'a> {
             LogicalPlan::Filter(filter) => {
                 let input = match filter.input.as_ref() {
                     LogicalPlan::Window(window) => self.window(window, Some(&filter.predicate))?,
+                    // One that only leaves columns out must not hide the condition from the window.
+                    LogicalPlan::Projection(Projection { expr, input, .. })
+                        if matches!(**input, LogicalPlan::Window(_))
+                            && expr.iter().all(|part| part.try_as_col().is_some()) =>
+                    {
+                        return self.lower(&project(
+                            filtered(input.as_ref().clone(), filter.predicate.clone())?,
+                            expr.clone(),
+                        )?);
+                    }
                     input => self.lower(input)?,
                 };
                 Ok(Changes { plan: filtered(input.plan.clone(), filter.predicate.clone())?, ..input })
@@ -206,13 +225,17 @@ impl<'a> Lowering<'a> {
 
     /// Only a `continuous` step may have `what`.
     pub fn check_continuous(&self, what: &str) -> Result<()> {
-        if self.is_continuous {
-            return Ok(());
+        match self.reach {
+            Reach::All => Ok(()),
+            Reach::Batch => plan_err!(
+                "has {what} over a changing stream, and sees one batch; give the step `continuous: {{}}`, or read the \
+                 stream's changes as plain rows, from its name with `_changes`"
+            ),
+            Reach::InOrder(_) => plan_err!(
+                "has {what}, and continuous.eventTime gives each row once, with its functions OVER time; move that to \
+                 another step, or remove eventTime"
+            ),
         }
-        plan_err!(
-            "has {what} over a changing stream, and sees one batch; give the step `continuous: {{}}`, or read the stream's \
-             changes as plain rows, from its name with `_changes`"
-        )
     }
 
     /// Returns the scans of the operator's outputs, which have columns of these types and a weight.
@@ -249,7 +272,7 @@ impl<'a> Lowering<'a> {
                     !accumulators.iter().any(|each| each.counts_values(*retracts))
                 }
                 Kind::Partitions { first, retracts, .. } => first.is_some() && !retracts,
-                Kind::Join { .. } | Kind::Replace | Kind::Upsert { .. } => false,
+                Kind::Join { .. } | Kind::Trailing { .. } | Kind::Replace | Kind::Upsert { .. } => false,
             };
         let outputs = outputs.iter().map(|types| schema_of(types)).collect::<Result<_>>()?;
         let operator = Operator { kind, key_width, inputs: schemas, outputs };

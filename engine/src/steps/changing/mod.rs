@@ -18,6 +18,7 @@ mod lower;
 mod recompute;
 mod sinks;
 mod stage;
+mod trailing;
 
 use std::sync::Arc;
 
@@ -32,9 +33,10 @@ use weir_formats::{changes::DELETED, types::sql_type};
 use weir_protocol::{Result, hash::digest, refused};
 
 pub use self::sinks::DiffsPlan;
+pub(super) use self::stage::Operators;
 use self::{
     keys::Key,
-    lower::{Feed, Lowering, Planned},
+    lower::{Feed, Lowering, Planned, Reach},
 };
 use super::{Compilation, Lineage, Role, StepPlan, Storage, Stream};
 use crate::{
@@ -45,6 +47,10 @@ use crate::{
         panes::{column, columns},
     },
 };
+
+/// The way out of an edit that a changing stream cannot follow.
+pub const START_OVER: &str =
+    "start over with reset: {id: NEW, startFrom: Earliest, state: Drop}, and empty what its sinks have written";
 
 /// Finds the plan of a stream, if that is changing.
 type Input<'a> = &'a dyn Fn(&str) -> Option<&'a ChangingPlan>;
@@ -69,13 +75,15 @@ impl ChangingPlan {
         step: &'a str,
         query: LogicalPlan,
         words: &str,
-        continuous: Option<&Continuous>,
+        continuous: Option<&'a Continuous>,
         input: Input<'a>,
     ) -> PlanResult<Self> {
         let inputs = StreamTable::names_in(&query);
         let meanings = inputs.iter().filter_map(|name| input(name)).map(|input| input.meaning.as_str());
         let meaning = digest(&meanings.chain([words]).collect::<Vec<_>>().join("\n"));
-        let mut lowering = Lowering::new(step, continuous.is_some(), input);
+        let reach = continuous
+            .map_or(Reach::Batch, |settings| settings.event_time.as_deref().map_or(Reach::All, Reach::InOrder));
+        let mut lowering = Lowering::new(step, reach, input);
         let names = query.schema().fields().iter().map(|field| field.name().clone()).collect();
         let changes = lowering.lower_all(&crate::sql::in_joins(query)?, names)?;
         Ok(Self {
@@ -98,7 +106,7 @@ impl ChangingPlan {
         let key = source.key.iter().map(|name| column(name)).collect();
         let feed = Feed { rows: records, key, others, weight: column(ROW_ID) };
 
-        let mut lowering = Lowering::new(&source.name, true, &|_| None);
+        let mut lowering = Lowering::new(&source.name, Reach::All, &|_| None);
         let kind = Kind::Upsert { has_placeholders: source.changes == Some(ChangeFormat::Debezium) };
         let types = schema.fields().iter().map(|field| field.data_type().clone()).collect();
         let rows = lowering.add(kind, "the last row of each key".to_owned(), vec![feed], vec![types])?.remove(0);
@@ -116,8 +124,42 @@ impl ChangingPlan {
         })
     }
 
-    pub fn operators(&self) -> Vec<Operator> {
-        self.operators.iter().map(|planned| planned.operator.clone()).collect()
+    /// For a step with `continuous.eventTime`, which gets its rows in order. The result has no weights.
+    pub fn in_order(step: &str, query: LogicalPlan, settings: &Continuous) -> PlanResult<Self> {
+        let mut plan = Self::of_step(step, query, "", Some(settings), &|_| None)?;
+        let mut own = columns(&plan.result);
+        own.pop();
+        plan.result = lower::project(plan.result, own)?;
+        Ok(plan)
+    }
+
+    /// What each operator keeps, in words.
+    pub fn kept(&self) -> Vec<&str> {
+        self.operators.iter().map(|planned| planned.keeps.as_str()).collect()
+    }
+
+    /// The kinds of its operators, and the types that they store.
+    pub fn layout(&self) -> String {
+        self.blank_files().operators.concat().join(", ")
+    }
+
+    /// A line for each operator.
+    pub fn explain_state(&self) -> String {
+        let kept = self.operators.iter().map(|planned| {
+            let bound = match self.retention {
+                _ if planned.is_bounded => "bounded".to_owned(),
+                Some(retention) => format!("until {retention} after its last change"),
+                None => "without bound".to_owned(),
+            };
+            format!("\n  keeps {}: {bound}", planned.keeps)
+        });
+        kept.collect()
+    }
+
+    /// Whether a row can be taken from a total that no longer has it.
+    pub fn may_forget_what_goes(&self) -> bool {
+        let retracts = |planned: &Planned| matches!(planned.operator.kind, Kind::Group { retracts: true, .. });
+        self.retention.is_some() && self.operators.iter().any(retracts)
     }
 
     pub fn keeps_state(&self) -> bool {
@@ -150,15 +192,7 @@ impl StepPlan for ChangingPlan {
     }
 
     fn explain(&self, when: &str) -> String {
-        let kept = self.operators.iter().map(|planned| {
-            let bound = match self.retention {
-                _ if planned.is_bounded => "bounded".to_owned(),
-                Some(retention) => format!("until {retention} after its last change"),
-                None => "without bound".to_owned(),
-            };
-            format!("\n  keeps {}: {bound}", planned.keeps)
-        });
-        format!("a changing stream, {when}{}", kept.collect::<String>())
+        format!("a changing stream, {when}{}", self.explain_state())
     }
 
     fn compile(&self, stream: &Stream, compilation: &mut Compilation<'_>) -> Result<(), Faults> {
@@ -177,6 +211,10 @@ impl StepPlan for ChangingPlan {
 
     fn changing(&self) -> Option<&ChangingPlan> {
         Some(self)
+    }
+
+    fn operators(&self) -> Option<Vec<Operator>> {
+        Some(self.operators.iter().map(|planned| planned.operator.clone()).collect())
     }
 
     fn storage(&self) -> Option<&dyn Storage> {

@@ -13,7 +13,7 @@ use datafusion::{
 
 use super::{
     keys::{Key, place_of},
-    lower::{Changes, Feed, Lowering, as_columns_of, by, project, routable, types_of, weight_of},
+    lower::{Changes, Feed, Lowering, Reach, as_columns_of, by, project, routable, types_of, weight_of},
 };
 use crate::state::{
     changes::{Kind, has_order},
@@ -97,7 +97,9 @@ impl Lowering<'_> {
 
     /// `condition` is that of the filter above it, which may keep only each partition's first rows.
     pub fn window(&mut self, window: &Window, condition: Option<&Expr>) -> Result<Changes> {
-        self.check_continuous("a function with OVER")?;
+        if !matches!(self.reach, Reach::InOrder(_)) {
+            self.check_continuous("a function with OVER")?;
+        }
         let calls = window.window_expr.iter().map(|call| match call.clone().unalias_nested().data {
             Expr::WindowFunction(function) if is_row_wise(call) => Ok(*function),
             _ => plan_err!("has a function with OVER that has no incremental form; work it out in an earlier step"),
@@ -106,6 +108,10 @@ impl Lowering<'_> {
         let input = self.lower(&window.input)?;
         let mut key = calls[0].params.partition_by.clone();
         key.retain(|part| calls.iter().all(|call| call.params.partition_by.contains(part)));
+
+        if let Reach::InOrder(time) = self.reach {
+            return self.trailing(window, &calls, &input, key, time);
+        }
 
         let mut keys = input.keys.clone();
         let mut first = None;

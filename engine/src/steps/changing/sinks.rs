@@ -64,7 +64,10 @@ impl ChangingPlan {
         let names = |key: &Key| {
             key.iter().map(|place| stream.schema.field(*place).name().as_str()).collect::<Vec<_>>().join(", ")
         };
-        let known = self.keys.iter().min_by_key(|known| known.len()).map(|known| format!("use ({}), ", names(known)));
+        let known = self.keys.iter().min_by_key(|known| known.len()).map(|known| match known.len() {
+            1 => format!("use ({}), ", names(known)),
+            _ => format!("use ({}), for Kafka as one column that the query groups by, ", names(known)),
+        });
         Some(format!(
             "two rows of `{}` may have the same ({}), and one's delete would remove the other; {}GROUP BY these columns, or \
              write `{}`",

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures::future::{BoxFuture, try_join_all};
-use weir_checkpoint::commit::{ChangeFiles, States, StepState};
+use weir_checkpoint::commit::{ChangeFiles, KeyedFiles, States, StepState};
 use weir_crds::Faults;
 use weir_protocol::{Millis, Result};
 
@@ -25,11 +25,18 @@ use crate::{
 pub(super) struct ChangingStage {
     name: String,
     pace: Pace,
+    operators: Operators,
+    files: ChangeFiles,
+}
+
+/// All that share one store, and the query after them.
+#[derive(Clone, Debug)]
+pub struct Operators {
+    name: String,
     operators: Vec<Compiled>,
     result: Query,
     retention: Option<Millis>,
     owners: Owners,
-    files: ChangeFiles,
 }
 
 #[derive(Clone, Debug)]
@@ -44,6 +51,13 @@ struct Compiled {
 }
 
 impl ChangingStage {
+    pub fn compile(stream: &Stream, plan: &ChangingPlan, compiler: &mut Compiler<'_>) -> Result<Self, Faults> {
+        let operators = Operators::compile(stream, plan, compiler)?;
+        Ok(Self { name: stream.name.clone(), pace: stream.pace.clone(), operators, files: plan.blank_files() })
+    }
+}
+
+impl Operators {
     pub fn compile(stream: &Stream, plan: &ChangingPlan, compiler: &mut Compiler<'_>) -> Result<Self, Faults> {
         let mut operators = Vec::new();
         for Planned { operator, inputs, .. } in &plan.operators {
@@ -61,13 +75,31 @@ impl ChangingStage {
         }
         Ok(Self {
             name: stream.name.clone(),
-            pace: stream.pace.clone(),
             operators,
             result: compiler.compile_stored(stream.owner(), &plan.result)?,
             retention: plan.retention.map(Millis::from),
             owners: Owners::default(),
-            files: plan.blank_files(),
         })
+    }
+
+    /// Returns the files with the round's result.
+    pub async fn run(&mut self, round: &mut Round<'_>, stored: &mut KeyedFiles) -> Result<Vec<PeerFile>> {
+        let keeps_state = !self.operators.is_empty();
+        if keeps_state && !self.owners.are_those_of(round) {
+            self.owners.open(&self.name, round, stored, &[]).await?;
+        }
+        for number in 0..self.operators.len() {
+            self.operate(number, round).await?;
+        }
+        let files = keep(round, &self.result, Target::Round).await?;
+        if keeps_state && round.firing.as_ref().is_none_or(|firing| firing.is_last) {
+            self.seal(round, stored).await?;
+        }
+        Ok(files)
+    }
+
+    pub fn size(&self, stored: Option<&KeyedFiles>) -> StateSize {
+        self.owners.size(stored)
     }
 
     async fn operate(&self, number: usize, round: &mut Round<'_>) -> Result<()> {
@@ -99,14 +131,14 @@ impl ChangingStage {
         Ok(())
     }
 
-    async fn seal(&mut self, round: &Round<'_>) -> Result<()> {
+    async fn seal(&mut self, round: &Round<'_>, stored: &mut KeyedFiles) -> Result<()> {
         let forgets_until = self.retention.map(|retention| round.time - retention);
-        let waste = self.owners.waste(&self.files.keyed);
+        let waste = self.owners.waste(stored);
         let seals = round.peers().iter().map(|peer| {
             round.perform(peer, SealChanges { step: self.name.clone(), time: round.time, forgets_until, waste })
         });
         let sealed = try_join_all(seals.collect::<Vec<_>>()).await?;
-        self.owners.take_in(sealed, &mut self.files.keyed);
+        self.owners.take_in(sealed, stored);
         Ok(())
     }
 }
@@ -130,27 +162,17 @@ impl Stage for ChangingStage {
             if !round.runs(&self.pace) {
                 return Ok(());
             }
-            let keeps_state = !self.operators.is_empty();
-            if keeps_state && !self.owners.are_those_of(round) {
-                self.owners.open(&self.name, round, &self.files.keyed, &[]).await?;
-            }
-            for number in 0..self.operators.len() {
-                self.operate(number, round).await?;
-            }
-            let files = keep(round, &self.result, Target::Round).await?;
+            let files = self.operators.run(round, &mut self.files.keyed).await?;
             round.provide_files(&self.name, &files);
             let diffs = round.splits(&files).into_iter().flatten().zip(files);
             let diffs = diffs.map(|((peer, _), file)| (peer, InputSplit::Diffs { file: file.kept.file })).collect();
             round.provide(&DiffsPlan::name(&self.name), diffs);
-            if keeps_state && round.firing.as_ref().is_none_or(|firing| firing.is_last) {
-                self.seal(round).await?;
-            }
             Ok(())
         })
     }
 
     fn save(&self, states: &mut States, sizes: &mut BTreeMap<String, StateSize>) {
-        sizes.insert(self.name.clone(), self.owners.size(Some(&self.files.keyed)));
+        sizes.insert(self.name.clone(), self.operators.size(Some(&self.files.keyed)));
         states.insert(self.name.clone(), StepState::Changes(self.files.clone()));
     }
 }

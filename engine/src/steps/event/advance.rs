@@ -21,6 +21,7 @@ use crate::{
 const ROWS_FOR_A_ROUND: u64 = 50_000;
 /// Slices with more rows than this are cheaper in a round each, which need not sort them.
 const ROWS_OF_SESSIONS: u64 = 20_000;
+const CELLS_OF_A_BACKLOG: i64 = 10_000;
 
 /// What a batch knows of the sources beyond its own rows.
 #[derive(Debug, Default)]
@@ -123,14 +124,14 @@ impl EventStage {
         let seen = |source: &'a str| {
             let times = tallies.get(source).and_then(|tally| tally.times.get(&self.step));
             let times = times.into_iter().flat_map(|times| &times.partitions);
-            // Of a file that is not in order, the first records say nothing about the rest.
-            let openings = inputs.previews.get(source).into_iter().flatten().filter_map(|preview| {
-                let opening = preview.openings.get(&self.step).filter(|opening| opening.disorder <= clock.lateness)?;
-                Some((preview.partition.as_str(), opening.earliest))
-            });
+            let previews = inputs.previews.get(source).into_iter().flatten();
+            let (in_order, disordered): (Vec<_>, Vec<_>) = previews
+                .filter_map(|preview| Some((preview.partition.as_str(), preview.openings.get(&self.step)?)))
+                .partition(|(_, opening)| opening.disorder <= clock.lateness);
             Seen {
                 source,
-                openings: openings.collect(),
+                openings: in_order.into_iter().map(|(file, opening)| (file, opening.earliest)).collect(),
+                disordered: disordered.into_iter().map(|(file, _)| file).collect(),
                 idleness: self.idleness[source],
                 lag: inputs.lags.get(source).unwrap_or(&SourceLag::Unreachable),
                 times: times.map(|(partition, times)| (partition.as_str(), &times.times_ms[..])).collect(),
@@ -169,7 +170,8 @@ impl EventStage {
                 let newest = if has_keys { last.max(files.watermark) } else { last };
                 newest.map(|newest| newest + *timeout)
             }
-            Operator::Keyed { .. } => last,
+            Operator::Keyed { .. } | Operator::Over(_) => last,
+            Operator::OuterMatches(_) => last.map(|last| last + self.stored.frame.length),
             Operator::Matches { .. } => None,
         }
     }
@@ -190,11 +192,43 @@ impl EventStage {
                 Ok(due::slices(timeout, self.cells(moved, timeout, round).await?, moved, most_rows))
             }
             Operator::Windows { ref several, .. } => self.due_windows(moved, several.is_some(), round).await,
+            Operator::Over(_) => self.due_portions(moved, round).await,
+            Operator::OuterMatches(_) => {
+                let length = self.stored.frame.length;
+                let mut runs = self.stored.files.runs();
+                let has_rows = runs.any(|run| run.first_pane <= until - length && run.last_pane > after - length);
+                Ok(if has_rows { vec![moved] } else { Vec::new() })
+            }
             Operator::Keyed { .. } | Operator::Matches { .. } => {
                 let has_rows = self.stored.files.runs().any(|run| run.first_pane <= until);
                 Ok(if has_rows { vec![moved] } else { Vec::new() })
             }
         }
+    }
+
+    /// An operator holds a round's rows in memory, so a backlog takes several.
+    async fn due_portions(&mut self, moved: Interval, round: &mut Round<'_>) -> Result<Vec<Interval>> {
+        let (after, until) = moved;
+        let runs = || self.stored.files.runs().filter(|run| run.first_pane <= until);
+        let Some((first, last)) = runs().map(|run| run.first_pane).min().zip(runs().map(|run| run.last_pane).max())
+        else {
+            return Ok(Vec::new());
+        };
+        if runs().map(|run| run.rows).sum::<u64>() <= ROWS_FOR_A_ROUND {
+            return Ok(vec![moved]);
+        }
+        let cell_length = (last.min(until) - first.max(after)).max(Millis::ZERO) / CELLS_OF_A_BACKLOG + Millis::ONE;
+        let mut portions = Vec::new();
+        let (mut start, mut rows) = (after, 0);
+        for (end, more) in self.cells(moved, cell_length, round).await? {
+            rows += more;
+            if rows >= ROWS_FOR_A_ROUND && end < until {
+                portions.push((start, end));
+                (start, rows) = (end, 0);
+            }
+        }
+        portions.push((start, until));
+        Ok(portions)
     }
 
     async fn due_windows(&mut self, moved: Interval, may_mix: bool, round: &mut Round<'_>) -> Result<Vec<Interval>> {

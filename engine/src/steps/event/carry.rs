@@ -267,6 +267,23 @@ impl Carrier<'_> {
                 joined = LogicalPlan::Filter(Filter::try_new(is_near, Arc::new(joined))?);
                 vec![first, last]
             }
+            ([Some(left), Some(right)], _, Purpose::Matches { length }) => {
+                let LogicalPlan::Join(mut join) = joined else { return plan_err!("a join") };
+                let both = |place: usize| vec![left[place].clone(), right[place].clone()];
+                let (first, last) = (least(both(0)), greatest(both(1)));
+                let is_near = (last.clone() - first.clone()).lt_eq(lit(length.0));
+                join.filter = join.filter.into_iter().chain([is_near]).reduce(Expr::and);
+                let panes = match kind {
+                    _ if join.null_aware => return plan_err!("NOT IN, in place of NOT EXISTS"),
+                    Inner | Left | Right => vec![first, last],
+                    LeftSemi | LeftAnti => left.clone(),
+                    RightSemi | RightAnti => right.clone(),
+                    JoinType::Full => return plan_err!("a FULL JOIN, in place of a LEFT JOIN each way"),
+                    JoinType::LeftMark | JoinType::RightMark => return plan_err!("a subquery"),
+                };
+                joined = LogicalPlan::Join(join);
+                panes
+            }
             ([Some(left), Some(right)], _, Purpose::Sessions) => {
                 let LogicalPlan::Join(mut join) = joined else { return plan_err!("a join") };
                 join.on.push((left[0].clone(), right[0].clone()));

@@ -11,6 +11,7 @@ mod advance;
 mod carry;
 mod equalities;
 mod matches;
+mod outer;
 mod plan;
 mod sessions;
 
@@ -25,7 +26,7 @@ pub use self::{
     matches::{Lookup, StoreKey},
     plan::{Clock, EventPlan, TimeOrigin},
 };
-use super::{BatchEnd, Stage, StateSize, keyed::KeyedUpdate};
+use super::{BatchEnd, Stage, StateSize, changing::Operators, keyed::KeyedUpdate};
 use crate::{
     exec::{Admission, Firing, Frame, Pace, Query, Round, Target},
     sql::StorePart,
@@ -38,6 +39,8 @@ use crate::{
 enum Operator {
     Windows { one: Box<Query>, several: Option<Box<Query>> },
     Matches { lookups: Vec<Lookup> },
+    OuterMatches(Box<Query>),
+    Over(Box<Operators>),
     Keyed { update: Box<KeyedUpdate>, timeout: Option<Millis> },
 }
 
@@ -117,7 +120,8 @@ impl Stage for EventStage {
     fn save(&self, states: &mut States, sizes: &mut BTreeMap<String, StateSize>) {
         let keys = match &self.operator {
             Operator::Keyed { update, .. } => update.size(self.stored.files.keyed.as_ref()),
-            Operator::Windows { .. } | Operator::Matches { .. } => StateSize::default(),
+            Operator::Over(operators) => operators.size(self.stored.files.keyed.as_ref()),
+            Operator::Windows { .. } | Operator::Matches { .. } | Operator::OuterMatches(_) => StateSize::default(),
         };
         sizes.insert(self.step.clone(), keys.with_runs(self.stored.files.runs()));
         states.insert(self.step.clone(), StepState::Event(self.stored.files.clone()));
@@ -168,6 +172,11 @@ impl EventStage {
             Operator::Matches { .. } => {
                 Limits { from: watermark, dead_until: watermark - length, floor: watermark - length }
             }
+            Operator::OuterMatches(_) => {
+                let oldest = watermark - length - length;
+                Limits { from: watermark, dead_until: oldest, floor: oldest }
+            }
+            Operator::Over(_) => Limits { from: watermark, dead_until: watermark, floor: watermark },
             Operator::Keyed { timeout, .. } => {
                 Limits { from: watermark, dead_until: watermark, floor: watermark - timeout.unwrap_or_default() }
             }
@@ -237,12 +246,18 @@ impl EventStage {
 
     async fn fire(&mut self, &Firing { after, until, .. }: &Firing, round: &mut Round<'_>) -> Result<()> {
         let is_one = until - after <= self.stored.frame.slide;
+        let length = self.stored.frame.length;
         for store in &self.stores {
             let mut panes = self.stored.panes(store, round);
             let splits = match &self.operator {
+                Operator::OuterMatches(_) => {
+                    let driving = panes.panes(after - length, until - length);
+                    panes.round.provide(store.stream.part(StorePart::New), driving);
+                    panes.panes(after - length - length, until)
+                }
                 Operator::Windows { .. } if is_one => panes.next_window().await?,
                 Operator::Windows { .. } => panes.windows(after, until),
-                Operator::Keyed { .. } | Operator::Matches { .. } => panes.panes(after, until),
+                Operator::Keyed { .. } | Operator::Matches { .. } | Operator::Over(_) => panes.panes(after, until),
             };
             round.provide(store.stream.clone(), splits);
         }
@@ -258,6 +273,14 @@ impl EventStage {
             Operator::Keyed { update, timeout } => {
                 let has_sessions = timeout.is_some_and(|timeout| after.next_multiple(timeout) < until);
                 update.run(round, self.stored.files.keyed.get_or_insert_default(), has_sessions).await?;
+            }
+            Operator::OuterMatches(query) => {
+                let rows = round.keep_good_rows(query, Target::Round).await?;
+                round.provide_files(&self.step, &rows);
+            }
+            Operator::Over(operators) => {
+                let rows = operators.run(round, self.stored.files.keyed.get_or_insert_default()).await?;
+                round.provide_files(&self.step, &rows);
             }
             Operator::Matches { .. } => {}
         }

@@ -4,27 +4,30 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use datafusion::{
     arrow::datatypes::SchemaRef,
-    common::{Result, plan_datafusion_err},
+    common::{Result, plan_datafusion_err, plan_err},
     functions_aggregate::expr_fn::{max, min},
     logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder},
 };
 use weir_checkpoint::commit::{BeforeEdit, EventFiles, KeyedFiles, StepState};
-use weir_crds::{Faults, KeyedState, Scope};
-use weir_protocol::{Error, Millis, Timestamp};
+use weir_crds::{Continuous, Faults, KeyedState, Scope};
+use weir_protocol::{Error, Millis, Timestamp, refused};
 
 use super::{
     EventStage, Lookup, Operator, StoredRows, carry,
     carry::{Purpose, carry},
-    matches, sessions,
+    matches, outer, sessions,
 };
 use crate::{
     exec::{AdmitSpec, Frame, PANE, Pace, describe, guard::needs_rerun},
+    sql::subqueries_as_joins,
     state::{
+        changes,
         keyed::{FIRST_PANE, LAST_PANE},
         panes::{Newest, PaneStore, WindowPlan, column},
     },
     steps::{
-        Compilation, KeyedPlan, Lineage, Role, StepPlan, Storage, Stream,
+        ChangingPlan, Compilation, KeyedPlan, Lineage, Role, StepPlan, Storage, Stream,
+        changing::Operators,
         keyed::{KeyedQueries, KeyedUpdate},
     },
     time::Idleness,
@@ -75,6 +78,10 @@ enum Work {
     Windows { several: Option<Box<LogicalPlan>> },
     /// The stored plan's result gives the round's matches.
     Matches { lookups: Vec<Lookup> },
+    /// The stored plan's result gives the rows whose matches have all come.
+    OuterMatches,
+    /// The stored rows only wait for the watermark, and reach these operators in the order of their time.
+    Over(Box<ChangingPlan>),
     Keyed {
         plan: Box<KeyedPlan>,
         timeout: Option<Millis>,
@@ -93,17 +100,33 @@ impl EventPlan {
     }
 
     pub fn matches(step: &str, plan: LogicalPlan, frame: Frame, clock: Option<Clock>, input: Pace) -> Result<Self> {
+        let plan = subqueries_as_joins(plan)?;
+        let is_outer = outer::has_outer_join(&plan);
+        if is_outer && clock.is_none() {
+            return plan_err!("has an outer, semi or anti join, which waits for a watermark; set window.eventTime");
+        }
         let mut stored = WindowPlan::of_rows(step, plan, frame, &[])?;
         let near = carry(&stored.result, Purpose::Matches { length: frame.length }, &mut carry::stored);
         let near = near.map_err(|error| {
             plan_datafusion_err!(
-                "has {}, and emit: New gives each row of inner joins once; move that to another step, or use `state`",
+                "has {}, and emit: New gives each row of joins once; move that to another step, or use `continuous`",
                 describe(&error)
             )
         })?;
-        let (result, lookups) = matches::plan(&near, &stored)?;
+        let (result, work) = if is_outer {
+            (outer::plan(near)?, Work::OuterMatches)
+        } else {
+            let (result, lookups) = matches::plan(&near, &stored)?;
+            (result, Work::Matches { lookups })
+        };
         stored.result = result;
-        Self { step: step.to_owned(), clock, input, stored, work: Work::Matches { lookups } }.admit(step, Millis::ONE)
+        Self { step: step.to_owned(), clock, input, stored, work }.admit(step, Millis::ONE)
+    }
+
+    pub fn over(step: &str, plan: LogicalPlan, settings: &Continuous, clock: Clock, input: Pace) -> Result<Self> {
+        let stored = WindowPlan::of_rows(step, plan, Frame { length: Millis::ONE, slide: Millis::ONE }, &[])?;
+        let work = Work::Over(Box::new(ChangingPlan::in_order(step, stored.result.clone(), settings)?));
+        Self { step: step.to_owned(), clock: Some(clock), input, stored, work }.admit(step, Millis::ONE)
     }
 
     pub fn keyed(
@@ -149,23 +172,28 @@ impl EventPlan {
     }
 
     /// Commits store these words.
-    fn kind(&self) -> &'static str {
-        match (&self.work, &self.clock) {
+    fn kind(&self) -> String {
+        let kind = match (&self.work, &self.clock) {
+            (Work::Over(plan), _) => {
+                return format!("OVER by event time with {} [{}]", plan.kept().join(", and "), plan.layout());
+            }
             (Work::Windows { .. }, _) => "a window by event time",
             (Work::Keyed { .. }, _) => "state by event time",
+            (Work::OuterMatches, _) => "an outer join by event time",
             (Work::Matches { .. }, Some(_)) => "matches by event time",
             (Work::Matches { .. }, None) => "matches by batch time",
-        }
+        };
+        kind.to_owned()
     }
 
     fn blank_files(&self) -> EventFiles {
         let keyed = match &self.work {
             Work::Keyed { plan, .. } => Some(KeyedFiles { shape: plan.shape.clone(), ..KeyedFiles::default() }),
-            Work::Windows { .. } | Work::Matches { .. } => None,
+            Work::Windows { .. } | Work::Matches { .. } | Work::OuterMatches | Work::Over(_) => None,
         };
         let stores = self.stored.blank().stores;
         EventFiles {
-            kind: self.kind().to_owned(),
+            kind: self.kind(),
             slide: self.slide(),
             length: self.length(),
             stores,
@@ -183,7 +211,7 @@ impl EventPlan {
     }
 
     fn length(&self) -> Option<Millis> {
-        self.has_windows().then_some(self.stored.frame.length)
+        matches!(self.work, Work::Windows { .. } | Work::OuterMatches).then_some(self.stored.frame.length)
     }
 
     /// Notes how far the stored windows have come, if this plan's are other ones.
@@ -212,7 +240,8 @@ impl StepPlan for EventPlan {
     fn role(&self) -> Role {
         match self.work {
             Work::Keyed { .. } => Role::Step("state"),
-            Work::Windows { .. } | Work::Matches { .. } => Role::Step("window"),
+            Work::Over(_) => Role::Step("continuous"),
+            Work::Windows { .. } | Work::Matches { .. } | Work::OuterMatches => Role::Step("window"),
         }
     }
 
@@ -228,13 +257,16 @@ impl StepPlan for EventPlan {
                 format!("new matches within {length}, among all kept rows")
             }
             Work::Matches { .. } => format!("new matches within {length}, by key"),
+            Work::OuterMatches => format!("each row's matches within {length}, once that has passed"),
+            Work::Over(_) => "each row once".to_owned(),
             Work::Keyed { plan, .. } => plan.describe(),
         };
         let clock = match &self.clock {
             Some(clock) => format!(" in `{}`, up to {} late", clock.column, clock.lateness),
             None => String::new(),
         };
-        format!("{what}{clock}, {when}; keeps {}", self.stored.describe())
+        let more = if let Work::Over(plan) = &self.work { plan.explain_state() } else { String::new() };
+        format!("{what}{clock}, {when}; keeps {}{more}", self.stored.describe())
     }
 
     fn compile(&self, stream: &Stream, compilation: &mut Compilation<'_>) -> Result<(), Faults> {
@@ -253,6 +285,11 @@ impl StepPlan for EventPlan {
                 Operator::Windows { one, several }
             }
             Work::Matches { lookups } => Operator::Matches { lookups: lookups.clone() },
+            Work::Over(plan) => Operator::Over(Box::new(Operators::compile(stream, plan, compiler)?)),
+            Work::OuterMatches => {
+                let reruns = compiler.policy.sets_aside && needs_rerun(&self.stored.result);
+                Operator::OuterMatches(Box::new(compiler.compile_kept(stream.owner(), &self.stored.result, reruns)?))
+            }
             Work::Keyed { plan, timeout, several } => {
                 let mut update = Box::new(KeyedUpdate::compile(stream, plan, compiler)?);
                 if let Some(several) = several.as_ref().filter(|_| compilation.may_mix_windows) {
@@ -290,6 +327,10 @@ impl StepPlan for EventPlan {
         self.clock.as_ref()
     }
 
+    fn operators(&self) -> Option<Vec<changes::Operator>> {
+        if let Work::Over(plan) = &self.work { plan.operators() } else { None }
+    }
+
     fn lookups(&self) -> &[Lookup] {
         if let Work::Matches { lookups } = &self.work { lookups } else { &[] }
     }
@@ -309,6 +350,13 @@ impl Storage for EventPlan {
         files.stores = self.stored.adopt_stores(&files.stores)?;
         if self.has_windows() {
             self.stored.check_panes(&files.stores)?;
+        }
+        if let (Work::OuterMatches, Some(length)) = (&self.work, files.length)
+            && length != self.stored.frame.length
+        {
+            return Err(refused!(
+                "its rows have waited for {length}, and with another length some would come twice or never"
+            ));
         }
         self.follow_frame(&mut files);
         if let (Work::Keyed { plan, .. }, Some(keyed)) = (&self.work, &mut files.keyed) {

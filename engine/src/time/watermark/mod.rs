@@ -86,6 +86,8 @@ pub struct Seen<'a> {
     pub times: Vec<(&'a str, &'a [i64])>,
     /// The first times of some files that have unread records, and seem to be in order.
     pub openings: Vec<(&'a str, Timestamp)>,
+    /// Some such files whose first records are out of order.
+    pub disordered: Vec<&'a str>,
 }
 
 impl Seen<'_> {
@@ -231,8 +233,16 @@ impl Watermark {
 
     fn hear(&mut self, seen: &Seen<'_>, now: Millis, present: Timestamp) {
         let front = self.front;
+        let has_unread = |name: &str| seen.listed().iter().any(|listed| listed.name == name && listed.unread > 0);
+        for name in seen.disordered.iter().filter(|name| has_unread(name)) {
+            self.wake(seen.source, name, now).is_disordered = true;
+        }
         for (name, times) in &seen.times {
             let partition = self.wake(seen.source, name, now);
+            partition.is_disordered = partition.is_disordered && has_unread(name);
+            if partition.is_disordered {
+                continue;
+            }
             partition.hear(times, front, now, present);
             if partition.has_been_in_future_for(seen.idleness.quiet_after, now) && !seen.has_backlog_in(name) {
                 partition.stop_waiting(front, present - seen.idleness.quiet_after);

@@ -21,6 +21,8 @@ pub(super) struct Partition {
     pub idle_at: Option<Millis>,
     /// For a file that seems to be in order: the time of its first records.
     pub opens_at: Option<Timestamp>,
+    /// For a file that is out of order. Its records say nothing of those to come, until it is read to its end.
+    pub is_disordered: bool,
     /// The times of its last records, if those were all too far ahead of the mark.
     doubted: Vec<Timestamp>,
     future: Option<Future>,

@@ -60,6 +60,7 @@ impl Run {
             lag,
             times,
             openings: Vec::new(),
+            disordered: Vec::new(),
         }];
         let steady = Millis::seconds(self.second);
         let moment = Moment { steady, wall: Some(Timestamp(NOW + self.step_ms) + steady) };
@@ -202,6 +203,7 @@ fn a_silent_source_holds_beside_one_that_flows_unless_it_has_a_timeout() {
             let payments = [3, 3];
             let seen = |source, timeout, times| Seen {
                 openings: Vec::new(),
+                disordered: Vec::new(),
                 source,
                 idleness: Idleness::new(timeout, Millis::seconds(1)),
                 lag: &lag,
@@ -300,6 +302,7 @@ fn a_folder_in_time_order_moves_file_by_file_and_a_file_of_unknown_order_holds()
             lag: &SourceLag::Listed(listed.collect()),
             times: files.iter().filter(|file| !file.1.is_empty()).map(|file| (file.0, file.1)).collect(),
             openings: openings.iter().map(|(name, time)| (*name, Timestamp(*time))).collect(),
+            disordered: Vec::new(),
         };
         let moment = Moment { steady: Millis::seconds(second), wall: Some(Timestamp(NOW)) };
         watermark.advance(&[seen], moment, true).mark.map(|mark| mark.0)
