@@ -1385,15 +1385,22 @@ spec:
                             the watermark passes its end. Default: rows are placed by their batch's time.
                           nullable: true
                           type: string
+                        gap:
+                          description: |-
+                            Sessions, in place of length, for each group of the query's GROUP BY. Rows at most this far apart share one, which
+                            ends this long after its last. Needs eventTime.
+                          nullable: true
+                          pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                          type: string
                         lateness:
                           description: "How far a row's eventTime may lie behind the latest of its partition. Default: 0s."
                           nullable: true
                           pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                           type: string
                         length:
-                          description: >-
-                            How far back the window reaches. Without eventTime, a multiple of the slide of
-                            the streams that it reads.
+                          description: |-
+                            How far back the window reaches. Without eventTime, a multiple of the slide of the streams that it reads.
+                            Required, unless there is a gap.
                           pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                           type: string
                         slide:
@@ -1401,12 +1408,18 @@ spec:
                           nullable: true
                           pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                           type: string
-                      required:
-                      - length
+                        timeZone:
+                          description: |-
+                            A zone such as Europe/Paris, whose clock the windows follow. Needs eventTime, and a length and a slide of whole
+                            hours. Default: UTC.
+                          nullable: true
+                          type: string
                       type: object
                       x-kubernetes-validations:
                       - message: lateness needs eventTime
                         rule: "!has(self.lateness) || has(self.eventTime)"
+                      - message: needs either length or gap
+                        rule: has(self.length) != has(self.gap)
                   required:
                   - name
                   type: object

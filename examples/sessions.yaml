@@ -12,18 +12,10 @@ spec:
       schema: time TIMESTAMP, visitor STRING, page STRING
   steps:
     - name: sessions
-      state:
-        key: [visitor]
-        schema: visitor STRING, began TIMESTAMP, ended TIMESTAMP, views BIGINT
-        timeout: 10m
-        eventTime: time
-        lateness: 1m
-      sql: >
-        SELECT visitor, min(began) AS began, max(ended) AS ended, sum(views) AS views
-        FROM (SELECT visitor, time AS began, time AS ended, 1 AS views FROM views UNION ALL SELECT * FROM state)
-        GROUP BY visitor
+      window: {gap: 10m, eventTime: time, lateness: 1m}
+      sql: SELECT visitor, window_start() AS began, max(time) AS ended, count(*) AS views FROM views GROUP BY visitor
   sinks:
     - name: out
-      from: sessions_expired
+      from: sessions
       console: {}
   checkpoint: {volumeClaim: weir-checkpoints}  # weir run makes a temporary one

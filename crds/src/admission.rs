@@ -9,7 +9,7 @@ const RATE: (&str, &str) =
     ("self >= 0.001 && self <= 1e12", "must be from 0.001 to 1e12 records a second; remove it for no limit");
 
 /// Each CEL rule with its message, by the path of its field below `spec`.
-const RULES: [(&str, (&str, &str)); 21] = [
+const RULES: [(&str, (&str, &str)); 22] = [
     (
         "",
         (
@@ -96,6 +96,7 @@ const RULES: [(&str, (&str, &str)); 21] = [
     ),
     ("steps.[]", ("!has(self.exec) || !has(self.window) && !has(self.state)", "a window or state needs sql, not exec")),
     ("steps.[].window", ("!has(self.lateness) || has(self.eventTime)", "lateness needs eventTime")),
+    ("steps.[].window", ("has(self.length) != has(self.gap)", "needs either length or gap")),
     ("steps.[].state", ("!has(self.lateness) || has(self.eventTime)", "lateness needs eventTime")),
     (
         "sinks.[]",

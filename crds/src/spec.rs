@@ -120,7 +120,9 @@ impl JobSpec {
 
     /// Whether it keeps state by key.
     pub fn has_keyed_state(&self) -> bool {
-        self.steps.iter().any(|step| step.state.is_some() || step.continuous.is_some()) || self.has_changing_stream()
+        let has_sessions = |step: &Step| step.window.as_ref().is_some_and(|window| window.gap.is_some());
+        let is_keyed = |step: &Step| step.state.is_some() || step.continuous.is_some() || has_sessions(step);
+        self.steps.iter().any(is_keyed) || self.has_changing_stream()
     }
 
     pub fn has_event_time(&self) -> bool {

@@ -91,6 +91,8 @@ pub enum StepWork {
 #[serde(rename_all = "camelCase")]
 pub struct Window {
     /// How far back the window reaches. Without eventTime, a multiple of the slide of the streams that it reads.
+    /// Required, unless there is a gap.
+    #[serde(default = "no_length", skip_serializing_if = "is_no_length")]
     pub length: Span,
     /// The step runs at multiples of this. Default: length.
     pub slide: Option<Span>,
@@ -105,6 +107,22 @@ pub struct Window {
     /// each other once, in the batch that completes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub emit: Option<Emit>,
+    /// Sessions, in place of length, for each group of the query's GROUP BY. Rows at most this far apart share one, which
+    /// ends this long after its last. Needs eventTime.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gap: Option<Span>,
+    /// A zone such as Europe/Paris, whose clock the windows follow. Needs eventTime, and a length and a slide of whole
+    /// hours. Default: UTC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<String>,
+}
+
+fn no_length() -> Span {
+    Span::millis(0)
+}
+
+fn is_no_length(length: &Span) -> bool {
+    length.0.is_zero()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]

@@ -5,7 +5,8 @@ use std::collections::HashSet;
 
 use super::connectors;
 use crate::{
-    Faults, JobSpec, KeyedState, Payload, Place, Step, StepWork, Table, TableOrigin, columns, columns::Kind, suggest,
+    Emit, Faults, JobSpec, KeyedState, Payload, Place, Step, StepWork, Table, TableOrigin, Window, columns,
+    columns::Kind, suggest,
 };
 
 pub(super) fn step(step: &Step, spec: &JobSpec, place: Place, path: &str, faults: &mut Faults) {
@@ -45,7 +46,9 @@ pub(super) fn step(step: &Step, spec: &JobSpec, place: Place, path: &str, faults
             .add(format!("{path}.{field}.lateness"), "needs eventTime; name a TIMESTAMP column there, or remove this");
     }
     if let Some(window) = &step.window {
-        for (field, span) in [("length", Some(window.length)), ("slide", window.slide)] {
+        window_kind(window, &format!("{path}.window"), faults);
+        let length = Some(window.length).filter(|_| window.gap.is_none());
+        for (field, span) in [("length", length), ("slide", window.slide), ("gap", window.gap)] {
             let path = format!("{path}.window.{field}");
             let interval = spec.batch_interval;
             fields::span(span, &path, faults);
@@ -56,6 +59,31 @@ pub(super) fn step(step: &Step, spec: &JobSpec, place: Place, path: &str, faults
     }
     if let Some(settings) = &step.state {
         state(settings, &format!("{path}.state"), faults);
+    }
+}
+
+/// The fields that go with `gap` and with `timeZone`.
+fn window_kind(window: &Window, path: &str, faults: &mut Faults) {
+    const HOUR_MS: i64 = 3_600_000;
+    let gap = window.gap.map(|_| "gap");
+    let Some(field) = gap.or(window.time_zone.as_ref().map(|_| "timeZone")) else { return };
+    if window.event_time.is_none() {
+        faults.add(format!("{path}.{field}"), "needs eventTime; name a TIMESTAMP column there");
+    }
+    for (other, clashes) in [
+        ("emit", window.emit == Some(Emit::New)),
+        ("length", gap.is_some() && !window.length.0.is_zero()),
+        ("slide", gap.is_some() && window.slide.is_some()),
+        ("timeZone", gap.is_some() && window.time_zone.is_some()),
+    ] {
+        if clashes {
+            faults.add(format!("{path}.{other}"), format!("does not go with {field}; remove either"));
+        }
+    }
+    if gap.is_none() && [Some(window.length), window.slide].iter().flatten().any(|span| span.as_millis() % HOUR_MS != 0)
+    {
+        faults
+            .add(format!("{path}.timeZone"), "needs a length and a slide of whole hours; change those, or remove this");
     }
 }
 

@@ -52,7 +52,7 @@ impl Planner {
         // A match by event time lies in no one window.
         let has_bounds = !spec.steps[step].emits_new() || spec.steps[step].event_time().is_none();
         if has_bounds && let Some(window) = &spec.steps[step].window {
-            for bound in bounds(window.length.into()) {
+            for bound in bounds(window.length.into(), super::timed::zoned_frame(window)?) {
                 state.register_udf(bound)?;
             }
         }
@@ -79,11 +79,13 @@ fn other_engines_syntax(sql: &str) -> Option<StepFault> {
             "has FOR SYSTEM_TIME AS OF, which weir lacks; a plain join in a `continuous` step meets the present rows";
         return Some(StepFault::new("sql", message));
     }
-    let is_window = |word: &str| ["tumble", "hop", "window"].contains(&word.to_lowercase().as_str());
+    let is_window =
+        |word: &str| ["tumble", "hop", "session", "window", "session_window"].contains(&word.to_lowercase().as_str());
     let call = &words.windows(2).find(|pair| is_window(&pair[0]) && pair[1] == "(")?[0];
     let message = format!(
         "calls {call}(…), and here a window is a setting of the step; write {{window: {{length: 10m, slide: 10m, eventTime: \
-         COLUMN}}, sql: SELECT window_start() AS start, k, count(*) AS n FROM STREAM GROUP BY k}}"
+         COLUMN}}, sql: SELECT window_start() AS start, k, count(*) AS n FROM STREAM GROUP BY k}}, for sessions with gap in \
+         place of length and slide"
     );
     Some(StepFault::new("sql", message))
 }

@@ -9,7 +9,7 @@ use datafusion::{
     arrow::datatypes::SchemaRef,
     logical_expr::{Expr, LogicalPlan},
 };
-use weir_crds::{JobSpec, Step};
+use weir_crds::{JobSpec, Step, Window};
 use weir_protocol::{Millis, Result};
 
 use super::{
@@ -19,11 +19,17 @@ use super::{
 use crate::{
     exec::{Frame, Pace, describe},
     steps::{Clock, EventPlan, TimeOrigin},
-    time::TimeSampler,
+    time::{TimeSampler, ZONED_PANE, ZonedFrame},
 };
 
 /// Every one of them is listed, and runs.
 const MOST_WINDOWS_OF_A_ROW: i64 = 1_000_000;
+
+pub(super) fn zoned_frame(window: &Window) -> Result<Option<ZonedFrame>, StepFault> {
+    let [length, slide] = [window.length, window.slide.unwrap_or(window.length)].map(Millis::from);
+    let frame = window.time_zone.as_ref().map(|zone| ZonedFrame::new(zone, length, slide));
+    frame.transpose().map_err(|error| StepFault::new("window.timeZone", error.to_string()))
+}
 
 impl Graph {
     /// Whether a step takes its watermark from the source.
@@ -113,6 +119,10 @@ impl Graph {
                 };
                 EventPlan::matches(&step.name, plan, frame, clock, input)
             }
+            (Some(Window { gap: Some(gap), .. }), _, Some(clock)) => {
+                super::changing::check_precision(spec)?;
+                EventPlan::sessions(&step.name, plan, (*gap).into(), clock, input)
+            }
             (Some(window), _, Some(clock)) => {
                 let [length, slide] = [window.length, window.slide.unwrap_or(window.length)].map(Millis::from);
                 if length.min(slide) == Millis::ZERO {
@@ -121,6 +131,10 @@ impl Graph {
                 if length / slide > MOST_WINDOWS_OF_A_ROW {
                     let message = "puts each row in over a million windows; lengthen it, or shorten the window";
                     return Err(StepFault::new("window.slide", message));
+                }
+                if let Some(zoned) = zoned_frame(window)? {
+                    let stored = self.split(&step.name, plan, Frame { length: ZONED_PANE, slide: ZONED_PANE })?;
+                    return Ok(EventPlan::zoned(&step.name, stored, zoned, clock, input)?);
                 }
                 EventPlan::windows(&step.name, self.split(&step.name, plan, Frame { length, slide })?, clock, input)
             }

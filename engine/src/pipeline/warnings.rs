@@ -20,7 +20,7 @@ use crate::{
 };
 
 const OVER_BY_TIME: &str = "has OVER (ORDER BY a time), and sees one batch, so it starts afresh in every batch; give \
-     the step a `window` with eventTime, or carry what it needs in `state`";
+     the step continuous: {eventTime: COLUMN}";
 const JOIN_BY_TIME: &str = "joins streams by time, and sees one batch, so rows of different batches never meet; give \
      the step window: {length, eventTime, emit: New}";
 

@@ -10,14 +10,16 @@ use datafusion::{
         simplify::{ExprSimplifyResult, SimplifyContext},
     },
 };
-use weir_protocol::Millis;
+use weir_protocol::{Millis, Timestamp};
+
+use crate::time::ZonedFrame;
 
 pub const BOUNDS: [&str; 2] = ["window_start", "window_end"];
 
-/// The functions of a step whose window has this length.
-pub fn bounds(length: Millis) -> [Arc<ScalarUDF>; 2] {
-    let bound = |name, before| Bound { name, before, signature: Signature::nullary(Volatility::Stable) };
-    [bound(BOUNDS[0], length), bound(BOUNDS[1], Millis::ZERO)].map(|bound| Arc::new(bound.into()))
+/// The functions of a step whose window has this length, or follows a zone's clock.
+pub fn bounds(length: Millis, zoned: Option<ZonedFrame>) -> [Arc<ScalarUDF>; 2] {
+    let bound = |name, before, zoned| Bound { name, before, zoned, signature: Signature::nullary(Volatility::Stable) };
+    [bound(BOUNDS[0], length, zoned), bound(BOUNDS[1], Millis::ZERO, None)].map(|bound| Arc::new(bound.into()))
 }
 
 /// Like `now()`, it turns into a constant when a round's plan is optimised.
@@ -25,6 +27,7 @@ pub fn bounds(length: Millis) -> [Arc<ScalarUDF>; 2] {
 struct Bound {
     name: &'static str,
     before: Millis,
+    zoned: Option<ZonedFrame>,
     signature: Signature,
 }
 
@@ -49,7 +52,8 @@ impl ScalarUDFImpl for Bound {
         let Some(end) = context.query_execution_start_time() else {
             return Ok(ExprSimplifyResult::Original(arguments));
         };
-        let micros = (end.timestamp_millis() - self.before.0) * 1_000;
+        let end = Timestamp(end.timestamp_millis());
+        let micros = self.zoned.as_ref().map_or(end - self.before, |zoned| zoned.start_of(end)).0 * 1_000;
         Ok(ExprSimplifyResult::Simplified(lit(ScalarValue::TimestampMicrosecond(Some(micros), None))))
     }
 }

@@ -6,6 +6,7 @@ mod matches;
 mod model;
 mod replays;
 mod running;
+mod stored;
 
 use serde_json::{Value, json};
 

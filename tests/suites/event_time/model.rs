@@ -115,13 +115,16 @@ fn steps(seed: usize) -> (Vec<Value>, BTreeMap<String, Plain>) {
     let mut session = sessions("session", "x", "25ms", &lateness);
     session["state"]["scope"] = json!(["BatchKeys", "AllKeys"][seed % 2]);
     add(session, "session_expired", SESSIONS, (1, 1));
+    // Rows that are a whole timeout apart are in two sessions, and rows that are a whole gap apart in one.
+    let gap = json!({"gap": "24ms", "eventTime": "t", "lateness": lateness});
+    let sql = "SELECT k, window_start() AS since, window_end() - INTERVAL '24 milliseconds' AS until, count(*) AS n FROM x GROUP BY k";
+    add(json!({"name": "gaps", "window": gap, "sql": sql}), "gaps", SESSIONS, (1, 1));
     let by_key = "PARTITION BY k ORDER BY t";
     let over = [
         format!("SELECT ms, sum(v) OVER ({by_key} RANGE INTERVAL '40 milliseconds' PRECEDING) AS s FROM STREAM"),
-        format!(
-            "SELECT ms, v, lag(v, 2) OVER ({by_key}, v) AS before, max(ms) OVER (ORDER BY t, v, k ROWS BETWEEN 3 PRECEDING \
-             AND 3 PRECEDING) AS earlier FROM STREAM"
-        ),
+        format!("SELECT ms, v, lag(v, 2) OVER ({by_key}, v) AS before FROM STREAM"),
+        "SELECT v, max(ms) OVER (ORDER BY t, v ROWS BETWEEN 3 PRECEDING AND 3 PRECEDING) AS earlier FROM STREAM"
+            .to_owned(),
         format!("SELECT ms, name, count(*) OVER ({by_key}) AS n FROM STREAM LEFT JOIN names USING (k) WHERE v > 1"),
     ];
     for (index, sql) in over.iter().enumerate() {

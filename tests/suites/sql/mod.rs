@@ -5,6 +5,7 @@ mod comparisons;
 mod continuous;
 mod differential;
 mod duckdb;
+mod event_time;
 mod generator;
 mod times;
 mod warnings;

@@ -13,6 +13,7 @@ mod join;
 mod order;
 mod output;
 mod partitions;
+mod sessions;
 mod trailing;
 mod upsert;
 
@@ -21,7 +22,7 @@ use datafusion::arrow::{
     compute::SortOptions,
     datatypes::{DataType, FieldRef, SchemaRef, TimeUnit},
 };
-use weir_protocol::{Result, Timestamp};
+use weir_protocol::{Millis, Result, Timestamp};
 use weir_state::Store;
 
 pub use self::{order::has_order, output::Output};
@@ -60,6 +61,9 @@ pub enum Kind {
     /// Takes rows whose first column after the key is their time. It gives them without the key, and with the weight 0
     /// the earlier rows of their keys. It keeps those within `trail`, or else all.
     Trailing { trail: Option<Trail> },
+    /// Takes rows whose first column after the key is their pane, and secondly keys that may have a session to close. It
+    /// gives the rows of closed sessions, with their session's first and last pane in place of the key.
+    Sessions { gap: Millis },
     /// Takes a source's records, each with whether it deletes, and in place of a weight its place in their order.
     Upsert { has_placeholders: bool },
 }
@@ -145,6 +149,7 @@ impl Operator {
             }
             Kind::Replace => partitions::replace(turn, width, inputs, &mut outputs[0]).await,
             Kind::Trailing { trail } => trailing::run(turn, width, *trail, &inputs[0], &mut outputs[0]).await,
+            Kind::Sessions { gap } => sessions::run(turn, width, *gap, inputs, &mut outputs[0]).await,
             Kind::Upsert { has_placeholders } => {
                 upsert::run(turn, width, *has_placeholders, &inputs[0], &mut outputs[0]).await
             }
@@ -177,6 +182,7 @@ impl Operator {
             Kind::Partitions { order, .. } => format!("partitions ordered by {}", order.len()),
             Kind::Replace => "results".to_owned(),
             Kind::Trailing { .. } => "trailing rows".to_owned(),
+            Kind::Sessions { .. } => "sessions".to_owned(),
             Kind::Upsert { .. } => "upsert".to_owned(),
         };
         format!("{details}, key of {}", self.key_width)

@@ -272,7 +272,11 @@ impl<'a> Lowering<'a> {
                     !accumulators.iter().any(|each| each.counts_values(*retracts))
                 }
                 Kind::Partitions { first, retracts, .. } => first.is_some() && !retracts,
-                Kind::Join { .. } | Kind::Trailing { .. } | Kind::Replace | Kind::Upsert { .. } => false,
+                Kind::Join { .. }
+                | Kind::Trailing { .. }
+                | Kind::Sessions { .. }
+                | Kind::Replace
+                | Kind::Upsert { .. } => false,
             };
         let outputs = outputs.iter().map(|types| schema_of(types)).collect::<Result<_>>()?;
         let operator = Operator { kind, key_width, inputs: schemas, outputs };
@@ -333,7 +337,7 @@ pub(super) fn as_columns_of(schema: &DFSchema, rows: &LogicalPlan, values: Vec<E
 }
 
 /// A nested value is converted when its file is read, where the names of its inner fields do not get in the way.
-fn in_type(value: Expr, data_type: &DataType, rows: &LogicalPlan) -> Result<Expr> {
+pub(super) fn in_type(value: Expr, data_type: &DataType, rows: &LogicalPlan) -> Result<Expr> {
     let value = value.unalias_nested().data;
     let found = value.get_type(rows.schema())?;
     let is_as_it_is = found.is_nested() && data_type.is_nested() || found == *data_type;

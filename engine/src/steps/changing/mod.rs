@@ -16,6 +16,7 @@ mod join;
 mod keys;
 mod lower;
 mod recompute;
+mod sessions;
 mod sinks;
 mod stage;
 mod trailing;
@@ -30,7 +31,7 @@ use datafusion::{
 use weir_checkpoint::commit::{ChangeFiles, StepState};
 use weir_crds::{ChangeFormat, Continuous, Faults, Source, Span};
 use weir_formats::{changes::DELETED, types::sql_type};
-use weir_protocol::{Result, hash::digest, refused};
+use weir_protocol::{Millis, Result, hash::digest, refused};
 
 pub use self::sinks::DiffsPlan;
 pub(super) use self::stage::Operators;
@@ -131,6 +132,27 @@ impl ChangingPlan {
         own.pop();
         plan.result = lower::project(plan.result, own)?;
         Ok(plan)
+    }
+
+    /// For a step with `window.gap`. The result has no weights.
+    pub fn of_sessions(
+        step: &str,
+        query: &LogicalPlan,
+        gap: Millis,
+        with_panes: sessions::WithPanes<'_>,
+    ) -> PlanResult<Self> {
+        let mut lowering = Lowering::new(step, Reach::All, &|_| None);
+        let sessions = lowering.sessions(query, gap, with_panes)?;
+        lowering.operators.iter_mut().for_each(|planned| planned.is_bounded = true);
+        Ok(Self {
+            role: Role::Step("window"),
+            operators: lowering.operators,
+            result: lower::project(sessions, columns(query))?,
+            keys: Vec::new(),
+            only_grows: true,
+            retention: None,
+            meaning: String::new(),
+        })
     }
 
     /// What each operator keeps, in words.

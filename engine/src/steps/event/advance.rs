@@ -14,7 +14,7 @@ use crate::{
     },
     state::panes::PaneStore,
     steps::BatchEnd,
-    time::{Least, Moment, PartitionId, Seen, SourceLag, Standstill, Watermark, due},
+    time::{Least, Moment, PartitionId, Seen, SourceLag, Standstill, Watermark, ZONED_PANE, due},
 };
 
 /// A round costs about as much as merging this many stored rows.
@@ -170,7 +170,9 @@ impl EventStage {
                 let newest = if has_keys { last.max(files.watermark) } else { last };
                 newest.map(|newest| newest + *timeout)
             }
-            Operator::Keyed { .. } | Operator::Over(_) => last,
+            Operator::Keyed { .. } => last,
+            Operator::Zoned { frame, .. } => last.map(|last| frame.last_showing(last - Millis::ONE)),
+            Operator::InOrder { gap, .. } => last.map(|last| last + gap.unwrap_or_default()),
             Operator::OuterMatches(_) => last.map(|last| last + self.stored.frame.length),
             Operator::Matches { .. } => None,
         }
@@ -192,7 +194,16 @@ impl EventStage {
                 Ok(due::slices(timeout, self.cells(moved, timeout, round).await?, moved, most_rows))
             }
             Operator::Windows { ref several, .. } => self.due_windows(moved, several.is_some(), round).await,
-            Operator::Over(_) => self.due_portions(moved, round).await,
+            Operator::InOrder { .. } => self.due_portions(moved, round).await,
+            Operator::Zoned { ref frame, .. } => {
+                let frame = frame.clone();
+                let first = frame.next_end(after);
+                if first > until {
+                    return Ok(Vec::new());
+                }
+                let panes = self.cells((frame.start_of(first), until), ZONED_PANE, round).await?;
+                Ok(frame.windows_with(panes.into_keys(), moved))
+            }
             Operator::OuterMatches(_) => {
                 let length = self.stored.frame.length;
                 let mut runs = self.stored.files.runs();

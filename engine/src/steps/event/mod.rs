@@ -31,7 +31,7 @@ use crate::{
     exec::{Admission, Firing, Frame, Pace, Query, Round, Target},
     sql::StorePart,
     state::panes::{PaneCache, PaneRound, PaneStore},
-    time::{CLOCK_SKEW, Idleness, Watermark},
+    time::{CLOCK_SKEW, Idleness, Watermark, ZonedFrame},
 };
 
 /// What the step does with the rows that it has stored.
@@ -40,7 +40,8 @@ enum Operator {
     Windows { one: Box<Query>, several: Option<Box<Query>> },
     Matches { lookups: Vec<Lookup> },
     OuterMatches(Box<Query>),
-    Over(Box<Operators>),
+    Zoned { one: Box<Query>, frame: ZonedFrame },
+    InOrder { operators: Box<Operators>, gap: Option<Millis> },
     Keyed { update: Box<KeyedUpdate>, timeout: Option<Millis> },
 }
 
@@ -120,8 +121,11 @@ impl Stage for EventStage {
     fn save(&self, states: &mut States, sizes: &mut BTreeMap<String, StateSize>) {
         let keys = match &self.operator {
             Operator::Keyed { update, .. } => update.size(self.stored.files.keyed.as_ref()),
-            Operator::Over(operators) => operators.size(self.stored.files.keyed.as_ref()),
-            Operator::Windows { .. } | Operator::Matches { .. } | Operator::OuterMatches(_) => StateSize::default(),
+            Operator::InOrder { operators, .. } => operators.size(self.stored.files.keyed.as_ref()),
+            Operator::Windows { .. }
+            | Operator::Matches { .. }
+            | Operator::OuterMatches(_)
+            | Operator::Zoned { .. } => StateSize::default(),
         };
         sizes.insert(self.step.clone(), keys.with_runs(self.stored.files.runs()));
         states.insert(self.step.clone(), StepState::Event(self.stored.files.clone()));
@@ -176,7 +180,14 @@ impl EventStage {
                 let oldest = watermark - length - length;
                 Limits { from: watermark, dead_until: oldest, floor: oldest }
             }
-            Operator::Over(_) => Limits { from: watermark, dead_until: watermark, floor: watermark },
+            Operator::Zoned { frame, .. } => {
+                let start = frame.start_of(frame.next_end(watermark));
+                Limits { from: frame.last_end(watermark), dead_until: start, floor: start }
+            }
+            Operator::InOrder { gap, .. } => {
+                let oldest = watermark - gap.unwrap_or_default();
+                Limits { from: watermark, dead_until: oldest, floor: oldest }
+            }
             Operator::Keyed { timeout, .. } => {
                 Limits { from: watermark, dead_until: watermark, floor: watermark - timeout.unwrap_or_default() }
             }
@@ -255,9 +266,17 @@ impl EventStage {
                     panes.round.provide(store.stream.part(StorePart::New), driving);
                     panes.panes(after - length - length, until)
                 }
+                Operator::InOrder { gap: Some(gap), .. } => {
+                    let earlier = panes.panes(after - *gap, until - *gap);
+                    panes.round.provide(store.stream.part(StorePart::Old), earlier);
+                    panes.panes(after, until)
+                }
+                Operator::Zoned { frame, .. } => panes.panes(frame.start_of(until), until),
                 Operator::Windows { .. } if is_one => panes.next_window().await?,
                 Operator::Windows { .. } => panes.windows(after, until),
-                Operator::Keyed { .. } | Operator::Matches { .. } | Operator::Over(_) => panes.panes(after, until),
+                Operator::Keyed { .. } | Operator::Matches { .. } | Operator::InOrder { .. } => {
+                    panes.panes(after, until)
+                }
             };
             round.provide(store.stream.clone(), splits);
         }
@@ -274,11 +293,11 @@ impl EventStage {
                 let has_sessions = timeout.is_some_and(|timeout| after.next_multiple(timeout) < until);
                 update.run(round, self.stored.files.keyed.get_or_insert_default(), has_sessions).await?;
             }
-            Operator::OuterMatches(query) => {
+            Operator::OuterMatches(query) | Operator::Zoned { one: query, .. } => {
                 let rows = round.keep_good_rows(query, Target::Round).await?;
                 round.provide_files(&self.step, &rows);
             }
-            Operator::Over(operators) => {
+            Operator::InOrder { operators, .. } => {
                 let rows = operators.run(round, self.stored.files.keyed.get_or_insert_default()).await?;
                 round.provide_files(&self.step, &rows);
             }

@@ -1,16 +1,17 @@
 //! The plans of a step with `eventTime` or `emit: New`.
 
+mod storage;
+
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use datafusion::{
     arrow::datatypes::SchemaRef,
-    common::{Result, plan_datafusion_err, plan_err},
+    common::{Result, plan_datafusion_err, plan_err, tree_node::TreeNode},
     functions_aggregate::expr_fn::{max, min},
     logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder},
 };
-use weir_checkpoint::commit::{BeforeEdit, EventFiles, KeyedFiles, StepState};
 use weir_crds::{Continuous, Faults, KeyedState, Scope};
-use weir_protocol::{Error, Millis, Timestamp, refused};
+use weir_protocol::Millis;
 
 use super::{
     EventStage, Lookup, Operator, StoredRows, carry,
@@ -18,19 +19,19 @@ use super::{
     matches, outer, sessions,
 };
 use crate::{
-    exec::{AdmitSpec, Frame, PANE, Pace, describe, guard::needs_rerun},
+    exec::{AdmitSpec, Compiler, Frame, PANE, Pace, describe, guard::needs_rerun},
     sql::subqueries_as_joins,
     state::{
         changes,
         keyed::{FIRST_PANE, LAST_PANE},
-        panes::{Newest, PaneStore, WindowPlan, column},
+        panes::{PaneStore, WindowPlan, column, is_row_wise},
     },
     steps::{
         ChangingPlan, Compilation, KeyedPlan, Lineage, Role, StepPlan, Storage, Stream,
         changing::Operators,
         keyed::{KeyedQueries, KeyedUpdate},
     },
-    time::Idleness,
+    time::{Idleness, ZonedFrame},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -80,8 +81,11 @@ enum Work {
     Matches { lookups: Vec<Lookup> },
     /// The stored plan's result gives the rows whose matches have all come.
     OuterMatches,
-    /// The stored rows only wait for the watermark, and reach these operators in the order of their time.
-    Over(Box<ChangingPlan>),
+    /// The stored plan's result gives one window, of as many panes as the zone's clock says.
+    Zoned(ZonedFrame),
+    /// The stored rows only wait for the watermark, and reach these operators in the order of their time. For sessions,
+    /// they come once more a gap later.
+    InOrder { plan: Box<ChangingPlan>, gap: Option<Millis> },
     Keyed {
         plan: Box<KeyedPlan>,
         timeout: Option<Millis>,
@@ -125,8 +129,34 @@ impl EventPlan {
 
     pub fn over(step: &str, plan: LogicalPlan, settings: &Continuous, clock: Clock, input: Pace) -> Result<Self> {
         let stored = WindowPlan::of_rows(step, plan, Frame { length: Millis::ONE, slide: Millis::ONE }, &[])?;
-        let work = Work::Over(Box::new(ChangingPlan::in_order(step, stored.result.clone(), settings)?));
+        let work =
+            Work::InOrder { plan: Box::new(ChangingPlan::in_order(step, stored.result.clone(), settings)?), gap: None };
         Self { step: step.to_owned(), clock: Some(clock), input, stored, work }.admit(step, Millis::ONE)
+    }
+
+    pub fn sessions(step: &str, plan: LogicalPlan, gap: Millis, clock: Clock, input: Pace) -> Result<Self> {
+        let stored = WindowPlan::of_rows(step, plan, Frame { length: gap, slide: Millis::ONE }, &[])?;
+        let with_panes = |rows: &LogicalPlan| {
+            let is_row_by_row = |node: &LogicalPlan| {
+                !matches!(node, LogicalPlan::Aggregate(_)) && node.expressions().iter().all(is_row_wise)
+            };
+            let carried = carry(rows, Purpose::Panes, &mut carry::stored).ok();
+            carried.filter(|_| !rows.exists(|node| Ok(!is_row_by_row(node))).unwrap_or(true)).ok_or_else(|| {
+                plan_datafusion_err!(
+                    "has a gap, and before its GROUP BY more than filters, expressions of the row and joins with tables; \
+                     move that to another step"
+                )
+            })
+        };
+        let plan = Box::new(ChangingPlan::of_sessions(step, &stored.result, gap, &with_panes)?);
+        let work = Work::InOrder { plan, gap: Some(gap) };
+        Self { step: step.to_owned(), clock: Some(clock), input, stored, work }.admit(step, Millis::ONE)
+    }
+
+    pub fn zoned(step: &str, stored: WindowPlan, frame: ZonedFrame, clock: Clock, input: Pace) -> Result<Self> {
+        let pane_length = stored.frame.pane_length();
+        Self { step: step.to_owned(), clock: Some(clock), input, stored, work: Work::Zoned(frame) }
+            .admit(step, pane_length)
     }
 
     pub fn keyed(
@@ -170,78 +200,14 @@ impl EventPlan {
     pub fn waits(&self) -> bool {
         !matches!(self.work, Work::Matches { .. })
     }
-
-    /// Commits store these words.
-    fn kind(&self) -> String {
-        let kind = match (&self.work, &self.clock) {
-            (Work::Over(plan), _) => {
-                return format!("OVER by event time with {} [{}]", plan.kept().join(", and "), plan.layout());
-            }
-            (Work::Windows { .. }, _) => "a window by event time",
-            (Work::Keyed { .. }, _) => "state by event time",
-            (Work::OuterMatches, _) => "an outer join by event time",
-            (Work::Matches { .. }, Some(_)) => "matches by event time",
-            (Work::Matches { .. }, None) => "matches by batch time",
-        };
-        kind.to_owned()
-    }
-
-    fn blank_files(&self) -> EventFiles {
-        let keyed = match &self.work {
-            Work::Keyed { plan, .. } => Some(KeyedFiles { shape: plan.shape.clone(), ..KeyedFiles::default() }),
-            Work::Windows { .. } | Work::Matches { .. } | Work::OuterMatches | Work::Over(_) => None,
-        };
-        let stores = self.stored.blank().stores;
-        EventFiles {
-            kind: self.kind(),
-            slide: self.slide(),
-            length: self.length(),
-            stores,
-            keyed,
-            ..EventFiles::default()
-        }
-    }
-
-    fn has_windows(&self) -> bool {
-        matches!(self.work, Work::Windows { .. })
-    }
-
-    fn slide(&self) -> Option<Millis> {
-        self.has_windows().then_some(self.stored.frame.slide)
-    }
-
-    fn length(&self) -> Option<Millis> {
-        matches!(self.work, Work::Windows { .. } | Work::OuterMatches).then_some(self.stored.frame.length)
-    }
-
-    /// Notes how far the stored windows have come, if this plan's are other ones.
-    fn follow_frame(&self, files: &mut EventFiles) {
-        if let (Some(length), Some(slide), Some(watermark)) = (files.length, files.slide, files.watermark)
-            && self.stored.frame != (Frame { length, slide })
-        {
-            let mut ran_until = watermark.round_down(slide);
-            let mut dropped_until = Frame { length, slide }.next_start(watermark);
-            if let Some(earlier) = files.before_edit {
-                ran_until = ran_until.max(earlier.ran_until);
-                dropped_until = dropped_until.max(earlier.dropped_until);
-            }
-            files.before_edit = Some(BeforeEdit { ran_until, dropped_until });
-            // A new slide may have windows that end after the last one that ran, and yet before the watermark.
-            if slide != self.stored.frame.slide {
-                files.watermark = Some(ran_until);
-            }
-        }
-        files.slide = self.slide();
-        files.length = self.length();
-    }
 }
 
 impl StepPlan for EventPlan {
     fn role(&self) -> Role {
-        match self.work {
+        match &self.work {
             Work::Keyed { .. } => Role::Step("state"),
-            Work::Over(_) => Role::Step("continuous"),
-            Work::Windows { .. } | Work::Matches { .. } | Work::OuterMatches => Role::Step("window"),
+            Work::InOrder { plan, .. } => plan.role(),
+            Work::Windows { .. } | Work::Matches { .. } | Work::OuterMatches | Work::Zoned(_) => Role::Step("window"),
         }
     }
 
@@ -258,24 +224,29 @@ impl StepPlan for EventPlan {
             }
             Work::Matches { .. } => format!("new matches within {length}, by key"),
             Work::OuterMatches => format!("each row's matches within {length}, once that has passed"),
-            Work::Over(_) => "each row once".to_owned(),
+            Work::Zoned(frame) => frame.describe(),
+            Work::InOrder { gap: None, .. } => "each row once".to_owned(),
+            Work::InOrder { .. } => "sessions".to_owned(),
             Work::Keyed { plan, .. } => plan.describe(),
         };
         let clock = match &self.clock {
             Some(clock) => format!(" in `{}`, up to {} late", clock.column, clock.lateness),
             None => String::new(),
         };
-        let more = if let Work::Over(plan) = &self.work { plan.explain_state() } else { String::new() };
+        let more = if let Work::InOrder { plan, .. } = &self.work { plan.explain_state() } else { String::new() };
         format!("{what}{clock}, {when}; keeps {}{more}", self.stored.describe())
     }
 
     fn compile(&self, stream: &Stream, compilation: &mut Compilation<'_>) -> Result<(), Faults> {
         let compiler = &mut compilation.compiler;
         let stores = PaneStore::compile_all(stream.owner(), &self.stored, compiler)?;
+        let reruns = compiler.policy.sets_aside && needs_rerun(&self.stored.result);
+        let one = |compiler: &mut Compiler<'_>| {
+            compiler.compile_kept(stream.owner(), &self.stored.result, reruns).map(Box::new)
+        };
         let operator = match &self.work {
             Work::Windows { several } => {
-                let reruns = compiler.policy.sets_aside && needs_rerun(&self.stored.result);
-                let one = Box::new(compiler.compile_kept(stream.owner(), &self.stored.result, reruns)?);
+                let one = one(compiler)?;
                 let several = match several {
                     Some(several) if compilation.may_mix_windows => {
                         Some(Box::new(compiler.compile_kept(stream.owner(), several, reruns)?))
@@ -285,11 +256,11 @@ impl StepPlan for EventPlan {
                 Operator::Windows { one, several }
             }
             Work::Matches { lookups } => Operator::Matches { lookups: lookups.clone() },
-            Work::Over(plan) => Operator::Over(Box::new(Operators::compile(stream, plan, compiler)?)),
-            Work::OuterMatches => {
-                let reruns = compiler.policy.sets_aside && needs_rerun(&self.stored.result);
-                Operator::OuterMatches(Box::new(compiler.compile_kept(stream.owner(), &self.stored.result, reruns)?))
+            Work::Zoned(frame) => Operator::Zoned { one: one(compiler)?, frame: frame.clone() },
+            Work::InOrder { plan, gap } => {
+                Operator::InOrder { operators: Box::new(Operators::compile(stream, plan, compiler)?), gap: *gap }
             }
+            Work::OuterMatches => Operator::OuterMatches(one(compiler)?),
             Work::Keyed { plan, timeout, several } => {
                 let mut update = Box::new(KeyedUpdate::compile(stream, plan, compiler)?);
                 if let Some(several) = several.as_ref().filter(|_| compilation.may_mix_windows) {
@@ -328,7 +299,7 @@ impl StepPlan for EventPlan {
     }
 
     fn operators(&self) -> Option<Vec<changes::Operator>> {
-        if let Work::Over(plan) = &self.work { plan.operators() } else { None }
+        if let Work::InOrder { plan, .. } = &self.work { plan.operators() } else { None }
     }
 
     fn lookups(&self) -> &[Lookup] {
@@ -337,50 +308,5 @@ impl StepPlan for EventPlan {
 
     fn storage(&self) -> Option<&dyn Storage> {
         Some(self)
-    }
-}
-
-impl Storage for EventPlan {
-    fn blank(&self) -> StepState {
-        StepState::Event(self.blank_files())
-    }
-
-    fn adopt(&self, stored: StepState) -> Result<StepState, Error> {
-        let StepState::Event(mut files) = stored else { return Ok(stored) };
-        files.stores = self.stored.adopt_stores(&files.stores)?;
-        if self.has_windows() {
-            self.stored.check_panes(&files.stores)?;
-        }
-        if let (Work::OuterMatches, Some(length)) = (&self.work, files.length)
-            && length != self.stored.frame.length
-        {
-            return Err(refused!(
-                "its rows have waited for {length}, and with another length some would come twice or never"
-            ));
-        }
-        self.follow_frame(&mut files);
-        if let (Work::Keyed { plan, .. }, Some(keyed)) = (&self.work, &mut files.keyed) {
-            *keyed = plan.adopt_files(keyed)?;
-        }
-        Ok(StepState::Event(files))
-    }
-
-    fn label(&self, step: &str, stored: &mut StepState, _: Timestamp) {
-        if let StepState::Event(files) = stored
-            && self.has_windows()
-        {
-            let newest = Newest::Event {
-                mark: files.marks.latest,
-                lateness: self.clock.as_ref().map_or(Millis::ZERO, |clock| clock.lateness),
-                watermark: files.watermark,
-            };
-            files.slide = files.slide.or(self.slide());
-            files.length = files.length.or(self.length());
-            self.stored.label(step, &mut files.stores, newest);
-        }
-    }
-
-    fn pane_length(&self) -> Option<Millis> {
-        self.has_windows().then(|| self.stored.frame.pane_length())
     }
 }
