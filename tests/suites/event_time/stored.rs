@@ -8,11 +8,8 @@ use crate::{
     support::{assert_contains, copy_folder, json_lines, repository},
 };
 
-/// It has run [`FIRST`] under [`steps`].
+/// It has run [`steps`] on rows of the minutes 0, 4 and 8, some of which still wait in every step.
 const FIXTURE: &str = "tests/fixtures/checkpoint-v3-event-time";
-/// In minutes. The first leaves rows waiting in every step, which the second needs.
-const FIRST: [i64; 3] = [0, 4, 8];
-const SECOND: [i64; 3] = [9, 200, 1_400];
 
 fn steps() -> Value {
     let count = "SELECT k, window_start() AS start, count(*) AS n FROM a GROUP BY k";
@@ -69,6 +66,6 @@ fn the_stored_state_of_version_3_opens_whole_and_refuses_edits_of_what_it_keeps(
             "recent": [{"t": at("00:08"), "n": 2}, {"t": at("00:09"), "n": 3}, {"t": at("03:20"), "n": 1}],
             "last": [{"t": at("00:09")}, {"t": at("03:20")}],
         });
-        assert_eq!(run(&mut script, 2, SECOND).await, expected);
+        assert_eq!(run(&mut script, 2, [9, 200, 1_400]).await, expected);
     });
 }

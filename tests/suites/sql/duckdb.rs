@@ -10,6 +10,8 @@ use crate::support::repository;
 /// Each query's rows as sorted JSON texts.
 pub fn answers(input: &Input, queries: &[impl AsRef<str>]) -> Vec<Vec<String>> {
     let mut script = "SET autoinstall_known_extensions = false; SET threads = 1;\n".to_owned();
+    // In DuckDB 1.5, this rule can swap the columns of a PARTITION BY.
+    script.push_str("SET disabled_optimizers = 'top_n_window_elimination';\n");
     let columns: Vec<&str> = input.schema.split(", ").filter_map(|column| column.split(' ').next()).collect();
     for (table, rows) in [("a", &input.a), ("b", &input.b)] {
         writeln!(script, "CREATE TABLE {table} ({});", input.schema).unwrap();

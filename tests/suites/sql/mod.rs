@@ -7,6 +7,7 @@ mod differential;
 mod duckdb;
 mod event_time;
 mod generator;
+mod nexmark;
 mod times;
 mod warnings;
 
