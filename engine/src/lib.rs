@@ -17,6 +17,7 @@ mod sql;
 mod state;
 mod steps;
 mod time;
+mod zoned;
 
 pub use self::{
     check::{check_plans, check_streams},

@@ -140,6 +140,11 @@ impl<'a> Compiler<'a> {
         self.compile_for(Purpose { is_stored: true, ..Purpose::default() }, stream, plan)
     }
 
+    /// For the queries around the operators of a `continuous` step or of sessions, which may lose a bad result.
+    pub fn compile_operand(&mut self, stream: QueryOwner<'_>, plan: &LogicalPlan) -> Result<Query, Faults> {
+        self.compile_for(Purpose::default(), stream, plan)
+    }
+
     /// For keyed state, where a row that was merely left out of the result would remove its key.
     pub fn compile_keyed(&mut self, stream: QueryOwner<'_>, plan: &LogicalPlan) -> Result<Query, Faults> {
         self.compile_for(Purpose { is_stored: true, keeps_ids: false, reruns: self.policy.sets_aside }, stream, plan)

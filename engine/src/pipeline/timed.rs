@@ -9,7 +9,7 @@ use datafusion::{
     arrow::datatypes::SchemaRef,
     logical_expr::{Expr, LogicalPlan},
 };
-use weir_crds::{JobSpec, Step, Window};
+use weir_crds::{JobSpec, Step, StepWork, Window};
 use weir_protocol::{Millis, Result};
 
 use super::{
@@ -19,7 +19,8 @@ use super::{
 use crate::{
     exec::{Frame, Pace, describe},
     steps::{Clock, EventPlan, TimeOrigin},
-    time::{TimeSampler, ZONED_PANE, ZonedFrame},
+    time::TimeSampler,
+    zoned::{ZONED_PANE, ZonedFrame},
 };
 
 /// Every one of them is listed, and runs.
@@ -29,6 +30,20 @@ pub(super) fn zoned_frame(window: &Window) -> Result<Option<ZonedFrame>, StepFau
     let [length, slide] = [window.length, window.slide.unwrap_or(window.length)].map(Millis::from);
     let frame = window.time_zone.as_ref().map(|zone| ZonedFrame::new(zone, length, slide));
     frame.transpose().map_err(|error| StepFault::new("window.timeZone", error.to_string()))
+}
+
+/// DataFusion takes a bare number for months, and a plan no longer shows that it was one.
+fn check_ranges(step: &Step) -> Result<(), StepFault> {
+    let StepWork::Sql(sql) = &step.work else { return Ok(()) };
+    let mut words = super::changing::words(sql);
+    words.retain(|word| word != "between");
+    if words.windows(3).any(|three| three[0] == "range" && three[1].parse::<f64>().is_ok() && three[2] == "preceding") {
+        return Err(StepFault::new(
+            "sql",
+            "has a RANGE of time without a unit; write RANGE INTERVAL '60 seconds' PRECEDING",
+        ));
+    }
+    Ok(())
 }
 
 impl Graph {
@@ -141,6 +156,7 @@ impl Graph {
             (_, Some(settings), Some(clock)) => EventPlan::keyed(&step.name, plan, (settings, schema), clock, input),
             (_, _, Some(clock)) if let Some(settings) = &step.continuous => {
                 super::changing::check_precision(spec)?;
+                check_ranges(step)?;
                 EventPlan::over(&step.name, plan, settings, clock, input)
             }
             _ => return Err(StepFault::ReportedElsewhere),

@@ -12,7 +12,7 @@ use datafusion::{
 };
 use weir_protocol::{Millis, Timestamp};
 
-use crate::time::ZonedFrame;
+use crate::zoned::ZonedFrame;
 
 pub const BOUNDS: [&str; 2] = ["window_start", "window_end"];
 

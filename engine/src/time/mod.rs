@@ -6,12 +6,10 @@
 pub mod due;
 mod sampler;
 mod watermark;
-mod zoned;
 
 pub use self::{
     sampler::TimeSampler,
     watermark::{
         CLOCK_SKEW, Idleness, Least, Moment, PartitionId, PartitionLag, Seen, SourceLag, Standstill, Watermark,
     },
-    zoned::{ZONED_PANE, ZonedFrame},
 };

@@ -88,3 +88,12 @@ fn explain_says_what_each_operator_keeps_and_validate_warns_of_what_has_no_bound
     assert_contains(&warnings, "spec.steps[2].sql: has a retention, and totals of rows that can go");
     assert!(!warnings.contains("steps[0]"), "{warnings}");
 }
+
+#[test]
+fn a_result_that_breaks_the_query_is_left_out_while_it_does() {
+    let mut spec = spec(json!([continuous("out", "SELECT 10 / sum(v) AS x FROM a GROUP BY k")]), &["out"]);
+    spec["onBadRecord"] = json!("Skip");
+    let inputs = json!({"a": [[{"id": 1, "v": 5}], [{"id": 1, "v": 0}], [{"id": 1, "v": 1}]]});
+    let out = json!([[{"x": 2, "_diff": 1}], [{"x": 2, "_diff": -1}], [{"x": 10, "_diff": 1}]]);
+    weir_test(&Project::new(spec), json!({"inputs": inputs, "expected": {"out": out}}), 1).expect(0);
+}

@@ -140,6 +140,28 @@ fn sessions_are_the_same_in_one_batch_as_in_many() {
 }
 
 #[test]
+fn a_bad_row_is_in_no_session_and_no_frame_and_a_bad_result_is_left_out() {
+    let gap = json!({"gap": "2s", "eventTime": "t"});
+    let steps = json!([
+        {"name": "sessions", "window": gap, "sql": "SELECT sum(10 / ms) AS x FROM a"},
+        {"name": "results", "window": gap, "sql": "SELECT 10 / min(ms) AS x FROM a"},
+        {"name": "frames", "continuous": {"eventTime": "t"}, "sql": "SELECT lag(10 / ms) OVER (ORDER BY t) AS x FROM a"},
+        {"name": "lags", "continuous": {"eventTime": "t"}, "sql": "SELECT 10 / lag(ms) OVER (ORDER BY t) AS x FROM a"},
+    ]);
+    let mut spec = job(SCHEMA, steps, &["sessions", "results", "frames", "lags"]);
+    spec["onBadRecord"] = json!("Skip");
+    let rows = [(0, 5), (2, 0), (4, 10), (20, 1), (40, 1)].map(|(second, ms)| json!({"t": DAY + second, "ms": ms}));
+    let batch = |values: Value| json!([values.as_array().unwrap().iter().map(|x| json!({"x": x})).collect::<Vec<_>>()]);
+    let expected = json!({
+        "sessions": batch(json!([2, 1, 10])),
+        "results": batch(json!([10])),
+        "frames": batch(json!([null, 2, 1])),
+        "lags": batch(json!([null, 2, 1])),
+    });
+    weir_test(&Project::new(spec), json!({"inputs": {"a": [rows]}, "expected": expected}), 1).expect(0);
+}
+
+#[test]
 fn bad_steps_are_refused_with_their_field() {
     let by = |column: &str| json!({"length": "1m", "eventTime": column});
     let step = |name: &str, window: Value, sql: &str| json!({"name": name, "window": window, "sql": sql});
@@ -164,6 +186,12 @@ fn bad_steps_are_refused_with_their_field() {
         (json!([step("out", json!({"gap": "1m", "eventTime": "t"}), "SELECT k FROM a")]), "needs one GROUP BY"),
         (json!([counts(json!({"length": "1d", "timeZone": "Paris", "eventTime": "t"}), "a")]), "window.timeZone: "),
         (json!([counts(json!({"length": "1m", "timeZone": "UTC", "eventTime": "t"}), "a")]), "of whole hours"),
+        (over("SELECT count(*) OVER (ORDER BY t RANGE 60 PRECEDING) AS n FROM a"), "without a unit"),
+        (
+            json!([{"name": "out", "continuous": {"eventTime": "t", "retention": "1m"},
+                "sql": "SELECT count(*) OVER (ORDER BY t RANGE INTERVAL '2 minutes' PRECEDING) AS n FROM a"}]),
+            "longer than continuous.retention",
+        ),
         (json!([keyed]), "steps[0].state.eventTime: `k` is STRING in `a`"),
         (json!([counts(json!({"length": "1d", "slide": "1ms", "eventTime": "t"}), "a")]), "over a million windows"),
         (json!([counts(by("T"), "a")]), "`a` has no column `T`"),

@@ -24,7 +24,7 @@ fn steps() -> Value {
 }
 
 fn spec(steps: Value) -> weir_crds::Job {
-    parsed(job("k STRING, t TIMESTAMP", steps, &["sessions", "days", "recent", "last"]))
+    parsed(job("k STRING, t TIMESTAMP, v INT", steps, &["sessions", "days", "recent", "last"]))
 }
 
 async fn run(script: &mut Script, second: i64, minutes: [i64; 3]) -> Value {
@@ -49,6 +49,7 @@ fn the_stored_state_of_version_3_opens_whole_and_refuses_edits_of_what_it_keeps(
         for (from, to) in [
             (r#""gap":"5m""#, r#""gap":"6m""#),
             ("Paris", "London"),
+            ("next.t > a.t", "next.t > a.t AND next.v > 0"),
             ("6 minutes", "7 minutes"),
             (r#""length":"5m""#, r#""length":"4m""#),
         ] {

@@ -156,7 +156,7 @@ fn any_other_edit_is_refused_with_the_ways_out() {
         for (step, edit, expected) in [
             (0, keyed("v", "k STRING, v INT"), "its key was (k) and is now (v)"),
             (0, keyed("k", "k STRING, v DOUBLE"), "`v` was INT and is now DOUBLE"),
-            (0, json!({"state": null, "sql": "SELECT k FROM a"}), "it has lost its `window` or `state`"),
+            (0, json!({"state": null, "sql": "SELECT k FROM a"}), "it has lost its `window`, `state`"),
             (1, json!({"sql": one_more}), "`max(v)` was not stored"),
             (1, json!({"sql": "SELECT k, v FROM a"}), "it needs the rows of a, which are not stored"),
         ] {

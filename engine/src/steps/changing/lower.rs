@@ -6,7 +6,7 @@ use datafusion::{
     arrow::datatypes::{DataType, Field, Schema, SchemaRef},
     common::{DFSchema, Result, plan_datafusion_err, plan_err},
     functions_aggregate::expr_fn::sum,
-    logical_expr::{Expr, ExprSchemable, Filter, LogicalPlan, LogicalPlanBuilder, Projection, Union, cast, lit},
+    logical_expr::{Expr, ExprSchemable, Filter, LogicalPlan, LogicalPlanBuilder, Projection, Union, cast, lit, when},
 };
 use weir_formats::types::sql_type;
 
@@ -370,4 +370,22 @@ fn schema_of(types: &[DataType]) -> Result<SchemaRef> {
     let fields =
         types.iter().enumerate().map(|(place, data_type)| Ok(Field::new(name_of(place), storable(data_type)?, true)));
     Ok(weighted(&Schema::new(fields.collect::<Result<Vec<_>>>()?)))
+}
+
+/// Columns that fail where a call's arguments would. They stop a bad row before it is kept, and shapes others' results.
+pub(super) fn trials(arguments: &[Expr], filter: Option<&Expr>) -> Result<Vec<Expr>> {
+    let may_fail = |value: &&Expr| is_row_wise(value) && value.any_column_refs() && value.try_as_col().is_none();
+    let trial = |value: &Expr| match filter {
+        Some(filter) => when(filter.clone(), value.clone().is_null()).end(),
+        None => Ok(value.clone().is_null()),
+    };
+    if filter.is_some_and(|filter| !is_row_wise(filter)) {
+        return Ok(Vec::new());
+    }
+    arguments
+        .iter()
+        .filter(may_fail)
+        .map(trial)
+        .chain(filter.iter().copied().filter(may_fail).cloned().map(Ok))
+        .collect()
 }

@@ -25,7 +25,7 @@ use std::sync::Arc;
 
 use datafusion::{
     arrow::datatypes::{DataType, Field, Schema, SchemaRef},
-    common::Result as PlanResult,
+    common::{Result as PlanResult, plan_err},
     logical_expr::LogicalPlan,
 };
 use weir_checkpoint::commit::{ChangeFiles, StepState};
@@ -128,6 +128,13 @@ impl ChangingPlan {
     /// For a step with `continuous.eventTime`, which gets its rows in order. The result has no weights.
     pub fn in_order(step: &str, query: LogicalPlan, settings: &Continuous) -> PlanResult<Self> {
         let mut plan = Self::of_step(step, query, "", Some(settings), &|_| None)?;
+        let outlasts = |planned: &Planned, retention: Span| matches!(planned.operator.kind, Kind::Trailing { trail: Some(trail) } if trail.micros / 1_000 > retention.as_millis());
+        if settings.retention.is_some_and(|retention| plan.operators.iter().any(|planned| outlasts(planned, retention)))
+        {
+            return plan_err!(
+                "has a frame that is longer than continuous.retention, and would lack rows; lengthen that"
+            );
+        }
         let mut own = columns(&plan.result);
         own.pop();
         plan.result = lower::project(plan.result, own)?;

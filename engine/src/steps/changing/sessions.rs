@@ -12,7 +12,7 @@ use datafusion::{
 };
 use weir_protocol::Millis;
 
-use super::lower::{Feed, Lowering, by, filtered, in_type, project, routable, types_of};
+use super::lower::{Feed, Lowering, by, filtered, in_type, project, routable, trials, types_of};
 use crate::{
     exec::PANE,
     sql::{BOUNDS, StorePart, StreamTable},
@@ -69,7 +69,13 @@ impl Lowering<'_> {
         let keeps = format!("({}) of sessions with a gap of {gap}{}", names.join(", "), by(&key));
 
         let key = routable(key, rows.schema())?;
-        let others: Vec<Expr> = std::iter::once(column(PANE)).chain(used.iter().cloned().map(Expr::Column)).collect();
+        let mut others: Vec<Expr> =
+            std::iter::once(column(PANE)).chain(used.iter().cloned().map(Expr::Column)).collect();
+        for call in &aggregate.aggr_expr {
+            if let Expr::AggregateFunction(call) = call.clone().unalias_nested().data {
+                others.extend(trials(&call.params.args, call.params.filter.as_deref())?);
+            }
+        }
         let types = [vec![DataType::Int64; 2], types_of(&others, rows.schema())?].concat();
         // The rows of one gap ago stand in for timers.
         let earlier =

@@ -65,7 +65,7 @@ impl Operators {
             operators.push(Compiled {
                 inputs: inputs
                     .iter()
-                    .map(|input| compiler.compile_stored(stream.owner(), input))
+                    .map(|input| compiler.compile_operand(stream.owner(), input))
                     .collect::<Result<_, _>>()?,
                 key: key.filter(|field| !field.data_type().is_nested()).map(|field| field.name().clone()).collect(),
                 outputs: operator.outputs.len(),
@@ -76,7 +76,7 @@ impl Operators {
         Ok(Self {
             name: stream.name.clone(),
             operators,
-            result: compiler.compile_stored(stream.owner(), &plan.result)?,
+            result: compiler.compile_operand(stream.owner(), &plan.result)?,
             retention: plan.retention.map(Millis::from),
             owners: Owners::default(),
         })

@@ -15,7 +15,7 @@ use weir_protocol::Millis;
 
 use super::{
     keys::place_of,
-    lower::{Changes, Lowering, as_columns_of, by, filtered, project, routable, types_of, weight_of},
+    lower::{Changes, Lowering, as_columns_of, by, filtered, project, routable, trials, types_of, weight_of},
 };
 use crate::state::{
     changes::{Kind, Trail},
@@ -53,6 +53,9 @@ impl Lowering<'_> {
         let keeps = format!("{} of ({}){}", describe(trail), names.join(", "), by(&key));
         let mut feed = input.feed(routable(key, below)?);
         feed.others.insert(0, calls[0].params.order_by[0].expr.clone());
+        for call in calls {
+            feed.others.extend(trials(&call.params.args, call.params.filter.as_deref())?);
+        }
         let types = types_of(&feed.others, below)?;
         let rows = self.add(Kind::Trailing { trail }, keeps, vec![feed], vec![types])?.remove(0);
 
@@ -94,7 +97,10 @@ fn trail_of(call: &WindowFunction) -> Result<Option<Trail>> {
             "first_value" | "last_value" | "nth_value" => {}
             "lag" => {
                 let offset = params.args.get(1).map_or(Some(1), whole_number);
-                let Some(Ok(rows)) = offset.map(u64::try_from) else { return looks_ahead() };
+                let Some(offset) = offset else {
+                    return plan_err!("has lag(…) by an offset that is worked out; write a number");
+                };
+                let Ok(rows) = u64::try_from(offset) else { return looks_ahead() };
                 let skips_nulls = params.null_treatment == Some(NullTreatment::IgnoreNulls);
                 return Ok((!skips_nulls).then_some(Trail { rows, micros: 0 }));
             }

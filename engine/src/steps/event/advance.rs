@@ -14,7 +14,8 @@ use crate::{
     },
     state::panes::PaneStore,
     steps::BatchEnd,
-    time::{Least, Moment, PartitionId, Seen, SourceLag, Standstill, Watermark, ZONED_PANE, due},
+    time::{Least, Moment, PartitionId, Seen, SourceLag, Standstill, Watermark, due},
+    zoned::ZONED_PANE,
 };
 
 /// A round costs about as much as merging this many stored rows.

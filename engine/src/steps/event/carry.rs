@@ -274,12 +274,12 @@ impl Carrier<'_> {
                 let is_near = (last.clone() - first.clone()).lt_eq(lit(length.0));
                 join.filter = join.filter.into_iter().chain([is_near]).reduce(Expr::and);
                 let panes = match kind {
-                    _ if join.null_aware => return plan_err!("NOT IN, in place of NOT EXISTS"),
+                    _ if join.null_aware => return plan_err!("NOT IN (write NOT EXISTS)"),
                     Inner | Left | Right => vec![first, last],
                     LeftSemi | LeftAnti => left.clone(),
                     RightSemi | RightAnti => right.clone(),
-                    JoinType::Full => return plan_err!("a FULL JOIN, in place of a LEFT JOIN each way"),
-                    JoinType::LeftMark | JoinType::RightMark => return plan_err!("a subquery"),
+                    JoinType::Full => return plan_err!("a FULL JOIN (write a step with a LEFT JOIN each way)"),
+                    JoinType::LeftMark | JoinType::RightMark => return plan_err!("a subquery under OR or as a value"),
                 };
                 joined = LogicalPlan::Join(join);
                 panes

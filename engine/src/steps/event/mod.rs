@@ -31,7 +31,8 @@ use crate::{
     exec::{Admission, Firing, Frame, Pace, Query, Round, Target},
     sql::StorePart,
     state::panes::{PaneCache, PaneRound, PaneStore},
-    time::{CLOCK_SKEW, Idleness, Watermark, ZonedFrame},
+    time::{CLOCK_SKEW, Idleness, Watermark},
+    zoned::ZonedFrame,
 };
 
 /// What the step does with the rows that it has stored.

@@ -31,7 +31,8 @@ use crate::{
         changing::Operators,
         keyed::{KeyedQueries, KeyedUpdate},
     },
-    time::{Idleness, ZonedFrame},
+    time::Idleness,
+    zoned::ZonedFrame,
 };
 
 #[derive(Clone, Debug, PartialEq)]

@@ -88,6 +88,16 @@ impl Storage for EventPlan {
 
     fn adopt(&self, stored: StepState) -> Result<StepState> {
         let StepState::Event(mut files) = stored else { return Ok(stored) };
+        // A null in a new column would pass for a row without a match, or for one of another key.
+        if matches!(self.work, Work::OuterMatches | Work::InOrder { .. }) {
+            for (name, planned) in &self.stored.blank().stores {
+                let is_stored =
+                    |column: &&String| files.stores.get(name).is_none_or(|had| had.shape.columns.contains_key(*column));
+                if let Some(column) = planned.shape.columns.keys().find(|column| !is_stored(column)) {
+                    return Err(refused!("it needs `{column}`, which the {name} that wait do not have"));
+                }
+            }
+        }
         files.stores = self.stored.adopt_stores(&files.stores)?;
         if self.has_windows() {
             self.stored.check_panes(&files.stores)?;
