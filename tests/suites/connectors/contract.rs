@@ -3,7 +3,6 @@
 use std::{
     fs,
     io::Write,
-    net::TcpListener,
     ops::Range,
     sync::{Arc, Mutex},
 };
@@ -11,7 +10,7 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::support::{
-    assert_each_once, free_address, http, ids, json_lines, lost_and_doubled, numbers,
+    assert_each_once, free_address, http, ids, json_lines, listen, lost_and_doubled, numbers,
     process::{Minio, Process, Project},
     proxy::{Proxy, Weather},
     rows_in, s3_options,
@@ -260,7 +259,7 @@ fn files_as_sink() {
 #[test]
 fn a_socket_as_source() {
     let address = free_address();
-    let listener = Mutex::new(Some(TcpListener::bind(address).unwrap()));
+    let listener = Mutex::new(Some(listen(address)));
     let send = |_: &Project, ids| {
         // A run that has ended may have left a connection waiting.
         let listener = listener.lock().unwrap();
@@ -269,9 +268,7 @@ fn a_socket_as_source() {
         let mut stream = listener.as_ref().unwrap().incoming().flatten().find(is_open).unwrap();
         stream.set_nonblocking(false).and_then(|()| stream.write_all(lines(ids).as_bytes())).unwrap();
     };
-    let set_down = &|_: &Project, is_down: bool| {
-        *listener.lock().unwrap() = (!is_down).then(|| TcpListener::bind(address).unwrap())
-    };
+    let set_down = &|_: &Project, is_down: bool| *listener.lock().unwrap() = (!is_down).then(|| listen(address));
     let settings = json!({"socket": {"address": address}});
     try_source(Source { settings, feed: &send, set_down, keeps_order: true, promise: Promise::WhatWasRead });
 }

@@ -2,7 +2,7 @@
 
 use std::{
     io::{BufRead, BufReader, Read, Write},
-    net::{SocketAddr, TcpListener, TcpStream},
+    net::{SocketAddr, TcpStream},
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -58,7 +58,7 @@ impl Server {
     }
 
     pub fn answering(address: SocketAddr, answer: impl Fn(&Request) -> (u16, String) + Send + Sync + 'static) -> Self {
-        let listener = TcpListener::bind(address).unwrap();
+        let listener = super::listen(address);
         let answer = Arc::new(answer);
         let server = Self(Arc::default());
         let kept = server.0.clone();

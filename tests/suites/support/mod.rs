@@ -60,8 +60,19 @@ pub fn free_address() -> SocketAddr {
     static NEXT: AtomicU16 = AtomicU16::new(0);
     until("a free port", || {
         let port = 10_000 + ((std::process::id() % 90) as u16 * 100 + NEXT.fetch_add(1, Ordering::Relaxed)) % 9_000;
-        TcpListener::bind(("127.0.0.1", port)).ok()?.local_addr().ok()
+        // A child that another test is just starting holds a copy of the probe for a moment. One that does not listen
+        // keeps no server from the port.
+        let probe = tokio::net::TcpSocket::new_v4().unwrap();
+        probe.set_reuseaddr(true).unwrap();
+        probe.bind(([127, 0, 0, 1], port).into()).ok()?;
+        probe.local_addr().ok()
     })
+}
+
+/// It waits, since such a child may also hold the listener that was there before.
+#[track_caller]
+pub fn listen(address: SocketAddr) -> TcpListener {
+    until("the port", || TcpListener::bind(address).ok())
 }
 
 /// Every file below `folder`, hidden ones too, sorted.

@@ -2,7 +2,7 @@
 
 use std::{
     io::{Read, Write},
-    net::{Shutdown, SocketAddr, TcpListener, TcpStream},
+    net::{Shutdown, SocketAddr, TcpStream},
     sync::{
         Arc, Condvar, Mutex, Weak,
         atomic::{AtomicBool, Ordering::SeqCst},
@@ -58,7 +58,7 @@ impl Proxy {
     }
 
     pub fn start_at(address: SocketAddr, target: SocketAddr) -> Self {
-        let listener = TcpListener::bind(address).unwrap();
+        let listener = super::listen(address);
         let state = State {
             target,
             weather: Weather::Clear,
