@@ -35,8 +35,8 @@ pub struct Continuous {
     /// State that has not changed for this long may be forgotten. Default: never.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retention: Option<Span>,
-    /// A TIMESTAMP column of each stream that the step reads, for OVER (... ORDER BY that). Each row then comes out
-    /// once, as a plain row, when the watermark passes it.
+    /// A TIMESTAMP column of each stream that the step reads, for OVER (... ORDER BY that) and for JOIN ... FOR
+    /// SYSTEM_TIME AS OF that. Each row then comes out once, as a plain row, when the watermark passes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event_time: Option<String>,
     /// How far a row's eventTime may lie behind the latest of its partition. Default: 0s.
@@ -65,7 +65,11 @@ impl Step {
 
     /// Whether its result is a changing stream, whatever it reads.
     pub fn gives_changes(&self) -> bool {
-        self.continuous.as_ref().is_some_and(|settings| settings.event_time.is_none())
+        self.continuous.as_ref().is_some_and(|settings| settings.event_time.is_none()) || self.emits_updates()
+    }
+
+    pub fn emits_updates(&self) -> bool {
+        self.window.as_ref().is_some_and(|window| window.emit == Some(Emit::Updates))
     }
 
     pub fn emits_new(&self) -> bool {
@@ -104,7 +108,8 @@ pub struct Window {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lateness: Option<Span>,
     /// All (the default): each window gives its whole result. New: a join gives each match of rows within length of
-    /// each other once, in the batch that completes it.
+    /// each other once, in the batch that completes it. Updates: with eventTime, the result is a changing stream, in
+    /// which open windows show their rows so far.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub emit: Option<Emit>,
     /// Sessions, in place of length, for each group of the query's GROUP BY. Rows at most this far apart share one, which
@@ -129,6 +134,7 @@ fn is_no_length(length: &Span) -> bool {
 pub enum Emit {
     All,
     New,
+    Updates,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]

@@ -27,7 +27,7 @@ pub use self::located::{Located, RowPositions, RowRun};
 use crate::{
     BATCH_ROWS, avro,
     avro::{Avro, Writers},
-    changes::ChangeReader,
+    changes::{ChangeReader, MARKS, Message},
     column::{Builder, Matched},
     csv::Dialect,
     folders,
@@ -258,7 +258,9 @@ impl Decoder {
                 }),
             }
         }
-        let mut reader = self.reader(origin, payload.len())?;
+        let declared = payload.len() - if self.changes.is_some() { MARKS } else { 0 };
+        let mut reader = self.reader(origin, declared)?;
+        let is_json = matches!(reader, Reader::Json(_));
         let is_lines = !self.source.connector.has_messages();
         let width = payload.iter().map(|column| room::width(&column.kind)).sum();
         let mut rows = 0;
@@ -281,10 +283,15 @@ impl Decoder {
             decoded.records += 1;
             let mut fields = None;
             let result = match (value, &self.avro) {
+                (Some(value), _) if changes.is_some() && !is_json => records::to_utf8(value, encoding)
+                    .and_then(|text| reader.read_upsert(&text, &mut payload, rows, &mut decoded.room)),
                 _ if let Some(changes) = &mut changes => {
                     let key = messages.keys.and_then(|keys| bytes_at(keys, index));
-                    match self.read_change(changes, [value, key], encoding, writers, &mut transcoded) {
-                        Ok(true) => reader.read(&transcoded, &mut payload, rows, &mut decoded.room),
+                    let time_ms = messages.times.filter(|times| times.is_valid(index)).map(|times| times.value(index));
+                    match self.read_change(changes, Message { key, value, time_ms }, encoding, writers, &mut transcoded)
+                    {
+                        Ok(true) if is_json => reader.read(&transcoded, &mut payload, rows, &mut decoded.room),
+                        Ok(true) => json::read_record(&transcoded, &mut payload, rows, &mut decoded.room),
                         Ok(false) => {
                             decoded.skipped.push(index);
                             continue;
@@ -338,7 +345,7 @@ impl Decoder {
     fn read_change(
         &self,
         changes: &mut ChangeReader,
-        [value, key]: [Option<&[u8]>; 2],
+        Message { key, value, time_ms }: Message<'_>,
         encoding: Declared,
         writers: &[Writers; 2],
         row: &mut Vec<u8>,
@@ -360,7 +367,8 @@ impl Decoder {
                 avro::unframe(key).map_or(key, |(_, json)| if json.starts_with(b"{") { json } else { key }),
             )),
         });
-        changes.read(key.transpose()?.as_deref(), value.transpose()?.as_deref(), row)
+        let (key, value) = (key.transpose()?, value.transpose()?);
+        changes.read(Message { key: key.as_deref(), value: value.as_deref(), time_ms }, row)
     }
 
     fn reject(

@@ -9,7 +9,7 @@ use weir_protocol::{Error, Result, bad_row, internal};
 
 use crate::{
     BATCH_ROWS,
-    changes::ChangeReader,
+    changes::{ChangeReader, DELETED, DELETED_AT, MARKS, Message},
     column::{Builder, Matched},
     csv::{Dialect, Fields},
     flat::Layout,
@@ -68,6 +68,20 @@ impl Reader {
             Self::Csv(dialect, fields) => dialect.read_record(record, fields, columns).map(|()| Matched::Yes),
         }
     }
+
+    /// As [`Self::read`], for change data whose records are plain rows.
+    pub fn read_upsert(
+        &mut self,
+        record: &[u8],
+        columns: &mut [Builder],
+        row: usize,
+        room: &mut Room,
+    ) -> Result<Matched> {
+        let (declared, marks) = columns.split_at_mut(columns.len() - MARKS);
+        marks[0].push_null()?;
+        marks[1].push_text("false", false)?;
+        self.read(record, declared, row, room)
+    }
 }
 
 /// Records that have none of the schema's columns, and so become rows of nulls.
@@ -105,8 +119,8 @@ pub struct Rows {
 }
 
 impl Rows {
-    /// For a source's records in a test. In change data, the field `_key` is the message's key, and a record with no
-    /// other is a tombstone.
+    /// For a source's records in a test. In change data, the field `_key` is the message's key, `_timestamp` is its
+    /// time, and a record with no other is a tombstone.
     pub fn of_case(source: &Source) -> Result<Self> {
         let settings = Settings::of_source(source)?;
         let changes = ChangeReader::new(source, source.columns().map_err(Error::refused)?);
@@ -137,9 +151,15 @@ impl Rows {
         let Some(changes) = &mut self.changes else { return self.push_row(record) };
         let mut fields: Map<String, Value> = serde_json::from_slice(record).unwrap_or_default();
         let key = fields.remove("_key").map(|key| key.as_str().map_or_else(|| key.to_string(), str::to_owned));
+        let time = fields.remove("_timestamp").and_then(|time| self.settings.times.timestamp(time.as_str()?, true));
         let value = (key.is_none() || !fields.is_empty()).then_some(record);
         let mut row = Vec::new();
-        if changes.read(key.as_ref().map(String::as_bytes), value, &mut row)? { self.push_row(&row) } else { Ok(()) }
+        let message = Message {
+            key: key.as_ref().map(String::as_bytes),
+            value,
+            time_ms: time.map(|micros| micros.div_euclid(1_000)),
+        };
+        if changes.read(message, &mut row)? { self.push_row(&row) } else { Ok(()) }
     }
 
     fn push_row(&mut self, record: &[u8]) -> Result<()> {
@@ -183,6 +203,8 @@ impl Preamble {
     /// `sample` is in `encoding`, and `is_cut` if the file goes on.
     pub fn of(sample: &[u8], is_cut: bool, encoding: Declared, settings: &Settings) -> Result<Self> {
         let lines = records::whole_lines(sample, is_cut);
+        let settings = &mut settings.clone();
+        settings.columns.retain(|column| ![DELETED, DELETED_AT].contains(&column.name.as_str()));
         match settings.format {
             Some(SourceFormat::Csv) => {
                 let (dialect, start) = Dialect::detect(lines, encoding, settings)?;

@@ -1269,8 +1269,8 @@ spec:
                       properties:
                         eventTime:
                           description: |-
-                            A TIMESTAMP column of each stream that the step reads, for OVER (... ORDER BY that). Each row then comes out
-                            once, as a plain row, when the watermark passes it.
+                            A TIMESTAMP column of each stream that the step reads, for OVER (... ORDER BY that) and for JOIN ... FOR
+                            SYSTEM_TIME AS OF that. Each row then comes out once, as a plain row, when the watermark passes it.
                           nullable: true
                           type: string
                         lateness:
@@ -1372,10 +1372,12 @@ spec:
                         emit:
                           description: |-
                             All (the default): each window gives its whole result. New: a join gives each match of rows within length of
-                            each other once, in the batch that completes it.
+                            each other once, in the batch that completes it. Updates: with eventTime, the result is a changing stream, in
+                            which open windows show their rows so far.
                           enum:
                           - All
                           - New
+                          - Updates
                           - null
                           nullable: true
                           type: string

@@ -46,8 +46,10 @@ fn changes(source: &Source, path: &str, faults: &mut Faults) {
         }
         return;
     }
-    if !matches!(source.format, Some(SourceFormat::Json | SourceFormat::Avro)) {
-        faults.add(format!("{path}.changes"), "needs the format Json or Avro");
+    match source.format {
+        Some(SourceFormat::Json | SourceFormat::Avro) => {}
+        Some(SourceFormat::Csv | SourceFormat::Text) if source.changes == Some(crate::ChangeFormat::Upsert) => {}
+        _ => faults.add(format!("{path}.changes"), "needs the format Json or Avro; Upsert also takes Csv and Text"),
     }
     if source.connector.capabilities().intake == Intake::SharedQueue {
         faults.add(format!("{path}.changes"), "needs each key's records in order, which this source does not keep");

@@ -62,16 +62,19 @@ pub(super) fn step(step: &Step, spec: &JobSpec, place: Place, path: &str, faults
     }
 }
 
-/// The fields that go with `gap` and with `timeZone`.
+/// The fields that go with `emit`, `gap` and `timeZone`.
 fn window_kind(window: &Window, path: &str, faults: &mut Faults) {
     const HOUR_MS: i64 = 3_600_000;
+    if window.emit == Some(Emit::Updates) && window.event_time.is_none() {
+        faults.add(format!("{path}.emit"), "Updates needs eventTime; name a TIMESTAMP column there");
+    }
     let gap = window.gap.map(|_| "gap");
     let Some(field) = gap.or(window.time_zone.as_ref().map(|_| "timeZone")) else { return };
     if window.event_time.is_none() {
         faults.add(format!("{path}.{field}"), "needs eventTime; name a TIMESTAMP column there");
     }
     for (other, clashes) in [
-        ("emit", window.emit == Some(Emit::New)),
+        ("emit", matches!(window.emit, Some(Emit::New | Emit::Updates))),
         ("length", gap.is_some() && !window.length.0.is_zero()),
         ("slide", gap.is_some() && window.slide.is_some()),
         ("timeZone", gap.is_some() && window.time_zone.is_some()),

@@ -57,6 +57,8 @@ pub struct AdmitSpec {
     pub pane_length: Millis,
     /// Only one of a step's scans of a stream counts the rows that it turns away.
     pub reports: bool,
+    /// A late row goes into the first open pane. Dropping a version would leave its key wrong for good.
+    pub takes_late_rows: bool,
     /// Dead letters hold whole rows.
     pub keeps_columns: bool,
     /// These are set for each round.
@@ -215,7 +217,10 @@ impl ExecutionPlan for AdmitExec {
         let schema = self.schema();
         let rows = self.input.execute(partition, context)?.map(move |rows| {
             let rows = rows?;
-            let times = event_times_ms(rows.column(rows.schema_ref().index_of(&spec.column)?))?;
+            let mut times = event_times_ms(rows.column(rows.schema_ref().index_of(&spec.column)?))?;
+            if spec.takes_late_rows {
+                times = times.unary(|time| time.max(spec.admission.from.0));
+            }
             let columns = rows.columns().iter().cloned().chain([panes(&times, spec.pane_length)]);
             let placed = RecordBatch::try_new(schema.clone(), columns.collect())?;
             if times.null_count() == 0 && times.values().iter().all(|time| Timestamp(*time) >= spec.admission.from) {

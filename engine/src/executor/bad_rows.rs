@@ -7,6 +7,7 @@ use std::{
 
 use datafusion::arrow::array::RecordBatch;
 use weir_connectors::sink::Letter;
+use weir_crds::Step;
 use weir_formats::{Record, encode};
 use weir_protocol::{Error, Result, Subject, bad_row, wire::Tally};
 
@@ -153,10 +154,10 @@ impl Executor {
     /// It advises only edits that the step's stored rows can follow.
     async fn stop_at(&self, epoch: &Epoch, spec: &GuardSpec, bad: &BadRows, row: usize) -> Result<Error> {
         let Failure { id, error } = &bad.failures[row];
-        let mut steps = self.job.spec.steps.iter();
-        let stores = steps.any(|step| step.name == spec.step && step.remembers());
+        let step = self.job.spec.steps.iter().find(|step| step.name == spec.step);
+        let stores = step.is_some_and(Step::remembers);
         let is_result = id.is_none() && spec.has_results;
-        let is_continuous = self.job.spec.steps.iter().any(|step| step.name == spec.step && step.gives_changes());
+        let is_continuous = step.is_some_and(Step::gives_changes);
         let mut message = match (stores, is_result) {
             _ if is_continuous => format!("{}; an edit of its query has to start over", advice::without_way_out(error)),
             (false, _) => advice::with_way_out(error),

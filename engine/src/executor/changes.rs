@@ -75,6 +75,7 @@ impl Executor {
         let mut turn = Turn {
             store,
             number: task.number as u8,
+            batch,
             time: task.time,
             owns_constant,
             unknown_deletes: 0,

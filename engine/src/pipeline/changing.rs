@@ -17,8 +17,9 @@ use super::{
     planner,
 };
 use crate::{
+    exec::Pace,
     sql::Precision,
-    steps::{ChangingPlan, DiffsPlan, START_OVER, Stream},
+    steps::{ChangingPlan, DiffsPlan, START_OVER, Stream, WaitingName, has_as_of, with_versions},
 };
 
 /// A query's words, without its layout, comments and `AS`, and with keywords in lower case. Commits store a digest of
@@ -50,7 +51,41 @@ pub(super) fn check_precision(spec: &JobSpec) -> Result<(), StepFault> {
     Ok(())
 }
 
+/// Whether sources with `changes` must give every version of their rows.
+pub(super) fn asks_for_versions(spec: &JobSpec) -> bool {
+    let asks =
+        |step: &Step| matches!(&step.work, StepWork::Sql(sql) if words(sql).iter().any(|word| word == "system_time"));
+    spec.steps.iter().any(asks)
+}
+
 impl Graph {
+    /// Adds a hidden stream for each changing one that the query joins `FOR SYSTEM_TIME AS OF`, and has it read those.
+    pub(super) fn read_versions(
+        &mut self,
+        query: LogicalPlan,
+        step: &Step,
+        path: &str,
+    ) -> Result<LogicalPlan, StepFault> {
+        if !has_as_of(&query) {
+            return Ok(query);
+        }
+        let Some(time) = step.continuous.as_ref().and_then(|settings| settings.event_time.as_deref()) else {
+            return Err(StepFault::new(
+                "sql",
+                "has FOR SYSTEM_TIME AS OF; give the step continuous: {eventTime: COLUMN}",
+            ));
+        };
+        let (query, versions) = with_versions(query, &step.name, time, &|name| self.stream(name)?.plan.changing())?;
+        self.streams.extend(versions.into_iter().map(|plan| Stream {
+            name: WaitingName { step: &step.name, stream: &plan.of }.to_string(),
+            path: path.to_owned(),
+            schema: planner::stream_schema(&plan.rows),
+            pace: Pace::Batches(None),
+            plan: Box::new(plan),
+        }));
+        Ok(query)
+    }
+
     /// `None` for a step that neither is `continuous` nor reads a changing stream.
     pub(super) fn plan_changing(
         &self,
@@ -62,7 +97,7 @@ impl Graph {
         let inputs = self.inputs(query);
         let changing = inputs.iter().find(|input| input.plan.changing().is_some());
         match changing {
-            None if !step.gives_changes() => return Ok(None),
+            None if !step.gives_changes() || step.emits_updates() => return Ok(None),
             Some(input) if step.window.is_some() => return Err(needs_plain_rows("window", input)),
             Some(input) if step.state.is_some() => return Err(needs_plain_rows("state", input)),
             Some(input) if step.event_time().is_some() => return Err(needs_plain_rows("continuous.eventTime", input)),
@@ -88,7 +123,8 @@ impl Graph {
 
     /// For a stream that has stored nothing. A changing input gives only its later changes, which make no whole answer.
     pub fn check_start(&self, stream: &Stream, stored: &States) -> Result<()> {
-        let mut upstream = Vec::from_iter(stream.plan.changing().filter(|plan| plan.keeps_state()).map(|_| stream));
+        let mut upstream =
+            Vec::from_iter((stream.plan.needs_every_change() && stream.plan.storage().is_some()).then_some(stream));
         while let Some(next) = upstream.pop() {
             if stored.contains_key(&next.name) {
                 return Err(refused!(
@@ -97,7 +133,10 @@ impl Graph {
                 ));
             }
             let inputs = next.plan.reads().into_iter().filter_map(|name| self.stream(&name));
-            upstream.extend(inputs.filter(|input| input.plan.changing().is_some()));
+            upstream.extend(inputs.filter(|input| {
+                input.plan.changing().is_some()
+                    || WaitingName::parse(&input.name).is_some() && input.plan.needs_every_change()
+            }));
         }
         Ok(())
     }

@@ -65,7 +65,9 @@ impl Graph {
                 // The manifest's own checks name what is wrong with its key.
                 Some(_) if source.key.is_empty() => continue,
                 Some(_) => {
-                    let Ok(plan) = ChangingPlan::of_source(source, &schema) else { continue };
+                    let Ok(plan) = ChangingPlan::of_source(source, &schema, changing::asks_for_versions(spec)) else {
+                        continue;
+                    };
                     (format!("spec.sources[{index}].changes"), Box::new(plan))
                 }
             };
@@ -192,7 +194,7 @@ impl Graph {
         if state_schema.is_some() {
             planner.withdraw(STATE_TABLE);
         }
-        let mut query = query?;
+        let mut query = self.read_versions(query?, step, &path)?;
 
         let follows = self.common_watermark(&query, step)?;
         let input_slide = self.common_slide(&query, spec)?;

@@ -29,7 +29,7 @@ use crate::{
         guard::{ROW_ID, has_fallible_part},
     },
     sql::{StreamTable, repeated_subqueries},
-    steps::{ChangingPlan, Compilation, Stage},
+    steps::{Compilation, Stage},
 };
 
 /// Where the sinks' rows go.
@@ -150,8 +150,7 @@ fn count_reads(spec: &JobSpec, graph: &Graph) -> HashMap<String, usize> {
         *reads.entry(sink.from.clone()).or_default() += 1;
     }
     for stream in graph.streams.iter().rev() {
-        // It could not make up for the changes that it had missed.
-        if stream.plan.changing().is_some_and(ChangingPlan::keeps_state) {
+        if stream.plan.needs_every_change() {
             reads.entry(stream.name.clone()).or_default();
         }
         if !reads.contains_key(&stream.name) {

@@ -10,7 +10,7 @@ use datafusion::{
     prelude::{SQLOptions, SessionContext},
     sql::{
         parser::{DFParserBuilder, Statement},
-        sqlparser::{ast, parser::ParserError},
+        sqlparser::{ast, dialect::GenericDialect, parser::ParserError, tokenizer::Tokenizer},
     },
 };
 use weir_crds::{
@@ -23,7 +23,7 @@ use weir_protocol::{Error, refused};
 use super::graph::StepFault;
 use crate::{
     exec::{Channels, describe, session},
-    sql::{BOUNDS, Precision, StreamTable, bounds, check_correlation, spark, syntax},
+    sql::{BOUNDS, Precision, StreamTable, as_of, bounds, check_correlation, spark, syntax},
 };
 
 /// Knows the streams and tables that are sound so far. It checks types, and evaluates nothing.
@@ -71,14 +71,9 @@ impl Planner {
     }
 }
 
-/// For a query that calls a window of Flink's or Spark's, or has Flink's temporal join.
+/// For a query that calls a window of Flink's or Spark's.
 fn other_engines_syntax(sql: &str) -> Option<StepFault> {
     let words = super::changing::words(sql);
-    if words.iter().any(|word| word == "system_time") {
-        let message =
-            "has FOR SYSTEM_TIME AS OF, which weir lacks; a plain join in a `continuous` step meets the present rows";
-        return Some(StepFault::new("sql", message));
-    }
     let is_window =
         |word: &str| ["tumble", "hop", "session", "window", "session_window"].contains(&word.to_lowercase().as_str());
     let call = &words.windows(2).find(|pair| is_window(&pair[0]) && pair[1] == "(")?[0];
@@ -110,7 +105,9 @@ fn parse(sql: &str) -> Result<Statement, Error> {
     if sql.len() > SQL_BYTES {
         return Err(refused!("is longer than {} KiB; split it into several steps", SQL_BYTES >> 10));
     }
-    let parser = DFParserBuilder::new(sql).with_recursion_limit(SQL_NESTING).build();
+    let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location();
+    let tokens = tokens.map_err(|error| refused!("{}; {ONE_SELECT}", describe(&ParserError::from(error).into())))?;
+    let parser = DFParserBuilder::new(as_of::as_argument(tokens)?).with_recursion_limit(SQL_NESTING).build();
     let mut statements =
         parser.and_then(|mut parser| parser.parse_statements()).map_err(|error| match error.find_root() {
             DataFusionError::SQL(cause, _) if **cause == ParserError::RecursionLimitExceeded => {
@@ -188,7 +185,9 @@ fn diagnose(error: &DataFusionError) -> String {
     }
     let message = describe(error).split_whitespace().collect::<Vec<_>>().join(" ");
     match BOUNDS.into_iter().find(|bound| message.contains(&format!("Invalid function '{bound}'"))) {
-        Some(bound) => format!("calls {bound}(), and has no window; select it in the step that has one"),
+        Some(bound) => {
+            format!("calls {bound}(), and has no window, or matches that lie in none; select it in a step that has one")
+        }
         None => message,
     }
 }

@@ -1,15 +1,13 @@
 //! The part of the graph that runs by event time: which steps may meet, and their plans.
 
-use crate::steps::Stream;
 use std::collections::HashMap;
-use weir_connectors::sink_kind;
-use weir_crds::Sink;
 
 use datafusion::{
     arrow::datatypes::SchemaRef,
     logical_expr::{Expr, LogicalPlan},
 };
-use weir_crds::{JobSpec, Step, StepWork, Window};
+use weir_connectors::sink_kind;
+use weir_crds::{JobSpec, Sink, Step, StepWork, Window};
 use weir_protocol::{Millis, Result};
 
 use super::{
@@ -18,7 +16,7 @@ use super::{
 };
 use crate::{
     exec::{Frame, Pace, describe},
-    steps::{Clock, EventPlan, TimeOrigin},
+    steps::{Clock, EventPlan, Stream, TimeOrigin},
     time::TimeSampler,
     zoned::{ZONED_PANE, ZonedFrame},
 };
@@ -151,7 +149,14 @@ impl Graph {
                     let stored = self.split(&step.name, plan, Frame { length: ZONED_PANE, slide: ZONED_PANE })?;
                     return Ok(EventPlan::zoned(&step.name, stored, zoned, clock, input)?);
                 }
-                EventPlan::windows(&step.name, self.split(&step.name, plan, Frame { length, slide })?, clock, input)
+                let stored = self.split(&step.name, plan, Frame { length, slide })?;
+                match &step.work {
+                    StepWork::Sql(sql) if step.emits_updates() => {
+                        super::changing::check_precision(spec)?;
+                        EventPlan::updates(&step.name, stored, &super::changing::words(sql).join(" "), clock, input)
+                    }
+                    _ => EventPlan::windows(&step.name, stored, clock, input),
+                }
             }
             (_, Some(settings), Some(clock)) => EventPlan::keyed(&step.name, plan, (settings, schema), clock, input),
             (_, _, Some(clock)) if let Some(settings) = &step.continuous => {

@@ -10,13 +10,13 @@ use datafusion::{
     },
     logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, Join, LogicalPlan, Operator, utils::merge_schema},
 };
-use weir_crds::{Faults, JobSpec};
+use weir_crds::{Faults, JobSpec, Source};
 
 use super::Graph;
 use crate::{
     exec::{Pace, on_large_stack},
     sql::StreamTable,
-    steps::{ChangingPlan, Lineage, Role, Stream},
+    steps::{ChangingPlan, Clock, Lineage, Role, Stream},
 };
 
 const OVER_BY_TIME: &str = "has OVER (ORDER BY a time), and sees one batch, so it starts afresh in every batch; give \
@@ -50,6 +50,7 @@ pub fn warnings(spec: &JobSpec) -> Faults {
                         .to_owned(),
                 );
             }
+            messages.extend(silent_versions(&stream, spec));
             messages.sort();
             messages.dedup();
             messages.into_iter().for_each(|message| warnings.add(&stream.path, message));
@@ -58,10 +59,24 @@ pub fn warnings(spec: &JobSpec) -> Faults {
     })
 }
 
+/// Rates and prices seldom change, and their silence holds the watermark of the join that reads them.
+fn silent_versions(stream: &Stream, spec: &JobSpec) -> Vec<String> {
+    let watched = stream.plan.clock().map(Clock::sources).unwrap_or_default();
+    let holds = |source: &&Source| {
+        source.changes.is_some() && source.idle_timeout.is_none() && watched.contains(source.name.as_str())
+    };
+    let warn = |source: &Source| {
+        format!("gives no row while `{}` has no changes; set idleTimeout on that source", source.name)
+    };
+    spec.sources.iter().filter(holds).map(warn).collect()
+}
+
 fn doubts(stream: &Stream, node: &LogicalPlan) -> Vec<String> {
     let schema = merge_schema(&node.inputs());
     let mut doubts = Vec::new();
-    let sees_one_batch = matches!(stream.plan.lineage(), Lineage::Query(_)) && stream.pace == Pace::Batches(None);
+    let sees_one_batch = matches!(stream.plan.lineage(), Lineage::Query(_))
+        && stream.pace == Pace::Batches(None)
+        && stream.plan.changing().is_none();
     if sees_one_batch && joins_by_time(node) {
         doubts.push(JOIN_BY_TIME.to_owned());
     }
@@ -91,7 +106,7 @@ fn parts(expressions: &[Expr]) -> Vec<&Expr> {
 }
 
 fn reads_stream(plan: &LogicalPlan) -> bool {
-    StreamTable::all_in(plan).iter().any(|table| !table.is_static)
+    !StreamTable::are_static(plan)
 }
 
 fn is_time(data_type: &DataType) -> bool {

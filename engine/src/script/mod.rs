@@ -155,6 +155,11 @@ impl Script {
         Some(self.state.readings.get(step)?.watermark?.0)
     }
 
+    /// The step's keys and stored rows, after the last batch.
+    pub fn state_entries(&self, step: &str) -> u64 {
+        self.state.sizes.get(step).map_or(0, |size| size.entries)
+    }
+
     /// Deletes the files that the last commit does not need.
     pub async fn sweep(&self) {
         self.checkpoint.sweep(self.ledger.committed()).await;

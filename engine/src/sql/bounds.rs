@@ -4,9 +4,14 @@ use std::sync::Arc;
 
 use datafusion::{
     arrow::datatypes::{DataType, TimeUnit},
-    common::{Result, ScalarValue, internal_err},
+    common::{
+        Result, ScalarValue, internal_err,
+        tree_node::{Transformed, TreeNode},
+    },
     logical_expr::{
-        ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
+        ColumnarValue, Expr, LogicalPlan, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+        expr_rewriter::NamePreserver,
+        lit,
         simplify::{ExprSimplifyResult, SimplifyContext},
     },
 };
@@ -20,6 +25,21 @@ pub const BOUNDS: [&str; 2] = ["window_start", "window_end"];
 pub fn bounds(length: Millis, zoned: Option<ZonedFrame>) -> [Arc<ScalarUDF>; 2] {
     let bound = |name, before, zoned| Bound { name, before, zoned, signature: Signature::nullary(Volatility::Stable) };
     [bound(BOUNDS[0], length, zoned), bound(BOUNDS[1], Millis::ZERO, None)].map(|bound| Arc::new(bound.into()))
+}
+
+/// Has the functions give these values, in expressions of `node`, which keep their names.
+pub fn with_bounds(node: &LogicalPlan, exprs: &[Expr], bounds: &[Expr]) -> Result<Vec<Expr>> {
+    let names = NamePreserver::new(node);
+    let bind = |expr: &Expr| {
+        let bound = expr.clone().transform_up(|expr| match &expr {
+            Expr::ScalarFunction(call) if let Some(place) = BOUNDS.iter().position(|name| *name == call.name()) => {
+                Ok(Transformed::yes(bounds[place].clone()))
+            }
+            _ => Ok(Transformed::no(expr)),
+        })?;
+        Ok(names.save(expr).restore(bound.data))
+    };
+    exprs.iter().map(bind).collect()
 }
 
 /// Like `now()`, it turns into a constant when a round's plan is optimised.

@@ -3,6 +3,7 @@
 //! Plans are rewritten only when they are optimised, which is after windows have been split. The names and the types
 //! that checkpoints hold therefore come from the query as it was written, and no rewrite here can change them.
 
+pub mod as_of;
 mod bounds;
 mod comparisons;
 mod constants;
@@ -27,17 +28,17 @@ mod totals;
 use std::sync::Arc;
 
 use datafusion::{
-    common::{DFSchemaRef, Result, internal_datafusion_err, plan_err, tree_node::TreeNodeRecursion},
+    common::{DFSchemaRef, Result, internal_datafusion_err, plan_err},
     execution::{SessionState, SessionStateBuilder},
     logical_expr::{Distinct, EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder},
     optimizer::{Optimizer, OptimizerContext, OptimizerRule},
 };
 
 pub use self::{
-    bounds::{BOUNDS, bounds},
+    bounds::{BOUNDS, bounds, with_bounds},
     constants::check_constants,
     correlation::{check_correlation, check_joined, repeated_subqueries},
-    rewrite::with_true_schema,
+    rewrite::{any_node, project, with_true_schema},
     table::{ScanPlanner, Scans, StorePart, StreamId, StreamTable},
     time::Precision,
 };
@@ -48,6 +49,7 @@ pub fn register(builder: &mut SessionStateBuilder) {
         subqueries::ONLY_ROW.clone(),
         grouping_sets::OPAQUE.clone(),
         shield::SHIELDED.clone(),
+        as_of::AS_OF.clone(),
     ]);
     builder.scalar_functions().get_or_insert_default().extend(scalars);
     builder.window_functions().get_or_insert_default().extend(over::window_functions());
@@ -74,12 +76,7 @@ pub fn in_joins(plan: LogicalPlan) -> Result<LogicalPlan> {
         "push_down_filter",
         "optimize_projections",
     ];
-    let mut has_distinct_on = false;
-    plan.apply_with_subqueries(|node| {
-        has_distinct_on |= matches!(node, LogicalPlan::Distinct(Distinct::On(_)));
-        Ok(TreeNodeRecursion::Continue)
-    })?;
-    if has_distinct_on {
+    if any_node(&plan, |node| matches!(node, LogicalPlan::Distinct(Distinct::On(_)))) {
         return plan_err!("has DISTINCT ON; write QUALIFY row_number() OVER (PARTITION BY … ORDER BY …) = 1");
     }
     let plan = with_rules(set_operations::count_repeats(plan)?, &RULES)?;

@@ -6,13 +6,26 @@ use datafusion::{
     arrow::datatypes::DataType,
     common::{
         Column, DFSchema, Result,
-        tree_node::{Transformed, TreeNode},
+        tree_node::{Transformed, TreeNode, TreeNodeRecursion},
     },
     logical_expr::{
-        Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, WindowFunctionDefinition, expr_rewriter::NamePreserver,
-        utils::merge_schema,
+        Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Projection, WindowFunctionDefinition,
+        expr_rewriter::NamePreserver, utils::merge_schema,
     },
 };
+
+/// Whether it holds of any node, in subqueries too.
+pub fn any_node(plan: &LogicalPlan, holds: impl Fn(&LogicalPlan) -> bool) -> bool {
+    let found = plan.apply_with_subqueries(|node| {
+        Ok(if holds(node) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    });
+    !matches!(found, Ok(TreeNodeRecursion::Continue))
+}
+
+/// Unlike the builder's, it takes the values exactly as they are.
+pub fn project(input: LogicalPlan, values: Vec<Expr>) -> Result<LogicalPlan> {
+    Projection::try_new(values, Arc::new(input)).map(LogicalPlan::Projection)
+}
 
 /// Visits the nodes from the leaves up.
 pub(super) fn nodes(

@@ -108,6 +108,11 @@ impl StreamTable {
         tables
     }
 
+    /// Whether the plan reads no stream.
+    pub fn are_static(plan: &LogicalPlan) -> bool {
+        Self::all_in(plan).iter().all(|table| table.is_static)
+    }
+
     /// The graph's streams and tables that the plan scans, once for each scan.
     pub fn names_in(plan: &LogicalPlan) -> Vec<String> {
         Self::all_in(plan).iter().filter_map(|table| table.id.name()).map(str::to_owned).collect()

@@ -23,7 +23,7 @@ use weir_crds::{Faults, JobSpec};
 use weir_protocol::{Millis, Result, Timestamp, refused, wire::Tally};
 
 pub use self::{
-    changing::{ChangingPlan, DiffsPlan, START_OVER},
+    changing::{ChangingPlan, DiffsPlan, START_OVER, has_as_of, with_versions},
     event::{Clock, Ending, EventPlan, Lookup, StoreKey, TimeOrigin, WatermarkInputs, WatermarkReading},
     keyed::{ExpiredPlan, KeyedPlan},
     plain::{ProgramPlan, QueryPlan, SourcePlan},
@@ -72,6 +72,11 @@ pub trait StepPlan: Debug + Send + Sync {
     /// Set if its rows come and go. They then have a weight beside the stream's columns.
     fn changing(&self) -> Option<&ChangingPlan> {
         None
+    }
+
+    /// Whether it could not make up for changes that it had missed.
+    fn needs_every_change(&self) -> bool {
+        false
     }
 
     /// Those that keep its state, if it is `continuous` or a changing stream. Executors run them by the same plan.
@@ -174,7 +179,12 @@ impl Stream {
         let adopted = match self.plan.storage() {
             None => Err(refused!("it has lost its `window`, `state`, `continuous` or `changes`")),
             Some(storage) if storage.blank().kind() != stored.kind() => {
-                Err(refused!("it had {}, and has {} now", stored.kind(), storage.blank().kind()))
+                // What follows a bracket is not for people.
+                let in_words = |state: &StepState| state.kind().split(" [").next().unwrap_or_default().to_owned();
+                match [stored, &storage.blank()].map(in_words) {
+                    [had, has] if had == has => Err(refused!("it has {has}, by another query or of other types")),
+                    [had, has] => Err(refused!("it had {had}, and has {has} now")),
+                }
             }
             Some(storage) => storage.adopt(stored.clone()),
         };

@@ -15,7 +15,8 @@ use crate::{
 };
 
 /// The name of a window of one batch, in which a stream waits for the tick before it meets a window in `step`. The rows
-/// of a batch's early parts would otherwise meet nothing. Commits store it as `STEP/STREAM`.
+/// of a batch's early parts would otherwise meet nothing. It also names the versions that `step` reads of a changing
+/// stream. Commits store it as `STEP/STREAM`.
 #[derive(Clone, Copy, Debug)]
 pub struct WaitingName<'a> {
     pub step: &'a str,

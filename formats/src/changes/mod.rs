@@ -1,4 +1,4 @@
-//! Turns a record of change data into the JSON of a plain row, with the column [`DELETED`].
+//! Turns a record of change data into the JSON of a plain row, with the columns [`DELETED_AT`] and [`DELETED`].
 
 mod values;
 
@@ -16,6 +16,10 @@ use crate::names;
 
 /// Whether a change removes its key's row. It is null for Debezium's tombstone, which repeats the delete before it.
 pub const DELETED: &str = "weir deleted";
+/// When a delete happened, in Unix milliseconds: by Debezium's event, or else by its message.
+pub const DELETED_AT: &str = "weir deleted at";
+/// So many columns follow the declared ones.
+pub(crate) const MARKS: usize = 2;
 /// What Debezium gives in place of a large value that an update has left as it was.
 pub const UNAVAILABLE: &str = "__debezium_unavailable_value";
 
@@ -25,9 +29,16 @@ type Object<'a> = BTreeMap<String, &'a RawValue>;
 pub(crate) fn decoded_columns(source: &Source, mut columns: Vec<Column>) -> Vec<Column> {
     if source.changes.is_some() {
         columns.iter_mut().for_each(|column| column.required = source.key.contains(&column.name));
-        columns.push(Column::new(DELETED, Kind::Boolean));
+        columns.extend([Column::new(DELETED_AT, Kind::BigInt), Column::new(DELETED, Kind::Boolean)]);
     }
     columns
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Message<'a> {
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub time_ms: Option<i64>,
 }
 
 #[derive(Clone, Debug)]
@@ -58,14 +69,17 @@ impl ChangeReader {
     pub fn fields(&self) -> [Vec<Column>; 2] {
         let row = |name| Column::new(name, Kind::Struct(self.columns.clone()));
         let value = match self.format {
-            ChangeFormat::Debezium => vec![row("before"), row("after"), Column::new("op", Kind::String)],
+            ChangeFormat::Debezium => {
+                let source = Column::new("source", Kind::Struct(vec![Column::new("ts_ms", Kind::BigInt)]));
+                vec![row("before"), row("after"), Column::new("op", Kind::String), source]
+            }
             ChangeFormat::Upsert => self.columns.clone(),
         };
         [value, self.key.clone()]
     }
 
     /// Replaces `row`, and returns whether the record is about one.
-    pub fn read(&mut self, key: Option<&[u8]>, value: Option<&[u8]>, row: &mut Vec<u8>) -> Result<bool> {
+    pub fn read(&mut self, Message { key, value, mut time_ms }: Message<'_>, row: &mut Vec<u8>) -> Result<bool> {
         let record = match value.map(<[u8]>::trim_ascii).filter(|value| !matches!(*value, b"null" | b"{}")) {
             Some(value) => self.payload(value)?,
             None => None,
@@ -76,13 +90,16 @@ impl ChangeReader {
             }
             (record, ChangeFormat::Upsert) => (record.clone().unwrap_or_default(), Some(record.is_none())),
             (Some(event), ChangeFormat::Debezium) => match self.event(&event)? {
-                Some((fields, is_deleted)) => (fields, Some(is_deleted)),
+                Some((fields, is_deleted)) => {
+                    time_ms = is_deleted.then(|| time_of(&event)).flatten().or(time_ms);
+                    (fields, Some(is_deleted))
+                }
                 None => return Ok(false),
             },
             // One that does not say its key can only repeat a delete.
-            (None, ChangeFormat::Debezium) => return Ok(self.write(&Object::new(), key, None, row).is_ok()),
+            (None, ChangeFormat::Debezium) => return Ok(self.write(&Object::new(), key, None, time_ms, row).is_ok()),
         };
-        self.write(&fields, key, is_deleted, row).map(|()| true)
+        self.write(&fields, key, is_deleted, time_ms, row).map(|()| true)
     }
 
     fn is_event(&self, record: &Object<'_>) -> bool {
@@ -96,10 +113,14 @@ impl ChangeReader {
         fields: &Object<'_>,
         key: Option<&[u8]>,
         is_deleted: Option<bool>,
+        time_ms: Option<i64>,
         row: &mut Vec<u8>,
     ) -> Result<()> {
         row.clear();
         row.extend(format!("{{\"{DELETED}\":{}", json!(is_deleted)).bytes());
+        if is_deleted != Some(false) {
+            row.extend(format!(",\"{DELETED_AT}\":{}", json!(time_ms)).bytes());
+        }
         for column in if is_deleted == Some(false) { &self.columns } else { &self.key } {
             let name = &column.name;
             let value = match field(fields, name) {
@@ -174,6 +195,12 @@ impl ChangeReader {
         }
         self.types.readable(column, field(&fields, &column.name).ok_or_else(missing)?, self.format)
     }
+}
+
+/// When the database made the change, or else when Debezium saw it.
+fn time_of(event: &Object<'_>) -> Option<i64> {
+    let source = field(event, "source").and_then(|source| object(source.get().as_bytes()).ok());
+    [source.as_ref(), Some(event)].into_iter().find_map(|fields| field(fields?, "ts_ms")?.get().parse().ok())
 }
 
 fn object(json: &[u8]) -> Result<Object<'_>> {

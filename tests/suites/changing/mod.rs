@@ -1,9 +1,11 @@
 //! Changing streams: change data in, `continuous` steps, and changes out. `sql/continuous.rs` holds queries to DuckDB.
 
+mod as_of;
 mod edits;
 mod refusals;
 mod servers;
 mod sources;
+mod updates;
 
 use serde_json::{Value, json};
 

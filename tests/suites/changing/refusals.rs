@@ -21,7 +21,10 @@ fn steps_are_refused_with_the_way_out() {
         (json!({"name": "out", "exec": {"command": ["cat"], "from": "a", "schema": "v INT"}}), "read `a_changes`"),
         (continuous("out", "SELECT k FROM b WHERE random() < 0.5"), "no incremental form"),
         (continuous("out", "SELECT DISTINCT ON (k) k, v FROM b ORDER BY k, v"), "write QUALIFY row_number()"),
-        (continuous("out", "SELECT b.k FROM b JOIN a FOR SYSTEM_TIME AS OF b.t ON a.id = b.id"), "which weir lacks"),
+        (
+            continuous("out", "SELECT b.k FROM b JOIN a FOR SYSTEM_TIME AS OF b.v ON a.id = b.id"),
+            "continuous: {eventTime",
+        ),
         (json!({"name": "out", "continuous": null, "sql": "SELECT k FROM b"}), "write `continuous: {}`"),
         (continuous("out", "SELECT k FROM b LIMIT 1"), "add ORDER BY"),
         (continuous("out", "SELECT k, _diff FROM a_changes"), "the column `_diff`"),

@@ -92,3 +92,14 @@ fn an_event_is_not_taken_for_an_upsert() {
     project.edit(spec);
     assert_contains(&project.run_to_end(&[]).expect(1).stderr, "set changes: Debezium");
 }
+
+#[test]
+fn upserts_come_in_csv_too() {
+    let mut spec = spec("id INT, name STRING");
+    (spec["sources"][0]["format"], spec["sources"][0]["changes"]) = (json!("Csv"), json!("Upsert"));
+    let project = Project::new(spec);
+    project.write("in/1", "name,id\nold,1\nnew,1\n");
+    assert_eq!(project.run_to_end(&[]).expect(0).rows(), [json!({"id": 1, "name": "new", "_diff": 1})]);
+    project.write("in/2", "name,id\nkeyless,\n");
+    assert_contains(&project.run_to_end(&[]).expect(1).stderr, "`id`");
+}

@@ -209,7 +209,7 @@ fn bad_steps_are_refused_with_their_field() {
         (json!([first, {"name": "out", "sql": "SELECT k FROM first JOIN b USING (k)"}]), "and `b`, which does not"),
         (json!([counts(new.clone(), "a")]), "steps[0].sql: has an aggregate, and emit: New"),
         (json!([step("out", new, "SELECT a.k FROM a LEFT JOIN b ON a.k = b.k")]), "set window.eventTime"),
-        (json!([step("out", timed.clone(), "SELECT a.k FROM a FULL JOIN b ON a.k = b.k")]), "a LEFT JOIN each way"),
+        (json!([step("out", timed.clone(), "SELECT k FROM a WHERE k NOT IN (SELECT k FROM b)")]), "write NOT EXISTS"),
         (
             json!([step("out", timed, "SELECT a.k FROM a LEFT JOIN (b LEFT JOIN a c ON b.k = c.k) ON a.k = b.k")]),
             "make them a chain of LEFT JOINs",

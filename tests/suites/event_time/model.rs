@@ -66,6 +66,9 @@ const SESSIONS: &str = "SELECT k, to_timestamp_millis(min(ms)) AS since, to_time
     FROM (SELECT k, ms, sum(CASE WHEN gap < 25 THEN 0 ELSE 1 END) OVER (PARTITION BY k ORDER BY ms) AS session \
     FROM (SELECT k, ms, ms - lag(ms) OVER (PARTITION BY k ORDER BY ms) AS gap FROM x)) GROUP BY k, session";
 
+/// Begins the names of the outputs that are changing streams.
+const UPDATES: &str = "updates";
+
 /// A query, with the length and the slide of the windows that it is over.
 type Plain = (String, (i64, i64));
 
@@ -93,6 +96,14 @@ fn steps(seed: usize) -> (Vec<Value>, BTreeMap<String, Plain>) {
             query,
             frame,
         );
+        // A job may have only so many sinks.
+        if index % 2 != seed % 2 {
+            continue;
+        }
+        let name = format!("{UPDATES}{index}");
+        let mut window = by_time(frame.0, frame.1);
+        window["emit"] = json!("Updates");
+        add(json!({"name": name, "window": window, "sql": sql.replace("END", END)}), &name, query, frame);
     }
     // A later step must see each window on its own, and a later window all of them in time.
     add(
@@ -139,6 +150,7 @@ fn steps(seed: usize) -> (Vec<Value>, BTreeMap<String, Plain>) {
     let outer = [
         "SELECT x.ms, y.v FROM x LEFT JOIN y ON x.k = y.k AND y.v > 3 AND NEAR",
         "SELECT x.ms, y.ms AS other FROM x RIGHT JOIN (SELECT * FROM x WHERE v > 2) y ON x.k = y.k AND x.ms > y.ms AND NEAR",
+        "SELECT x.ms, y.v FROM x FULL JOIN y ON x.k = y.k AND y.v > 3 AND NEAR",
         "SELECT ms, k FROM x WHERE NOT EXISTS (SELECT 1 FROM y WHERE x.k = y.k AND NEAR)",
         "SELECT ms, name FROM x LEFT JOIN names USING (k) WHERE EXISTS (SELECT 1 FROM y WHERE x.v = y.v AND NEAR)",
     ];
@@ -161,6 +173,20 @@ fn sorted(rows: impl IntoIterator<Item = Value>) -> Vec<String> {
     let mut rows: Vec<String> = rows.into_iter().map(|row| row.to_string().replace("Z\"", "\"")).collect();
     rows.sort();
     rows
+}
+
+/// The rows that are left after these changes.
+fn summed(changes: &[Value]) -> Vec<Value> {
+    let with_diff = |mut row: Value| {
+        let diff = row.as_object_mut().unwrap().remove("_diff").unwrap();
+        (row, diff)
+    };
+    let (mut present, gone): (Vec<_>, Vec<_>) =
+        changes.iter().cloned().map(with_diff).partition(|(_, diff)| *diff == 1);
+    for (row, _) in gone {
+        present.swap_remove(present.iter().position(|(known, _)| *known == row).expect("a row goes that never came"));
+    }
+    present.into_iter().map(|(row, _)| row).collect()
 }
 
 async fn plainly(query: &str, (length, slide): (i64, i64), input: &BTreeMap<&str, Vec<Value>>) -> Vec<String> {
@@ -264,7 +290,8 @@ async fn trial(seed: u64) {
         }
     }
     for (name, (query, frame)) in &plain {
-        let output = sorted(world.output[name].clone());
+        let output = &world.output[name];
+        let output = sorted(if name.starts_with(UPDATES) { summed(output) } else { output.clone() });
         let expected = plainly(query, *frame, &world.input).await;
         let difference: Vec<_> =
             output.iter().zip(&expected).filter(|(found, expected)| found != expected).take(3).collect();

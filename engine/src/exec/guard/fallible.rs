@@ -2,15 +2,12 @@
 
 use datafusion::{
     arrow::datatypes::DataType,
-    common::{
-        DFSchema, JoinType, ScalarValue,
-        tree_node::{TreeNode, TreeNodeRecursion},
-    },
+    common::{DFSchema, JoinType, ScalarValue, tree_node::TreeNode},
     logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, utils::merge_schema},
 };
 
 use super::Exploded;
-use crate::sql::StreamTable;
+use crate::sql::{StreamTable, any_node};
 
 const NEVER_FAIL: [&str; 24] = [
     "btrim",
@@ -93,13 +90,6 @@ fn has_fallible_expression(node: &LogicalPlan) -> bool {
     }
     let schema = merge_schema(&node.inputs());
     !node.inputs().is_empty() && node.expressions().iter().any(|expr| can_fail(expr, &schema))
-}
-
-fn any_node(plan: &LogicalPlan, holds: impl Fn(&LogicalPlan) -> bool) -> bool {
-    let found = plan.apply_with_subqueries(|node| {
-        Ok(if holds(node) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-    });
-    !matches!(found, Ok(TreeNodeRecursion::Continue))
 }
 
 pub fn has_fallible_part(plan: &LogicalPlan) -> bool {

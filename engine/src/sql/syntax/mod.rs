@@ -53,6 +53,9 @@ impl VisitorMut for Mender {
         if select.exclude.is_some() {
             return refuse("EXCLUDE after the SELECT list", "write * EXCLUDE (column)");
         }
+        if let Err(error) = super::as_of::into_conditions(select) {
+            return ControlFlow::Break(error);
+        }
         apply_group_modifiers(select)
     }
 
@@ -61,7 +64,7 @@ impl VisitorMut for Mender {
             TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
                 refuse("TABLESAMPLE", "write WHERE random() < 0.1 for a tenth of the rows")
             }
-            TableFactor::Table { version: Some(_), .. } => refuse("AS OF", "keep the versions in a step with `state`"),
+            TableFactor::Table { version: Some(_), .. } => refuse("AS OF", "write JOIN b FOR SYSTEM_TIME AS OF a.time"),
             TableFactor::Table { with_ordinality: true, .. } | TableFactor::Function { with_ordinality: true, .. } => {
                 refuse("WITH ORDINALITY", "select row_number() OVER (ORDER BY …)")
             }

@@ -6,6 +6,7 @@
 //! What they store is part of the stored format. A key in the store is the operator's number, a byte that tells the
 //! operator's parts apart, and the key's [fields](super::fields).
 
+mod as_of;
 mod exact_sum;
 mod gather;
 mod group;
@@ -64,7 +65,11 @@ pub enum Kind {
     /// Takes rows whose first column after the key is their pane, and secondly keys that may have a session to close. It
     /// gives the rows of closed sessions, with their session's first and last pane in place of the key.
     Sessions { gap: Millis },
-    /// Takes a source's records, each with whether it deletes, and in place of a weight its place in their order.
+    /// Takes rows whose first column after the key is their time. Secondly it takes versions, which begin with their time,
+    /// their number and whether they delete. It gives each row without these, beside the version of its time or nulls.
+    AsOf,
+    /// Takes a source's records, each with when and whether it deletes, and in place of a weight its place in their order.
+    /// A second output gets every version of a row, with those two columns, and a rising number in place of a weight.
     Upsert { has_placeholders: bool },
 }
 
@@ -114,6 +119,7 @@ pub struct Turn<'a> {
     pub store: &'a mut Store,
     /// The operator's place among its stream's.
     pub number: u8,
+    pub batch: u64,
     pub time: Timestamp,
     /// Whether this executor has the group of a constant key.
     pub owns_constant: bool,
@@ -150,9 +156,11 @@ impl Operator {
             Kind::Replace => partitions::replace(turn, width, inputs, &mut outputs[0]).await,
             Kind::Trailing { trail } => trailing::run(turn, width, *trail, &inputs[0], &mut outputs[0]).await,
             Kind::Sessions { gap } => sessions::run(turn, width, *gap, inputs, &mut outputs[0]).await,
-            Kind::Upsert { has_placeholders } => {
-                upsert::run(turn, width, *has_placeholders, &inputs[0], &mut outputs[0]).await
+            Kind::AsOf => {
+                let version_width = self.inputs[1].fields().len() - width - 1;
+                as_of::run(turn, width, version_width, inputs, &mut outputs[0]).await
             }
+            Kind::Upsert { has_placeholders } => upsert::run(turn, width, *has_placeholders, &inputs[0], outputs).await,
         }
     }
 
@@ -183,6 +191,7 @@ impl Operator {
             Kind::Replace => "results".to_owned(),
             Kind::Trailing { .. } => "trailing rows".to_owned(),
             Kind::Sessions { .. } => "sessions".to_owned(),
+            Kind::AsOf => "versions".to_owned(),
             Kind::Upsert { .. } => "upsert".to_owned(),
         };
         format!("{details}, key of {}", self.key_width)

@@ -10,62 +10,81 @@ use super::{
 };
 use crate::state::fields::{next_field, write_bytes, write_null};
 
+/// A version's number is that of its batch, and in so many bits its place among its key's records there.
+const VERSION_BITS: u32 = 26;
+
+struct Record {
+    slot: u32,
+    /// In the order of the batch's records.
+    place: i64,
+    batch: usize,
+    row: usize,
+    /// `None` for a delete that only repeats the one before it.
+    deletes: Option<bool>,
+}
+
 pub(super) async fn run(
     turn: &mut Turn<'_>,
     width: usize,
     has_placeholders: bool,
     input: &[RecordBatch],
-    output: &mut Output<'_>,
+    outputs: &mut [Output<'_>],
 ) -> Result<()> {
     let mut keys = Keys::default();
-    // Each record's slot, its place in the order, its batch and row unless it deletes, and whether it is to be counted.
     let mut records = Vec::new();
+    // By batch: the rows, and when and whether they delete.
     let mut columns = Vec::new();
     let mut row_width = 0;
     for (batch, rows) in input.iter().enumerate() {
-        let end = rows.num_columns() - 2;
+        let end = rows.num_columns() - 3;
         let deletes =
-            rows.column(end).as_boolean_opt().ok_or_else(|| internal!("changes do not say what they delete"))?;
+            rows.column(end + 1).as_boolean_opt().ok_or_else(|| internal!("changes do not say what they delete"))?;
         row_width = end - width;
-        columns.push(Fields::of(&rows.columns()[width..end])?);
+        columns.push((Fields::of(&rows.columns()[width..end])?, Fields::after(end, rows)?));
         for (row, (slot, place)) in keys.add(rows, width)?.into_iter().zip(weights(rows)?).enumerate() {
-            records.push((
+            records.push(Record {
                 slot,
-                *place,
-                (deletes.is_valid(row) && !deletes.value(row)).then_some((batch, row)),
-                deletes.is_valid(row),
-            ));
+                place: *place,
+                batch,
+                row,
+                deletes: deletes.is_valid(row).then(|| deletes.value(row)),
+            });
         }
     }
-    records.sort_unstable();
+    records.sort_unstable_by_key(|record| (record.slot, record.place));
     let part = keys.part(turn, VALUES);
     let stored = part.values(turn).await?;
 
     let mut written = Vec::new();
-    for records in records.chunk_by(|a, b| a.0 == b.0) {
-        let slot = records[0].0;
+    for records in records.chunk_by(|a, b| a.slot == b.slot) {
+        let slot = records[0].slot;
         let old = stored.get(slot);
         // An edit may have added columns.
         let before = old.and_then(|old| completed(old, None, row_width));
         let mut present = before.clone();
-        for (.., record, is_counted) in records {
-            turn.unknown_deletes += u64::from(*is_counted && record.is_none() && present.is_none());
+        for (Record { batch, row, deletes, .. }, number) in records.iter().zip(turn.batch << VERSION_BITS..) {
+            let (fields, marks) = &columns[*batch];
+            turn.unknown_deletes += u64::from(*deletes == Some(true) && present.is_none());
             let earlier = present.take();
-            if let Some((batch, row)) = record {
+            if *deletes == Some(false) {
                 written.clear();
-                columns[*batch].write(*row, &mut written);
-                let earlier = has_placeholders.then_some(earlier.as_deref());
-                present = completed(&written, earlier, row_width);
+                fields.write(*row, &mut written);
+                present = completed(&written, has_placeholders.then_some(earlier.as_deref()), row_width);
                 if present.is_none() {
                     let own: Vec<usize> = (width..width + row_width).collect();
                     turn.incomplete.push(input[*batch].slice(*row, 1).project(&own)?);
                 }
             }
+            if let Some((versions, version)) = outputs.get_mut(1).zip(present.as_ref().or(earlier.as_ref())) {
+                written.clear();
+                marks.write(*row, &mut written);
+                versions.add(&[version, &written], number as i64)?;
+            }
         }
         if present != before {
             part.put(turn, slot, old, present.as_deref());
             for (row, weight) in [(before, -1), (present, 1)] {
-                row.map_or(Ok(()), |row| output.add(&[&row], weight))?;
+                row.map_or(Ok(()), |row| outputs[0].add(&[&row], weight))?;
             }
         }
     }

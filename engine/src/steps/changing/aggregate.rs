@@ -10,12 +10,15 @@ use datafusion::{
 };
 
 use super::{
-    lower::{Changes, Feed, Lowering, as_columns_of, by, name_of, project, routable, types_of, weight_of},
+    lower::{Changes, Feed, Lowering, as_columns_of, by, name_of, routable, types_of, weight_of},
     recompute::{Answer, Partitioning},
 };
-use crate::state::{
-    changes::{Accumulator, Function, Kind, has_order},
-    panes::{column, columns},
+use crate::{
+    sql::project,
+    state::{
+        changes::{Accumulator, Function, Kind, has_order},
+        panes::{column, columns},
+    },
 };
 
 /// Each may need a part of its own in the store, and a part is a byte.
@@ -39,7 +42,7 @@ impl Lowering<'_> {
         let mut accumulators = Accumulators { input: input.plan.schema(), key_width: key.len(), all: Vec::new() };
         let results =
             aggregate.aggr_expr.iter().map(|call| accumulators.result(call)).collect::<Result<Option<Vec<Expr>>>>()?;
-        let keys = vec![(0..groups.len()).collect()];
+        let keys = super::keys::of_groups(groups, input.plan.schema());
         let Some(results) = results.filter(|_| accumulators.all.len() <= MOST_ACCUMULATORS) else {
             return Ok(Changes { keys, ..self.aggregate_anew(aggregate, &input)? });
         };

@@ -8,14 +8,15 @@ use datafusion::{
 
 use super::{
     keys::{self, Key, place_of},
-    lower::{
-        Changes, Feed, Lowering, as_columns_of, by, filtered, is_static, name_of, named, project, routable, types_of,
-    },
+    lower::{Changes, Feed, Lowering, as_columns_of, by, filtered, name_of, named, routable, types_of},
     recompute::{Answer, Partitioning},
 };
-use crate::state::{
-    changes::{Alone, Kind},
-    panes::columns,
+use crate::{
+    sql::{StreamTable, project},
+    state::{
+        changes::{Alone, Kind},
+        panes::columns,
+    },
 };
 
 const NONE: Alone = Alone { matched: false, unmatched: false };
@@ -67,10 +68,13 @@ impl Joined {
 
 impl Lowering<'_> {
     pub fn join(&mut self, node: &LogicalPlan, join: &Join) -> Result<Changes> {
-        if let Some(table) = [&join.left, &join.right].into_iter().position(|side| is_static(side)) {
+        if let Some(table) = [&join.left, &join.right].into_iter().position(|side| StreamTable::are_static(side)) {
             return self.join_table(node, join, table);
         }
-        self.check_continuous("a join of streams, or a subquery,")?;
+        if let Some(changes) = self.as_of(node, join)? {
+            return Ok(changes);
+        }
+        self.check_continuous("a join of streams or a subquery")?;
         if join.null_aware {
             return plan_err!("has NOT IN in a form that is not incremental; write NOT EXISTS");
         }

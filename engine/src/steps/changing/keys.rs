@@ -2,7 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use datafusion::{common::DFSchema, logical_expr::Expr};
+use datafusion::{
+    arrow::datatypes::DataType,
+    common::{DFSchema, ScalarValue},
+    logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, Operator},
+};
 
 /// The places of some columns.
 pub(super) type Key = BTreeSet<usize>;
@@ -16,6 +20,35 @@ pub(super) fn place_of(expr: &Expr, schema: &DFSchema) -> Option<usize> {
         Expr::Alias(alias) => place_of(&alias.expr, schema),
         _ => schema.maybe_index_of_column(expr.try_as_col()?),
     }
+}
+
+/// As [`place_of`], also through exact casts and the arithmetic of a window's bounds, which keep different values apart.
+pub(super) fn origin_of(expr: &Expr, schema: &DFSchema) -> Option<usize> {
+    match expr {
+        Expr::Alias(alias) => origin_of(&alias.expr, schema),
+        Expr::Cast(Cast { expr, field }) => {
+            let (from, into) = (expr.get_type(schema).ok()?, field.data_type());
+            let is_exact =
+                from == *into || from.is_integer() && (into.is_integer() || matches!(into, DataType::Timestamp(..)));
+            origin_of(expr, schema).filter(|_| is_exact)
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) => match (op, right.as_literal()?) {
+            (Operator::Minus, ScalarValue::Int64(Some(_))) | (Operator::Multiply, ScalarValue::Int64(Some(1..))) => {
+                origin_of(left, schema)
+            }
+            _ => None,
+        },
+        _ => place_of(expr, schema),
+    }
+}
+
+/// Of groups by these values. Of those with one [origin](origin_of), any will do.
+pub(super) fn of_groups(groups: &[Expr], schema: &DFSchema) -> Vec<Key> {
+    let alike = |place: usize| match origin_of(&groups[place], schema) {
+        Some(origin) => (0..groups.len()).filter(|other| origin_of(&groups[*other], schema) == Some(origin)).collect(),
+        None => vec![place],
+    };
+    through(&[(0..groups.len()).map(|place| alike(place)[0]).collect()], alike)
 }
 
 /// The keys that are left where each column becomes any of its `copies`.

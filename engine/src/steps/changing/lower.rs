@@ -13,10 +13,10 @@ use weir_formats::types::sql_type;
 use super::{
     Input,
     aggregate::union_of_sets,
-    keys::{self, Key, place_of},
+    keys::{self, Key, origin_of},
 };
 use crate::{
-    sql::{StreamId, StreamTable},
+    sql::{StreamId, StreamTable, project},
     state::{
         changes::{Kind, Operator, WEIGHT, stored_type},
         panes::{column, columns, is_row_wise},
@@ -107,7 +107,7 @@ impl<'a> Lowering<'a> {
     }
 
     pub fn lower(&mut self, node: &LogicalPlan) -> Result<Changes> {
-        if is_static(node) {
+        if StreamTable::are_static(node) {
             return plan_err!("has a result, or a branch of a UNION, that comes from no stream; join that with one");
         }
         if let LogicalPlan::Aggregate(aggregate) = node
@@ -130,7 +130,7 @@ impl<'a> Lowering<'a> {
                 let below = projection.input.schema();
                 let copies = |place: usize| -> Vec<usize> {
                     (0..projection.expr.len())
-                        .filter(|at| place_of(&projection.expr[*at], below) == Some(place))
+                        .filter(|at| origin_of(&projection.expr[*at], below) == Some(place))
                         .collect()
                 };
                 Ok(Changes {
@@ -232,7 +232,7 @@ impl<'a> Lowering<'a> {
                  stream's changes as plain rows, from its name with `_changes`"
             ),
             Reach::InOrder(_) => plan_err!(
-                "has {what}, and continuous.eventTime gives each row once, with its functions OVER time; move that to \
+                "has {what}, and continuous.eventTime gives each row once, with its functions OVER time and its joins FOR SYSTEM_TIME AS OF; move that to \
                  another step, or remove eventTime"
             ),
         }
@@ -275,6 +275,7 @@ impl<'a> Lowering<'a> {
                 Kind::Join { .. }
                 | Kind::Trailing { .. }
                 | Kind::Sessions { .. }
+                | Kind::AsOf
                 | Kind::Replace
                 | Kind::Upsert { .. } => false,
             };
@@ -289,10 +290,6 @@ impl<'a> Lowering<'a> {
         self.operators.push(Planned { operator, inputs, keeps, is_bounded, layout });
         scans
     }
-}
-
-pub(super) fn is_static(plan: &LogicalPlan) -> bool {
-    StreamTable::all_in(plan).iter().all(|table| table.is_static)
 }
 
 /// Rows reach their owners by the flat parts of their key, so one without any gains a constant, in front.
@@ -342,10 +339,6 @@ pub(super) fn in_type(value: Expr, data_type: &DataType, rows: &LogicalPlan) -> 
     let found = value.get_type(rows.schema())?;
     let is_as_it_is = found.is_nested() && data_type.is_nested() || found == *data_type;
     Ok(if is_as_it_is { value } else { cast(value, data_type.clone()) })
-}
-
-pub(super) fn project(input: LogicalPlan, values: Vec<Expr>) -> Result<LogicalPlan> {
-    Projection::try_new(values, Arc::new(input)).map(LogicalPlan::Projection)
 }
 
 pub(super) fn filtered(input: LogicalPlan, condition: Expr) -> Result<LogicalPlan> {

@@ -12,6 +12,7 @@
 //! After every batch, the changes so far add up to the plain query over all input so far.
 
 mod aggregate;
+mod as_of;
 mod join;
 mod keys;
 mod lower;
@@ -30,11 +31,17 @@ use datafusion::{
 };
 use weir_checkpoint::commit::{ChangeFiles, StepState};
 use weir_crds::{ChangeFormat, Continuous, Faults, Source, Span};
-use weir_formats::{changes::DELETED, types::sql_type};
+use weir_formats::{
+    changes::{DELETED, DELETED_AT},
+    types::sql_type,
+};
 use weir_protocol::{Millis, Result, hash::digest, refused};
 
-pub use self::sinks::DiffsPlan;
-pub(super) use self::stage::Operators;
+pub(super) use self::stage::{Ages, Operators};
+pub use self::{
+    as_of::{VERSION, has_as_of, with_versions},
+    sinks::DiffsPlan,
+};
 use self::{
     keys::Key,
     lower::{Feed, Lowering, Planned, Reach},
@@ -42,7 +49,7 @@ use self::{
 use super::{Compilation, Lineage, Role, StepPlan, Storage, Stream};
 use crate::{
     exec::guard::ROW_ID,
-    sql::StreamTable,
+    sql::{StreamTable, project},
     state::{
         changes::{Kind, Operator},
         panes::{column, columns},
@@ -68,6 +75,11 @@ pub struct ChangingPlan {
     retention: Option<Span>,
     /// See [`ChangeFiles`].
     meaning: String,
+    /// Set if it is a source, or maps one, in a job that has `FOR SYSTEM_TIME AS OF`. It gives each version of a row in a
+    /// round, with [`DELETED_AT`], [`DELETED`] and [`VERSION`].
+    versions: Option<LogicalPlan>,
+    /// The query of a step that has such versions.
+    mapping: Option<LogicalPlan>,
 }
 
 impl ChangingPlan {
@@ -86,6 +98,8 @@ impl ChangingPlan {
             .map_or(Reach::Batch, |settings| settings.event_time.as_deref().map_or(Reach::All, Reach::InOrder));
         let mut lowering = Lowering::new(step, reach, input);
         let names = query.schema().fields().iter().map(|field| field.name().clone()).collect();
+        let versions = Self::mapped_versions(&query, input);
+        let mapping = versions.is_some().then(|| query.clone());
         let changes = lowering.lower_all(&crate::sql::in_joins(query)?, names)?;
         Ok(Self {
             role: Role::Step(if continuous.is_some() { "continuous" } else { "sql" }),
@@ -95,12 +109,15 @@ impl ChangingPlan {
             only_grows: changes.only_grows,
             retention: continuous.and_then(|continuous| continuous.retention),
             meaning,
+            versions,
+            mapping,
         })
     }
 
-    pub fn of_source(source: &Source, schema: &SchemaRef) -> PlanResult<Self> {
-        let marks = [Field::new(DELETED, DataType::Boolean, true), Field::new(ROW_ID, DataType::Int64, true)];
-        let fields = schema.fields().iter().cloned().chain(marks.map(Arc::new));
+    pub fn of_source(source: &Source, schema: &SchemaRef, gives_versions: bool) -> PlanResult<Self> {
+        let marks = [(DELETED_AT, DataType::Int64), (DELETED, DataType::Boolean), (ROW_ID, DataType::Int64)];
+        let marks = marks.map(|(name, data_type)| Arc::new(Field::new(name, data_type, true)));
+        let fields = schema.fields().iter().cloned().chain(marks);
         let records = StreamTable::new(&source.name, Arc::new(Schema::new(fields.collect::<Vec<_>>()))).plan()?;
         let mut others = columns(&records);
         others.pop();
@@ -109,19 +126,30 @@ impl ChangingPlan {
 
         let mut lowering = Lowering::new(&source.name, Reach::All, &|_| None);
         let kind = Kind::Upsert { has_placeholders: source.changes == Some(ChangeFormat::Debezium) };
-        let types = schema.fields().iter().map(|field| field.data_type().clone()).collect();
-        let rows = lowering.add(kind, "the last row of each key".to_owned(), vec![feed], vec![types])?.remove(0);
+        let mut outputs = vec![schema.fields().iter().map(|field| field.data_type().clone()).collect()];
+        if gives_versions {
+            outputs.push(lower::types_of(&feed.others, feed.rows.schema())?);
+        }
+        let mut outputs = lowering.add(kind, "the last row of each key".to_owned(), vec![feed], outputs)?;
+        let rows = outputs.remove(0);
+        let names = || schema.fields().iter().map(|field| field.name().as_str());
+        let versions = outputs.pop().map(|versions| {
+            let named = columns(&versions).into_iter().zip(names().chain([DELETED_AT, DELETED, VERSION]));
+            project(versions, named.map(|(value, name)| value.alias(name)).collect())
+        });
         lowering.operators[0].layout = std::iter::once(format!("upsert by {:?}", source.key))
             .chain(schema.fields().iter().map(|field| format!("{} {}", field.name(), sql_type(field.data_type()))))
             .collect();
         Ok(Self {
             role: Role::Source,
             operators: lowering.operators,
-            result: lower::named(rows, schema.fields().iter().map(|field| field.name().clone()).collect())?,
+            result: lower::named(rows, names().map(str::to_owned).collect())?,
             keys: vec![source.key.iter().filter_map(|name| schema.index_of(name).ok()).collect()],
             only_grows: false,
             retention: None,
             meaning: String::new(),
+            versions: versions.transpose()?,
+            mapping: None,
         })
     }
 
@@ -137,7 +165,7 @@ impl ChangingPlan {
         }
         let mut own = columns(&plan.result);
         own.pop();
-        plan.result = lower::project(plan.result, own)?;
+        plan.result = project(plan.result, own)?;
         Ok(plan)
     }
 
@@ -154,12 +182,26 @@ impl ChangingPlan {
         Ok(Self {
             role: Role::Step("window"),
             operators: lowering.operators,
-            result: lower::project(sessions, columns(query))?,
+            result: project(sessions, columns(query))?,
             keys: Vec::new(),
             only_grows: true,
             retention: None,
             meaning: String::new(),
+            versions: None,
+            mapping: None,
         })
+    }
+
+    /// For a step with `emit: Updates`, whose `query` keeps its windows apart.
+    pub fn of_windows(step: &str, query: LogicalPlan, words: &str) -> PlanResult<Self> {
+        let mut plan = Self::of_step(step, query, words, Some(&Continuous::default()), &|_| None)?;
+        plan.operators.iter_mut().for_each(|planned| planned.is_bounded = true);
+        Ok(Self { role: Role::Step("window"), ..plan })
+    }
+
+    /// A digest of its query, and of those of the changing streams that it reads.
+    pub fn meaning(&self) -> &str {
+        &self.meaning
     }
 
     /// What each operator keeps, in words.
@@ -191,8 +233,9 @@ impl ChangingPlan {
         self.retention.is_some() && self.operators.iter().any(retracts)
     }
 
-    pub fn keeps_state(&self) -> bool {
-        !self.operators.is_empty()
+    /// Whether it has a join `FOR SYSTEM_TIME AS OF`.
+    pub fn reads_versions(&self) -> bool {
+        self.operators.iter().any(|planned| matches!(planned.operator.kind, Kind::AsOf))
     }
 
     /// What it keeps that grows for as long as its input brings new rows or keys.
@@ -231,7 +274,11 @@ impl StepPlan for ChangingPlan {
     }
 
     fn lineage(&self) -> Lineage<'_> {
-        Lineage::None
+        match (&self.mapping, &self.versions) {
+            (Some(query), _) => Lineage::Query(query),
+            (None, Some(_)) => Lineage::Records,
+            (None, None) => Lineage::None,
+        }
     }
 
     fn may_mix_windows(&self) -> bool {
@@ -240,6 +287,10 @@ impl StepPlan for ChangingPlan {
 
     fn changing(&self) -> Option<&ChangingPlan> {
         Some(self)
+    }
+
+    fn needs_every_change(&self) -> bool {
+        !self.operators.is_empty()
     }
 
     fn operators(&self) -> Option<Vec<Operator>> {

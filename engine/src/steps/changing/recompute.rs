@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::{
     arrow::compute::SortOptions,
-    common::{DFSchema, Result, ScalarValue, plan_err},
+    common::{DFSchema, Result, plan_err},
     logical_expr::{
         BinaryExpr, Expr, FetchType, Limit, LogicalPlan, Operator, SkipType, Sort, SortExpr, Window,
         expr::WindowFunction, lit, utils::split_conjunction,
@@ -13,11 +13,15 @@ use datafusion::{
 
 use super::{
     keys::{Key, place_of},
-    lower::{Changes, Feed, Lowering, Reach, as_columns_of, by, project, routable, types_of, weight_of},
+    lower::{Changes, Feed, Lowering, Reach, as_columns_of, by, routable, types_of, weight_of},
+    trailing::whole_number,
 };
-use crate::state::{
-    changes::{Kind, has_order},
-    panes::{column, columns, is_row_wise},
+use crate::{
+    sql::project,
+    state::{
+        changes::{Kind, has_order},
+        panes::{column, columns, is_row_wise},
+    },
 };
 
 pub(super) struct Partitioning {
@@ -161,7 +165,7 @@ impl Lowering<'_> {
     }
 }
 
-fn without_casts(expr: &Expr) -> &Expr {
+pub(super) fn without_casts(expr: &Expr) -> &Expr {
     match expr {
         Expr::Cast(cast) => without_casts(&cast.expr),
         _ => expr,
@@ -184,7 +188,7 @@ fn last_number(condition: &Expr, place: usize, schema: &DFSchema) -> Option<u64>
             Expr::Between(between) if !between.negated => (&between.expr, Operator::LtEq, &between.high),
             _ => return None,
         };
-        let ScalarValue::Int64(Some(value)) = without_casts(value).as_literal()? else { return None };
+        let value = &whole_number(without_casts(value))?;
         let last = match operator {
             Operator::Eq | Operator::LtEq => *value,
             Operator::Lt => value.saturating_sub(1),

@@ -4,18 +4,15 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use datafusion::{
     arrow::datatypes::{DataType, TimeUnit},
-    common::{
-        Column, Result, plan_err,
-        tree_node::{Transformed, TreeNode},
-    },
-    logical_expr::{Aggregate, Expr, LogicalPlan, SubqueryAlias, cast, expr_rewriter::NamePreserver, lit},
+    common::{Column, Result, plan_err},
+    logical_expr::{Aggregate, Expr, LogicalPlan, SubqueryAlias, cast, lit},
 };
 use weir_protocol::Millis;
 
-use super::lower::{Feed, Lowering, by, filtered, in_type, project, routable, trials, types_of};
+use super::lower::{Feed, Lowering, by, filtered, in_type, routable, trials, types_of};
 use crate::{
     exec::PANE,
-    sql::{BOUNDS, StorePart, StreamTable},
+    sql::{StorePart, StreamTable, project, with_bounds},
     state::{
         changes::Kind,
         panes::{column, columns, is_row_wise},
@@ -104,18 +101,9 @@ impl Lowering<'_> {
 
 /// Has `window_start()` and `window_end()` read these columns.
 fn bind(plan: &LogicalPlan, exprs: &[Expr], bounds: &[Expr]) -> Result<Vec<Expr>> {
-    let names = NamePreserver::new(plan);
-    let bind = |expr: &Expr| {
-        let bound = expr.clone().transform_up(|expr| match &expr {
-            Expr::ScalarFunction(call) if let Some(place) = BOUNDS.iter().position(|name| *name == call.name()) => {
-                Ok(Transformed::yes(bounds[place].clone()))
-            }
-            _ => Ok(Transformed::no(expr)),
-        })?;
-        if !is_row_wise(&bound.data) {
-            return plan_err!("has a gap, and now(), a subquery or grouping sets; move that to another step");
-        }
-        Ok(names.save(expr).restore(bound.data))
-    };
-    exprs.iter().map(bind).collect()
+    let bound = with_bounds(plan, exprs, bounds)?;
+    if !bound.iter().all(is_row_wise) {
+        return plan_err!("has a gap, and now(), a subquery or grouping sets; move that to another step");
+    }
+    Ok(bound)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use futures::future::{BoxFuture, try_join_all};
 use weir_checkpoint::commit::{ChangeFiles, KeyedFiles, States, StepState};
 use weir_crds::Faults;
-use weir_protocol::{Millis, Result};
+use weir_protocol::{Millis, Result, Timestamp};
 
 use super::{ChangingPlan, DiffsPlan, lower::Planned};
 use crate::{
@@ -50,6 +50,13 @@ struct Compiled {
     replaces: bool,
 }
 
+/// The time that a round's changes give to their keys, and the time up to which keys are then forgotten.
+#[derive(Clone, Copy, Debug)]
+pub struct Ages {
+    pub now: Timestamp,
+    pub forgets_until: Option<Timestamp>,
+}
+
 impl ChangingStage {
     pub fn compile(stream: &Stream, plan: &ChangingPlan, compiler: &mut Compiler<'_>) -> Result<Self, Faults> {
         let operators = Operators::compile(stream, plan, compiler)?;
@@ -84,25 +91,43 @@ impl Operators {
 
     /// Returns the files with the round's result.
     pub async fn run(&mut self, round: &mut Round<'_>, stored: &mut KeyedFiles) -> Result<Vec<PeerFile>> {
+        let ages = Ages { now: round.time, forgets_until: self.retention.map(|retention| round.time - retention) };
+        self.run_at(ages, round, stored).await
+    }
+
+    pub async fn run_at(
+        &mut self,
+        ages: Ages,
+        round: &mut Round<'_>,
+        stored: &mut KeyedFiles,
+    ) -> Result<Vec<PeerFile>> {
         let keeps_state = !self.operators.is_empty();
         if keeps_state && !self.owners.are_those_of(round) {
             self.owners.open(&self.name, round, stored, &[]).await?;
         }
         for number in 0..self.operators.len() {
-            self.operate(number, round).await?;
+            self.operate(number, ages.now, round).await?;
         }
         let files = keep(round, &self.result, Target::Round).await?;
         if keeps_state && round.firing.as_ref().is_none_or(|firing| firing.is_last) {
-            self.seal(round, stored).await?;
+            self.seal(ages, round, stored).await?;
         }
         Ok(files)
+    }
+
+    /// Makes a result with weights the round's rows of the stream, and of `NAME_changes`.
+    pub fn provide_changes(&self, files: Vec<PeerFile>, round: &mut Round<'_>) {
+        round.provide_files(&self.name, &files);
+        let diffs = round.splits(&files).into_iter().flatten().zip(files);
+        let diffs = diffs.map(|((peer, _), file)| (peer, InputSplit::Diffs { file: file.kept.file })).collect();
+        round.provide(&DiffsPlan::name(&self.name), diffs);
     }
 
     pub fn size(&self, stored: Option<&KeyedFiles>) -> StateSize {
         self.owners.size(stored)
     }
 
-    async fn operate(&self, number: usize, round: &mut Round<'_>) -> Result<()> {
+    async fn operate(&self, number: usize, time: Timestamp, round: &mut Round<'_>) -> Result<()> {
         let operator = &self.operators[number];
         let mut inputs: Vec<Vec<PeerFile>> = Vec::new();
         for query in &operator.inputs {
@@ -114,8 +139,7 @@ impl Operators {
         for (index, peer) in round.peers().iter().enumerate() {
             let inputs: Vec<Vec<PeerFile>> = inputs.iter().map(|files| share(files, index)).collect();
             if operator.is_global || inputs.iter().any(|files| !files.is_empty()) {
-                let call =
-                    round.perform(peer, RunOperator { step: self.name.clone(), number, time: round.time, inputs });
+                let call = round.perform(peer, RunOperator { step: self.name.clone(), number, time, inputs });
                 calls.push(async move { Ok::<_, weir_protocol::Error>((peer.clone(), call.await?)) });
             }
         }
@@ -131,12 +155,17 @@ impl Operators {
         Ok(())
     }
 
-    async fn seal(&mut self, round: &Round<'_>, stored: &mut KeyedFiles) -> Result<()> {
-        let forgets_until = self.retention.map(|retention| round.time - retention);
+    async fn seal(
+        &mut self,
+        Ages { now, forgets_until }: Ages,
+        round: &Round<'_>,
+        stored: &mut KeyedFiles,
+    ) -> Result<()> {
         let waste = self.owners.waste(stored);
-        let seals = round.peers().iter().map(|peer| {
-            round.perform(peer, SealChanges { step: self.name.clone(), time: round.time, forgets_until, waste })
-        });
+        let seals = round
+            .peers()
+            .iter()
+            .map(|peer| round.perform(peer, SealChanges { step: self.name.clone(), time: now, forgets_until, waste }));
         let sealed = try_join_all(seals.collect::<Vec<_>>()).await?;
         self.owners.take_in(sealed, stored);
         Ok(())
@@ -163,10 +192,7 @@ impl Stage for ChangingStage {
                 return Ok(());
             }
             let files = self.operators.run(round, &mut self.files.keyed).await?;
-            round.provide_files(&self.name, &files);
-            let diffs = round.splits(&files).into_iter().flatten().zip(files);
-            let diffs = diffs.map(|((peer, _), file)| (peer, InputSplit::Diffs { file: file.kept.file })).collect();
-            round.provide(&DiffsPlan::name(&self.name), diffs);
+            self.operators.provide_changes(files, round);
             Ok(())
         })
     }

@@ -14,12 +14,16 @@ use datafusion::{
 use weir_protocol::Millis;
 
 use super::{
+    as_of::VERSION,
     keys::place_of,
-    lower::{Changes, Lowering, as_columns_of, by, filtered, project, routable, trials, types_of, weight_of},
+    lower::{Changes, Lowering, as_columns_of, by, filtered, routable, trials, types_of, weight_of},
 };
-use crate::state::{
-    changes::{Kind, Trail},
-    panes::{column, columns},
+use crate::{
+    sql::{StreamTable, project},
+    state::{
+        changes::{Kind, Trail},
+        panes::{column, columns},
+    },
 };
 
 const IS_NEW: &str = "weir is new";
@@ -70,12 +74,15 @@ impl Lowering<'_> {
     }
 }
 
-/// Whether `expr` is, unchanged, the streams' column of this name.
-fn is_column(expr: &Expr, plan: &LogicalPlan, name: &str) -> bool {
+/// Whether `expr` is, unchanged, the column of this name in rows that come in its order.
+pub(super) fn is_column(expr: &Expr, plan: &LogicalPlan, name: &str) -> bool {
     let Some(place) = place_of(expr, plan.schema()) else { return false };
     let at_place = |input: &LogicalPlan| is_column(&columns(input)[place], input, name);
     match plan {
-        LogicalPlan::TableScan(_) => plan.schema().field(place).name() == name && !super::lower::is_static(plan),
+        LogicalPlan::TableScan(_) => {
+            let is_in_order = |table: StreamTable| !table.is_static && table.schema.index_of(VERSION).is_err();
+            plan.schema().field(place).name() == name && StreamTable::of(plan).is_some_and(is_in_order)
+        }
         LogicalPlan::Projection(projection) => is_column(&projection.expr[place], &projection.input, name),
         LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => plan.inputs().into_iter().all(at_place),
         _ => plan.inputs().into_iter().any(|input| is_column(expr, input, name)),
@@ -119,8 +126,8 @@ fn trail_of(call: &WindowFunction) -> Result<Option<Trail>> {
     })
 }
 
-fn whole_number(expr: &Expr) -> Option<i64> {
-    match expr.as_literal()?.cast_to(&DataType::Int64) {
+pub(super) fn whole_number(expr: &Expr) -> Option<i64> {
+    match expr.as_literal().filter(|value| value.data_type().is_integer())?.cast_to(&DataType::Int64) {
         Ok(ScalarValue::Int64(number)) => number,
         _ => None,
     }

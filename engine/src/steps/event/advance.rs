@@ -94,7 +94,9 @@ impl EventStage {
     fn read(&mut self, clock: &Clock, moment: Moment, batch: &BatchEnd<'_>) -> WatermarkReading {
         let seen = self.seen(clock, batch.inputs, batch.tallies);
         // With nothing that waits for it, time that ran on would only cost commits, and make rows late.
-        let waits = self.last_due().is_some() || self.stored.files.runs().next().is_some();
+        let has_open_windows = matches!(self.operator, Operator::Updates(_))
+            && self.stored.files.keyed.as_ref().is_some_and(KeyedFiles::has_keys);
+        let waits = has_open_windows || self.last_due().is_some() || self.stored.files.runs().next().is_some();
         let watermark = self.watermark.get_or_insert_with(|| Watermark::restore(&self.stored.files.marks));
         let own = (!seen.is_empty()).then(|| watermark.advance(&seen, moment, waits));
         let mut ahead: BTreeMap<String, BTreeSet<String>> =
@@ -152,7 +154,8 @@ impl EventStage {
 
     /// Rows of the future must not draw the watermark up to the present, past rows that a later run may bring.
     async fn last_pane_until(&mut self, present: Timestamp, round: &mut Round<'_>) -> Result<Option<Timestamp>> {
-        if self.last_pane() <= Some(present) || matches!(self.operator, Operator::Matches { .. }) {
+        if self.last_pane() <= Some(present) || matches!(self.operator, Operator::Matches { .. } | Operator::Updates(_))
+        {
             return Ok(self.last_pane());
         }
         let after = self.stored.files.watermark.map_or(Timestamp::MIN, |watermark| self.limits(watermark).dead_until);
@@ -175,7 +178,7 @@ impl EventStage {
             Operator::Zoned { frame, .. } => last.map(|last| frame.last_showing(last - Millis::ONE)),
             Operator::InOrder { gap, .. } => last.map(|last| last + gap.unwrap_or_default()),
             Operator::OuterMatches(_) => last.map(|last| last + self.stored.frame.length),
-            Operator::Matches { .. } => None,
+            Operator::Matches { .. } | Operator::Updates(_) => None,
         }
     }
 
@@ -211,7 +214,7 @@ impl EventStage {
                 let has_rows = runs.any(|run| run.first_pane <= until - length && run.last_pane > after - length);
                 Ok(if has_rows { vec![moved] } else { Vec::new() })
             }
-            Operator::Keyed { .. } | Operator::Matches { .. } => {
+            Operator::Keyed { .. } | Operator::Matches { .. } | Operator::Updates(_) => {
                 let has_rows = self.stored.files.runs().any(|run| run.first_pane <= until);
                 Ok(if has_rows { vec![moved] } else { Vec::new() })
             }

@@ -4,23 +4,20 @@ use std::sync::Arc;
 
 use datafusion::{
     arrow::datatypes::{DataType, Schema, TimeUnit},
-    common::{
-        JoinType, Result, plan_datafusion_err, plan_err,
-        tree_node::{Transformed, TreeNode},
-    },
+    common::{JoinType, Result, plan_datafusion_err, plan_err},
     datasource::provider_as_source,
     functions::core::expr_fn::{coalesce, greatest, least},
     functions_window::expr_fn::row_number,
     logical_expr::{
-        Aggregate, Expr, ExprFunctionExt, FetchType, Filter, Limit, LogicalPlan, LogicalPlanBuilder, Projection,
-        SkipType, Sort, SubqueryAlias, TableScan, Union, Window, WindowFrame, cast, expr_rewriter::NamePreserver, lit,
+        Aggregate, Distinct, Expr, ExprFunctionExt, FetchType, Filter, Limit, LogicalPlan, LogicalPlanBuilder,
+        SkipType, Sort, SubqueryAlias, TableScan, Union, Window, WindowFrame, cast, lit,
     },
 };
 use weir_protocol::Millis;
 
 use crate::{
     exec::{PANE, pane_field},
-    sql::{BOUNDS, StreamTable},
+    sql::{StreamTable, project, with_bounds},
     state::panes::{column, columns, is_nested, is_row_wise, varies_by_batch},
 };
 
@@ -30,10 +27,18 @@ pub(super) enum Purpose {
     Panes,
     /// The scan gives each row the end of a window, and the result is that of each window on its own.
     Windows { length: Millis },
+    /// As for windows, where the result is to be kept up to date. A window has no result until it has rows.
+    Updates { length: Millis },
     /// The scan gives each row a session, which is the result's last column. Only rows of one session meet.
     Sessions,
     /// Joins keep only the matches whose rows lie no further apart than this.
     Matches { length: Millis },
+}
+
+impl Purpose {
+    fn window_length(self) -> Option<Millis> {
+        if let Self::Windows { length } | Self::Updates { length } = self { Some(length) } else { None }
+    }
 }
 
 /// Gives a stream's scan its pane, as one more column.
@@ -88,9 +93,10 @@ impl Carrier<'_> {
 
     /// `None` for a plan that reads only tables.
     fn carry(&mut self, plan: &LogicalPlan) -> Result<Option<LogicalPlan>> {
-        if StreamTable::all_in(plan).iter().all(|table| table.is_static) {
-            let is_constant =
-                !matches!(self.purpose, Purpose::Windows { .. }) || varies_by_batch(plan, &|_| true).is_some();
+        let is_windows = self.purpose.window_length().is_some();
+        let is_updates = matches!(self.purpose, Purpose::Updates { .. });
+        if StreamTable::are_static(plan) {
+            let is_constant = !is_windows || varies_by_batch(plan, &|_| true).is_some();
             return if is_constant { Ok(None) } else { plan_err!("a table that is read by the time") };
         }
         if plan.expressions().iter().any(is_nested) {
@@ -102,7 +108,6 @@ impl Carrier<'_> {
             let panes = own.pop().into_iter().cycle().take(self.width()).collect();
             return self.append(leaf, own, panes).map(Some);
         }
-        let is_windows = matches!(self.purpose, Purpose::Windows { .. });
         if let (LogicalPlan::Limit(limit), true) = (plan, is_windows) {
             return self.limit(limit).map(Some);
         }
@@ -122,7 +127,11 @@ impl Carrier<'_> {
                 LogicalPlan::SubqueryAlias(SubqueryAlias::try_new(Arc::new(input.clone()), alias.alias.clone())?)
             }
             (LogicalPlan::Unnest(_), [Some(input)]) => plan.with_new_exprs(Vec::new(), vec![input.clone()])?,
-            (LogicalPlan::Union(_), _) if matches!(self.purpose, Purpose::Panes | Purpose::Sessions) => {
+            (LogicalPlan::Sort(Sort { fetch: None, .. }), [Some(input)]) if is_updates => input.clone(),
+            (LogicalPlan::Distinct(Distinct::All(_)), [Some(input)]) if is_updates => {
+                LogicalPlanBuilder::from(input.clone()).distinct()?.build()?
+            }
+            (LogicalPlan::Union(_), _) if is_updates || matches!(self.purpose, Purpose::Panes | Purpose::Sessions) => {
                 self.union(plan, inputs)?
             }
             (LogicalPlan::Join(join), _) => self.join(plan, join.join_type, inputs)?,
@@ -143,28 +152,20 @@ impl Carrier<'_> {
 
     /// For several windows at once, their bounds come from the row.
     fn bind(&self, plan: &LogicalPlan, exprs: &[Expr], input: &LogicalPlan) -> Result<Vec<Expr>> {
-        let Purpose::Windows { length } = self.purpose else { return Ok(exprs.to_vec()) };
+        let Some(length) = self.purpose.window_length() else { return Ok(exprs.to_vec()) };
         let end = self.split(input).1.remove(0);
-        let names = NamePreserver::new(plan);
-        let bind = |expr: &Expr| {
-            let bound = expr.clone().transform_up(|expr| match &expr {
-                Expr::ScalarFunction(call) if BOUNDS.contains(&call.name()) => {
-                    let before = if call.name() == BOUNDS[0] { length } else { Millis::ZERO };
-                    let micros = (end.clone() - lit(before.0)) * lit(1_000_i64);
-                    Ok(Transformed::yes(cast(micros, DataType::Timestamp(TimeUnit::Microsecond, None))))
-                }
-                _ => Ok(Transformed::no(expr)),
-            })?;
-            if is_row_wise(&bound.data) { Ok(names.save(expr).restore(bound.data)) } else { plan_err!("now()") }
-        };
-        exprs.iter().map(bind).collect()
+        let bounds = [length, Millis::ZERO].map(|before| {
+            cast((end.clone() - lit(before.0)) * lit(1_000_i64), DataType::Timestamp(TimeUnit::Microsecond, None))
+        });
+        let bound = with_bounds(plan, exprs, &bounds)?;
+        if bound.iter().all(is_row_wise) { Ok(bound) } else { plan_err!("now()") }
     }
 
     fn aggregate(&mut self, plan: &LogicalPlan, aggregate: &Aggregate, input: &LogicalPlan) -> Result<LogicalPlan> {
         let mut groups = self.bind(plan, &aggregate.group_expr, input)?;
         // It gives a row even for a window whose rows have all been filtered out, which no group would.
         let may_lack_rows = match self.purpose {
-            Purpose::Panes => false,
+            Purpose::Panes | Purpose::Updates { .. } => false,
             Purpose::Sessions => true,
             Purpose::Windows { .. } | Purpose::Matches { .. } => StreamTable::of(&aggregate.input).is_none(),
         };
@@ -249,7 +250,7 @@ impl Carrier<'_> {
 
     fn join(&mut self, plan: &LogicalPlan, kind: JoinType, inputs: Vec<Option<LogicalPlan>>) -> Result<LogicalPlan> {
         use JoinType::{Inner, Left, LeftAnti, LeftSemi, Right, RightAnti, RightSemi};
-        if matches!(self.purpose, Purpose::Windows { .. }) && !plan.expressions().iter().all(is_row_wise) {
+        if self.purpose.window_length().is_some() && !plan.expressions().iter().all(is_row_wise) {
             return plan_err!("a join by the time");
         }
         let panes: Vec<_> = inputs.iter().map(|input| input.as_ref().map(|input| self.split(input).1)).collect();
@@ -259,32 +260,24 @@ impl Carrier<'_> {
         let panes = match (&panes[..], kind, self.purpose) {
             ([Some(panes), None], Inner | Left | LeftSemi | LeftAnti, _)
             | ([None, Some(panes)], Inner | Right | RightSemi | RightAnti, _) => panes.clone(),
-            ([Some(left), Some(right)], Inner, Purpose::Matches { length }) => {
-                let both = |place: usize| vec![left[place].clone(), right[place].clone()];
-                let first = least(both(0));
-                let last = greatest(both(1));
-                let is_near = (last.clone() - first.clone()).lt_eq(lit(length.0));
-                joined = LogicalPlan::Filter(Filter::try_new(is_near, Arc::new(joined))?);
-                vec![first, last]
-            }
             ([Some(left), Some(right)], _, Purpose::Matches { length }) => {
-                let LogicalPlan::Join(mut join) = joined else { return plan_err!("a join") };
                 let both = |place: usize| vec![left[place].clone(), right[place].clone()];
                 let (first, last) = (least(both(0)), greatest(both(1)));
                 let is_near = (last.clone() - first.clone()).lt_eq(lit(length.0));
-                join.filter = join.filter.into_iter().chain([is_near]).reduce(Expr::and);
-                let panes = match kind {
-                    _ if join.null_aware => return plan_err!("NOT IN (write NOT EXISTS)"),
-                    Inner | Left | Right => vec![first, last],
+                match &mut joined {
+                    LogicalPlan::Join(join) if kind != Inner => {
+                        join.filter = join.filter.take().into_iter().chain([is_near]).reduce(Expr::and);
+                    }
+                    _ => joined = LogicalPlan::Filter(Filter::try_new(is_near, Arc::new(joined))?),
+                }
+                match kind {
+                    Inner | Left | Right | JoinType::Full => vec![first, last],
                     LeftSemi | LeftAnti => left.clone(),
                     RightSemi | RightAnti => right.clone(),
-                    JoinType::Full => return plan_err!("a FULL JOIN (write a step with a LEFT JOIN each way)"),
                     JoinType::LeftMark | JoinType::RightMark => return plan_err!("a subquery under OR or as a value"),
-                };
-                joined = LogicalPlan::Join(join);
-                panes
+                }
             }
-            ([Some(left), Some(right)], _, Purpose::Sessions) => {
+            ([Some(left), Some(right)], _, Purpose::Sessions | Purpose::Updates { .. }) => {
                 let LogicalPlan::Join(mut join) = joined else { return plan_err!("a join") };
                 join.on.push((left[0].clone(), right[0].clone()));
                 joined = LogicalPlan::Join(join);
@@ -299,8 +292,4 @@ impl Carrier<'_> {
         };
         self.append(joined, columns(plan), panes)
     }
-}
-
-fn project(input: LogicalPlan, columns: Vec<Expr>) -> Result<LogicalPlan> {
-    Projection::try_new(columns, Arc::new(input)).map(LogicalPlan::Projection)
 }

@@ -26,7 +26,11 @@ pub use self::{
     matches::{Lookup, StoreKey},
     plan::{Clock, EventPlan, TimeOrigin},
 };
-use super::{BatchEnd, Stage, StateSize, changing::Operators, keyed::KeyedUpdate};
+use super::{
+    BatchEnd, Stage, StateSize,
+    changing::{Ages, Operators},
+    keyed::KeyedUpdate,
+};
 use crate::{
     exec::{Admission, Firing, Frame, Pace, Query, Round, Target},
     sql::StorePart,
@@ -39,6 +43,7 @@ use crate::{
 #[derive(Clone, Debug)]
 enum Operator {
     Windows { one: Box<Query>, several: Option<Box<Query>> },
+    Updates(Box<Operators>),
     Matches { lookups: Vec<Lookup> },
     OuterMatches(Box<Query>),
     Zoned { one: Box<Query>, frame: ZonedFrame },
@@ -110,7 +115,9 @@ impl Stage for EventStage {
                 }
             }
             if round.runs(&self.input) {
+                self.drop_updates(round);
                 self.absorb(round).await?;
+                self.update(round).await?;
             }
             match round.firing.clone() {
                 Some(firing) if firing.step == self.step => self.fire(&firing, round).await,
@@ -122,7 +129,9 @@ impl Stage for EventStage {
     fn save(&self, states: &mut States, sizes: &mut BTreeMap<String, StateSize>) {
         let keys = match &self.operator {
             Operator::Keyed { update, .. } => update.size(self.stored.files.keyed.as_ref()),
-            Operator::InOrder { operators, .. } => operators.size(self.stored.files.keyed.as_ref()),
+            Operator::InOrder { operators, .. } | Operator::Updates(operators) => {
+                operators.size(self.stored.files.keyed.as_ref())
+            }
             Operator::Windows { .. }
             | Operator::Matches { .. }
             | Operator::OuterMatches(_)
@@ -150,6 +159,7 @@ impl Stage for EventStage {
     }
 
     fn settle(&mut self, round: &mut Round<'_>) {
+        self.drop_updates(round);
         let Some(watermark) = self.stored.files.watermark else { return };
         let Limits { from, dead_until, .. } = self.limits(watermark);
         self.stored
@@ -166,7 +176,7 @@ impl EventStage {
     fn limits(&self, watermark: Timestamp) -> Limits {
         let Frame { length, slide } = self.stored.frame;
         match &self.operator {
-            Operator::Windows { .. } => {
+            Operator::Windows { .. } | Operator::Updates(_) => {
                 // A row is in all of its windows or in none. Running totals have to subtract the pane that has left.
                 let ran_until = watermark.round_down(slide);
                 let start = self.stored.frame.next_start(watermark);
@@ -256,6 +266,32 @@ impl EventStage {
         Ok(())
     }
 
+    /// Under `emit: Updates`, adds the rows that have just been stored to their windows.
+    async fn update(&mut self, round: &mut Round<'_>) -> Result<()> {
+        let Operator::Updates(operators) = &mut self.operator else { return Ok(()) };
+        let watermark = self.stored.files.watermark;
+        let after = self.stored.files.runs().map(|run| run.first_pane - Millis::ONE).min().unwrap_or(round.time);
+        let until = self.stored.files.runs().map(|run| run.last_pane + self.stored.frame.length).max();
+        for store in &self.stores {
+            let splits = self.stored.panes(store, round).windows(after, until.unwrap_or(after));
+            round.provide(store.stream.clone(), splits);
+        }
+        // A key counts as touched when the last of the round's windows ends, so the watermark forgets only closed ones.
+        let ages = Ages {
+            now: until.max(watermark.map(|time| time + Millis::ONE)).unwrap_or(after),
+            forgets_until: watermark,
+        };
+        let changes = operators.run_at(ages, round, self.stored.files.keyed.get_or_insert_default()).await?;
+        operators.provide_changes(changes, round);
+        Ok(())
+    }
+
+    fn drop_updates(&mut self, round: &mut Round<'_>) {
+        if let Operator::Updates(_) = self.operator {
+            self.stores.iter().for_each(|store| self.stored.panes(store, round).drop_until(Timestamp::MAX));
+        }
+    }
+
     async fn fire(&mut self, &Firing { after, until, .. }: &Firing, round: &mut Round<'_>) -> Result<()> {
         let is_one = until - after <= self.stored.frame.slide;
         let length = self.stored.frame.length;
@@ -275,7 +311,7 @@ impl EventStage {
                 Operator::Zoned { frame, .. } => panes.panes(frame.start_of(until), until),
                 Operator::Windows { .. } if is_one => panes.next_window().await?,
                 Operator::Windows { .. } => panes.windows(after, until),
-                Operator::Keyed { .. } | Operator::Matches { .. } | Operator::InOrder { .. } => {
+                Operator::Keyed { .. } | Operator::Matches { .. } | Operator::InOrder { .. } | Operator::Updates(_) => {
                     panes.panes(after, until)
                 }
             };
@@ -302,7 +338,7 @@ impl EventStage {
                 let rows = operators.run(round, self.stored.files.keyed.get_or_insert_default()).await?;
                 round.provide_files(&self.step, &rows);
             }
-            Operator::Matches { .. } => {}
+            Operator::Matches { .. } | Operator::Updates(_) => {}
         }
         Ok(())
     }

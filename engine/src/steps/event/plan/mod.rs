@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     exec::{AdmitSpec, Compiler, Frame, PANE, Pace, describe, guard::needs_rerun},
-    sql::subqueries_as_joins,
+    sql::{StreamTable, any_node, subqueries_as_joins},
     state::{
         changes,
         keyed::{FIRST_PANE, LAST_PANE},
@@ -28,7 +28,7 @@ use crate::{
     },
     steps::{
         ChangingPlan, Compilation, KeyedPlan, Lineage, Role, StepPlan, Storage, Stream,
-        changing::Operators,
+        changing::{Operators, VERSION},
         keyed::{KeyedQueries, KeyedUpdate},
     },
     time::Idleness,
@@ -78,6 +78,8 @@ pub struct EventPlan {
 enum Work {
     /// The stored plan's result gives one window. This gives several at once, where the query allows.
     Windows { several: Option<Box<LogicalPlan>> },
+    /// A round's stored rows reach these operators at once, each with its windows, and are then dropped.
+    Updates(Box<ChangingPlan>),
     /// The stored plan's result gives the round's matches.
     Matches { lookups: Vec<Lookup> },
     /// The stored plan's result gives the rows whose matches have all come.
@@ -104,7 +106,32 @@ impl EventPlan {
             .admit(step, pane_length)
     }
 
+    /// `words` are the query's, without its layout.
+    pub fn updates(step: &str, stored: WindowPlan, words: &str, clock: Clock, input: Pace) -> Result<Self> {
+        let Frame { length, slide } = stored.frame;
+        let query = subqueries_as_joins(stored.result.clone())?;
+        let query = carry(&query, Purpose::Updates { length }, &mut carry::stored).map_err(|error| {
+            plan_datafusion_err!(
+                "has {}, which emit: Updates cannot keep up to date; move that to a later step",
+                describe(&error)
+            )
+        })?;
+        let words = format!("{words} within {length} every {slide} by {}", clock.column);
+        let work = Work::Updates(Box::new(ChangingPlan::of_windows(step, query, &words)?));
+        let pane_length = stored.frame.pane_length();
+        Self { step: step.to_owned(), clock: Some(clock), input, stored, work }.admit(step, pane_length)
+    }
+
     pub fn matches(step: &str, plan: LogicalPlan, frame: Frame, clock: Option<Clock>, input: Pace) -> Result<Self> {
+        let is_not_in = |expr: &Expr| {
+            expr.exists(|part| Ok(matches!(part, Expr::InSubquery(test) if test.negated))).unwrap_or(true)
+        };
+        if any_node(&plan, |node| {
+            node.expressions().iter().any(is_not_in)
+                && StreamTable::all_in(node).iter().filter(|table| !table.is_static).count() > 1
+        }) {
+            return plan_err!("has NOT IN, which any later null would undo; write NOT EXISTS");
+        }
         let plan = subqueries_as_joins(plan)?;
         let is_outer = outer::has_outer_join(&plan);
         if is_outer && clock.is_none() {
@@ -190,7 +217,8 @@ impl EventPlan {
         let spec = AdmitSpec { step, column, pane_length, keeps_columns: *has_dead_letter, ..AdmitSpec::default() };
         for store in &mut self.stored.stores {
             store.absorb = carry(&store.absorb, Purpose::Panes, &mut |scan, table| {
-                AdmitSpec { reports: reported.insert(table.id), ..spec.clone() }
+                let takes_late_rows = table.schema.index_of(VERSION).is_ok();
+                AdmitSpec { reports: reported.insert(table.id), takes_late_rows, ..spec.clone() }
                     .above(LogicalPlan::TableScan(scan.clone()))
             })?;
         }
@@ -199,7 +227,7 @@ impl EventPlan {
 
     /// Whether the step runs in rounds of its own, and not with its input.
     pub fn waits(&self) -> bool {
-        !matches!(self.work, Work::Matches { .. })
+        !matches!(self.work, Work::Matches { .. } | Work::Updates(_))
     }
 }
 
@@ -207,7 +235,7 @@ impl StepPlan for EventPlan {
     fn role(&self) -> Role {
         match &self.work {
             Work::Keyed { .. } => Role::Step("state"),
-            Work::InOrder { plan, .. } => plan.role(),
+            Work::InOrder { plan, .. } | Work::Updates(plan) => plan.role(),
             Work::Windows { .. } | Work::Matches { .. } | Work::OuterMatches | Work::Zoned(_) => Role::Step("window"),
         }
     }
@@ -220,6 +248,7 @@ impl StepPlan for EventPlan {
         let Frame { length, slide } = self.stored.frame;
         let what = match &self.work {
             Work::Windows { .. } => format!("a window of {} for every {}", length, slide),
+            Work::Updates(_) => format!("a changing stream of windows of {length} for every {slide}"),
             Work::Matches { lookups } if lookups.is_empty() => {
                 format!("new matches within {length}, among all kept rows")
             }
@@ -234,8 +263,12 @@ impl StepPlan for EventPlan {
             Some(clock) => format!(" in `{}`, up to {} late", clock.column, clock.lateness),
             None => String::new(),
         };
-        let more = if let Work::InOrder { plan, .. } = &self.work { plan.explain_state() } else { String::new() };
-        format!("{what}{clock}, {when}; keeps {}{more}", self.stored.describe())
+        let kept = match &self.work {
+            Work::Updates(plan) => format!("open windows{}", plan.explain_state()),
+            Work::InOrder { plan, .. } => self.stored.describe() + &plan.explain_state(),
+            _ => self.stored.describe(),
+        };
+        format!("{what}{clock}, {when}; keeps {kept}")
     }
 
     fn compile(&self, stream: &Stream, compilation: &mut Compilation<'_>) -> Result<(), Faults> {
@@ -261,6 +294,7 @@ impl StepPlan for EventPlan {
             Work::InOrder { plan, gap } => {
                 Operator::InOrder { operators: Box::new(Operators::compile(stream, plan, compiler)?), gap: *gap }
             }
+            Work::Updates(plan) => Operator::Updates(Box::new(Operators::compile(stream, plan, compiler)?)),
             Work::OuterMatches => Operator::OuterMatches(one(compiler)?),
             Work::Keyed { plan, timeout, several } => {
                 let mut update = Box::new(KeyedUpdate::compile(stream, plan, compiler)?);
@@ -284,15 +318,27 @@ impl StepPlan for EventPlan {
             stored: StoredRows { frame: self.stored.frame, files: self.blank_files(), caches: HashMap::new() },
             watermark: None,
         }));
-        if self.waits() { Ok(()) } else { compilation.define(stream, &self.stored.result) }
+        if let Work::Matches { .. } = self.work { compilation.define(stream, &self.stored.result) } else { Ok(()) }
     }
 
     fn lineage(&self) -> Lineage<'_> {
-        if self.clock.is_some() { Lineage::Watermark(&self.step) } else { Lineage::Opaque }
+        match (&self.work, &self.clock) {
+            (Work::Updates(_), _) => Lineage::None,
+            (_, Some(_)) => Lineage::Watermark(&self.step),
+            (_, None) => Lineage::Opaque,
+        }
     }
 
     fn may_mix_windows(&self) -> bool {
         true
+    }
+
+    fn changing(&self) -> Option<&ChangingPlan> {
+        if let Work::Updates(plan) = &self.work { Some(plan) } else { None }
+    }
+
+    fn needs_every_change(&self) -> bool {
+        self.changing().is_some() || matches!(&self.work, Work::InOrder { plan, .. } if plan.reads_versions())
     }
 
     fn clock(&self) -> Option<&Clock> {
@@ -300,7 +346,7 @@ impl StepPlan for EventPlan {
     }
 
     fn operators(&self) -> Option<Vec<changes::Operator>> {
-        if let Work::InOrder { plan, .. } = &self.work { plan.operators() } else { None }
+        if let Work::InOrder { plan, .. } | Work::Updates(plan) = &self.work { plan.operators() } else { None }
     }
 
     fn lookups(&self) -> &[Lookup] {

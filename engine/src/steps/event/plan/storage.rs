@@ -18,6 +18,7 @@ impl EventPlan {
                     plan.layout()
                 );
             }
+            (Work::Updates(plan), _) => return format!("windows with updates [{}: {}]", plan.meaning(), plan.layout()),
             (Work::Windows { .. }, _) => "a window by event time",
             (Work::Keyed { .. }, _) => "state by event time",
             (Work::OuterMatches, _) => "an outer join by event time",
@@ -32,6 +33,7 @@ impl EventPlan {
             Work::Keyed { plan, .. } => Some(KeyedFiles { shape: plan.shape.clone(), ..KeyedFiles::default() }),
             Work::Windows { .. }
             | Work::Matches { .. }
+            | Work::Updates(_)
             | Work::OuterMatches
             | Work::Zoned(_)
             | Work::InOrder { .. } => None,
@@ -88,6 +90,9 @@ impl Storage for EventPlan {
 
     fn adopt(&self, stored: StepState) -> Result<StepState> {
         let StepState::Event(mut files) = stored else { return Ok(stored) };
+        if let Work::Updates(_) = self.work {
+            return Ok(StepState::Event(EventFiles { stores: self.blank_files().stores, ..files }));
+        }
         // A null in a new column would pass for a row without a match, or for one of another key.
         if matches!(self.work, Work::OuterMatches | Work::InOrder { .. }) {
             for (name, planned) in &self.stored.blank().stores {
