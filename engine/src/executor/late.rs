@@ -46,8 +46,9 @@ impl Executor {
                 let shown = encode::evidence(&rows.slice(row, 1))?;
                 let shown: String = String::from_utf8_lossy(shown.value(0)).chars().take(200).collect();
                 let record = epoch.timeless.lock().get(step).map(|record| format!(", as in {record}"));
+                let way_out = if spec.takes_late_rows { "give it one with coalesce" } else { "filter such rows out" };
                 return Err(bad_row!(
-                    "the row {shown} has no time: {}{}; filter such rows out in an earlier step, or set \
+                    "the row {shown} has no time: {}{}; {way_out} in an earlier step, or set \
                      deadLetter or onBadRecord: Skip",
                     cause(&None),
                     record.unwrap_or_default()

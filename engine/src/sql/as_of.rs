@@ -35,7 +35,9 @@ pub fn as_argument(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
     while let Some(start) = rest.windows(clause.len()).position(|words| words.iter().map(keyword).eq(clause)) {
         let time = start + clause.len();
         let end = time + if rest.get(time + 1).is_some_and(|next| next.token == Token::Period) { 3 } else { 1 };
-        if !rest.get(end - 1).is_some_and(is_word) || rest.get(end).is_some_and(|next| next.token == Token::LParen) {
+        if !rest.get(end - 1).is_some_and(is_word)
+            || rest.get(end).is_some_and(|next| [Token::LParen, Token::Minus, Token::Plus].contains(&next.token))
+        {
             return Err(refused!(
                 "has FOR SYSTEM_TIME AS OF something other than a column; name the eventTime of the other side, or for a \
                  table's present rows write a plain JOIN"

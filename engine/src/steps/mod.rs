@@ -182,7 +182,9 @@ impl Stream {
                 // What follows a bracket is not for people.
                 let in_words = |state: &StepState| state.kind().split(" [").next().unwrap_or_default().to_owned();
                 match [stored, &storage.blank()].map(in_words) {
-                    [had, has] if had == has => Err(refused!("it has {has}, by another query or of other types")),
+                    [had, has] if had == has => {
+                        Err(refused!("it has {has}, by another query, other settings or other types"))
+                    }
                     [had, has] => Err(refused!("it had {had}, and has {has} now")),
                 }
             }
@@ -190,6 +192,7 @@ impl Stream {
         };
         let ways_out = match stored {
             StepState::Changes(_) => START_OVER,
+            _ if self.plan.needs_every_change() && self.plan.changing().is_none() => START_OVER,
             _ => "rename the step to start it with no state, or drop all state with reset: {id: NEW, state: Drop}",
         };
         adopted.map_err(|cause| {

@@ -68,6 +68,7 @@ fn what_has_no_one_version_is_refused_and_a_quiet_source_draws_a_warning() {
         ("ON b.id = r.id", "USING (id)", "ON a.key = b.key"),
         ("LEFT", "FULL", "a [LEFT] JOIN"),
         ("b.t", "PROCTIME()", "write a plain JOIN"),
+        ("b.t", "b.t - INTERVAL '1 second'", "something other than a column"),
         ("b.t", "r.t", "another time than its eventTime"),
         ("JOIN a", "JOIN b", "needs a source with `changes`"),
     ] {
@@ -92,4 +93,22 @@ fn a_join_that_would_lack_earlier_versions_or_their_columns_is_refused() {
         }
         script.edit(edited("r.v", "2 * r.v"), 2).await.unwrap();
     });
+}
+
+#[test]
+fn a_bad_version_is_still_deleted_and_a_row_that_comes_back_with_an_old_time_holds_again() {
+    let mut spec = spec("Debezium", &JOINED.replace("JOIN a", "JOIN inverse"));
+    spec["steps"]
+        .as_array_mut()
+        .unwrap()
+        .insert(0, json!({"name": "inverse", "sql": "SELECT id, 100 / v AS v, t FROM a"}));
+    spec["onBadRecord"] = json!("Skip");
+    let upsert = |id: i64, v: i64, t: i64| json!({"op": "c", "after": row(id, v, t)});
+    let delete = |id: i64| json!({"op": "d", "before": {"id": id}, "ts_ms": 30_000});
+    let bad = [upsert(1, 1, 10), upsert(1, 0, 20), delete(1)];
+    let back = [upsert(2, 1, 10), upsert(2, 2, 20), delete(2), upsert(2, 4, 10), upsert(9, 1, 99)];
+    let versions = [&bad[..], &back].concat();
+    let inputs = json!({"a": [versions], "b": [[row(1, 1, 25), row(1, 2, 35), row(2, 3, 35), row(9, 0, 99)]]});
+    let out = [rates(&[(1, Some(100)), (2, None), (3, Some(25))])];
+    weir_test(&Project::new(spec), json!({"inputs": inputs, "expected": {"out": out}}), 1).expect(0);
 }

@@ -61,3 +61,10 @@ fn closed_windows_leave_the_state_and_an_edit_of_the_query_is_refused() {
         assert_contains(&error.to_string(), "by another query");
     });
 }
+
+#[test]
+fn an_inner_total_is_refused_since_it_would_lack_its_row_of_zero() {
+    let sql = "SELECT n, m FROM (SELECT count(*) AS n FROM a) x, (SELECT count(*) AS m FROM a WHERE k = 'x') y";
+    let message = Project::new(spec(sql)).weir(&["validate", "job.yaml"]).expect(2).stderr;
+    assert_contains(&message, "an inner aggregate without GROUP BY");
+}

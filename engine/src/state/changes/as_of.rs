@@ -1,7 +1,7 @@
 //! Gives each row the version that its key had at the row's time.
 //!
 //! Rows and versions come when the watermark has passed them, so a key's latest version is all that later rows can need.
-//! It is the key's value, as the fields of its input.
+//! The key's value is a number, as [`Present`] has it, and then the fields of that version's input.
 
 use datafusion::arrow::array::RecordBatch;
 use weir_protocol::Result;
@@ -10,7 +10,7 @@ use super::{
     Output, Turn, VALUES,
     gather::{Keys, RowChanges},
 };
-use crate::state::fields::{next_field, read_whole};
+use crate::state::fields::{next_field, read_whole, write_whole};
 
 /// So many fields come before a version's row.
 const MARKS: usize = 3;
@@ -32,12 +32,43 @@ impl<'a> Version<'a> {
         Self { time, number, deletes: deletes != 0, row, fields }
     }
 
-    /// A delete's time is by another clock than its row's, so only the source's order says which rows it can remove.
-    fn applied_to(self, present: Option<Self>) -> Option<Self> {
-        match present {
-            _ if self.deletes => present.filter(|present| present.number > self.number),
-            Some(present) if (present.time, present.number) > (self.time, self.number) => Some(present),
-            _ => Some(self),
+    /// Whether its key had no row before it.
+    fn begins(self) -> bool {
+        self.number & 1 == 1
+    }
+}
+
+/// What a key has at some time.
+#[derive(Clone, Copy, Default)]
+struct Present<'a> {
+    version: Option<Version<'a>>,
+    /// The number of the last version that began the key's row. Earlier ones were of a row that has been deleted.
+    since: i128,
+}
+
+impl<'a> Present<'a> {
+    fn read(mut value: &'a [u8]) -> Self {
+        let since = next_field(&mut value).map_or(0, read_whole);
+        Self { version: Some(Version::read(value)), since }
+    }
+
+    fn write(self) -> Option<Vec<u8>> {
+        let mut value = Vec::new();
+        write_whole(self.since, &mut value);
+        value.extend_from_slice(self.version?.fields);
+        Some(value)
+    }
+
+    /// Updates go by their times. A delete's is by another clock, so which row it removes goes by the source's order.
+    fn apply(&mut self, next: Version<'a>) {
+        let follows = self.version.is_none_or(|present| present.number < next.number);
+        let is_later = self.version.is_none_or(|present| (present.time, present.number) < (next.time, next.number));
+        if next.deletes {
+            self.version.take_if(|_| follows);
+        } else if next.begins() && follows {
+            *self = Self { version: Some(next), since: next.number };
+        } else if is_later && next.number >= self.since {
+            self.version = Some(next);
         }
     }
 }
@@ -74,18 +105,18 @@ pub(super) async fn run(
     let nulls = vec![0; version_width - MARKS];
     for events in events.chunk_by(|(a, _), (b, _)| a.0 == b.0) {
         let slot = events[0].0.0;
-        let mut present = stored.get(slot).map(Version::read);
+        let mut present = stored.get(slot).map(Present::read).unwrap_or_default();
         for (_, event) in events {
             match event {
-                Event::Version(version) => present = version.applied_to(present),
+                Event::Version(version) => present.apply(*version),
                 Event::Row { row, weight } => {
-                    output.add(&[row, present.map_or(&nulls, |version| version.row)], *weight)?
+                    output.add(&[row, present.version.map_or(&nulls, |version| version.row)], *weight)?
                 }
             }
         }
-        let present = present.map(|version| version.fields);
-        if present != stored.get(slot) {
-            part.put(turn, slot, stored.get(slot), present);
+        let value = present.write();
+        if value.as_deref() != stored.get(slot) {
+            part.put(turn, slot, stored.get(slot), value.as_deref());
         }
     }
     Ok(())

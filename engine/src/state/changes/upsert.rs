@@ -10,7 +10,8 @@ use super::{
 };
 use crate::state::fields::{next_field, write_bytes, write_null};
 
-/// A version's number is that of its batch, and in so many bits its place among its key's records there.
+/// A version's number is that of its batch, and in so many bits its place among its key's records there. A last bit
+/// says that the key had no row before it.
 const VERSION_BITS: u32 = 26;
 
 struct Record {
@@ -78,7 +79,7 @@ pub(super) async fn run(
             if let Some((versions, version)) = outputs.get_mut(1).zip(present.as_ref().or(earlier.as_ref())) {
                 written.clear();
                 marks.write(*row, &mut written);
-                versions.add(&[version, &written], number as i64)?;
+                versions.add(&[version, &written], (number << 1) as i64 | i64::from(earlier.is_none()))?;
             }
         }
         if present != before {

@@ -113,7 +113,12 @@ pub fn with_versions(
                  out the columns of one; filter after the join, and join a table with a plain JOIN"
             );
         };
-        let rows = timed(all, &name, time)?;
+        let time_place = all.schema().index_of_column_by_name(None, time);
+        let rows = timed(
+            &with_bare_deletes(all, changing.keys.iter().flatten().copied().chain(time_place).collect())?,
+            &name,
+            time,
+        )?;
         let hidden = WaitingName { step, stream: &name }.to_string();
         let table = join.right.schema().qualified_field(0).0.cloned().unwrap_or(TableReference::bare(name.as_str()));
         let versions = aliased(StreamTable::new(&hidden, rows.schema().inner().clone()).plan()?, &table)?;
@@ -134,6 +139,28 @@ pub fn with_versions(
         project(joined, columns(&node)).map(Transformed::yes)
     })?;
     Ok((query.data, streams))
+}
+
+/// Leaves a delete only the source's columns that those at the `needed` places are made of. Were the row that it deletes a
+/// bad one, it would fail with it.
+fn with_bare_deletes(versions: &LogicalPlan, needed: Key) -> Result<LogicalPlan> {
+    let input = versions.inputs()[0];
+    let mut values = versions.expressions();
+    let input = if StreamTable::of(input).is_some() {
+        let deletes = values[values.len() - 2].clone().unalias();
+        for (place, value) in values.iter_mut().enumerate().rev().skip(3).filter(|(place, _)| !needed.contains(place)) {
+            *value = when(deletes.clone().is_false(), value.clone().unalias())
+                .end()?
+                .alias(versions.schema().field(place).name());
+        }
+        input.clone()
+    } else if values.is_empty() {
+        with_bare_deletes(input, needed)?
+    } else {
+        let used = needed.iter().flat_map(|place| values[*place].column_refs());
+        with_bare_deletes(input, used.map(|name| input.schema().index_of_column(name)).collect::<Result<_>>()?)?
+    };
+    versions.with_new_exprs(values, vec![input])
 }
 
 /// Gives each delete its own time, which is not before that of its row.
@@ -170,7 +197,7 @@ fn take_key(conditions: &mut Vec<&Expr>, join: &Join, keys: &[Key]) -> Result<(V
     let joined: Key = conditions.iter().filter_map(|condition| Some(equality(condition)?.0)).collect();
     let Some(mut key) = keys.iter().find(|key| key.is_subset(&joined)).cloned() else {
         return plan_err!(
-            "has FOR SYSTEM_TIME AS OF without an equality for each column of that source's `key`; add them to ON"
+            "has FOR SYSTEM_TIME AS OF without an equality for each column of that source's `key`; add them to ON, and pass those columns on unchanged"
         );
     };
     let mut on = Vec::new();

@@ -17,7 +17,7 @@ use weir_protocol::Millis;
 
 use crate::{
     exec::{PANE, pane_field},
-    sql::{StreamTable, project, with_bounds},
+    sql::{StreamTable, any_node, project, with_bounds},
     state::panes::{column, columns, is_nested, is_row_wise, varies_by_batch},
 };
 
@@ -100,7 +100,7 @@ impl Carrier<'_> {
             return if is_constant { Ok(None) } else { plan_err!("a table that is read by the time") };
         }
         if plan.expressions().iter().any(is_nested) {
-            return plan_err!("a subquery");
+            return plan_err!("a subquery that is no plain IN or [NOT] EXISTS");
         }
         if let (LogicalPlan::TableScan(scan), Some(table)) = (plan, StreamTable::of(plan)) {
             let leaf = (self.leaf)(scan, table)?;
@@ -110,6 +110,19 @@ impl Carrier<'_> {
         }
         if let (LogicalPlan::Limit(limit), true) = (plan, is_windows) {
             return self.limit(limit).map(Some);
+        }
+        // It would have a row for a window that it has no rows of.
+        let is_total = |node: &LogicalPlan| matches!(node, LogicalPlan::Aggregate(total) if total.group_expr.is_empty() && !StreamTable::are_static(node));
+        let gathers = matches!(plan, LogicalPlan::Join(_) | LogicalPlan::Union(_) | LogicalPlan::Aggregate(_));
+        if is_updates
+            && gathers
+            && plan
+                .inputs()
+                .into_iter()
+                .filter(|input| !StreamTable::are_static(input))
+                .any(|input| any_node(input, is_total))
+        {
+            return plan_err!("NOT IN, or an inner aggregate without GROUP BY");
         }
         let inputs = plan.inputs().into_iter().map(|input| self.carry(input)).collect::<Result<Vec<_>>>()?;
         let is_match = self.width() == 2;
