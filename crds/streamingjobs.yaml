@@ -306,6 +306,16 @@ spec:
                     - url
                     type: object
                 type: object
+              dialect:
+                description: |-
+                  Spark: the steps' SQL means what it does in Spark 4, in ANSI mode and UTC. DataFusion: what it does there.
+                  Default: DataFusion, with a warning for each construct that Spark would answer differently.
+                enum:
+                - Spark
+                - DataFusion
+                - null
+                nullable: true
+                type: string
               driver:
                 description: The pod that cuts batches, sets rates and commits.
                 properties:
@@ -1316,7 +1326,7 @@ spec:
                       pattern: ^[A-Za-z_][A-Za-z0-9_-]*$
                       type: string
                     sql:
-                      description: One SELECT, in DataFusion's dialect, over sources, tables and earlier steps.
+                      description: One SELECT, in the job's dialect, over sources, tables and earlier steps.
                       maxLength: 65536
                       type: string
                     state:

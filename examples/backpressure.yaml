@@ -5,6 +5,7 @@ kind: StreamingJob
 metadata:
   name: backpressure
 spec:
+  dialect: Spark
   batchInterval: 1s
   sources:
     - name: flood

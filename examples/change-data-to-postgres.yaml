@@ -5,6 +5,7 @@ kind: StreamingJob
 metadata:
   name: revenue
 spec:
+  dialect: Spark
   sources:
     - name: orders
       kafka: {brokers: ["kafka:9092"], topics: [shop.public.orders], startFrom: Earliest}

@@ -5,6 +5,7 @@ kind: StreamingJob
 metadata:
   name: deduplication
 spec:
+  dialect: Spark
   sources:
     - name: ticks
       generator: {rate: 10, count: 30}

@@ -5,6 +5,7 @@ kind: StreamingJob
 metadata:
   name: enriched-orders
 spec:
+  dialect: Spark
   sources:
     - name: customers
       kafka: {brokers: ["kafka:9092"], topics: [customers], startFrom: Earliest}

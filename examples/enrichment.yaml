@@ -5,6 +5,7 @@ kind: StreamingJob
 metadata:
   name: enrichment
 spec:
+  dialect: Spark
   sources:
     - name: orders
       generator: {rate: 5}

@@ -5,6 +5,7 @@ kind: StreamingJob
 metadata:
   name: archive
 spec:
+  dialect: Spark
   sources:
     - name: numbers
       generator: {rate: 10000, count: 100000}

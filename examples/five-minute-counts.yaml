@@ -5,6 +5,7 @@ kind: StreamingJob
 metadata:
   name: counts
 spec:
+  dialect: Spark
   sources:
     - name: views
       file: {path: examples/data/views.csv}  # or kafka: {brokers: [...], topics: [views]}

@@ -5,6 +5,7 @@ kind: StreamingJob
 metadata:
   name: views
 spec:
+  dialect: Spark
   batchInterval: 1s
   sources:
     - name: events

@@ -4,6 +4,7 @@ kind: StreamingJob
 metadata:
   name: orders-at-their-rates
 spec:
+  dialect: Spark
   sources:
     - name: orders
       kafka: {brokers: ["kafka:9092"], topics: [orders], startFrom: Earliest}

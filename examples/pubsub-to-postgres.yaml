@@ -6,6 +6,7 @@ kind: StreamingJob
 metadata:
   name: readings
 spec:
+  dialect: Spark
   sources:
     - name: messages
       pubsub: {project: my-project, subscription: readings}
@@ -14,7 +15,7 @@ spec:
   steps:
     - name: latest
       sql: >
-        SELECT _headers['device'] AS device, last_value(celsius ORDER BY _timestamp) AS celsius, max(_timestamp) AS at
+        SELECT _headers['device'] AS device, max_by(celsius, _timestamp) AS celsius, max(_timestamp) AS at
         FROM messages GROUP BY device
   sinks:
     - name: table

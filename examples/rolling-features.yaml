@@ -5,6 +5,7 @@ kind: StreamingJob
 metadata:
   name: rolling-features
 spec:
+  dialect: Spark
   sources:
     - name: payments
       file: {path: examples/data/card-payments.csv}
@@ -15,7 +16,7 @@ spec:
       continuous: {eventTime: time, lateness: 1m, retention: 30d}
       sql: >
         SELECT card, time, city, lag(city) OVER (PARTITION BY card ORDER BY time) AS last_city,
-          sum(amount) OVER (PARTITION BY card ORDER BY time RANGE INTERVAL '1 hour' PRECEDING) AS spent
+          sum(amount) OVER (PARTITION BY card ORDER BY time RANGE INTERVAL 1 HOUR PRECEDING) AS spent
         FROM payments
   sinks:
     - name: out

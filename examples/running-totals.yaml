@@ -5,6 +5,7 @@ kind: StreamingJob
 metadata:
   name: totals
 spec:
+  dialect: Spark
   sources:
     - name: ticks
       generator: {rate: 20}

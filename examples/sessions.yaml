@@ -5,6 +5,7 @@ kind: StreamingJob
 metadata:
   name: sessions
 spec:
+  dialect: Spark
   sources:
     - name: views
       file: {path: examples/data/views.csv}

@@ -4,6 +4,7 @@ kind: StreamingJob
 metadata:
   name: alerts
 spec:
+  dialect: Spark
   sources:
     - name: lines
       socket: {address: "localhost:9999"}

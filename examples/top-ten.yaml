@@ -5,6 +5,7 @@ kind: StreamingJob
 metadata:
   name: top-ten
 spec:
+  dialect: Spark
   sources:
     - name: ticks
       generator: {rate: 50}

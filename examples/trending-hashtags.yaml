@@ -5,13 +5,14 @@ kind: StreamingJob
 metadata:
   name: hashtags
 spec:
+  dialect: Spark
   sources:
     - name: ticks
       generator: {rate: 100}
   steps:
     - name: posts  # stands in for a topic of posts
       sql: >
-        SELECT 'look at #tag' || CAST(floor(1 / (random() + 0.05)) AS INT) || ' and #weir' AS text FROM ticks
+        SELECT 'look at #tag' || floor(1 / (rand() + 0.05)) || ' and #weir' AS text FROM ticks
     - name: words
       sql: SELECT explode(split(text, ' ')) AS word FROM posts
     - name: trending

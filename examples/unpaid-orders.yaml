@@ -5,6 +5,7 @@ kind: StreamingJob
 metadata:
   name: unpaid-orders
 spec:
+  dialect: Spark
   sources:
     - name: orders
       file: {path: examples/data/orders.csv}

@@ -6,6 +6,7 @@ kind: StreamingJob
 metadata:
   name: word-count
 spec:
+  dialect: Spark
   sources:
     - name: lines
       file: {path: examples/data/river.txt}

@@ -57,6 +57,8 @@ pub enum Command {
         #[arg(long)]
         reference: bool,
     },
+    /// Print the functions of dialect: Spark, as Markdown
+    Functions,
     /// Wait until a job's batches are completing
     Wait {
         /// Its driver, as host:port

@@ -51,6 +51,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
         Command::Test(arguments) => block_on(|| test::test(arguments)),
         Command::Crds { reference: false } => print(&weir_crds::crd_yaml()?),
         Command::Crds { reference: true } => print(&weir_crds::reference()),
+        Command::Functions => print(&weir_spark::functions::page()),
         Command::Wait { address, timeout } => block_on(|| wait::wait(&address, timeout)),
         Command::Check => {
             let question: weir_operator::check::Question = serde_json::from_reader(std::io::stdin().lock())?;

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DEAD_LETTER, DeadLetter, Delivery, Driver, JobStatus, PodOptions, Readers, Scalar, Sink, Source, Span, Staging,
-    StartFrom, Step, Table,
+    DEAD_LETTER, DeadLetter, Delivery, Dialect, Driver, JobStatus, PodOptions, Readers, Scalar, Sink, Source, Span,
+    Staging, StartFrom, Step, Table,
 };
 
 /// What the job reads, computes and writes, and the pods that do it.
@@ -37,6 +37,10 @@ pub struct JobSpec {
     /// Queries over the sources, tables and earlier steps, run once for each batch or window.
     #[serde(default)]
     pub steps: Vec<Step>,
+    /// Spark: the steps' SQL means what it does in Spark 4, in ANSI mode and UTC. DataFusion: what it does there.
+    /// Default: DataFusion, with a warning for each construct that Spark would answer differently.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dialect: Option<Dialect>,
     /// Where results go. A job needs at least one.
     #[serde(default)]
     pub sinks: Vec<Sink>,

@@ -29,6 +29,12 @@ pub struct Step {
     pub continuous: Option<Continuous>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum Dialect {
+    Spark,
+    DataFusion,
+}
+
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Continuous {
@@ -84,7 +90,7 @@ impl Step {
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum StepWork {
-    /// One SELECT, in DataFusion's dialect, over sources, tables and earlier steps.
+    /// One SELECT, in the job's dialect, over sources, tables and earlier steps.
     Sql(String),
     /// A long-lived program, one for each executor, that maps rows to rows.
     Exec(ExecStep),

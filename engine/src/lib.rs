@@ -23,5 +23,5 @@ pub use self::{
     check::{check_plans, check_streams},
     edit::check_edit,
     exec::{PLANNING_STACK, on_large_stack},
-    pipeline::{explain, warnings},
+    pipeline::{Graph, explain, warnings},
 };

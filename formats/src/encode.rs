@@ -15,6 +15,7 @@ use datafusion::arrow::{
 };
 use weir_crds::{CsvOptions, SinkFormat};
 
+pub use self::json::{as_spark, java_float};
 use crate::{printable, types::sql_type};
 
 /// A time without a zone is UTC, and says so.
@@ -39,8 +40,10 @@ pub fn records(format: SinkFormat, batch: &RecordBatch) -> Result<BinaryArray, A
     }
 }
 
-/// The rows as JSON, for a dead letter or a message. A time that cannot be printed is given as its number.
+/// The rows as JSON, without weir's own columns, for a dead letter or a message. A time that cannot be printed is given as its number.
 pub fn evidence(batch: &RecordBatch) -> Result<BinaryArray, ArrowError> {
+    let is_the_users = |place: &usize| !batch.schema_ref().field(*place).name().starts_with("weir ");
+    let batch = &batch.project(&(0..batch.num_columns()).filter(is_the_users).collect::<Vec<_>>())?;
     if printable::check(batch).is_ok() {
         return json::rows(batch);
     }

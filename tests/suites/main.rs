@@ -25,6 +25,7 @@ mod released;
 mod resets;
 mod s3;
 mod security;
+mod spark;
 mod sql;
 mod steps;
 mod support;

@@ -47,7 +47,7 @@ fn way_out(message: &str) -> &'static str {
     let message = message.to_lowercase();
     if mentions(&message, &["divide by zero"]) {
         ": a divisor is 0; write x / nullif(y, 0) to get null for it, as try_cast does for a bad cast"
-    } else if message.starts_with(OVERFLOW) {
+    } else if message.starts_with(OVERFLOW) || message.contains("; use try_") {
         ""
     } else if mentions(&message, &["cast", "pars"]) {
         "; use try_cast to get null for such values, or filter them out"

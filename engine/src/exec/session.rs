@@ -14,11 +14,11 @@ use datafusion_distributed::DistributedExt;
 use weir_protocol::Error;
 
 use super::Channels;
-use crate::sql::spark;
+use crate::sql::habits;
 
 /// Gives a session the settings and functions that driver and executors share. Executors inherit none.
 pub fn configure(builder: &mut SessionStateBuilder, channels: &Channels) {
-    builder.scalar_functions().get_or_insert_default().extend(spark::functions());
+    builder.scalar_functions().get_or_insert_default().extend(habits::functions());
     crate::sql::register(builder);
     let config = builder.config().get_or_insert_default();
     let options = config.options_mut();

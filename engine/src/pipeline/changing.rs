@@ -9,7 +9,7 @@ use datafusion::{
     },
 };
 use weir_checkpoint::commit::States;
-use weir_crds::{JobSpec, Step, StepWork};
+use weir_crds::{Dialect, JobSpec, Step, StepWork};
 use weir_protocol::{Result, refused};
 
 use super::{
@@ -24,13 +24,17 @@ use crate::{
 
 /// A query's words, without its layout, comments and `AS`, and with keywords in lower case. Commits store a digest of
 /// these.
-pub(super) fn words(sql: &str) -> Vec<String> {
+pub(super) fn words(sql: &str, spec: &JobSpec) -> Vec<String> {
     let word = |token: Token| match token {
         Token::Whitespace(_) | Token::SemiColon => None,
         Token::Word(word) if word.keyword == Keyword::AS => None,
         Token::Word(word) if word.keyword != Keyword::NoKeyword => Some(word.value.to_lowercase()),
         _ => Some(token.to_string()),
     };
+    if spec.dialect == Some(Dialect::Spark) {
+        let tokens = weir_spark::tokenize(sql).unwrap_or_default().into_iter().map(|token| token.token);
+        return tokens.filter_map(word).chain(["in Spark's dialect".to_owned()]).collect();
+    }
     Tokenizer::new(&GenericDialect, sql).tokenize().unwrap_or_default().into_iter().filter_map(word).collect()
 }
 
@@ -53,8 +57,7 @@ pub(super) fn check_precision(spec: &JobSpec) -> Result<(), StepFault> {
 
 /// Whether sources with `changes` must give every version of their rows.
 pub(super) fn asks_for_versions(spec: &JobSpec) -> bool {
-    let asks =
-        |step: &Step| matches!(&step.work, StepWork::Sql(sql) if words(sql).iter().any(|word| word == "system_time"));
+    let asks = |step: &Step| matches!(&step.work, StepWork::Sql(sql) if words(sql, spec).iter().any(|word| word == "system_time"));
     spec.steps.iter().any(asks)
 }
 
@@ -115,7 +118,7 @@ impl Graph {
         Ok(Some(ChangingPlan::of_step(
             &step.name,
             query.clone(),
-            &words(sql).join(" "),
+            &words(sql, spec).join(" "),
             step.continuous.as_ref(),
             &input,
         )?))

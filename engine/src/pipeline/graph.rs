@@ -22,6 +22,8 @@ use crate::{
 #[derive(Debug, Default)]
 pub struct Graph {
     pub streams: Vec<Stream>,
+    /// Each sound step's place, and its plan as it was written.
+    pub(super) queries: Vec<(usize, LogicalPlan)>,
 }
 
 /// Why a step cannot be planned.
@@ -194,7 +196,9 @@ impl Graph {
         if state_schema.is_some() {
             planner.withdraw(STATE_TABLE);
         }
-        let mut query = self.read_versions(query?, step, &path)?;
+        let query = query?;
+        self.queries.push((index, query.clone()));
+        let mut query = self.read_versions(query, step, &path)?;
 
         let follows = self.common_watermark(&query, step)?;
         let input_slide = self.common_slide(&query, spec)?;

@@ -7,6 +7,7 @@ mod gathering;
 mod graph;
 mod lineage;
 mod planner;
+mod spark;
 mod timed;
 mod warnings;
 

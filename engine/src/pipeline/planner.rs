@@ -14,7 +14,7 @@ use datafusion::{
     },
 };
 use weir_crds::{
-    CHANGES_SUFFIX, JobSpec, STATE_TABLE, StepWork,
+    CHANGES_SUFFIX, Dialect, JobSpec, STATE_TABLE, StepWork,
     limits::{SQL_BYTES, SQL_NESTING},
     suggest,
 };
@@ -23,15 +23,22 @@ use weir_protocol::{Error, refused};
 use super::graph::StepFault;
 use crate::{
     exec::{Channels, describe, session},
-    sql::{BOUNDS, Precision, StreamTable, as_of, bounds, check_correlation, spark, syntax},
+    sql::{
+        BOUNDS, Precision, StreamTable, as_of, bounds, check_correlation, expand_lent_functions, habits,
+        lend_functions, syntax,
+    },
 };
+
+const ONE_SELECT: &str = "a step is one SELECT, and its result goes to a sink";
 
 /// Knows the streams and tables that are sound so far. It checks types, and evaluates nothing.
 pub(super) struct Planner(SessionContext);
 
 impl Planner {
     pub fn new() -> Self {
-        Self(SessionContext::new_with_state(session(&Channels::default()).build()))
+        let mut state = session(&Channels::default()).build();
+        let _ = lend_functions(&mut state);
+        Self(SessionContext::new_with_state(state))
     }
 
     pub fn offer(&self, name: &str, table: StreamTable) {
@@ -44,7 +51,7 @@ impl Planner {
     }
 
     pub fn plan(&self, sql: &str, spec: &JobSpec, step: usize) -> Result<LogicalPlan, StepFault> {
-        self.plan_as_written(sql, spec, step).map_err(|fault| other_engines_syntax(sql).unwrap_or(fault))
+        self.plan_as_written(sql, spec, step).map_err(|fault| other_engines_syntax(sql, spec).unwrap_or(fault))
     }
 
     fn plan_as_written(&self, sql: &str, spec: &JobSpec, step: usize) -> Result<LogicalPlan, StepFault> {
@@ -55,6 +62,9 @@ impl Planner {
             for bound in bounds(window.length.into(), super::timed::zoned_frame(window)?) {
                 state.register_udf(bound)?;
             }
+        }
+        if spec.dialect == Some(Dialect::Spark) {
+            return super::spark::plan(&state, sql, spec, step);
         }
         let statement = parse(sql).map_err(|error| StepFault::new("sql", error))?;
         plan(&state, statement.clone()).map_err(|error| {
@@ -72,8 +82,8 @@ impl Planner {
 }
 
 /// For a query that calls a window of Flink's or Spark's.
-fn other_engines_syntax(sql: &str) -> Option<StepFault> {
-    let words = super::changing::words(sql);
+fn other_engines_syntax(sql: &str, spec: &JobSpec) -> Option<StepFault> {
+    let words = super::changing::words(sql, spec);
     let is_window =
         |word: &str| ["tumble", "hop", "session", "window", "session_window"].contains(&word.to_lowercase().as_str());
     let call = &words.windows(2).find(|pair| is_window(&pair[0]) && pair[1] == "(")?[0];
@@ -93,31 +103,42 @@ pub(super) fn stream_schema(plan: &LogicalPlan) -> SchemaRef {
 
 /// The finest that any step asks for.
 pub(super) fn precision(spec: &JobSpec) -> Precision {
-    let asked = spec.steps.iter().filter_map(|step| match &step.work {
-        StepWork::Sql(sql) if let Ok(Statement::Statement(query)) = parse(sql) => Some(Precision::of(&query)),
-        _ => None,
-    });
+    let asked =
+        spec.steps.iter().filter(|_| spec.dialect != Some(Dialect::Spark)).filter_map(|step| match &step.work {
+            StepWork::Sql(sql) if let Ok(Statement::Statement(query)) = parse(sql) => Some(Precision::of(&query)),
+            _ => None,
+        });
     asked.max().unwrap_or(Precision::Microseconds)
 }
 
-fn parse(sql: &str) -> Result<Statement, Error> {
-    const ONE_SELECT: &str = "a step is one SELECT, and its result goes to a sink";
+pub(super) fn check_length(sql: &str) -> Result<(), Error> {
     if sql.len() > SQL_BYTES {
         return Err(refused!("is longer than {} KiB; split it into several steps", SQL_BYTES >> 10));
     }
-    let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location();
-    let tokens = tokens.map_err(|error| refused!("{}; {ONE_SELECT}", describe(&ParserError::from(error).into())))?;
+    Ok(())
+}
+
+pub(super) fn unparsed(error: impl Into<DataFusionError>) -> Error {
+    let error = error.into();
+    match error.find_root() {
+        DataFusionError::SQL(cause, _) if **cause == ParserError::RecursionLimitExceeded => {
+            refused!("is nested more than {SQL_NESTING} levels deep; split it into several steps")
+        }
+        _ => refused!("{}; {ONE_SELECT}", describe(&error)),
+    }
+}
+
+fn parse(sql: &str) -> Result<Statement, Error> {
+    check_length(sql)?;
+    let tokens = Tokenizer::new(&GenericDialect, sql)
+        .tokenize_with_location()
+        .map_err(|error| unparsed(ParserError::from(error)))?;
     let parser = DFParserBuilder::new(as_of::as_argument(tokens)?).with_recursion_limit(SQL_NESTING).build();
-    let mut statements =
-        parser.and_then(|mut parser| parser.parse_statements()).map_err(|error| match error.find_root() {
-            DataFusionError::SQL(cause, _) if **cause == ParserError::RecursionLimitExceeded => {
-                refused!("is nested more than {SQL_NESTING} levels deep; split it into several steps")
-            }
-            _ => refused!("{}; {ONE_SELECT}", describe(&error)),
-        })?;
+    let mut statements = parser.and_then(|mut parser| parser.parse_statements()).map_err(unparsed)?;
     match (statements.pop_front(), statements.len()) {
         (Some(Statement::Statement(mut query)), 0) if matches!(*query, ast::Statement::Query(_)) => {
-            spark::translate(&mut query)?;
+            as_of::into_conditions(&mut *query)?;
+            habits::translate(&mut query)?;
             syntax::mend(&mut query)?;
             Ok(Statement::Statement(query))
         }
@@ -143,6 +164,10 @@ fn plan(state: &SessionState, statement: Statement) -> Result<LogicalPlan> {
     if names.is_empty() {
         return refuse("gives no columns; select at least one".to_owned());
     }
+    analyzed(state, expand_lent_functions(plan)?)
+}
+
+pub(super) fn analyzed(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
     check_correlation(&plan)?;
     state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})
 }
@@ -184,10 +209,20 @@ fn diagnose(error: &DataFusionError) -> String {
         return format!("unknown column `{}`; {hint}", field.flat_name());
     }
     let message = describe(error).split_whitespace().collect::<Vec<_>>().join(" ");
-    match BOUNDS.into_iter().find(|bound| message.contains(&format!("Invalid function '{bound}'"))) {
-        Some(bound) => {
-            format!("calls {bound}(), and has no window, or matches that lie in none; select it in a step that has one")
+    match message.split_once("Invalid function '").and_then(|(_, rest)| rest.split_once('\'')) {
+        Some((name, _)) if weir_spark::functions::listing().iter().any(|(_, known, _)| *known == name) => {
+            format!("calls {name}, which only Spark's dialect has; set dialect: Spark")
         }
+        Some((name, _)) => unknown_function(name),
         None => message,
     }
+}
+
+pub(super) fn unknown_function(name: &str) -> String {
+    if BOUNDS.contains(&name) {
+        return format!(
+            "calls {name}(), and has no window, or matches that lie in none; select it in a step that has one"
+        );
+    }
+    describe(&weir_spark::functions::unknown(name))
 }

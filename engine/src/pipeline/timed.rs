@@ -31,9 +31,9 @@ pub(super) fn zoned_frame(window: &Window) -> Result<Option<ZonedFrame>, StepFau
 }
 
 /// DataFusion takes a bare number for months, and a plan no longer shows that it was one.
-fn check_ranges(step: &Step) -> Result<(), StepFault> {
+fn check_ranges(step: &Step, spec: &JobSpec) -> Result<(), StepFault> {
     let StepWork::Sql(sql) = &step.work else { return Ok(()) };
-    let mut words = super::changing::words(sql);
+    let mut words = super::changing::words(sql, spec);
     words.retain(|word| word != "between");
     if words.windows(3).any(|three| three[0] == "range" && three[1].parse::<f64>().is_ok() && three[2] == "preceding") {
         return Err(StepFault::new(
@@ -153,7 +153,13 @@ impl Graph {
                 match &step.work {
                     StepWork::Sql(sql) if step.emits_updates() => {
                         super::changing::check_precision(spec)?;
-                        EventPlan::updates(&step.name, stored, &super::changing::words(sql).join(" "), clock, input)
+                        EventPlan::updates(
+                            &step.name,
+                            stored,
+                            &super::changing::words(sql, spec).join(" "),
+                            clock,
+                            input,
+                        )
                     }
                     _ => EventPlan::windows(&step.name, stored, clock, input),
                 }
@@ -161,7 +167,7 @@ impl Graph {
             (_, Some(settings), Some(clock)) => EventPlan::keyed(&step.name, plan, (settings, schema), clock, input),
             (_, _, Some(clock)) if let Some(settings) = &step.continuous => {
                 super::changing::check_precision(spec)?;
-                check_ranges(step)?;
+                check_ranges(step, spec)?;
                 EventPlan::over(&step.name, plan, settings, clock, input)
             }
             _ => return Err(StepFault::ReportedElsewhere),

@@ -10,12 +10,12 @@ use datafusion::{
     },
     logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, Join, LogicalPlan, Operator, utils::merge_schema},
 };
-use weir_crds::{Faults, JobSpec, Source};
+use weir_crds::{Faults, JobSpec, Source, StepWork};
 
 use super::Graph;
 use crate::{
     exec::{Pace, on_large_stack},
-    sql::StreamTable,
+    sql::{StreamTable, differences_from_spark},
     steps::{ChangingPlan, Clock, Lineage, Role, Stream},
 };
 
@@ -28,7 +28,8 @@ const JOIN_BY_TIME: &str = "joins streams by time, and sees one batch, so rows o
 pub fn warnings(spec: &JobSpec) -> Faults {
     on_large_stack(|| {
         let mut warnings = Faults::default();
-        for stream in Graph::of(spec, &mut Faults::default()).streams {
+        let Graph { streams, queries } = Graph::of(spec, &mut Faults::default());
+        for stream in streams {
             let mut messages = Vec::new();
             for plan in stream.plan.plans() {
                 let _ = plan.apply_with_subqueries(|node| {
@@ -54,6 +55,15 @@ pub fn warnings(spec: &JobSpec) -> Faults {
             messages.sort();
             messages.dedup();
             messages.into_iter().for_each(|message| warnings.add(&stream.path, message));
+        }
+        for (index, plan) in queries.iter().filter(|_| spec.dialect.is_none()) {
+            let StepWork::Sql(sql) = &spec.steps[*index].work else { continue };
+            for difference in differences_from_spark(sql, plan) {
+                let message = format!(
+                    "{difference}; set dialect: Spark for Spark's answer, or dialect: DataFusion to keep this one"
+                );
+                warnings.add(format!("spec.steps[{index}].sql"), message);
+            }
         }
         warnings
     })

@@ -1,20 +1,26 @@
 //! `JOIN b FOR SYSTEM_TIME AS OF a.time`, which DataFusion has no plan for. It travels as a call in the join's condition.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    ops::ControlFlow,
+    sync::{Arc, LazyLock},
+};
 
 use datafusion::{
     arrow::datatypes::DataType,
     common::plan_err,
     logical_expr::ScalarUDF,
     sql::sqlparser::{
-        ast::{BinaryOperator, Expr, FunctionArg, FunctionArgExpr, JoinConstraint, JoinOperator, Select, TableFactor},
+        ast::{
+            BinaryOperator, Expr, FunctionArg, FunctionArgExpr, JoinConstraint, JoinOperator, Select, TableFactor,
+            VisitMut, VisitorMut,
+        },
         keywords::Keyword,
         tokenizer::{Token, TokenWithSpan},
     },
 };
-use weir_protocol::{Result, refused};
+use weir_protocol::{Error, Result, refused};
 
-use super::{kernel::kernel, spark::name_of};
+use super::{habits::name_of, kernel::kernel};
 
 const NAME: &str = "weir_as_of";
 
@@ -50,7 +56,21 @@ pub fn as_argument(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
 }
 
 /// Moves each such argument into the condition of its join.
-pub(super) fn into_conditions(select: &mut Select) -> Result<()> {
+pub fn into_conditions(query: &mut impl VisitMut) -> Result<()> {
+    query.visit(&mut Mover).break_value().map_or(Ok(()), Err)
+}
+
+struct Mover;
+
+impl VisitorMut for Mover {
+    type Break = Error;
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        move_arguments(select).map_or_else(ControlFlow::Break, ControlFlow::Continue)
+    }
+}
+
+fn move_arguments(select: &mut Select) -> Result<()> {
     let misplaced = || {
         refused!("has FOR SYSTEM_TIME AS OF; write it as a [LEFT] JOIN b FOR SYSTEM_TIME AS OF a.time ON a.key = b.key")
     };

@@ -46,7 +46,8 @@ pub fn check_constants(session: &SessionState, plan: &LogicalPlan) -> Result<()>
 /// An error that is the same for every sample is not about the row.
 fn certain_failure(session: &SessionState, call: &ScalarFunction, schema: &DFSchema) -> Option<String> {
     let constants = call.args.iter().filter(|argument| argument.as_literal().is_some()).count();
-    if constants == 0 || constants == call.args.len() {
+    // Spark's functions have checked their own, and some exist to fail.
+    if constants == 0 || constants == call.args.len() || weir_spark::functions::kernels().contains(&call.func) {
         return None;
     }
     let mut failures = SAMPLES.iter().map(|texts| failure_on(texts, session, call, schema));

@@ -8,9 +8,11 @@ mod bounds;
 mod comparisons;
 mod constants;
 mod correlation;
+mod differences;
 mod distinct;
 mod filters;
 mod grouping_sets;
+pub mod habits;
 mod kernel;
 mod over;
 mod overflow;
@@ -18,7 +20,6 @@ mod rewrite;
 mod set_operations;
 mod shield;
 mod sliding;
-pub mod spark;
 mod subqueries;
 pub mod syntax;
 mod table;
@@ -29,7 +30,7 @@ use std::sync::Arc;
 
 use datafusion::{
     common::{DFSchemaRef, Result, internal_datafusion_err, plan_err},
-    execution::{SessionState, SessionStateBuilder},
+    execution::{FunctionRegistry, SessionState, SessionStateBuilder},
     logical_expr::{Distinct, EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder},
     optimizer::{Optimizer, OptimizerContext, OptimizerRule},
 };
@@ -38,6 +39,7 @@ pub use self::{
     bounds::{BOUNDS, bounds, with_bounds},
     constants::check_constants,
     correlation::{check_correlation, check_joined, repeated_subqueries},
+    differences::differences_from_spark,
     rewrite::{any_node, project, with_true_schema},
     table::{ScanPlanner, Scans, StorePart, StreamId, StreamTable},
     time::Precision,
@@ -52,8 +54,35 @@ pub fn register(builder: &mut SessionStateBuilder) {
         as_of::AS_OF.clone(),
     ]);
     builder.scalar_functions().get_or_insert_default().extend(scalars);
+    builder.scalar_functions().get_or_insert_default().extend_from_slice(weir_spark::functions::kernels());
+    builder.higher_order_functions().get_or_insert_default().push(weir_spark::functions::FOLD.clone());
     builder.window_functions().get_or_insert_default().extend(over::window_functions());
     builder.aggregate_functions().get_or_insert_default().extend(over::aggregate_functions());
+}
+
+/// Gives a session that only plans those of Spark's functions whose names it does not have.
+pub fn lend_functions(session: &mut SessionState) -> Result<()> {
+    let is_free = |session: &SessionState, name: &str| {
+        !(session.scalar_functions().contains_key(name)
+            || session.aggregate_functions().contains_key(name)
+            || session.window_functions().contains_key(name)
+            || session.higher_order_functions().contains_key(name))
+    };
+    for function in weir_spark::lent::scalars().filter(|function| is_free(session, function.name())).collect::<Vec<_>>()
+    {
+        session.register_udf(Arc::new(function))?;
+    }
+    for function in
+        weir_spark::lent::aggregates().filter(|function| is_free(session, function.name())).collect::<Vec<_>>()
+    {
+        session.register_udaf(Arc::new(function))?;
+    }
+    Ok(())
+}
+
+/// For a plan of such a session, before it is analysed.
+pub fn expand_lent_functions(plan: LogicalPlan) -> Result<LogicalPlan> {
+    Ok(rewrite::nodes(plan, weir_spark::lent::expand)?.data)
 }
 
 /// DataFusion's rules, with weir's reading of subqueries in place of its own.

@@ -1,13 +1,16 @@
 //! Writes rows as JSON, with arrow-json but for the values that Spark spells otherwise.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    fmt,
+    sync::{Arc, LazyLock},
+};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use datafusion::arrow::{
-    array::{Array, AsArray, BinaryArray, Float64Array, RecordBatch, StructArray},
+    array::{Array, AsArray, BinaryArray, Float64Array, MapArray, RecordBatch, StringArray, StructArray},
     buffer::OffsetBuffer,
     compute::cast,
-    datatypes::{DataType, Field, FieldRef},
+    datatypes::{DataType, Decimal128Type, Field, FieldRef, Float32Type, Float64Type},
     error::ArrowError,
     json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder},
 };
@@ -33,6 +36,101 @@ pub(super) fn rows(batch: &RecordBatch) -> Result<BinaryArray, ArrowError> {
         ends.push(i32::try_from(data.len()).map_err(|_| ArrowError::OffsetOverflowError(data.len()))?);
     }
     BinaryArray::try_new(OffsetBuffer::new(ends.into()), data.into(), None)
+}
+
+/// Each value as Spark's `to_json` gives it. Its times and the keys of its maps must be text.
+pub fn as_spark(values: &dyn Array, omits_nulls: bool) -> Result<StringArray, ArrowError> {
+    let field = Arc::new(Field::new("", values.data_type().clone(), true));
+    let options =
+        EncoderOptions::default().with_explicit_nulls(!omits_nulls).with_encoder_factory(Arc::new(SparkSpellings));
+    let mut encoder = make_encoder(&field, values, &options)?;
+    let text = |row: usize| {
+        let mut text = Vec::new();
+        values.is_valid(row).then(|| encoder.encode(row, &mut text))?;
+        String::from_utf8(text).ok()
+    };
+    Ok((0..values.len()).map(text).collect())
+}
+
+/// As Java prints it: with an exponent below a thousandth, and from ten million on.
+pub fn java_float<F: fmt::Display + fmt::LowerExp>(float: F) -> String {
+    let with_point = |digits: &str| if digits.contains('.') { digits.to_owned() } else { format!("{digits}.0") };
+    match format!("{float:e}").split_once('e') {
+        None => float.to_string().replace("inf", "Infinity"),
+        Some((_, "-3" | "-2" | "-1" | "0" | "1" | "2" | "3" | "4" | "5" | "6")) => with_point(&float.to_string()),
+        Some((digits, exponent)) => format!("{}E{exponent}", with_point(digits)),
+    }
+}
+
+#[derive(Debug)]
+struct SparkSpellings;
+
+impl EncoderFactory for SparkSpellings {
+    fn make_default_encoder<'a>(
+        &self,
+        field: &'a FieldRef,
+        array: &'a dyn Array,
+        options: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        let number = |text: String| {
+            if text.ends_with(|last: char| last.is_ascii_digit()) { text } else { format!("\"{text}\"") }
+        };
+        let encoder: Box<dyn Encoder + 'a> = match array.data_type() {
+            DataType::Float32 => {
+                Box::new(Spelled(move |row| number(java_float(array.as_primitive::<Float32Type>().value(row)))))
+            }
+            DataType::Float64 => {
+                Box::new(Spelled(move |row| number(java_float(array.as_primitive::<Float64Type>().value(row)))))
+            }
+            DataType::Decimal128(_, scale) => Box::new(Spelled(move |row| {
+                let decimals = array.as_primitive::<Decimal128Type>();
+                let digits = decimals.value(row).unsigned_abs().to_string();
+                match (digits.len() as i32 - 1 - i32::from(*scale), digits.split_at(1)) {
+                    (-6.., _) => decimals.value_as_string(row),
+                    (exponent, (first, rest)) => {
+                        let sign = if decimals.value(row) < 0 { "-" } else { "" };
+                        format!("{sign}{first}{}{rest}E{exponent}", if rest.is_empty() { "" } else { "." })
+                    }
+                }
+            })),
+            DataType::Map(..) => {
+                let maps = array.as_map();
+                let [keys, values] = [maps.keys(), maps.values()].map(|part| make_encoder(field, part, options));
+                Box::new(Entries { maps, keys: keys?, values: values? })
+            }
+            _ => return Spellings.make_default_encoder(field, array, options),
+        };
+        Ok(Some(NullableEncoder::new(encoder, array.logical_nulls())))
+    }
+}
+
+struct Spelled<F>(F);
+
+impl<F: Fn(usize) -> String> Encoder for Spelled<F> {
+    fn encode(&mut self, index: usize, out: &mut Vec<u8>) {
+        out.extend_from_slice(self.0(index).as_bytes());
+    }
+}
+
+/// arrow-json would leave out the nulls of a map along with those of a struct.
+struct Entries<'a> {
+    maps: &'a MapArray,
+    keys: NullableEncoder<'a>,
+    values: NullableEncoder<'a>,
+}
+
+impl Encoder for Entries<'_> {
+    fn encode(&mut self, index: usize, out: &mut Vec<u8>) {
+        let [start, end] = [index, index + 1].map(|place| self.maps.offsets()[place] as usize);
+        out.push(b'{');
+        for entry in start..end {
+            out.extend((entry > start).then_some(b','));
+            self.keys.encode(entry, out);
+            out.push(b':');
+            if self.values.is_null(entry) { out.extend_from_slice(b"null") } else { self.values.encode(entry, out) }
+        }
+        out.push(b'}');
+    }
 }
 
 #[derive(Debug)]

@@ -9,7 +9,7 @@ use datafusion::{
 use super::Exploded;
 use crate::sql::{StreamTable, any_node};
 
-const NEVER_FAIL: [&str; 24] = [
+const NEVER_FAIL: [&str; 26] = [
     "btrim",
     "canonical",
     "character_length",
@@ -32,6 +32,8 @@ const NEVER_FAIL: [&str; 24] = [
     "random",
     "rtrim",
     "shielded",
+    "spark__field",
+    "spark__struct",
     "starts_with",
     "upper",
 ];

@@ -16,7 +16,7 @@ use datafusion::{
 };
 use weir_protocol::{Error, Result, refused};
 
-use super::spark;
+use super::habits;
 
 /// The error names a clause that would have no effect, and what to write in its place.
 pub fn mend(statement: &mut Statement) -> Result<()> {
@@ -52,9 +52,6 @@ impl VisitorMut for Mender {
         }
         if select.exclude.is_some() {
             return refuse("EXCLUDE after the SELECT list", "write * EXCLUDE (column)");
-        }
-        if let Err(error) = super::as_of::into_conditions(select) {
-            return ControlFlow::Break(error);
         }
         apply_group_modifiers(select)
     }
@@ -119,8 +116,8 @@ fn resolve_names(body: &mut SetExpr, mut order: Option<&mut OrderBy>) -> Result<
 }
 
 fn takes_rows(call: &Function) -> bool {
-    let name = spark::name_of(call);
-    spark::AGGREGATES.contains(&name) || all_default_window_functions().iter().any(|function| function.name() == name)
+    let name = habits::name_of(call);
+    habits::AGGREGATES.contains(&name) || all_default_window_functions().iter().any(|function| function.name() == name)
 }
 
 /// DataFusion would take the `*` for a constant, of which there is one distinct value.

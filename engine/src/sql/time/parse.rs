@@ -17,7 +17,7 @@ use datafusion::{
 use weir_protocol::{Error, refused};
 
 use super::MICROS;
-use crate::sql::{kernel::kernel, spark::strings};
+use crate::sql::{habits::strings, kernel::kernel};
 
 /// `parse_time(text, pattern...)` takes the first pattern that fits, or else ISO 8601.
 pub(super) static PARSE_TIME: LazyLock<Arc<ScalarUDF>> = LazyLock::new(|| kernel("parse_time", |_| MICROS, invoke));

@@ -13,7 +13,7 @@ use datafusion::{
 };
 
 use super::{MICROS, micros};
-use crate::sql::spark::strings;
+use crate::sql::habits::strings;
 
 const SECOND: i64 = 1_000_000;
 

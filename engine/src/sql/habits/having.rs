@@ -2,7 +2,11 @@
 //!
 //! Inside an aggregate it is the column, and outside it is the alias. DataFusion takes one or the other throughout.
 
-use std::{collections::HashSet, ops::ControlFlow, sync::LazyLock};
+use std::{
+    collections::HashSet,
+    ops::ControlFlow,
+    sync::{Arc, LazyLock},
+};
 
 use datafusion::{
     functions_aggregate::all_default_aggregate_functions,
@@ -12,11 +16,8 @@ use datafusion::{
 };
 
 pub(crate) static AGGREGATES: LazyLock<HashSet<String>> = LazyLock::new(|| {
-    let functions = all_default_aggregate_functions();
-    functions
-        .iter()
-        .flat_map(|function| function.aliases().iter().cloned().chain([function.name().to_owned()]))
-        .collect()
+    let functions = all_default_aggregate_functions().into_iter().chain(weir_spark::lent::aggregates().map(Arc::new));
+    functions.flat_map(|function| [function.aliases(), &[function.name().to_owned()]].concat()).collect()
 });
 
 pub(super) fn resolve(select: &mut Select) {

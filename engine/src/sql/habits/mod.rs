@@ -43,7 +43,9 @@ impl VisitorMut for Translator {
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         if !select.lateral_views.is_empty() {
-            return ControlFlow::Break(refused!("has a LATERAL VIEW; write explode(…) AS name in the SELECT list"));
+            return ControlFlow::Break(refused!(
+                "has a LATERAL VIEW; set dialect: Spark, or write explode(…) AS name in the SELECT list"
+            ));
         }
         having::resolve(select);
         for item in &mut select.projection {
