@@ -14,6 +14,10 @@ import time
 from pathlib import Path
 from typing import Any
 
+import py4j.protocol  # type: ignore[import-not-found, unused-ignore]
+import pyspark.errors  # type: ignore[import-not-found, unused-ignore]
+import pyspark.sql  # type: ignore[import-not-found, unused-ignore]
+
 HERE = Path(__file__).parent
 
 
@@ -49,7 +53,7 @@ def answer(spark: Any, sql: str) -> dict[str, Any]:
     try:
         frame = spark.sql(sql)
         rows = [plain(row) for row in frame.collect()]
-    except Exception as error:  # Spark has many kinds of error, and each is an answer.
+    except (pyspark.errors.PySparkException, py4j.protocol.Py4JJavaError) as error:
         return {"sql": sql, "error": str(error).split("]")[0].strip("[")[:80]}
     return {"sql": sql, "types": [field.dataType.simpleString() for field in frame.schema], "rows": rows}
 
@@ -58,10 +62,8 @@ def main() -> None:
     os.environ.update(TZ="UTC", SPARK_LOCAL_IP="127.0.0.1")
     time.tzset()
     logging.disable(logging.CRITICAL)
-    from pyspark.sql import SparkSession  # type: ignore[import-not-found, unused-ignore]
-
     settings = {"spark.ui.enabled": "false", "spark.sql.session.timeZone": "UTC", "spark.sql.shuffle.partitions": "1"}
-    spark = SparkSession.builder.master("local[1]").config(map=settings).getOrCreate()
+    spark = pyspark.sql.SparkSession.builder.master("local[1]").config(map=settings).getOrCreate()
     spark.sparkContext.setLogLevel("OFF")
     given = json.loads((HERE / "input.json").read_text())
     lines = spark.createDataFrame([[json.dumps(row)] for row in given["rows"]], "line STRING")

@@ -36,6 +36,8 @@ pub fn configure(builder: &mut SessionStateBuilder, channels: &Channels) {
     options.optimizer.hash_join_single_partition_threshold_rows = 0;
     // Rows that pass straight through keep their order.
     options.optimizer.enable_round_robin_repartition = false;
+    // DataFusion's two planners disagree on whether `x IS TRUE` can be null, and it would refuse an aggregate over that.
+    options.execution.skip_physical_aggregate_schema_check = true;
     config.set_distributed_user_codec(super::codec::Codec);
     config.set_distributed_channel_resolver(channels.clone());
 }

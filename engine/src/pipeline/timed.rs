@@ -38,7 +38,7 @@ fn check_ranges(step: &Step, spec: &JobSpec) -> Result<(), StepFault> {
     if words.windows(3).any(|three| three[0] == "range" && three[1].parse::<f64>().is_ok() && three[2] == "preceding") {
         return Err(StepFault::new(
             "sql",
-            "has a RANGE of time without a unit; write RANGE INTERVAL '60 seconds' PRECEDING",
+            "has a RANGE of time without a unit; order by the time itself, with no cast, and write RANGE INTERVAL '60 seconds' PRECEDING",
         ));
     }
     Ok(())

@@ -93,11 +93,6 @@ impl EncoderFactory for SparkSpellings {
                     }
                 }
             })),
-            DataType::Map(..) => {
-                let maps = array.as_map();
-                let [keys, values] = [maps.keys(), maps.values()].map(|part| make_encoder(field, part, options));
-                Box::new(Entries { maps, keys: keys?, values: values? })
-            }
             _ => return Spellings.make_default_encoder(field, array, options),
         };
         Ok(Some(NullableEncoder::new(encoder, array.logical_nulls())))
@@ -112,7 +107,7 @@ impl<F: Fn(usize) -> String> Encoder for Spelled<F> {
     }
 }
 
-/// arrow-json would leave out the nulls of a map along with those of a struct.
+/// arrow-json would leave out the nulls of a map along with those of a struct, and takes only text for its keys.
 struct Entries<'a> {
     maps: &'a MapArray,
     keys: NullableEncoder<'a>,
@@ -125,7 +120,12 @@ impl Encoder for Entries<'_> {
         out.push(b'{');
         for entry in start..end {
             out.extend((entry > start).then_some(b','));
+            let key = out.len();
             self.keys.encode(entry, out);
+            if out.get(key) != Some(&b'"') {
+                let text = serde_json::Value::from(String::from_utf8_lossy(&out.split_off(key)));
+                out.extend_from_slice(text.to_string().as_bytes());
+            }
             out.push(b':');
             if self.values.is_null(entry) { out.extend_from_slice(b"null") } else { self.values.encode(entry, out) }
         }
@@ -151,6 +151,9 @@ impl EncoderFactory for Spellings {
                 return Ok(None);
             }
             Box::new(Floats { values, finite: make_encoder(field, array, &PLAIN)? })
+        } else if let Some(maps) = array.as_map_opt() {
+            let [keys, values] = [maps.keys(), maps.values()].map(|part| make_encoder(field, part, options));
+            Box::new(Entries { maps, keys: keys?, values: values? })
         } else if let Some(dictionary) =
             array.as_any_dictionary_opt().filter(|dictionary| dictionary.values().null_count() > 0)
         {

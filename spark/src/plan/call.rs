@@ -115,7 +115,7 @@ impl Resolver<'_> {
             let FunctionArgumentClause::IgnoreOrRespectNulls(treatment) = clause else {
                 return Err(unsupported(
                     &format!("`{clause}` among the arguments of {}", written.name),
-                    "write WITHIN GROUP (ORDER BY …), or sort_array(…)",
+                    "write min_by, max_by or sort_array(…); listagg takes WITHIN GROUP (ORDER BY …)",
                 ));
             };
             nulls = Some(*treatment);

@@ -19,6 +19,7 @@ use datafusion::{
 use super::{
     Planner,
     functions::{self, Modifiers, call},
+    lazy::lazy,
     literal::{literal, number},
     project,
     scope::{Scope, only},
@@ -81,7 +82,7 @@ impl<'a> Resolver<'a> {
             )
         };
         let negated = |is_negated: &bool, value: Value| if *is_negated { not(&value) } else { Ok(value) };
-        let value = match written {
+        let mut value = match written {
             E::Value(value) => literal(&value.value)?,
             E::Identifier(name) => self.column(std::slice::from_ref(name))?,
             E::CompoundIdentifier(names) => self.column(names)?,
@@ -145,7 +146,13 @@ impl<'a> Resolver<'a> {
                 ));
             }
         };
-        if self.planner.is_some() { value.check_size() } else { Ok(value) }
+        if self.planner.is_none() {
+            return Ok(value);
+        }
+        if value.kind == BOOLEAN && !self.variables.is_empty() {
+            value.expr = lazy(value.expr);
+        }
+        value.check_size()
     }
 
     fn column(&self, names: &[Ident]) -> Result<Value> {
@@ -196,7 +203,9 @@ impl<'a> Resolver<'a> {
                     match index.as_text().filter(|_| is_of_structs && !matches!(value.kind, DataType::Map(..))) {
                         Some(name) => functions::field(&value, name)?,
                         None => {
-                            call("_subscript", [&value, &index])?.printed(format!("{}[{}]", value.text, index.text))
+                            let text = format!("{}[{}]", value.text, index.text);
+                            let name = index.as_text().map(str::to_owned);
+                            Value { text, name, ..call("_subscript", [&value, &index])? }
                         }
                     }
                 }

@@ -7,6 +7,7 @@ pub mod functions;
 mod grouping;
 mod interval;
 mod lambda;
+mod lazy;
 pub mod lent;
 mod literal;
 mod scope;

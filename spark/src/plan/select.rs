@@ -3,8 +3,14 @@
 use std::sync::Arc;
 
 use datafusion::{
-    common::{Result, plan_datafusion_err, plan_err},
-    logical_expr::{Expr, Filter, LogicalPlan, LogicalPlanBuilder, Sort, utils::find_aggregate_exprs},
+    common::{
+        Result, plan_datafusion_err, plan_err,
+        tree_node::{Transformed, TreeNode},
+    },
+    logical_expr::{
+        Expr, Filter, LogicalPlan, LogicalPlanBuilder, Operator, Sort,
+        utils::{find_aggregate_exprs, find_window_exprs},
+    },
     sql::sqlparser::ast::{
         self, Distinct, OrderBy, OrderByKind, OrderByOptions, Select, SelectItem, SelectItemQualifiedWildcardKind,
     },
@@ -75,7 +81,6 @@ impl Planner<'_> {
         if has_having {
             plan = LogicalPlan::Filter(Filter::try_new(all.remove(0).clone(), Arc::new(plan))?);
         }
-        plan = grouping::over(plan, &mut all)?;
         let is_there = |column: &&_| {
             plan.schema().has_column(column) || generators.iter().any(|generator| generator.gives(column))
         };
@@ -87,14 +92,33 @@ impl Planner<'_> {
         if let Some(column) = used.flat_map(|value| value.expr.column_refs()).filter(|column| !is_there(column)).min() {
             return Err(grouping::ungrouped(column));
         }
-        plan = qualify.into_iter().try_fold(plan, filtered)?;
-        plan = generators.iter().try_fold(plan, |plan, generator| generator.apply(plan))?;
+        if !find_window_exprs(generators.iter().map(|generator| &generator.rows.expr)).is_empty() {
+            return Err(unsupported("OVER inside a generator", "work it out in a subquery"));
+        }
+        // The functions with OVER see the rows that the generators give, unless there are groups.
+        let generate = |plan, generators: &[Generator]| generators.iter().try_fold(plan, |plan, each| each.apply(plan));
+        let (before, after) = generators.split_at(if is_grouped { 0 } else { generators.len() });
+        plan = generate(plan, before)?;
+        let users = values.iter_mut().chain(&mut qualify).chain(keys.iter_mut().map(|key| &mut key.value));
+        plan = grouping::over(plan, &mut users.map(|value| &mut value.expr).collect::<Vec<_>>())?;
+        plan = generate(qualify.into_iter().try_fold(plan, filtered)?, after)?;
         finish(plan, values, select.distinct == Some(Distinct::Distinct), keys)
     }
 }
 
 fn filtered(input: LogicalPlan, condition: Value) -> Result<LogicalPlan> {
     Filter::try_new(condition.expr, Arc::new(input)).map(LogicalPlan::Filter)
+}
+
+/// Where standard SQL has null for a selected `IN (SELECT …)` or its negation, Spark has false.
+fn with_in_never_null(expr: Expr, is_negated: bool) -> Result<Expr> {
+    let is_negated = match &expr {
+        Expr::InSubquery(_) => return Ok(if is_negated { expr.is_not_false() } else { expr.is_true() }),
+        Expr::Not(_) => !is_negated,
+        Expr::BinaryExpr(both) if matches!(both.op, Operator::And | Operator::Or) => is_negated,
+        _ => false,
+    };
+    Ok(expr.map_children(|part| with_in_never_null(part, is_negated).map(Transformed::yes))?.data)
 }
 
 /// Gives the values, in their order. A key that is none of them is a column too, until the rows are sorted.
@@ -182,10 +206,16 @@ impl Resolver<'_> {
         if outputs.values.is_empty() { plan_err!("gives no columns; select at least one") } else { Ok(outputs) }
     }
 
-    /// The cast of a column has that column's name.
+    /// The cast of a column has that column's name, and `m['key']` is named by its text.
     fn output(&self, written: &ast::Expr) -> Result<Value> {
-        let value = self.resolve(written)?;
+        let mut value = self.resolve(written)?;
+        value.expr = with_in_never_null(value.expr, false)?;
         match written {
+            ast::Expr::CompoundFieldAccess { access_chain, .. }
+                if matches!(access_chain.last(), Some(ast::AccessExpr::Subscript(_))) =>
+            {
+                Ok(Value { name: None, ..value })
+            }
             ast::Expr::Function(ast::Function { name, args: ast::FunctionArguments::List(list), .. })
                 if [CAST, TRY_CAST].contains(&name.to_string().as_str()) =>
             {

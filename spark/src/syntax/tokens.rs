@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::{
     parser::ParserError,
-    tokenizer::{Token, TokenWithSpan, Tokenizer},
+    tokenizer::{Token, TokenWithSpan, Tokenizer, TokenizerError},
 };
 
 use super::dialect::Spark;
@@ -12,7 +12,7 @@ const SUFFIXES: [&str; 6] = ["Y", "S", "L", "F", "D", "BD"];
 /// Without spaces and comments. Each string is single-quoted and has its value, and each number has its suffix.
 pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>, ParserError> {
     let mut tokens: Vec<TokenWithSpan> = Vec::new();
-    for TokenWithSpan { token, span } in Tokenizer::new(&Spark, sql).with_unescape(false).tokenize_with_location()? {
+    for TokenWithSpan { token, span } in raw_tokens(sql)? {
         let touching = tokens.last_mut().filter(|last| last.span.end == span.start).map(|last| &mut last.token);
         let token = match (touching, token) {
             (_, Token::Whitespace(_)) => continue,
@@ -21,6 +21,18 @@ pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>, ParserError> {
             {
                 digits.push_str(&word.value.to_uppercase());
                 continue;
+            }
+            // A name may begin with digits.
+            (Some(Token::Number(digits, _)), Token::Word(word)) if word.quote_style.is_none() => {
+                let name = format!("{digits}{word}");
+                if name.contains(['.', '+', '-']) {
+                    return Err(ParserError::ParserError(format!(
+                        "`{name}` is no number; put a space in it, or a name in backticks{}",
+                        span.start
+                    )));
+                }
+                tokens.pop();
+                Token::make_word(&name, Some('`'))
             }
             (Some(Token::Word(word)), Token::SingleQuotedString(raw) | Token::DoubleQuotedString(raw))
                 if word.to_string().eq_ignore_ascii_case("r") =>
@@ -42,6 +54,24 @@ pub fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>, ParserError> {
         }
     }
     Ok(tokens)
+}
+
+/// The tokenizer refuses `._` after a bracket, as in `f(x)._1`, and takes it with a space in between.
+fn raw_tokens(sql: &str) -> Result<Vec<TokenWithSpan>, TokenizerError> {
+    const MOST_SPACES: usize = 1_000;
+    let mut spaced = sql.to_owned();
+    loop {
+        let error = match Tokenizer::new(&Spark, &spaced).with_unescape(false).tokenize_with_location() {
+            Err(error) if spaced.len() < sql.len() + MOST_SPACES => error,
+            tokens => return tokens,
+        };
+        let [line, column] = [error.location.line, error.location.column].map(|place| place.saturating_sub(1) as usize);
+        let start: usize = spaced.split_inclusive('\n').take(line).map(str::len).sum();
+        match spaced[start..].char_indices().nth(column) {
+            Some((place, _)) if spaced[start + place..].starts_with("._") => spaced.insert(start + place + 1, ' '),
+            _ => return Err(error),
+        }
+    }
 }
 
 fn unescaped(written: &str, quote: char) -> String {

@@ -1,6 +1,6 @@
 //! JSON as Spark reads it: it also takes single quotes and a bare `NaN`, and stops after the first value.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, cell::Cell, fmt};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use datafusion::{arrow::datatypes::DataType, common::Result};
@@ -25,6 +25,13 @@ const NOT_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 /// One sound value, as it is written.
 #[derive(Clone, Copy)]
 pub struct Json<'a>(&'a str);
+
+/// How `from_json` reads, and what it has met.
+pub struct Reading {
+    pub times: Option<ReadingPattern>,
+    /// Whether a field did not fit, and became null.
+    pub has_misfit: Cell<bool>,
+}
 
 /// Gives `read` the first value of the text, if it has one.
 pub fn with_json<T>(text: &str, read: impl FnOnce(Json<'_>) -> Option<T>) -> Option<T> {
@@ -124,13 +131,15 @@ impl<'a> Json<'a> {
 
     /// Writes what `from_json` makes of it, in a form that the decoder of sources reads as just that. `None` if it is not
     /// of this type; `out` then has to be cut back.
-    pub fn conform(self, kind: &DataType, times: Option<&ReadingPattern>, out: &mut String) -> Option<()> {
+    pub fn conform(self, kind: &DataType, reading: &Reading, out: &mut String) -> Option<()> {
         let string = self.string();
         let is_number = self.0.starts_with(|first: char| first == '-' || first.is_ascii_digit());
         let stamp = |time: chrono::NaiveDateTime| Some(time.format("\"%Y-%m-%dT%H:%M:%S%.6fZ\"").to_string());
         let value: Cow<'_, str> = match kind {
             _ if self.is_null() => self.0.into(),
-            DataType::Struct(_) | DataType::List(_) | DataType::Map(..) => return self.conform_parts(kind, times, out),
+            DataType::Struct(_) | DataType::List(_) | DataType::Map(..) => {
+                return self.conform_parts(kind, reading, out);
+            }
             DataType::Utf8 if string.is_some() => self.0.into(),
             DataType::Utf8 => json!(self.copy()).to_string().into(),
             DataType::Boolean => ["true", "false"].contains(&self.0).then_some(self.0)?.into(),
@@ -151,7 +160,7 @@ impl<'a> Json<'a> {
             DataType::Timestamp(..) if is_number => {
                 stamp(chrono::DateTime::from_timestamp(self.0.parse().ok()?, 0)?.naive_utc())?.into()
             }
-            DataType::Timestamp(..) => match times {
+            DataType::Timestamp(..) => match &reading.times {
                 Some(pattern) => stamp(pattern.read(&string?).ok()?)?.into(),
                 None => stamp(time::parse_time(trimmed(&string?))?)?.into(),
             },
@@ -165,7 +174,7 @@ impl<'a> Json<'a> {
     }
 
     /// A field that does not fit is null. An item that does not fit spoils its array or its map.
-    fn conform_parts(self, kind: &DataType, times: Option<&ReadingPattern>, out: &mut String) -> Option<()> {
+    fn conform_parts(self, kind: &DataType, reading: &Reading, out: &mut String) -> Option<()> {
         let name = |name: &str, out: &mut String| *out += &format!("{}:", json!(name));
         out.push(if let DataType::List(_) = kind { '[' } else { '{' });
         match kind {
@@ -175,15 +184,16 @@ impl<'a> Json<'a> {
                     name(field.name(), out);
                     let start = out.len();
                     let value = members.iter().rfind(|(name, _)| name == field.name());
-                    if value.and_then(|(_, value)| value.conform(field.data_type(), times, out)).is_none() {
+                    if value.and_then(|(_, value)| value.conform(field.data_type(), reading, out)).is_none() {
                         out.replace_range(start.., "null");
+                        reading.has_misfit.set(reading.has_misfit.get() || value.is_some());
                     }
                     out.push(',');
                 }
             }
             DataType::List(item) => {
                 for value in self.items()? {
-                    value.conform(item.data_type(), times, out)?;
+                    value.conform(item.data_type(), reading, out)?;
                     out.push(',');
                 }
             }
@@ -191,7 +201,7 @@ impl<'a> Json<'a> {
                 let [_, value_kind] = types::entry_of(kind);
                 for (key, value) in self.members()? {
                     name(&key, out);
-                    value.conform(&value_kind, times, out)?;
+                    value.conform(&value_kind, reading, out)?;
                     out.push(',');
                 }
             }

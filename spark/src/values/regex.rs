@@ -183,7 +183,9 @@ impl<'a> Translation<'a> {
                 "]".to_owned()
             }
             // These begin operators of their own here.
-            '~' | ':' if is_in_class => format!(r"\x{:x}", u32::from(letter)),
+            '~' if is_in_class => r"\~".to_owned(),
+            // Java has no `[:digit:]`, and a second colon keeps it a set of letters.
+            ':' if is_in_class && self.out.ends_with('[') => "::".to_owned(),
             '-' if is_in_class && self.out.ends_with('-') => r"\-".to_owned(),
             _ if !letter.is_ascii()
                 && self.has('i')
@@ -250,6 +252,7 @@ impl<'a> Translation<'a> {
                 name if POSIX.contains(&name) && !self.has('U') => {
                     class(&format!("[:{}:]", name.to_lowercase()), letter == 'P')
                 }
+                "InCombiningDiacriticalMarks" => class(r"\x{300}-\x{36f}", letter == 'P'),
                 name => format!(r"\{letter}{{{}}}", name.strip_prefix("Is").unwrap_or(name)),
             },
             '1'..='9' | 'A' | 'B' | 'P' | 'a' | 'b' | 'e' | 'f' | 'k' | 'n' | 'p' | 'r' | 't' | 'u' | 'x' | 'z' => {

@@ -61,3 +61,16 @@ SELECT id, x FROM t, LATERAL explode(arr) AS e(x)
 SELECT t.id, r.id AS v FROM t CROSS JOIN (SELECT * FROM range(1, 6, 2)) r WHERE t.id < 3
 SELECT g, explode(array(min(n), max(n))) AS v FROM t GROUP BY g
 explode(arr) + 1
+from_json(js, 'a INT, _corrupt_record STRING, b INT, d STRUCT<e: BOOLEAN>', map('mode', 'PERMISSIVE'))
+array(from_json(js, 'a INT, _corrupt_record STRING')._corrupt_record, from_json(dirty, '_corrupt_record STRING')._corrupt_record)
+from_json('{"a": 1, "_corrupt_record": "x"}', 'a INT, _corrupt_record STRING')
+from_json(js, 'a INT, _corrupt_record INT')
+refused: from_csv(csv, 'a INT, _corrupt_record STRING')
+to_json(struct(map('a', n)['a'], map(1, n)[1], array(named_struct('_1', n))[0]._1))
+SELECT id, map('a', n)['a'], named_struct('_e', 'é._y')._e AS v FROM t
+SELECT id, map(id, w) AS a, map(date'2024-01-02', n) AS b FROM t
+filter(arr, (x, i) -> i = 0 OR x <> arr[i - 1])
+array(filter(array(0, n), x -> x <> 0 AND 10 / x > 1), filter(array(0, n), x -> CASE WHEN x = 0 THEN false ELSE 10 / x > 1 END))
+filter(array('x', num, dirty), x -> x IS NOT NULL AND x RLIKE '^[0-9]+$' AND int(x) > 0)
+transform(array(0, n), x -> array(if(x = 0, true, 10 / x > 1), coalesce(nullif(x = 0, false), 10 / x > 1), NOT (x = 0 OR 10 / x > 1)))
+transform(array(true, false, NULL), x -> array(x AND flag, x OR flag, flag AND x, flag OR x))

@@ -67,3 +67,10 @@ SELECT id, col2 FROM t, (VALUES (1, array(1))) WHERE id = col1
 refused: SELECT * FROM (SELECT g, flag, n FROM t) PIVOT (sum(n) FOR g IN ('a', 'b'))
 refused: SELECT id FROM t TABLESAMPLE (100 PERCENT)
 refused: SELECT id FROM t DISTRIBUTE BY g
+SELECT id, explode(arr) AS e, count(*) OVER () AS c, sum(n) OVER (PARTITION BY g) AS total FROM t
+SELECT g, explode(collect_set(k)) AS e, count(*) OVER (PARTITION BY g) AS c FROM t GROUP BY g
+SELECT id, 7d_avg, 2024_total, 1e3x FROM (SELECT id, n `7d_avg`, k AS 2024_total, 1L AS 1e3x FROM t)
+1.5x
+SELECT id, k IN (SELECT n FROM t) AS a, k NOT IN (SELECT n FROM t) AS b, n NOT IN (SELECT id FROM t) AS c FROM t
+SELECT id, NOT (flag OR k IN (SELECT n FROM t)) AS a, (k IN (SELECT n FROM t)) IS NULL AS b FROM t
+SELECT b, count(*) AS c, (max(n) > 1) IS NOT FALSE AS v FROM (SELECT n, flag IS TRUE AS b FROM t) GROUP BY b

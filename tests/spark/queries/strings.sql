@@ -84,3 +84,5 @@ format_string('%.0f|%,.1f|%10.3e|%E|%06d|% d|%X|%o|%.2s|%S|%5b|%n', d, d * 1000,
 format_string('%.2f %.2f %f %.1e', 0.125D, 2.675D, double('NaN'), 9.96D)
 refused: format_string(w, n)
 transform(array('', 'a b', 'http://', 'http:', ':x', 'x:y?z#w', '/p?', '?q', '#f', 'http://h:x/', 'http://1.2.3.4:5/', 'http://1.2.3.999/', 'http://h./', 'http://a.1b/', 'http://u:p@h/%zz', 'http://h/a[0]', 'http://h?a[0]=1&b=', 'http:///p', 'http://h/a|b', 'http://é.com/'), u -> concat_ws('|', transform(array('PROTOCOL', 'HOST', 'AUTHORITY', 'PATH', 'QUERY', 'REF', 'FILE'), part -> coalesce(try_parse_url(u, part), '~'))))
+array(regexp_replace(concat(s, 'dig:'), '[[:digit:]]', ''), regexp_replace(concat(s, ':'), '[^[:alpha:]]', ''), regexp_replace(tstr, '[:~~-]', ''))
+regexp_replace('e\u0301a', '\\p{InCombiningDiacriticalMarks}', '')

@@ -38,3 +38,4 @@ array(now() > TIMESTAMP '1960-01-01', current_date > DATE '1960-01-01', curdate(
 ts + 1
 bigint(abs(ts2 - ts))
 (ts2 - ts) / INTERVAL 1 HOUR
+array(unix_timestamp(timestamp'1969-12-31 23:59:59.5'), unix_timestamp('1969-12-31 23:59:58.5', 'yyyy-MM-dd HH:mm:ss.S'))

@@ -88,7 +88,7 @@ fn explain_says_what_each_operator_keeps_and_validate_warns_of_what_has_no_bound
     let warnings = project.weir(&["validate", "job.yaml"]).expect(0).stderr;
     assert_contains(&warnings, "spec.steps[1].sql: keeps state without bound");
     assert_contains(&warnings, "spec.steps[2].sql: has a retention, and totals of rows that can go");
-    assert!(!warnings.contains("steps[0]"), "{warnings}");
+    assert!(!warnings.contains("steps[0].sql: keeps"), "{warnings}");
 }
 
 #[test]

@@ -6,6 +6,7 @@ use crate::{steps::job, support::process::Project};
 
 fn warnings(step: Value) -> String {
     let mut spec = job("k STRING, t TIMESTAMP", json!([step]), &["out"]);
+    spec["dialect"] = json!("DataFusion");
     spec["checkpoint"] = json!({"path": "s3://bucket/job"});
     spec["tables"] = json!([{"name": "rates", "inline": "{}", "format": "Json", "schema": "k STRING, t TIMESTAMP"}]);
     Project::new(spec).weir(&["validate", "job.yaml"]).expect(0).stderr

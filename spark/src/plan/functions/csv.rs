@@ -7,7 +7,7 @@ use datafusion::{
 
 use super::{
     Call, Functions, call,
-    json::{TIME_PATTERN, options},
+    json::{CORRUPT, TIME_PATTERN, options},
     members,
     rows::{Items, row},
     sql,
@@ -38,6 +38,9 @@ fn read(of: &Call<'_>) -> Result<Value> {
     let fields = types::fields_of(&types::parse(of.literal_text(1)?)?);
     if fields.is_empty() || fields.iter().any(|field| field.data_type().is_nested()) {
         return plan_err!("from_csv needs a schema of plain columns, as in 'id INT, name STRING'");
+    }
+    if fields.find(CORRUPT).is_some() {
+        return plan_err!("from_csv does not fill {CORRUPT}; leave it out, and look for null fields");
     }
     let texts = call("_csv_fields", [&of[0], &separator(of, 2)?])?;
     let mut values = Vec::new();

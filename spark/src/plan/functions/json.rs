@@ -23,7 +23,7 @@ use crate::{
     types::{self, STRING, TIMESTAMP},
     values::{
         Language,
-        json::{Path, with_json},
+        json::{Path, Reading, with_json},
         lists::{Lists, members},
         text::texts,
         time_pattern::{Pattern, ReadingPattern},
@@ -31,6 +31,8 @@ use crate::{
 };
 
 pub const TIME_PATTERN: &str = "yyyy-MM-dd'T'HH:mm:ss.SSSXXX";
+/// The field of a schema that gets the whole text, if that does not fit the others.
+pub const CORRUPT: &str = "_corrupt_record";
 
 pub fn add(f: &mut Functions) {
     f.by_row("get_json_object(json, path)", row!(|json: &str, path: Rc<Path>| path.find(json)));
@@ -58,6 +60,11 @@ pub fn add(f: &mut Functions) {
         }),
     );
     f.rewrite("from_json(json STRING, schema STRING, options STRING...)", |of| {
+        if of.literal_text(1)?.trim_start().starts_with('{') {
+            return plan_err!(
+                "from_json has a schema in JSON; write it as Spark's toDDL does, as in 'id INT, name STRING'"
+            );
+        }
         let kind = types::parse(of.literal_text(1)?)?;
         if !kind.is_nested()
             || types::has_part(&kind, &|part| matches!(part, DataType::Map(..)) && types::entry_of(part)[0] != STRING)
@@ -65,6 +72,9 @@ pub fn add(f: &mut Functions) {
             return plan_err!(
                 "from_json needs the schema of a struct, an array or a map, and the keys of maps must be STRING"
             );
+        }
+        if types::fields_of(&kind).find(CORRUPT).is_some_and(|(_, field)| *field.data_type() != STRING) {
+            return plan_err!("from_json needs its field {CORRUPT} to be STRING");
         }
         let [times] = options(of, 2, ["timestampFormat"])?;
         times.map(ReadingPattern::parse).transpose()?;
@@ -97,6 +107,12 @@ pub fn options<'a, const N: usize>(of: &'a Call<'_>, first: usize, names: [&str;
     let mut values = [None; N];
     for place in (first..of.arguments.len()).step_by(2) {
         let name = of.literal_text(place)?;
+        if name.eq_ignore_ascii_case("mode")
+            && place + 1 < of.arguments.len()
+            && of.literal_text(place + 1)?.eq_ignore_ascii_case("permissive")
+        {
+            continue;
+        }
         let Some(known) =
             names.iter().position(|known| known.eq_ignore_ascii_case(name)).filter(|_| place + 1 < of.arguments.len())
         else {
@@ -114,7 +130,14 @@ pub fn options<'a, const N: usize>(of: &'a Call<'_>, first: usize, names: [&str;
 /// A text that does not fit gives a struct of nulls, or else a null.
 fn decode(columns: &[ArrayRef], kind: &DataType) -> Result<ArrayRef> {
     let [schema, times] = [1, 2].map(|place| columns[place].as_string::<i32>().iter().next().flatten());
-    let times = times.map(ReadingPattern::parse).transpose()?;
+    let reading = Reading { times: times.map(ReadingPattern::parse).transpose()?, has_misfit: false.into() };
+    let fields = types::fields_of(kind);
+    let corrupt = fields.find(CORRUPT).map(|(place, _)| place);
+    let wanted = match corrupt {
+        Some(_) => DataType::Struct(fields.iter().filter(|field| field.name() != CORRUPT).cloned().collect()),
+        None => kind.clone(),
+    };
+    let mut misfits = Vec::new();
     let schema = schema.unwrap_or_default();
     let declared = columns::parse(&format!("v {schema}")).ok().filter(|columns| columns.len() == 1).ok_or(());
     let declared =
@@ -131,10 +154,13 @@ fn decode(columns: &[ArrayRef], kind: &DataType) -> Result<ArrayRef> {
         let wrapped = wrapped.map(|text| format!("[{text}]"));
         record.replace_range(.., r#"{"v":"#);
         let conformed = wrapped.as_deref().or(text).and_then(|text| {
-            with_json(text, |value| value.conform(kind, times.as_ref(), &mut record).filter(|()| !value.is_null()))
+            with_json(text, |value| value.conform(&wanted, &reading, &mut record).filter(|()| !value.is_null()))
         });
         record.push('}');
-        if conformed.is_none() || rows.push(record.as_bytes()).is_err() {
+        let is_unread = conformed.is_none() || rows.push(record.as_bytes()).is_err();
+        let has_misfit = reading.has_misfit.take() || is_unread;
+        misfits.extend(corrupt.map(|_| text.filter(|_| has_misfit)));
+        if is_unread {
             rows.push(if text.is_some() && matches!(kind, DataType::Struct(_)) {
                 br#"{"v":{}}"#
             } else {
@@ -146,7 +172,11 @@ fn decode(columns: &[ArrayRef], kind: &DataType) -> Result<ArrayRef> {
         }
     }
     parts.push(rows.take()?.column(0).clone());
-    convert(&concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?, kind)
+    let values = convert(&concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?, kind)?;
+    let Some(place) = corrupt else { return Ok(values) };
+    let (fields, mut members, nulls) = values.as_struct().clone().into_parts();
+    members[place] = Arc::new(StringArray::from(misfits));
+    Ok(Arc::new(StructArray::try_new(fields, members, nulls)?))
 }
 
 /// With its times and the keys of its maps as text.

@@ -148,7 +148,10 @@ fn add_texts(f: &mut Functions) {
     f.sql("to_date(x, pattern STRING)", "date(to_timestamp(x, pattern))");
     f.sql("try_to_date(x)", "try_cast(x AS DATE)");
     f.sql("try_to_date(x, pattern STRING)", "date(try_to_timestamp(x, pattern))");
-    f.sql("to_unix_timestamp(x, pattern STRING = 'yyyy-MM-dd HH:mm:ss')", "unix_seconds(to_timestamp(x, pattern))");
+    f.sql(
+        "to_unix_timestamp(x, pattern STRING = 'yyyy-MM-dd HH:mm:ss')",
+        "unix_micros(to_timestamp(x, pattern)) div 1000000",
+    );
     f.also("to_unix_timestamp", &["unix_timestamp"]);
     f.sql("unix_timestamp()", "unix_seconds(now())");
 }
