@@ -11,7 +11,7 @@ use crate::support::{free_address, http, ids, json_lines, process::Project, prox
 const SHARE: &str = "1000 / (id % 1000)";
 
 pub struct OtherSinks {
-    postgres: Postgres,
+    pub postgres: Postgres,
     pub to_postgres: Proxy,
     http: http::Server,
     http_address: SocketAddr,
@@ -43,8 +43,12 @@ impl OtherSinks {
         ]
     }
 
+    pub fn url(&self) -> String {
+        Postgres::url(self.to_postgres.address) + "?sslmode=disable"
+    }
+
     pub fn sinks(&self) -> Vec<Value> {
-        let url = Postgres::url(self.to_postgres.address) + "?sslmode=disable";
+        let url = self.url();
         let append = r#"while read -r row; do if [ "$row" ]; then echo "$row" >>piped; else echo; fi; done"#;
         vec![
             json!({"name": "table", "from": "divided", "postgres": {"url": url, "table": "divided"}, "delivery": "ExactlyOnce"}),

@@ -28,9 +28,10 @@ pub enum Fault {
     MoveLeaders,
     Throttle,
     RestartBroker,
+    KillDebezium,
 }
 
-pub const FAULTS: [Fault; 20] = [
+pub const FAULTS: [Fault; 21] = [
     KillReceiver,
     KillExecutor,
     DestroyReader,
@@ -51,6 +52,7 @@ pub const FAULTS: [Fault; 20] = [
     MoveLeaders,
     Throttle,
     RestartBroker,
+    KillDebezium,
 ];
 
 impl Trial {
@@ -60,6 +62,7 @@ impl Trial {
         let zombie = self.strike(fault, &victim, random);
         let began = Instant::now();
         let produced = self.judge.produced();
+        self.change_data.change(random);
         wait("output to flow", || {
             self.brokers.first.restart_if_stuck();
             self.judge.has_passed(produced)
@@ -73,6 +76,7 @@ impl Trial {
             assert_contains(&zombie.end().expect(1).stderr, "another driver has taken over");
         }
         self.mend(fault, &victim);
+        self.change_data.judge(&self.other_sinks);
         recovery
     }
 
@@ -137,6 +141,7 @@ impl Trial {
                 self.brokers.first.restart();
                 wait("the broker", || self.kafka.ends(&self.judge.input).is_some());
             }
+            KillDebezium => self.change_data.restart_debezium(&self.other_sinks, random),
         }
         None
     }

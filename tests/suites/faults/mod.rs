@@ -43,6 +43,7 @@ fn nothing_is_lost_and_nothing_is_doubled() {
             deck = kinds.clone();
             random.shuffle(&mut deck);
         }
+        trial.change_data.change(&mut random);
         // Faults thus strike at any point of a batch and its commit.
         trial.judge.wait_for_input(random.i64(0..800));
         let fault = deck.pop().unwrap();

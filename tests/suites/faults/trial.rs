@@ -1,8 +1,8 @@
-//! The judged job, with its servers around it: two brokers, MinIO for its checkpoint, and PostgreSQL.
+//! The judged job, with its servers around it: two brokers, MinIO for its checkpoint, PostgreSQL and Debezium.
 
 use serde_json::json;
 
-use super::{bad_rows::OtherSinks, event_time, judge::Judge, order::KeyedTopics, stateful};
+use super::{bad_rows::OtherSinks, change_data::ChangeData, event_time, judge::Judge, order::KeyedTopics, stateful};
 use crate::support::{
     ids, kafka::Kafka, lost_and_doubled, pods::Pods, process::Minio, proxy::Proxy, rows_in, s3_options,
     servers::BrokerPair, wait,
@@ -11,6 +11,7 @@ use crate::support::{
 pub struct Trial {
     pub pods: Pods,
     pub judge: Judge,
+    pub change_data: ChangeData,
     pub store: Proxy,
     pub brokers: BrokerPair,
     pub kafka: Kafka,
@@ -29,6 +30,7 @@ impl Trial {
         let minio = Minio::start();
         let store = Proxy::start(minio.address);
         let other_sinks = OtherSinks::start();
+        let change_data = ChangeData::start(&kafka, &other_sinks);
         let keyed = KeyedTopics::create(&kafka);
         let loose = kafka.topic("loose", 1);
         let judge = Judge::start(&kafka);
@@ -41,15 +43,23 @@ impl Trial {
             judge.sink(),
             json!({"name": "files", "from": "direct", "file": {"path": "out", "rollInterval": "2s"}}),
             json!({"name": "at-least-once", "from": "numbers", "kafka": {"topic": loose}}),
+            ChangeData::sink(&other_sinks),
         ];
-        let steps = [stateful::steps(), event_time::steps(), OtherSinks::steps(), vec![KeyedTopics::step()]].concat();
+        let steps = [
+            stateful::steps(),
+            event_time::steps(),
+            OtherSinks::steps(),
+            vec![KeyedTopics::step(), ChangeData::step()],
+        ]
+        .concat();
         let sinks =
             [copies, stateful::sinks().to_vec(), event_time::sinks(), other_sinks.sinks(), keyed.sinks().to_vec()]
                 .concat();
+        let [customers, orders] = ChangeData::sources();
         let spec = json!({
             "batchInterval": batch_interval,
             "backpressure": {"minRate": 2_000},
-            "sources": [judge.source(), direct],
+            "sources": [judge.source(), direct, customers, orders],
             "steps": steps,
             "sinks": sinks,
             "deadLetter": OtherSinks::dead_letter(),
@@ -57,7 +67,8 @@ impl Trial {
         });
         let pods = Pods::start_confined(brokers.with_login(spec), 2);
         judge.wait_for_flow();
-        Self { pods, judge, store, brokers, kafka, other_sinks, keyed, loose, _minio: minio }
+        change_data.judge(&other_sinks);
+        Self { pods, judge, change_data, store, brokers, kafka, other_sinks, keyed, loose, _minio: minio }
     }
 
     /// Ends the input, drains the job, and holds all of its output to what it should be.
