@@ -39,7 +39,10 @@ pub fn origins(graph: &Graph, inputs: &[&Stream], column: &str) -> Result<Vec<Ti
                 );
             }
             Err(_) => {
-                let hint = suggest(column, fields.iter().map(|field| field.name().as_str()));
+                let hint = match column.contains('.') {
+                    true => "select a struct's field as a column, in an earlier step".to_owned(),
+                    false => suggest(column, fields.iter().map(|field| field.name().as_str())),
+                };
                 return plan_err!(
                     "`{name}` has no column `{column}`, and every stream that the step reads needs it; {hint}"
                 );

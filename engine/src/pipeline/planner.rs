@@ -214,6 +214,12 @@ fn diagnose(error: &DataFusionError) -> String {
             format!("calls {name}, which only Spark's dialect has; set dialect: Spark")
         }
         Some((name, _)) => unknown_function(name),
+        None if message.starts_with("Dot access not supported") => {
+            "has .field after a call; write ['field'], or set dialect: Spark".to_owned()
+        }
+        None if message.contains("'map_extract(List") => {
+            "has element_at of an array; write items[place], or set dialect: Spark".to_owned()
+        }
         None => message,
     }
 }

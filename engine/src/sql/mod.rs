@@ -55,7 +55,10 @@ pub fn register(builder: &mut SessionStateBuilder) {
     ]);
     builder.scalar_functions().get_or_insert_default().extend(scalars);
     builder.scalar_functions().get_or_insert_default().extend_from_slice(weir_spark::functions::kernels());
-    builder.higher_order_functions().get_or_insert_default().push(weir_spark::functions::FOLD.clone());
+    builder
+        .higher_order_functions()
+        .get_or_insert_default()
+        .extend([&weir_spark::functions::FOLD, &weir_spark::functions::SORT_BY].map(|each| (**each).clone()));
     builder.window_functions().get_or_insert_default().extend(over::window_functions());
     builder.aggregate_functions().get_or_insert_default().extend(over::aggregate_functions());
 }

@@ -115,6 +115,10 @@ impl Planner<'_> {
                 (Some(_), ..) => {
                     return Err(unsupported("a join with a function, by a condition", "write LATERAL VIEW [OUTER]"));
                 }
+                // Spark would pivot the whole join.
+                _ if matches!(join.relation, TableFactor::Pivot { .. }) => {
+                    return Err(unsupported("a PIVOT after JOIN", "put what it reads in a subquery"));
+                }
                 (None, ..) => self.join(rows, kind, self.table(&join.relation, outer)?, constraint)?,
             };
         }
@@ -158,8 +162,21 @@ impl Planner<'_> {
             TableFactor::NestedJoin { table_with_joins, alias: None } => {
                 return self.joins(None, table_with_joins, outer);
             }
+            TableFactor::Pivot {
+                table,
+                aggregate_functions,
+                value_column,
+                value_source: ast::PivotValueSource::List(values),
+                default_on_null: None,
+                alias,
+            } if let [column] = &value_column[..] => {
+                (self.pivot(self.table(table, outer)?, aggregate_functions, column, values)?, None, alias)
+            }
             TableFactor::Pivot { .. } | TableFactor::Unpivot { .. } => {
-                return Err(unsupported("PIVOT or UNPIVOT", "write aggregates with FILTER (WHERE …), or stack(…)"));
+                return Err(unsupported(
+                    "UNPIVOT, or a PIVOT of several columns",
+                    "write stack(…), or aggregates with FILTER (WHERE …)",
+                ));
             }
             _ => {
                 return Err(unsupported(

@@ -104,6 +104,10 @@ pub fn ungrouped(column: &Column) -> DataFusionError {
 }
 
 impl Grouping {
+    pub fn by(keys: Vec<Value>) -> Self {
+        Self { keys, sets: None }
+    }
+
     fn place(&mut self, key: Value) -> usize {
         self.keys.iter().position(|known| known.expr == key.expr).unwrap_or_else(|| {
             self.keys.push(key);

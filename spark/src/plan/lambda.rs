@@ -1,4 +1,4 @@
-//! Functions that take a lambda. All but `aggregate` come down to DataFusion's `array_transform`.
+//! Functions that take a lambda. All but `aggregate` and `array_sort` come down to DataFusion's `array_transform`.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -18,8 +18,7 @@ use datafusion::{
 
 use super::{
     expression::Resolver,
-    functions::{self, FOLD, call, sql},
-    unsupported,
+    functions::{self, FOLD, SORT_BY, call, sql},
     value::{Value, listed, upper},
 };
 use crate::types::{self, BOOLEAN};
@@ -50,6 +49,7 @@ const TESTS: [&str; 4] = ["filter", "exists", "forall", "map_filter"];
 pub fn signatures() -> BTreeMap<&'static str, Vec<String>> {
     let mut all: BTreeMap<_, Vec<_>> =
         FOLDS.map(|name| (name, vec![format!("{name}(a, start, (total, x) -> …, total -> …)")])).into();
+    all.insert("array_sort", vec!["array_sort(a, (x, y) -> …)".to_owned()]);
     for (name, [values, parameters], over, _) in FORMS {
         let parameters = match (parameters, over) {
             (1, _) => "x",
@@ -94,12 +94,7 @@ impl Resolver<'_> {
                 named.push(("results", &results));
                 sql(result, &named)?
             }
-            _ if name == "array_sort" => {
-                return Err(unsupported(
-                    "array_sort with a lambda",
-                    "sort structs that begin with the key, by sort_array",
-                ));
-            }
+            ([items], [comparator]) if name == "array_sort" => self.sort(items, comparator)?,
             _ => {
                 return plan_err!(
                     "{name} cannot take these arguments; a lambda comes last, as in transform(items, x -> x + 1)"
@@ -138,6 +133,18 @@ impl Resolver<'_> {
         }
         let arguments = vec![items.expr, start.expr.clone(), Expr::Lambda(Lambda::new(names, body.expr))];
         Ok(Value::new(Expr::HigherOrderFunction(HigherOrderFunction::new(FOLD.clone(), arguments)), body.kind))
+    }
+
+    fn sort(&self, items: &Value, comparator: &LambdaFunction) -> Result<Value> {
+        let items = call("_array", [items])?;
+        let variables = self.variables_of([(); 2].map(|()| types::item_of(&items.kind)))?;
+        let names = variables.iter().map(|variable| variable.text.clone()).collect();
+        let body = self.body(comparator, variables.into())?;
+        if body.kind != types::INT {
+            return plan_err!("array_sort needs its lambda to give INT, and it gives {}; cast that", upper(&body.kind));
+        }
+        let arguments = vec![items.expr, Expr::Lambda(Lambda::new(names, body.expr))];
+        Ok(Value::new(Expr::HigherOrderFunction(HigherOrderFunction::new(SORT_BY.clone(), arguments)), items.kind))
     }
 
     /// Their names differ from all that the body can see, and are the same whenever the query is planned.

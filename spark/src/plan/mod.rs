@@ -10,6 +10,7 @@ mod lambda;
 mod lazy;
 pub mod lent;
 mod literal;
+mod pivot;
 mod scope;
 mod select;
 mod value;

@@ -44,7 +44,12 @@ struct(aggregate(arr, 0, (total, x) -> total + x), aggregate(items, 0D, (total, 
 aggregate(arr, 0, (total, x) -> total + 0.5)
 struct(zip_with(arr, tags, (x, y) -> concat(x, y)), transform_keys(mp, (key, x) -> upper(key)), transform_values(mp, (key, x) -> key || x), map_zip_with(mp, map('a', 5, 'n', 6), (key, x, y) -> coalesce(x, 0) + y))
 transform(arr, x -> 10 / (x - 2))
-refused: array_sort(arr, (a, b) -> 0)
+array_sort(arr, (a, b) -> 0)
+array_sort(arr, (a, b) -> CASE WHEN a < b THEN 1 WHEN a > b THEN -1 WHEN a IS NULL AND b IS NOT NULL THEN 1 WHEN b IS NULL AND a IS NOT NULL THEN -1 ELSE 0 END)
+array(array_sort(split(s, ''), (a, b) -> octet_length(b) - octet_length(a)), array_sort(array('bb', 'a', 'cc', 'd', 'ee'), (a, b) -> if(length(a) > length(b), 1, -1)))
+array_sort(sequence(1, 70), (a, b) -> a * id % 7 - b * id % 7)
+array_sort(array(1, n), (a, b) -> a - b)
+array_sort(arr, (a, b) -> a < b)
 SELECT id, explode_outer(arr) FROM t
 SELECT id, explode_outer(mp) AS (a, b) FROM t
 SELECT id, posexplode_outer(tags) AS (i, tag) FROM t

@@ -64,7 +64,12 @@ SELECT num AS v FROM t UNION SELECT n FROM t
 WITH a(x) AS (SELECT k FROM t), B AS (SELECT x + 1 AS x FROM a) SELECT a.x, b.x AS y FROM a JOIN b ON a.x = b.x
 SELECT id, name FROM t JOIN VALUES (1, 'one'), (2.0, NULL) AS names(k, name) USING (k)
 SELECT id, col2 FROM t, (VALUES (1, array(1))) WHERE id = col1
-refused: SELECT * FROM (SELECT g, flag, n FROM t) PIVOT (sum(n) FOR g IN ('a', 'b'))
+SELECT * FROM (SELECT g, flag, n FROM t) PIVOT (sum(n) FOR g IN ('a', 'b'))
+SELECT * FROM (SELECT g, k, n FROM t) PIVOT (count(*) AS c, avg(n + 1) AS a FOR k IN (2, 3 AS three, 99, NULL))
+SELECT * FROM (SELECT g, flag, w FROM t) PIVOT (count(w), max(w) FOR flag IN (true, false))
+SELECT p.a FROM (SELECT g, n FROM t) PIVOT (count(DISTINCT n) FOR g IN ('a', 'c')) AS p
+SELECT * FROM (SELECT g, n FROM t) PIVOT (n FOR g IN ('a'))
+refused: SELECT * FROM (SELECT g, flag, n FROM t) PIVOT (sum(n) FOR (g, flag) IN (('a', true)))
 refused: SELECT id FROM t TABLESAMPLE (100 PERCENT)
 refused: SELECT id FROM t DISTRIBUTE BY g
 SELECT id, explode(arr) AS e, count(*) OVER () AS c, sum(n) OVER (PARTITION BY g) AS total FROM t

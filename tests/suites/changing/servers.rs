@@ -129,3 +129,35 @@ fn on_kafka_events_and_keys_in_avro_are_read_by_their_registry() {
     let cents = |row: &Value| (row["price"].as_f64().unwrap() * 100.0) as i64 * row["_diff"].as_i64().unwrap();
     assert_eq!(rows.iter().map(cents).sum::<i64>(), 250);
 }
+
+#[test]
+#[ignore = "needs Kafka: tests/run kafka"]
+fn on_kafka_a_tombstone_deletes_a_row_of_csv_or_text() {
+    let kafka = Kafka::shared();
+    let producer = kafka.producer();
+    for (format, column, values) in
+        [("Csv", "id", ["a,old", "b,gone", "a,new"]), ("Text", "_key", ["old", "gone", "new"])]
+    {
+        let schema = format!("{column} STRING, value STRING");
+        let topic = kafka.topic("rows", 1);
+        for (key, value) in ["a", "b", "a"].into_iter().zip(values) {
+            producer.send(BaseRecord::to(&topic).key(key).payload(value)).unwrap();
+        }
+        producer.send(BaseRecord::<str, str>::to(&topic).key("b")).unwrap();
+        producer.flush(TIMEOUT).unwrap();
+        for mode in ["Receiver", "Direct"] {
+            let source = json!({"brokers": [kafka.0], "topics": [topic], "group": format!("{topic}-{mode}"), "startFrom": "Earliest", "mode": mode});
+            let project = Project::new(json!({
+                "sources": [{"name": "t", "kafka": source, "format": format, "changes": "Upsert", "key": [column], "schema": schema}],
+                "sinks": [{"name": "out", "from": "t", "console": {}, "format": "Json"}],
+            }));
+            let mut counts = BTreeMap::new();
+            for row in project.run_to_end(&[]).expect(0).rows() {
+                *counts.entry(format!("{} {}", row[column], row["value"])).or_insert(0) +=
+                    row["_diff"].as_i64().unwrap();
+            }
+            counts.retain(|_, count| *count != 0);
+            assert_eq!(Vec::from_iter(counts), [(r#""a" "new""#.to_owned(), 1)], "{format} {mode}");
+        }
+    }
+}

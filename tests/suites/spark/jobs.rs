@@ -107,6 +107,8 @@ fn a_function_that_is_not_there_gets_a_real_equivalent_or_none() {
         (None, "to_xml(w)", "unknown function `to_xml`; see docs/functions.md"),
         (None, "json_value(js, '$.a')", "use get_json_object"),
         (None, "posexplode(arr)", "set dialect: Spark"),
+        (None, "element_at(arr, 1)", "write items[place], or set dialect: Spark"),
+        (None, "from_json(js, 'a INT').a", "write ['field'], or set dialect: Spark"),
         (Some("Spark"), "uper(w)", "did you mean `upper`?"),
         (Some("Spark"), "to_timestamp_millis(ms)", "use timestamp_millis"),
         (Some("Spark"), "_cast(w, 1)", "unknown function `_cast`"),

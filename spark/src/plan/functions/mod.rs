@@ -22,6 +22,7 @@ mod printf;
 mod regexes;
 mod rows;
 mod signature;
+mod sort_by;
 mod strings;
 mod times;
 mod unknown;
@@ -43,7 +44,7 @@ pub(super) use self::{
     aggregates::GROUPING,
     maps::{field, members},
 };
-pub use self::{fold::FOLD, unknown::unknown};
+pub use self::{fold::FOLD, sort_by::SORT_BY, unknown::unknown};
 use self::{
     kernel::{Kernel, OverArrays},
     rows::ByRow,
