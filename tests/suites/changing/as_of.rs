@@ -112,3 +112,27 @@ fn a_bad_version_is_still_deleted_and_a_row_that_comes_back_with_an_old_time_hol
     let out = [rates(&[(1, Some(100)), (2, None), (3, Some(25))])];
     weir_test(&Project::new(spec), json!({"inputs": inputs, "expected": {"out": out}}), 1).expect(0);
 }
+
+#[test]
+fn times_of_any_precision_meet_their_versions_and_their_frames() {
+    let in_digits = |name: &str, from: &str, digits: u8| json!({"name": name, "sql": format!("SELECT id, v, CAST(t AS TIMESTAMP({digits})) AS t FROM {from}")});
+    let timed = |name: &str, sql: &str| json!({"name": name, "continuous": {"eventTime": "t"}, "sql": sql});
+    let counted = "SELECT v, count(*) OVER (ORDER BY t RANGE INTERVAL '25 seconds' PRECEDING) AS n FROM x";
+    for [rows, versions] in [[0, 6], [3, 3], [6, 0]] {
+        let joined = JOINED.replace("FROM b LEFT JOIN a", "FROM x b LEFT JOIN y");
+        let mut spec = spec("Upsert", JOINED);
+        spec["steps"] = json!([
+            in_digits("x", "b", rows),
+            in_digits("y", "a", versions),
+            timed("out", &joined),
+            timed("n", counted)
+        ]);
+        spec["sinks"].as_array_mut().unwrap().push(json!({"name": "n", "from": "n", "console": {}, "format": "Json"}));
+        let a = json!([[row(1, 7, 10), row(1, 8, 20), row(1, 9, 30), row(9, 0, 98)], [row(9, 0, 99)]]);
+        let b = json!([[row(1, 1, 5), row(1, 2, 15), row(1, 3, 25), row(1, 4, 35)], [row(9, 0, 99)]]);
+        let out = [rates(&[(1, None), (2, Some(7)), (3, Some(8))]), rates(&[(4, Some(9))])];
+        let n = json!([[{"v": 1, "n": 1}, {"v": 2, "n": 2}, {"v": 3, "n": 3}], [{"v": 4, "n": 3}]]);
+        weir_test(&Project::new(spec), json!({"inputs": {"a": a, "b": b}, "expected": {"out": out, "n": n}}), 1)
+            .expect(0);
+    }
+}

@@ -26,7 +26,7 @@ use super::{
     keys::{Key, place_of},
     lower::{Changes, Lowering, by, filtered, routable, types_of, weight_of},
     recompute::without_casts,
-    trailing::is_column,
+    trailing::{in_micros, is_column},
 };
 use crate::{
     sql::{StreamTable, any_node, as_of::AS_OF, project},
@@ -225,8 +225,9 @@ impl Lowering<'_> {
             rows.feed(routable(asked_key, rows.plan.schema())?),
             versions.feed(routable(own_key, versions.plan.schema())?),
         ];
-        feeds[0].others.insert(0, asked.clone());
-        feeds[1].others.splice(..0, [since.clone(), number.clone(), deletes.clone().is_not_false()]);
+        feeds[0].others.insert(0, in_micros(asked, rows.plan.schema())?);
+        let since = in_micros(since, versions.plan.schema())?;
+        feeds[1].others.splice(..0, [since, number.clone(), deletes.clone().is_not_false()]);
         let joined = self.add(Kind::AsOf, keeps, feeds, vec![types])?.remove(0);
         let (own, weight) = (columns(&joined), weight_of(&joined));
         let mut plan = self.restore(node.schema(), joined, own, weight)?;

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use datafusion::{
-    arrow::datatypes::{DataType, IntervalUnit},
-    common::{Result, ScalarValue, plan_err},
+    arrow::datatypes::{DataType, IntervalUnit, TimeUnit},
+    common::{DFSchema, Result, ScalarValue, plan_err},
     logical_expr::{
-        Expr, LogicalPlan, Window, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition,
+        Expr, ExprSchemable, LogicalPlan, Window, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, cast,
         expr::{NullTreatment, WindowFunction},
         lit,
     },
@@ -56,7 +56,7 @@ impl Lowering<'_> {
         let names: Vec<&str> = window.input.schema().fields().iter().map(|field| field.name().as_str()).collect();
         let keeps = format!("{} of ({}){}", describe(trail), names.join(", "), by(&key));
         let mut feed = input.feed(routable(key, below)?);
-        feed.others.insert(0, calls[0].params.order_by[0].expr.clone());
+        feed.others.insert(0, in_micros(&calls[0].params.order_by[0].expr, below)?);
         for call in calls {
             feed.others.extend(trials(&call.params.args, call.params.filter.as_deref())?);
         }
@@ -72,6 +72,15 @@ impl Lowering<'_> {
         let plan = self.restore(&window.schema, new, own, lit(1_i64))?;
         Ok(Changes { plan, keys: Vec::new(), only_grows: true, is_net: true })
     }
+}
+
+/// An operator sees a time as a bare number, so all that it compares need one unit.
+pub(super) fn in_micros(time: &Expr, schema: &DFSchema) -> Result<Expr> {
+    let unit = TimeUnit::Microsecond;
+    Ok(match time.get_type(schema)? {
+        DataType::Timestamp(own, zone) if own != unit => cast(time.clone(), DataType::Timestamp(unit, zone)),
+        _ => time.clone(),
+    })
 }
 
 /// Whether `expr` is, unchanged, the column of this name in rows that come in its order.
