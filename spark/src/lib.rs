@@ -11,6 +11,7 @@ mod values;
 
 pub use self::{
     plan::{Catalog, functions, lent, plan},
-    syntax::{parse, tokenize},
+    syntax::{call, parse, tokenize},
     types::name as type_name,
+    values::json::{Step as JsonStep, steps_of as json_steps},
 };

@@ -119,7 +119,8 @@ fn text(value: &str) -> Expr {
     Expr::value(Value::SingleQuotedString(value.to_owned()))
 }
 
-fn call(name: &str, arguments: Vec<Expr>) -> Expr {
+/// A plain call, as the parser would give it.
+pub fn call(name: &str, arguments: Vec<Expr>) -> Expr {
     let args = arguments.into_iter().map(|value| FunctionArg::Unnamed(FunctionArgExpr::Expr(value))).collect();
     Expr::Function(Function {
         name: ObjectName::from(vec![Ident::new(name)]),

@@ -12,7 +12,7 @@ use weir_crds::limits::SQL_NESTING;
 
 use self::dialect::Spark;
 pub use self::{
-    dialect::{CAST, INTERVAL, TRY_CAST},
+    dialect::{CAST, INTERVAL, TRY_CAST, call},
     tokens::tokenize,
 };
 

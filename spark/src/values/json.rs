@@ -212,10 +212,31 @@ impl<'a> Json<'a> {
     }
 }
 
-enum Step {
-    Field(String),
+#[derive(Clone, Copy, Debug)]
+pub enum Step<Name = String> {
+    Field(Name),
     Index(usize),
     Each,
+}
+
+/// `None` for a text that is no path.
+pub fn steps_of<'a, Name: From<&'a str>>(path: &'a str) -> Option<Vec<Step<Name>>> {
+    let mut rest = path.strip_prefix('$')?;
+    let mut steps = Vec::new();
+    while !rest.is_empty() {
+        let (step, after) = if let Some(field) = rest.strip_prefix('.') {
+            let (name, after) = field.split_at(field.find(['.', '[']).unwrap_or(field.len()));
+            (Step::Field(Some(name).filter(|name| !["", "*"].contains(name))?.into()), after)
+        } else if let Some(quoted) = rest.strip_prefix("['") {
+            quoted.split_once("']").map(|(name, after)| (Step::Field(name.into()), after))?
+        } else {
+            let (index, after) = rest.strip_prefix('[')?.split_once(']')?;
+            (if index == "*" { Step::Each } else { Step::Index(index.parse().ok()?) }, after)
+        };
+        steps.push(step);
+        rest = after;
+    }
+    Some(steps)
 }
 
 /// `None` for a text that is no path, which finds nothing.
@@ -233,25 +254,7 @@ enum Style {
 
 impl Language for Path {
     fn parse(path: &str) -> Result<Self> {
-        let steps = || {
-            let mut rest = path.strip_prefix('$')?;
-            let mut steps = Vec::new();
-            while !rest.is_empty() {
-                let (step, after) = if let Some(field) = rest.strip_prefix('.') {
-                    let (name, after) = field.split_at(field.find(['.', '[']).unwrap_or(field.len()));
-                    (Step::Field(Some(name).filter(|name| !["", "*"].contains(name))?.to_owned()), after)
-                } else if let Some(quoted) = rest.strip_prefix("['") {
-                    quoted.split_once("']").map(|(name, after)| (Step::Field(name.to_owned()), after))?
-                } else {
-                    let (index, after) = rest.strip_prefix('[')?.split_once(']')?;
-                    (if index == "*" { Step::Each } else { Step::Index(index.parse().ok()?) }, after)
-                };
-                steps.push(step);
-                rest = after;
-            }
-            Some(steps)
-        };
-        Ok(Self(steps()))
+        Ok(Self(steps_of(path)))
     }
 }
 

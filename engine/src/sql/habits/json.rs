@@ -9,13 +9,9 @@ use datafusion::{
 };
 use serde_json::value::RawValue;
 use weir_protocol::{Error, refused};
+use weir_spark::{JsonStep, json_steps};
 
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Step<'a> {
-    Field(&'a str),
-    Index(usize),
-    Each,
-}
+type Step<'a> = JsonStep<&'a str>;
 
 pub(super) fn function() -> ScalarUDF {
     create_udf("get_json_object", vec![DataType::Utf8; 2], DataType::Utf8, Volatility::Immutable, Arc::new(invoke))
@@ -34,25 +30,8 @@ fn invoke(arguments: &[ColumnarValue]) -> Result<ColumnarValue> {
 }
 
 pub(super) fn parse_path(path: &str) -> Result<Vec<Step<'_>>, Error> {
-    let parse = || {
-        let mut rest = path.strip_prefix('$')?;
-        let mut steps = Vec::new();
-        while !rest.is_empty() {
-            let (step, after) = if let Some(field) = rest.strip_prefix('.') {
-                let (name, after) = field.split_at(field.find(['.', '[']).unwrap_or(field.len()));
-                (Step::Field(Some(name).filter(|name| !["", "*"].contains(name))?), after)
-            } else if let Some(quoted) = rest.strip_prefix("['") {
-                quoted.split_once("']").map(|(name, after)| (Step::Field(name), after))?
-            } else {
-                let (index, after) = rest.strip_prefix('[')?.split_once(']')?;
-                (if index == "*" { Step::Each } else { Step::Index(index.parse().ok()?) }, after)
-            };
-            steps.push(step);
-            rest = after;
-        }
-        Some(steps)
-    };
-    parse().ok_or_else(|| refused!("'{path}' is not a JSON path; write it as $.a.b, $.a[0], $.a[*].b or $['a b']"))
+    json_steps(path)
+        .ok_or_else(|| refused!("'{path}' is not a JSON path; write it as $.a.b, $.a[0], $.a[*].b or $['a b']"))
 }
 
 /// Text that is not JSON, a missing field and a JSON null all give null.

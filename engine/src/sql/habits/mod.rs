@@ -16,13 +16,14 @@ use datafusion::{
     sql::sqlparser::{
         ast,
         ast::{
-            BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments,
-            Ident, ObjectName, Select, SelectItem, Statement, UnaryOperator, Value, VisitMut, VisitorMut,
+            BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Select, SelectItem,
+            Statement, UnaryOperator, Value, VisitMut, VisitorMut,
         },
     },
 };
 use weir_formats::patterns;
 use weir_protocol::{Error, refused};
+use weir_spark::call;
 
 pub(crate) use self::having::AGGREGATES;
 
@@ -164,20 +165,6 @@ fn literal(expr: &Expr) -> Option<&str> {
 
 fn text(value: String) -> Expr {
     Expr::value(Value::SingleQuotedString(value))
-}
-
-pub(crate) fn call(name: &str, arguments: Vec<Expr>) -> Expr {
-    let args = arguments.into_iter().map(|expr| FunctionArg::Unnamed(FunctionArgExpr::Expr(expr))).collect();
-    Expr::Function(Function {
-        name: ObjectName::from(vec![Ident::new(name)]),
-        uses_odbc_syntax: false,
-        parameters: FunctionArguments::None,
-        args: FunctionArguments::List(FunctionArgumentList { duplicate_treatment: None, args, clauses: Vec::new() }),
-        filter: None,
-        null_treatment: None,
-        over: None,
-        within_group: Vec::new(),
-    })
 }
 
 pub(crate) fn strings(argument: &ColumnarValue, rows: usize) -> Result<StringArray> {

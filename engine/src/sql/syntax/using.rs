@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use weir_protocol::{Result, refused};
 
-use crate::sql::habits::call;
+use weir_spark::call;
 
 const WRITE_ON: &str = "write ON, and select coalesce(a.key, b.key) for the key";
 
