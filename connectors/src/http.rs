@@ -13,6 +13,7 @@ use reqwest::{
     Client, StatusCode, Url,
     header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
 };
+use serde_json::Value;
 use tokio::{sync::Semaphore, time::Instant};
 use weir_checkpoint::{Checkpoint, commit::RollPolicy};
 use weir_crds::{Faults, HttpBody, HttpSink, SinkFormat};
@@ -26,6 +27,9 @@ use crate::{
 
 /// The longest that a server's `Retry-After` is obeyed for.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
+const LARGEST_ANSWER: usize = 16 << 20;
+/// Of an answer that refuses a record.
+const SHOWN_CHARACTERS: usize = 2_000;
 
 impl SinkKind for HttpSink {
     fn open(&self, sink: &weir_crds::Sink, context: SinkContext, _: Option<Checkpoint>) -> Result<Box<dyn Sink>> {
@@ -76,7 +80,7 @@ struct Http {
 enum Answer {
     Accepted,
     /// The records themselves are at fault.
-    Refused(StatusCode),
+    Refused(String),
     Retry {
         cause: String,
         after: Option<Duration>,
@@ -119,11 +123,11 @@ impl Http {
         let mut pending = vec![records];
         let mut rejected = 0;
         while let Some(records) = pending.pop() {
-            let Some(status) = self.post_until_answered(&records, readers).await else { continue };
+            let Some(answer) = self.post_until_answered(&records, readers).await else { continue };
             if let half @ 1.. = records.len() / 2 {
                 pending.extend([records.slice(half, records.len() - half), records.slice(0, half)]);
             } else {
-                let reason = format!("{} answered {status}", self.server());
+                let reason = format!("{} answered {answer}", self.server());
                 self.context.reject(None, records.value(0), &reason)?;
                 rejected += 1;
             }
@@ -131,8 +135,8 @@ impl Http {
         Ok(rejected)
     }
 
-    /// Returns the status with which the records were refused, if they were.
-    async fn post_until_answered(&self, records: &BinaryArray, readers: usize) -> Option<StatusCode> {
+    /// Returns the answer with which the records were refused, if they were.
+    async fn post_until_answered(&self, records: &BinaryArray, readers: usize) -> Option<String> {
         let body = bytes::Bytes::from(body(records, self.settings.body));
         let _permit = self.in_flight.acquire().await;
         let mut trouble = self.context.trouble();
@@ -141,7 +145,7 @@ impl Http {
             self.pace(readers).await;
             let refusal = match trouble.watch(self.post(body.clone())).await {
                 Answer::Accepted => None,
-                Answer::Refused(status) => Some(status),
+                Answer::Refused(answer) => Some(answer),
                 Answer::Retry { cause, after } => {
                     trouble.raise(format_args!("{}: {cause}", self.server()));
                     tokio::time::sleep(backoff.delay().max(after.unwrap_or_default())).await;
@@ -170,11 +174,30 @@ impl Http {
             Err(error) => return Answer::Retry { cause: chain(&error.without_url()), after: None },
         };
         // A connection goes back to the pool only once its answer has been read.
-        while let Ok(Some(_)) = response.chunk().await {}
+        let mut answer = Vec::new();
+        while let Ok(Some(chunk)) = response.chunk().await {
+            answer.extend(chunk.iter().take(LARGEST_ANSWER - answer.len()));
+        }
+        let refused = |status| {
+            let text = String::from_utf8_lossy(&answer);
+            let text = self.context.secrets.redact(text.trim());
+            let shown: String =
+                text.chars().take(SHOWN_CHARACTERS).map(|c| if c.is_control() { ' ' } else { c }).collect();
+            Answer::Refused(if shown.is_empty() { format!("{status}") } else { format!("{status}: {shown}") })
+        };
         match response.status() {
-            status if status.is_success() => Answer::Accepted,
+            status if status.is_success() => {
+                match self.settings.error_field.as_deref().map(|field| has_errors(&answer, field)) {
+                    None | Some(Some(false)) => Answer::Accepted,
+                    Some(Some(true)) => refused(status),
+                    Some(None) => Answer::Retry {
+                        cause: format!("it answered {status}, with no JSON to find errorField in"),
+                        after: None,
+                    },
+                }
+            }
             status @ (StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE | StatusCode::UNPROCESSABLE_ENTITY) => {
-                Answer::Refused(status)
+                refused(status)
             }
             // A wrong URL or password is not the records' fault, so skipping them would lose good data.
             status => {
@@ -223,6 +246,21 @@ fn body(records: &BinaryArray, shape: HttpBody) -> Vec<u8> {
         HttpBody::Object => records.value(0).to_vec(),
         HttpBody::Array => [&b"["[..], &records.iter().flatten().collect::<Vec<_>>().join(&b','), b"]"].concat(),
     }
+}
+
+/// `None` for an answer that does not tell.
+fn has_errors(answer: &[u8], field: &str) -> Option<bool> {
+    if answer.trim_ascii().is_empty() {
+        return Some(false);
+    }
+    Some(match serde_json::from_slice::<Value>(answer).ok()?.pointer(field).unwrap_or_default() {
+        Value::Null => false,
+        Value::Bool(flag) => *flag,
+        Value::Number(count) => count.as_f64() != Some(0.0),
+        Value::String(text) => !text.is_empty(),
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(fields) => !fields.is_empty(),
+    })
 }
 
 /// Seconds, or an HTTP date.

@@ -35,6 +35,9 @@ pub trait SourceKind: Sync {
     /// Checks the settings that only a client library can judge. `path` is as in `spec.sources[0].kafka`.
     fn check(&self, _path: &str, _faults: &mut Faults) {}
 
+    /// Names those of them that have no effect.
+    fn warn(&self, _path: &str, _warnings: &mut Faults) {}
+
     /// With `until_end`, the job stops once its sources are read.
     fn tracker(&self, job: &Job, source: &Source, until_end: bool) -> Result<Arc<dyn Tracker>>;
 
@@ -62,6 +65,9 @@ pub trait SinkKind: Sync {
 
     /// Checks the settings that only a client library can judge. `path` is as in `spec.sinks[0].kafka`.
     fn check(&self, _path: &str, _faults: &mut Faults) {}
+
+    /// Names those of them that have no effect.
+    fn warn(&self, _path: &str, _warnings: &mut Faults) {}
 
     /// The columns that its settings name, each after the field that does.
     fn named_columns(&self) -> Vec<(String, &String)> {

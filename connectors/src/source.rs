@@ -98,7 +98,7 @@ pub struct Context<'a> {
 pub(crate) fn wanted_parts(job: &Job, source: &Source) -> Result<Vec<MessagePart>> {
     let named =
         source.columns().map_err(Error::refused)?.into_iter().filter_map(|column| source.message_part(&column.name));
-    let needs_key = job.spec.dead_letter.is_some() || source.changes.is_some();
+    let needs_key = job.spec.dead_letter.is_some() || source.changes.is_some() || source.key_format.is_some();
     Ok(named.chain(needs_key.then_some(MessagePart::Key)).collect())
 }
 

@@ -2,7 +2,7 @@
 
 use datafusion::arrow::array::RecordBatch;
 use weir_crds::{SourceFormat, Table, TableOrigin, memory::Budgets};
-use weir_formats::{parquet::Parquet, rows, settings::Settings};
+use weir_formats::{avro::container, parquet::Parquet, rows, settings::Settings};
 use weir_protocol::{Result, Subject, refused};
 
 use crate::{file::Folder, postgres};
@@ -34,7 +34,11 @@ pub fn read(table: &Table, budgets: Budgets, mut emit: impl FnMut(RecordBatch) -
                 let rows = 0..parquet.rows();
                 return parquet.read(rows, &settings)?.try_for_each(|batch| emit(batch?.fit()?));
             }
-            rows::read_text(file.reader(0), &settings, &mut emit)?.warn(format!("{subject}: {}", found.path));
+            let unmatched = match table.format {
+                Some(SourceFormat::Avro) => container::read_file(file.reader(0), &settings, &mut emit)?,
+                _ => rows::read_text(file.reader(0), &settings, &mut emit)?,
+            };
+            unmatched.warn(format!("{subject}: {}", found.path));
             Ok(())
         };
         read().map_err(|error| error.within(&found.path))?;

@@ -97,6 +97,15 @@ pub struct Bounds {
 }
 
 impl SourceBounds {
+    /// Keeps the ids of the topics that have appeared.
+    pub fn note_topics(&self, progress: &mut Progress) {
+        for (topic, id) in &self.topic_ids {
+            if !progress.topic_ids.contains_key(topic) {
+                progress.topic_ids.insert(topic.clone(), id.clone());
+            }
+        }
+    }
+
     /// The records that lie beyond `offsets`.
     pub fn backlog(&self, offsets: &PartitionMap<i64>) -> Option<u64> {
         let mut offset_of = offsets.in_order();

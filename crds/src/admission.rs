@@ -9,7 +9,7 @@ const RATE: (&str, &str) =
     ("self >= 0.001 && self <= 1e12", "must be from 0.001 to 1e12 records a second; remove it for no limit");
 
 /// Each CEL rule with its message, by the path of its field below `spec`.
-const RULES: [(&str, (&str, &str)); 22] = [
+const RULES: [(&str, (&str, &str)); 23] = [
     (
         "",
         (
@@ -71,7 +71,7 @@ const RULES: [(&str, (&str, &str)); 22] = [
         "sources.[]",
         (
             "has(self.generator) != has(self.format)",
-            "a generator takes no format, and any other source needs one: Json, Text, Csv, Avro or Parquet",
+            "a generator takes no format, and any other source needs one: Json, Text, Csv, Avro, Protobuf or Parquet",
         ),
     ),
     (
@@ -80,6 +80,7 @@ const RULES: [(&str, (&str, &str)); 22] = [
     ),
     ("sources.[].generator.rate", RATE),
     ("sources.[].kafka.maxRatePerPartition", RATE),
+    ("sources.[].kafka", ("has(self.topics) != has(self.topicPattern)", "set either topics or topicPattern")),
     (
         "sources.[].kafka",
         (

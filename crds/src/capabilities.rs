@@ -4,6 +4,8 @@
 //! format does not compile until it has answered every question. A wrong answer can lose records: a source that is
 //! taken for replayable has its uncommitted blocks dropped at each rollback.
 
+use regex::Regex;
+
 use crate::{SinkFormat, SourceFormat, columns::MessagePart};
 
 /// How a source's records reach a job.
@@ -63,7 +65,7 @@ pub struct SourceCapabilities {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Positions<'a> {
     /// Partitions of these topics, in the cluster of these brokers.
-    Topics { brokers: &'a [String], topics: &'a [String] },
+    Topics { brokers: &'a [String], topics: Topics<'a> },
     /// The files that this path matches.
     Files { path: &'a str },
     /// Numbers that are made up on this schedule.
@@ -72,12 +74,38 @@ pub enum Positions<'a> {
     None,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Topics<'a> {
+    Listed(&'a [String]),
+    /// A regular expression over whole names.
+    Matching(&'a str),
+}
+
+impl<'a> Topics<'a> {
+    /// Tells whether a topic is one of these. No pattern matches Kafka's own topics, and an invalid one matches none.
+    pub fn matcher(self) -> impl Fn(&str) -> bool + use<'a> {
+        let pattern = if let Self::Matching(pattern) = self { whole_names(pattern).ok() } else { None };
+        move |topic| match self {
+            Self::Listed(topics) => topics.iter().any(|listed| listed == topic),
+            Self::Matching(_) => {
+                !topic.starts_with("__") && pattern.as_ref().is_some_and(|pattern| pattern.is_match(topic))
+            }
+        }
+    }
+}
+
+pub(crate) fn whole_names(pattern: &str) -> Result<Regex, regex::Error> {
+    // Alone first, since `a)|(b` would pass between the brackets.
+    Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")))
+}
+
 impl SourceFormat {
     /// The payloads that it can decode.
     pub fn payloads(self) -> &'static [Payload] {
         match self {
             Self::Json | Self::Text | Self::Csv => &[Payload::Messages, Payload::Lines, Payload::Files],
-            Self::Avro => &[Payload::Messages],
+            Self::Avro => &[Payload::Messages, Payload::Files],
+            Self::Protobuf => &[Payload::Messages],
             Self::Parquet => &[Payload::Files],
         }
     }

@@ -11,8 +11,16 @@ pub fn is_url(text: &str, schemes: &[&str]) -> bool {
     !is_known(text) || url::Url::parse(text).is_ok_and(|url| schemes.contains(&url.scheme()))
 }
 
+/// libpq's URLs may list several hosts, which no other may. There is always one at least.
+pub fn url_of_each_host(url: &str) -> Vec<String> {
+    let start = url.find("://").map_or(0, |scheme| scheme + 3);
+    let end = url[start..].find(['/', '?']).map_or(url.len(), |length| start + length);
+    let hosts = url[start..end].rfind('@').map_or(start, |at| start + at + 1);
+    url[hosts..end].split(',').map(|host| [&url[..hosts], host, &url[end..]].concat()).collect()
+}
+
 pub fn postgres_url(url: &str, path: &str, faults: &mut Faults) {
-    if !is_url(url, &["postgres", "postgresql"]) {
+    if is_known(url) && !url_of_each_host(url).iter().all(|url| is_url(url, &["postgres", "postgresql"])) {
         faults.add(
             path,
             "must be a URL such as postgres://user:password@host/database, without jdbc: and with %-escapes",

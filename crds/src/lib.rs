@@ -30,12 +30,13 @@ mod status;
 mod step;
 mod units;
 
-pub use capabilities::{Intake, Payload, Positions, SinkCapabilities, SourceCapabilities, Staging};
+pub use capabilities::{Intake, Payload, Positions, SinkCapabilities, SourceCapabilities, Staging, Topics};
 pub use check::Place;
 pub use connectors::*;
 pub use crd::{crd, crd_yaml};
 pub use fault::{Fault, Faults, suggest};
-pub use format::{SinkFormat, SourceFormat};
+pub use fields::url_of_each_host;
+pub use format::*;
 pub use idle::IdleTimeout;
 pub use job::{Job, Setting, StreamCheck};
 pub use pods::*;

@@ -4,6 +4,8 @@ use std::{borrow::Cow, cmp::Reverse, fmt};
 
 use serde_json::Value;
 
+use crate::fields::url_of_each_host;
+
 /// Replacing a shorter text would garble messages, and show where it matched.
 const SHORTEST: usize = 6;
 /// The value of a property, option or header is a secret if its name holds one of these.
@@ -40,7 +42,9 @@ impl Secrets {
     pub(crate) fn find_in(&mut self, value: &Value) {
         match value {
             Value::String(text) => {
-                if let Some(password) = url::Url::parse(text).ok().as_ref().and_then(url::Url::password) {
+                if let Some(password) =
+                    url::Url::parse(&url_of_each_host(text)[0]).ok().as_ref().and_then(url::Url::password)
+                {
                     self.add(password, HIDDEN);
                 }
             }
@@ -58,6 +62,7 @@ impl Secrets {
                         self.add(secret, HIDDEN);
                     }
                 }
+                self.add(fields.get("clientSecret").and_then(Value::as_str).unwrap_or_default(), HIDDEN);
                 fields.values().for_each(|field| self.find_in(field));
             }
             _ => {}
@@ -85,11 +90,12 @@ mod tests {
         secrets.add("9092", "${PORT}");
         secrets.find_in(&json!([
             {"url": "postgres://me:hunter22@host/db", "key": "column"},
+            {"url": "postgres://me:hunter33@a:1,b:2/db", "oauth": {"clientSecret": "mnopqr"}},
             {"headers": {"Authorization": "Bearer abcdef", "X-Api-Key": "ghijkl", "Accept": "text/plain"}},
         ]));
         assert_eq!(
-            secrets.redact(r#"pass"word pass\"word 9092 hunter22 column abcdef ghijkl text/plain"#),
-            "${A} ${A} 9092 <hidden> column <hidden> <hidden> text/plain"
+            secrets.redact(r#"pass"word pass\"word 9092 hunter22 column abcdef ghijkl text/plain hunter33 mnopqr"#),
+            "${A} ${A} 9092 <hidden> column <hidden> <hidden> text/plain <hidden> <hidden>"
         );
     }
 }

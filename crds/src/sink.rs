@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{SinkConnector, SinkFormat};
+use crate::{AvroOutput, JsonOutput, ProtobufOutput, SinkConnector, SinkFormat};
 
 /// One connector, and the stream that it writes.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -14,10 +14,20 @@ pub struct Sink {
     pub from: String,
     #[serde(flatten)]
     pub connector: SinkConnector,
-    /// Json (the default, except on the console), Text (one column) or, for files, Csv or Parquet.
+    /// Json (the default, except on the console), Text (one column), for files Csv or Parquet, or for kafka Avro or
+    /// Protobuf.
     pub format: Option<SinkFormat>,
     /// Options of the Csv format.
     pub csv: Option<CsvOptions>,
+    /// Settings of the format Avro.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub avro: Option<AvroOutput>,
+    /// Settings of the format Protobuf.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protobuf: Option<ProtobufOutput>,
+    /// For kafka: gives the format Json a schema in a registry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub json: Option<JsonOutput>,
     /// AtLeastOnce or, for kafka, file and postgres, ExactlyOnce, which needs a checkpoint. Default: ExactlyOnce for a file
     /// with a checkpoint and for all three in a job with a changing stream, otherwise AtLeastOnce.
     pub delivery: Option<Delivery>,
@@ -38,7 +48,17 @@ impl DeadLetter {
         let name = DEAD_LETTER.to_owned();
         let connector = self.connector.clone();
         let format = connector.capabilities().formats.contains(&SinkFormat::Json).then_some(SinkFormat::Json);
-        Sink { from: name.clone(), name, connector, format, csv: None, delivery: None }
+        Sink {
+            from: name.clone(),
+            name,
+            connector,
+            format,
+            csv: None,
+            avro: None,
+            protobuf: None,
+            json: None,
+            delivery: None,
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CsvOptions, IdleTimeout, Payload, SourceConnector, SourceFormat, columns,
+    AvroOptions, CsvOptions, IdleTimeout, Payload, ProtobufOptions, SourceConnector, SourceFormat, columns,
     columns::{Column, Kind, MessagePart},
 };
 
@@ -15,12 +15,16 @@ pub struct Source {
     pub name: String,
     #[serde(flatten)]
     pub connector: SourceConnector,
-    /// How a record decodes: Json (one object), Text (the one column value), Csv, Avro (messages) or Parquet (files).
+    /// How a record decodes: Json (one object), Text (the one column value), Csv, Avro, Protobuf (messages) or
+    /// Parquet (files).
     pub format: Option<SourceFormat>,
     /// Settings of the format Csv.
     pub csv: Option<CsvOptions>,
     /// Settings of the format Avro.
     pub avro: Option<AvroOptions>,
+    /// Settings of the format Protobuf.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protobuf: Option<ProtobufOptions>,
     /// How times are written, where that is not ISO 8601 or Unix seconds in UTC.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timestamps: Option<Timestamps>,
@@ -40,11 +44,12 @@ pub struct Source {
     /// deletes it. Debezium: a record is one of its change events.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<ChangeFormat>,
-    /// With changes: the columns that tell one row from another.
+    /// With changes: the columns that tell one row from another. With keyFormat alone: those that a message's key gives.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub key: Vec<String>,
-    /// With changes: how the key of a Kafka message gives those columns: Text (the one column), Json or Avro. By default
-    /// an object is JSON, a key with a registry's framing is Avro, and any other is Text.
+    /// How the key of a Kafka message gives the columns of key, or else the column _key: Text (one column), Json, or with
+    /// a registry, Avro or Protobuf. With changes, by default an object is JSON, a key with a registry's framing has the
+    /// source's format, and any other is Text.
     #[serde(rename = "keyFormat", skip_serializing_if = "Option::is_none")]
     pub key_format: Option<KeyFormat>,
 }
@@ -60,6 +65,7 @@ pub enum KeyFormat {
     Text,
     Json,
     Avro,
+    Protobuf,
 }
 
 impl Source {
@@ -76,6 +82,12 @@ impl Source {
     /// The part of a message that the column holds. Where the connector has none, it is a field of the payload.
     pub fn message_part(&self, column: &str) -> Option<MessagePart> {
         MessagePart::named(column).filter(|part| self.connector.capabilities().message_parts.contains(part))
+    }
+
+    /// Whether the column is decoded from the message's key, and from nothing else.
+    pub fn is_from_key(&self, column: &Column) -> bool {
+        let is_whole_key = self.key.is_empty() && column.name == "_key" && column.kind != Kind::Binary;
+        self.key_format.is_some() && self.changes.is_none() && (is_whole_key || self.key.contains(&column.name))
     }
 }
 
@@ -96,15 +108,6 @@ pub enum TimestampUnit {
     Millis,
     Micros,
     Nanos,
-}
-
-#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
-pub struct AvroOptions {
-    /// The URL of a schema registry, for messages with Confluent's framing. It may hold user:password@.
-    pub registry: Option<String>,
-    /// An Avro schema, as JSON. Alone, it is the one that messages are written with. Beside registry, it gives
-    /// defaults and aliases for the fields that their schemas lack.
-    pub schema: Option<String>,
 }
 
 /// The columns that a source or a table declares. Text needs no schema.

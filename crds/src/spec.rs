@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DEAD_LETTER, DeadLetter, Delivery, Dialect, Driver, JobStatus, PodOptions, Readers, Scalar, Sink, Source, Span,
-    Staging, StartFrom, Step, Table,
+    DEAD_LETTER, DeadLetter, Delivery, Dialect, Driver, JobStatus, PodOptions, Readers, Scalar, Sink, Source,
+    SourceConnector, Span, Staging, StartFrom, Step, Table,
 };
 
 /// What the job reads, computes and writes, and the pods that do it.
@@ -131,6 +131,13 @@ impl JobSpec {
 
     pub fn has_event_time(&self) -> bool {
         self.steps.iter().any(|step| step.event_time().is_some())
+    }
+
+    /// Whether every source has an end, and the job with them.
+    pub fn is_backfill(&self) -> bool {
+        let ends =
+            |source: &Source| matches!(&source.connector, SourceConnector::Kafka(kafka) if kafka.end_at.is_some());
+        self.sources.iter().all(ends)
     }
 
     pub fn has_receivers(&self) -> bool {

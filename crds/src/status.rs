@@ -12,13 +12,14 @@ use crate::Span;
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct JobStatus {
-    /// Pending, Running, Suspended or Failed. A failed job tries again with backoff, and on any edit.
+    /// Pending, Running, Suspended, Failed or, for a backfill, Completed. A failed job tries again with backoff, and on any
+    /// edit.
     pub phase: Phase,
     /// The generation of the spec that this status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// Valid, Ready (batches are completing), Backpressured and ScalingLimited. WatermarkHeld, StateIncomplete and
-    /// StateDropped are there only while they are true.
+    /// Valid, Ready (batches are completing), Backpressured and ScalingLimited. WatermarkHeld, StateIncomplete,
+    /// StateDropped and Completed are there only while they are true.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The readers that are ready.
@@ -58,6 +59,7 @@ pub enum Phase {
     Running,
     Suspended,
     Failed,
+    Completed,
 }
 
 /// A driver's answer at `/api/status`.
@@ -70,6 +72,8 @@ pub struct DriverStatus {
     pub stored: Option<serde_json::Value>,
     /// Batches are completing, and nothing is being retried.
     pub ready: bool,
+    /// Every source has reached its `endAt`, and all output is published.
+    pub completed: bool,
     /// Why the job has stopped, until a retry gets past it.
     pub failure: Option<String>,
     /// What is out of reach and being retried.

@@ -2,8 +2,10 @@
 
 use weir_checkpoint::store::check_options;
 use weir_connectors::{check_sink, sink::LETTER_SCHEMA, sink_kind, source_kind};
-use weir_crds::{AvroOptions, CHANGES_SUFFIX, Faults, JobSpec, TableOrigin, Timestamps};
-use weir_formats::{avro::Avro, settings, times};
+use weir_crds::{
+    AvroOptions, CHANGES_SUFFIX, Faults, JobSpec, KafkaSink, ProtobufOptions, SinkConnector, TableOrigin, Timestamps,
+};
+use weir_formats::{avro::Avro, protobuf::Protobuf, settings, times};
 
 use crate::{
     exec::{Channels, on_large_stack},
@@ -40,6 +42,12 @@ pub fn check_streams(spec: &JobSpec) -> Faults {
             if let Err(error) = Avro::new(&AvroOptions { schema, registry: None }, &[]) {
                 faults.add(format!("spec.sources[{index}].avro.schema"), error.to_string());
             }
+            let protobuf = ProtobufOptions { registry: None, ..source.protobuf.clone().unwrap_or_default() };
+            if protobuf.schema.iter().chain(&protobuf.message).all(|text| !text.contains("${"))
+                && let Err(error) = Protobuf::new(&protobuf, &[])
+            {
+                faults.add(format!("spec.sources[{index}].protobuf.schema"), error.to_string());
+            }
         }
         for (index, sink) in spec.outlets().iter().enumerate() {
             if index == spec.sinks.len() {
@@ -52,6 +60,13 @@ pub fn check_streams(spec: &JobSpec) -> Faults {
             check_sink(sink, stream.map(|stream| stream.sink_schema(key)).as_ref(), &path, &mut faults);
             if let Some(fault) = stream.and_then(|stream| stream.plan.changing()?.key_fault(stream, key)) {
                 faults.add(format!("{path}.{}", sink.connector.kind()), fault);
+            }
+            if let SinkConnector::Kafka(KafkaSink { key: Some(_), topic_column: Some(_), .. }) = &sink.connector
+                && stream.is_some_and(|stream| stream.plan.changing().is_some())
+            {
+                let message =
+                    "a row that changes its topic would stay in the old one; give each topic a sink of its own";
+                faults.add(format!("{path}.kafka.topicColumn"), message);
             }
             if let Some(plain) = sink.from.strip_suffix(CHANGES_SUFFIX).and_then(|name| graph.stream(name))
                 && stream.is_none()

@@ -54,7 +54,7 @@ pub async fn run(job: Arc<Job>, options: LocalOptions<'_>) -> anyhow::Result<()>
     let (_edits, rates) = watch::channel(Rates::of(&job.spec));
     let checkpoint = job.spec.checkpoint.as_ref().and_then(|checkpoint| checkpoint.path.as_ref());
     let resumes = checkpoint.is_some_and(|path| !Path::new(path).starts_with(scratch));
-    let mode = Mode::Local { readers, until_idle, resumes };
+    let mode = Mode::Local { readers, until_idle: until_idle || job.spec.is_backfill(), resumes };
     let options = DriverOptions { rpc, key, http, stop, rates, report, mode };
     // Readers are not asked to leave before the driver has ended, so one that returns has failed.
     let acknowledges =

@@ -159,6 +159,49 @@ impl Builder {
         Ok(())
     }
 
+    /// For a STRING column. It returns false, and pushes nothing, if the text is not UTF-8.
+    #[inline]
+    pub fn push_utf8(&mut self, text: &[u8]) -> bool {
+        let Values::Bytes { ends, data } = &mut self.values else { return false };
+        if !text.is_ascii() && std::str::from_utf8(text).is_err() {
+            return false;
+        }
+        if self.is_wanted {
+            data.extend_from_slice(text);
+        }
+        ends.push(data.len() as i32);
+        self.valid.push(true);
+        true
+    }
+
+    /// It returns false, and pushes nothing, unless the column is of an integer type that holds the value.
+    #[inline]
+    pub fn push_if_in_range(&mut self, value: i64) -> bool {
+        let fits = match self.kind {
+            Kind::BigInt => true,
+            Kind::Int => i32::try_from(value).is_ok(),
+            Kind::SmallInt => i16::try_from(value).is_ok(),
+            Kind::TinyInt => i8::try_from(value).is_ok(),
+            _ => false,
+        };
+        if fits {
+            self.push_integer(value);
+        }
+        fits
+    }
+
+    /// Likewise, for a column of floats.
+    #[inline]
+    pub fn push_if_float(&mut self, value: f64) -> bool {
+        let Values::Floats(values) = &mut self.values else { return false };
+        if self.kind == Kind::Float && value.is_finite() && !(value as f32).is_finite() {
+            return false;
+        }
+        values.push(value);
+        self.valid.push(true);
+        true
+    }
+
     /// The builders of a struct's fields, a list's items, or a map's keys and values.
     pub fn children(&mut self) -> &mut [Builder] {
         match &mut self.values {

@@ -1,5 +1,7 @@
 //! Decodes a source's blocks into rows.
 
+mod binary;
+mod keys;
 mod located;
 
 use std::{
@@ -17,16 +19,19 @@ use encoding_rs::Encoding;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use weir_crds::{
-    AvroOptions, JobSpec, KeyFormat, Payload, Positions, Source, SourceFormat,
+    JobSpec, Payload, Positions, Source, SourceFormat,
     columns::{Column, Kind, MessagePart},
     memory::{Budgets, MAX_RECORD_BYTES},
 };
 use weir_protocol::{Error, Result, Subject, Trouble, bad_row, block, internal, wire::BlockId};
 
 pub use self::located::{Located, RowPositions, RowRun};
+use self::{
+    binary::{Binary, Encoded, Schemas},
+    keys::KeyReader,
+};
 use crate::{
-    BATCH_ROWS, avro,
-    avro::{Avro, Writers},
+    BATCH_ROWS,
     changes::{ChangeReader, MARKS, Message},
     column::{Builder, Matched},
     csv::Dialect,
@@ -36,7 +41,7 @@ use crate::{
     messages::{Messages, bytes_at},
     records,
     records::Declared,
-    room,
+    registry, room,
     room::Room,
     rows::{Reader, Unmatched},
     settings::Settings,
@@ -51,7 +56,7 @@ const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 pub enum Origin {
     #[default]
     Source,
-    /// The block's offsets are bytes of this file's text.
+    /// The block's offsets are bytes of this file's text, or for Avro the numbers of its records.
     File {
         path: String,
         dialect: Option<Dialect>,
@@ -118,10 +123,10 @@ pub struct Decoder {
     payload: Payload,
     settings: Settings,
     schema: SchemaRef,
-    avro: Option<Avro>,
+    /// For values, and for keys.
+    binary: [Option<Binary>; 2],
     changes: Option<ChangeReader>,
-    /// For the keys of change data.
-    key_avro: Option<Avro>,
+    keys: KeyReader,
     stops_at_bad_record: bool,
     keeps_rejects: bool,
     /// What a record, or a block of them, may take once decoded.
@@ -134,18 +139,16 @@ impl Decoder {
         let settings = Settings::of_source(source)?;
         let keeps_rejects = spec.dead_letter.is_some();
         let mut in_payload = source.columns().map_err(Error::refused)?;
-        in_payload.retain(|column| source.message_part(&column.name).is_none());
+        let keys = KeyReader::new(source, &in_payload);
+        in_payload.retain(|column| source.message_part(&column.name).is_none() && !source.is_from_key(column));
         let changes = ChangeReader::new(source, in_payload.clone());
-        let [in_payload, in_key] = changes.as_ref().map_or([in_payload, Vec::new()], ChangeReader::fields);
-        let has_avro_keys = changes.is_some() && source.key_format.is_none_or(|format| format == KeyFormat::Avro);
-        let registry = source.avro.as_ref().and_then(|avro| avro.registry.clone()).filter(|_| has_avro_keys);
-        let key_options = registry.map(|registry| AvroOptions { registry: Some(registry), schema: None });
+        let in_payload = changes.as_ref().map_or(in_payload, ChangeReader::fields);
         Ok(Self {
             source: source.clone(),
             payload: source.connector.capabilities().payload,
             schema: super::schema(&settings.columns),
-            avro: source.avro.as_ref().map(|options| Avro::new(options, &in_payload)).transpose()?,
-            key_avro: key_options.map(|options| Avro::new(&options, &in_key)).transpose()?,
+            binary: [Binary::of_values(source, &in_payload)?, Binary::of_keys(source)?],
+            keys,
             changes,
             settings,
             last_warning: Mutex::default(),
@@ -168,13 +171,11 @@ impl Decoder {
         trouble: &mut Trouble,
         mut observe: impl FnMut(&RecordBatch, &Located<'_>) -> Result<()>,
     ) -> Result<()> {
-        let mut writers = [Writers::new(), Writers::new()];
-        for (place, (avro, part)) in [(&self.avro, block::VALUE), (&self.key_avro, block::KEY)].into_iter().enumerate()
-        {
-            if let (Some(avro), Some(parts)) =
-                (avro, block.column_by_name(part).and_then(AsArray::as_binary_opt::<i32>))
-            {
-                writers[place] = avro.writers(parts.iter().flatten(), trouble).await;
+        let mut schemas = [None, None];
+        for (place, part) in [block::VALUE, block::KEY].into_iter().enumerate() {
+            if let Some(binary) = &self.binary[place] {
+                let records = block.column_by_name(part).and_then(AsArray::as_binary_opt);
+                schemas[place] = Some(binary.schemas(records, &block::schemas(block), trouble).await);
             }
         }
         decoded.room = Room::new(self.most_bytes);
@@ -193,7 +194,7 @@ impl Decoder {
                     decoded.records += texts.len() as u64;
                     vec![Arc::new(texts) as ArrayRef]
                 }
-                _ => self.decode_messages(&messages, origin, wanted, &writers, decoded)?,
+                _ => self.decode_messages(&messages, origin, wanted, &schemas, decoded)?,
             };
             let batch = RecordBatch::try_new(self.schema.clone(), columns)?;
             let skipped = std::mem::take(&mut decoded.skipped);
@@ -220,6 +221,7 @@ impl Decoder {
         let is_value =
             |column: &Column| column.kind == Kind::String && self.source.message_part(&column.name).is_none();
         self.source.format == Some(SourceFormat::Text)
+            && self.source.key_format.is_none()
             && matches!(&self.settings.columns[..], [column] if is_value(column))
     }
 
@@ -231,8 +233,8 @@ impl Decoder {
                 Reader::csv(Dialect::plain(delimiter.unwrap_or(b','), columns))
             }
             (Some(SourceFormat::Text), _) => Reader::Text,
-            // Avro is turned into JSON first.
-            (Some(SourceFormat::Json | SourceFormat::Avro), _) => Reader::json(),
+            // Their change data is turned into JSON first.
+            (Some(SourceFormat::Json | SourceFormat::Avro | SourceFormat::Protobuf), _) => Reader::json(),
             (Some(SourceFormat::Parquet) | None, _) => return Err(internal!("its format has no records")),
         })
     }
@@ -242,14 +244,16 @@ impl Decoder {
         messages: &Messages<'_>,
         origin: &Origin,
         wanted: &Schema,
-        writers: &[Writers; 2],
+        schemas: &[Option<Schemas>; 2],
         decoded: &mut Decoded,
     ) -> Result<Vec<ArrayRef>> {
         let mut payload = Vec::new();
         let mut parts = Vec::new();
+        let mut from_key = Vec::new();
         for column in &self.settings.columns {
             let builder = Builder::new(column, &self.settings.times);
             match self.source.message_part(&column.name) {
+                _ if self.source.is_from_key(column) => from_key.push(builder),
                 Some(part) => parts.push((part, builder)),
                 None => payload.push(Builder {
                     is_wanted: wanted.index_of(&column.name).is_ok(),
@@ -267,28 +271,29 @@ impl Decoder {
         let mut transcoded = Vec::new();
         let mut changes = self.changes.clone();
         let encoding = origin.encoding();
+        // Where the format has no record without bytes, an empty value is a tombstone.
+        let has_empty_records = is_lines
+            || self.source.format == Some(SourceFormat::Text)
+            || self.source.format == Some(SourceFormat::Protobuf)
+                && self.source.protobuf.as_ref().is_some_and(|protobuf| protobuf.registry.is_none());
         let may_be_framed = !is_lines && self.source.format == Some(SourceFormat::Json);
         for index in 0..messages.values.len() {
-            let mut value = bytes_at(messages.values, index);
-            // Confluent's JSON Schema serializer frames its messages as the Avro one does. No JSON begins so.
-            if may_be_framed
-                && let Some((_, json)) = value.and_then(avro::unframe).filter(|(_, json)| json.starts_with(b"{"))
-            {
-                value = Some(json);
-            }
-            if is_lines && value.is_some_and(|line| reader.is_blank(line)) {
+            let value = bytes_at(messages.values, index).filter(|value| has_empty_records || !value.is_empty());
+            let value = if may_be_framed { value.map(registry::unframe_json) } else { value };
+            if is_lines && schemas[0].is_none() && value.is_some_and(|line| reader.is_blank(line)) {
                 decoded.skipped.push(index);
                 continue;
             }
             decoded.records += 1;
             let mut fields = None;
-            let result = match (value, &self.avro) {
+            let result = match (value, &schemas[0]) {
                 (Some(value), _) if changes.is_some() && !is_json => records::to_utf8(value, encoding)
                     .and_then(|text| reader.read_upsert(&text, &mut payload, rows, &mut decoded.room)),
                 _ if let Some(changes) = &mut changes => {
-                    let key = messages.keys.and_then(|keys| bytes_at(keys, index));
+                    let key = messages.key(index);
                     let time_ms = messages.times.filter(|times| times.is_valid(index)).map(|times| times.value(index));
-                    match self.read_change(changes, Message { key, value, time_ms }, encoding, writers, &mut transcoded)
+                    let message = Message { key, value, time_ms };
+                    match self.read_change(changes, message, messages.schema(index), encoding, schemas, &mut transcoded)
                     {
                         Ok(true) if is_json => reader.read(&transcoded, &mut payload, rows, &mut decoded.room),
                         Ok(true) => json::read_record(&transcoded, &mut payload, rows, &mut decoded.room),
@@ -301,11 +306,11 @@ impl Decoder {
                 }
                 // A tombstone is a row of nulls, so that its key can still be read.
                 (None, _) => payload.iter_mut().try_for_each(Builder::push_null).map(|()| Matched::Yes),
-                (Some(value), Some(avro)) if value.len() <= MAX_RECORD_BYTES => {
-                    avro.transcode(value, &writers[0], &mut transcoded).and_then(|unmatched| {
+                (Some(bytes), Some(schemas)) => {
+                    let record = Encoded { bytes, schema: messages.schema(index) };
+                    schemas.read(record, &mut payload, rows, &mut decoded.room, &mut transcoded).map(|unmatched| {
                         fields = unmatched;
-                        json::read_record(&transcoded, &mut payload, rows, &mut decoded.room)?;
-                        Ok(if unmatched.is_some() { Matched::No } else { Matched::Yes })
+                        if unmatched.is_some() { Matched::No } else { Matched::Yes }
                     })
                 }
                 (Some(value), _) if encoding.is_some() => records::to_utf8(value, encoding)
@@ -314,6 +319,9 @@ impl Decoder {
             };
             let push_parts = |matched| {
                 parts.iter_mut().try_for_each(|(part, column)| self.push_part(*part, column, messages, index))?;
+                if !from_key.is_empty() {
+                    self.keys.read(messages.key(index), schemas[1].as_ref(), &mut from_key, rows, &mut decoded.room)?;
+                }
                 Ok(matched)
             };
             match result.and_then(push_parts) {
@@ -326,8 +334,10 @@ impl Decoder {
                     }
                 }
                 Err(cause) => {
+                    decoded.room.forget_record();
                     payload
                         .iter_mut()
+                        .chain(&mut from_key)
                         .chain(parts.iter_mut().map(|(_, column)| column))
                         .for_each(|column| column.truncate(rows));
                     decoded.skipped.push(index);
@@ -336,7 +346,7 @@ impl Decoder {
             }
         }
         let mut builders: Vec<Builder> =
-            payload.into_iter().chain(parts.into_iter().map(|(_, column)| column)).collect();
+            payload.into_iter().chain(from_key).chain(parts.into_iter().map(|(_, column)| column)).collect();
         builders.sort_by_key(|builder| self.settings.columns.iter().position(|column| column.name == builder.name));
         builders.into_iter().map(|builder| builder.finish().map_err(Error::bad_row)).collect()
     }
@@ -346,27 +356,17 @@ impl Decoder {
         &self,
         changes: &mut ChangeReader,
         Message { key, value, time_ms }: Message<'_>,
+        schema: Option<usize>,
         encoding: Declared,
-        writers: &[Writers; 2],
+        schemas: &[Option<Schemas>; 2],
         row: &mut Vec<u8>,
     ) -> Result<bool> {
-        let in_json = |avro: &Avro, bytes: &[u8], writers: &Writers| {
-            let mut json = Vec::new();
-            avro.transcode(bytes, writers, &mut json).map(|_| Cow::Owned(json))
-        };
-        let value = value.map(|value| match &self.avro {
-            _ if value.len() > MAX_RECORD_BYTES => Err(bad_row!("it is larger than 16 MiB")),
-            Some(avro) => in_json(avro, value, &writers[0]),
-            None => records::to_utf8(value, encoding),
+        let value = value.map(|bytes| match &schemas[0] {
+            _ if bytes.len() > MAX_RECORD_BYTES => Err(bad_row!("it is larger than 16 MiB")),
+            Some(schemas) => schemas.record_as_json(Encoded { bytes, schema }).map(Cow::Owned),
+            None => records::to_utf8(bytes, encoding),
         });
-        let key = key.map(|key| match &self.key_avro {
-            Some(avro) if self.source.key_format.is_some() || avro::unframe(key).is_some() => {
-                in_json(avro, key, &writers[1])
-            }
-            _ => Ok(Cow::Borrowed(
-                avro::unframe(key).map_or(key, |(_, json)| if json.starts_with(b"{") { json } else { key }),
-            )),
-        });
+        let key = key.map(|key| self.keys.unpack(key, schemas[1].as_ref()));
         let (key, value) = (key.transpose()?, value.transpose()?);
         changes.read(Message { key: key.as_deref(), value: value.as_deref(), time_ms }, row)
     }
@@ -400,7 +400,7 @@ impl Decoder {
         if self.payload == Payload::Rows {
             payload = Some(format!(r#"{{"id":{}}}"#, messages.offset(index)).into_bytes());
         }
-        Record { position, key: messages.keys.and_then(|keys| bytes_at(keys, index)).map(Vec::from), payload }
+        Record { position, key: messages.key(index).map(Vec::from), payload }
     }
 
     /// One of a block's records.
@@ -416,12 +416,12 @@ impl Decoder {
 
     fn push_part(&self, part: MessagePart, column: &mut Builder, messages: &Messages<'_>, index: usize) -> Result<()> {
         match part {
-            MessagePart::Key => column.push_bytes(messages.keys.and_then(|keys| bytes_at(keys, index)))?,
+            MessagePart::Key => column.push_bytes(messages.key(index))?,
             MessagePart::Timestamp => match messages.times.filter(|times| times.is_valid(index)) {
                 Some(stamps) => column.push_integer(message_time(stamps.value(index))?),
                 None => column.push_null()?,
             },
-            MessagePart::Topic => column.push_bytes(Some(self.topic(messages, index).as_bytes()))?,
+            MessagePart::Topic => column.push_bytes(Some(messages.topic(index).as_bytes()))?,
             MessagePart::Partition => column.push_integer(messages.partition(index).into()),
             MessagePart::Offset => column.push_integer(messages.offset(index)),
             MessagePart::Id => _ = column.push_with(|data| data.write_all(self.id(messages, index).as_bytes())),
@@ -439,23 +439,16 @@ impl Decoder {
         Ok(())
     }
 
-    fn topic(&self, messages: &Messages<'_>, index: usize) -> &str {
-        let Positions::Topics { topics, .. } = self.source.connector.settings().positions() else {
-            return "";
-        };
-        messages.topics.and_then(|numbers| topics.get(numbers.value(index) as usize)).map_or("", String::as_str)
-    }
-
     fn id(&self, messages: &Messages<'_>, index: usize) -> String {
         match messages.ids {
             Some(ids) => ids.value(index).to_owned(),
-            None => format!("{}/{}/{}", self.topic(messages, index), messages.partition(index), messages.offset(index)),
+            None => format!("{}/{}/{}", messages.topic(index), messages.partition(index), messages.offset(index)),
         }
     }
 
     fn name_record(&self, messages: &Messages<'_>, index: usize, origin: &Origin) -> String {
         // Counting lines reads the file up to here, which only a job that stops can afford.
-        if let (Origin::File { path, .. }, true) = (origin, self.stops_at_bad_record)
+        if let (Origin::File { path, .. }, true) = (origin, self.stops_at_bad_record && self.binary[0].is_none())
             && let Ok(line) = records::line_at(path, messages.offset(index) as u64, self.settings.encoding)
         {
             return format!("line {line} of {path}");
@@ -468,9 +461,10 @@ impl Decoder {
         let line = messages.values.value(index);
         let settings = self.source.connector.settings();
         match (origin, settings.positions(), self.payload) {
+            (Origin::File { path, .. }, ..) if self.binary[0].is_some() => format!("record {offset} of {path}"),
             (Origin::File { path, .. }, ..) => format!("the line at byte {offset} of {path}"),
             (_, Positions::Topics { .. }, _) => {
-                let topic = self.topic(messages, index);
+                let topic = messages.topic(index);
                 format!("topic {topic}, partition {}, offset {offset}", messages.partition(index))
             }
             (.., Payload::Messages) => format!("the message {}", self.id(messages, index)),

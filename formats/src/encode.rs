@@ -37,6 +37,9 @@ pub fn records(format: SinkFormat, batch: &RecordBatch) -> Result<BinaryArray, A
         (SinkFormat::Csv | SinkFormat::Parquet, _) => {
             Err(ArrowError::InvalidArgumentError(format!("{format:?} is for files")))
         }
+        (SinkFormat::Avro | SinkFormat::Protobuf, _) => {
+            Err(ArrowError::InvalidArgumentError(format!("{format:?} is for kafka")))
+        }
     }
 }
 

@@ -24,12 +24,17 @@ use crate::{
 /// What Python and Jackson write for floats that JSON has no number for.
 const BARE_WORDS: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 
+const FRAMED: &str = "it begins with a zero byte, as a registry's framing does; set format: Avro or Protobuf";
+
 /// Appends row number `row` to `columns`. After an error the caller must truncate them.
 pub(crate) fn read_record(record: &[u8], columns: &mut [Builder], row: usize, room: &mut Room) -> Result<Matched> {
     if is_too_deep(record) {
         return Err(bad_row!("it is nested more than {MAX_NESTING} deep"));
     }
-    let text = std::str::from_utf8(record).map_err(|error| bad_row!("it is not UTF-8 ({error}); {NOT_UTF8}"))?;
+    let text = std::str::from_utf8(record).map_err(|error| match record[0] {
+        0 => Error::bad_row(FRAMED),
+        _ => bad_row!("it is not UTF-8 ({error}); {NOT_UTF8}"),
+    })?;
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     let mut result = parse(text, columns, row, room);
     if result.as_ref().is_err_and(serde_json::Error::is_syntax)
@@ -47,11 +52,22 @@ fn parse(text: &str, columns: &mut [Builder], row: usize, room: &mut Room) -> se
     matched.and_then(|matched| parser.end().map(|()| matched)).inspect_err(|_| room.forget_record())
 }
 
+/// Appends any one JSON value to a column. After an error the caller must truncate it.
+pub(crate) fn read_value(json: &[u8], column: &mut Builder, room: &mut Room) -> Result<()> {
+    if is_too_deep(json) {
+        return Err(bad_row!("it is nested more than {MAX_NESTING} deep"));
+    }
+    let mut parser = serde_json::Deserializer::from_slice(json);
+    let read = Cell { column, room }.deserialize(&mut parser).and_then(|()| parser.end());
+    read.map_err(|error| Error::bad_row(without_place(&error)))
+}
+
 fn explain(error: &serde_json::Error, text: &str) -> String {
     let cause: String = without_place(error).chars().take(300).collect();
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     match text.trim_start().bytes().next() {
         None => "it is empty".to_owned(),
+        Some(0) => FRAMED.to_owned(),
         Some(b'[') => "it is an array, not one JSON object; make each of its items a record".to_owned(),
         _ if error.is_data() => cause,
         _ if matches!((values.next(), values.next()), (Some(Ok(_)), Some(Ok(_)))) => {

@@ -1,10 +1,12 @@
 //! Turns records into rows, and rows into records. This crate is internal: its API may change in any release.
 
 pub mod avro;
+mod cells;
 pub mod changes;
 mod column;
 pub mod csv;
 pub mod dates;
+mod decimals;
 mod decode;
 pub mod encode;
 mod expectation;
@@ -14,16 +16,20 @@ pub mod isolate;
 mod json;
 mod messages;
 mod names;
+pub mod outputs;
 pub mod parquet;
 pub mod patterns;
 pub mod printable;
+pub mod protobuf;
 pub mod records;
+mod registry;
 mod room;
 pub mod rows;
 mod scalar;
 pub mod settings;
 pub mod times;
 pub mod types;
+mod varint;
 
 use std::sync::Arc;
 

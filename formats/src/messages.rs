@@ -16,6 +16,8 @@ pub(crate) struct Messages<'a> {
     pub offsets: Option<&'a Int64Array>,
     pub ids: Option<&'a StringArray>,
     pub headers: Option<&'a MapArray>,
+    schemas: Option<&'a Int32Array>,
+    topic_names: Vec<String>,
 }
 
 impl<'a> Messages<'a> {
@@ -29,6 +31,8 @@ impl<'a> Messages<'a> {
             offsets: block.column_by_name(block::OFFSET).and_then(AsArray::as_primitive_opt),
             ids: block.column_by_name(block::ID).and_then(AsArray::as_string_opt),
             headers: block.column_by_name(block::HEADERS).and_then(AsArray::as_map_opt),
+            schemas: block.column_by_name(block::SCHEMA).and_then(AsArray::as_primitive_opt),
+            topic_names: block::topics(block),
         })
     }
 
@@ -45,6 +49,21 @@ impl<'a> Messages<'a> {
 
     pub fn offset(&self, index: usize) -> i64 {
         self.offsets.map_or(0, |offsets| offsets.value(index))
+    }
+
+    pub fn topic(&self, index: usize) -> &str {
+        self.topics.and_then(|numbers| self.topic_names.get(numbers.value(index) as usize)).map_or("", String::as_str)
+    }
+
+    #[inline]
+    pub fn key(&self, index: usize) -> Option<&'a [u8]> {
+        bytes_at(self.keys?, index)
+    }
+
+    /// The place among the block's schemas of one that came with the record.
+    #[inline]
+    pub fn schema(&self, index: usize) -> Option<usize> {
+        self.schemas.filter(|places| places.is_valid(index)).map(|places| places.value(index) as usize)
     }
 
     pub fn partition(&self, index: usize) -> i32 {

@@ -34,6 +34,7 @@ pub fn open(file: impl Read + Send + 'static, declared: Declared) -> io::Result<
         [0x28, 0xB5, 0x2F, 0xFD] => Box::new(zstd::Decoder::new(file)?),
         [b'P', b'K', 3, 4] => return Err(refusal("it is a zip archive or a workbook; unpack it, or save it as CSV")),
         [b'P', b'A', b'R', b'1'] => return Err(refusal("it is Parquet; set format: Parquet")),
+        [b'O', b'b', b'j', 1] => return Err(refusal("it is Avro; set format: Avro")),
         [0xFF, 0xFE, 0, 0] | [0, 0, 0xFE, 0xFF] => return Err(refusal("it is UTF-32; save it as UTF-8")),
         _ => Box::new(file),
     };
@@ -84,7 +85,8 @@ pub fn whole_lines(sample: &[u8], is_cut: bool) -> &[u8] {
 
 /// Whether the bytes of a file that begins so are its text, so that it can be read from any line on.
 pub fn is_plain(head: &[u8], declared: Declared) -> bool {
-    let signatures: [&[u8]; 5] = [b"\x1F\x8B", b"\x28\xB5\x2F\xFD", b"PK\x03\x04", b"PAR1", b"\0\0\xFE\xFF"];
+    let signatures: [&[u8]; 6] =
+        [b"\x1F\x8B", b"\x28\xB5\x2F\xFD", b"PK\x03\x04", b"PAR1", b"Obj\x01", b"\0\0\xFE\xFF"];
     !signatures.iter().any(|signature| head.starts_with(signature))
         && of_stream(head, declared).is_none()
         && !has_bare_returns(head)

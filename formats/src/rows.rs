@@ -135,6 +135,10 @@ impl Rows {
         Self::new(Settings { columns: columns.to_vec(), times: times.clone(), ..Settings::default() }, Reader::json())
     }
 
+    pub(crate) fn of_file(settings: &Settings) -> Self {
+        Self::new(settings.clone(), Reader::json())
+    }
+
     fn new(settings: Settings, reader: Reader) -> Self {
         Self {
             builders: settings.builders(),
@@ -164,15 +168,27 @@ impl Rows {
 
     fn push_row(&mut self, record: &[u8]) -> Result<()> {
         let read = self.reader.read(record, &mut self.builders, self.rows, &mut Room::default());
-        if read.is_err() {
-            self.builders.iter_mut().for_each(|column| column.truncate(self.rows));
-        }
-        if read?.is_miss(&self.builders) {
+        if self.end_row(record.len(), read)? {
             self.unmatched.note(|| json::list_fields(record));
         }
-        self.rows += 1;
-        self.bytes += record.len();
         Ok(())
+    }
+
+    /// For a record of `bytes`, which `read` appends. Returns whether it has none of the columns.
+    pub(crate) fn push_with(
+        &mut self,
+        bytes: usize,
+        read: impl FnOnce(&mut [Builder], usize, &mut Room) -> Result<Matched>,
+    ) -> Result<bool> {
+        let read = read(&mut self.builders, self.rows, &mut Room::default());
+        self.end_row(bytes, read)
+    }
+
+    fn end_row(&mut self, bytes: usize, read: Result<Matched>) -> Result<bool> {
+        let matched = read.inspect_err(|_| self.builders.iter_mut().for_each(|column| column.truncate(self.rows)))?;
+        self.rows += 1;
+        self.bytes += bytes;
+        Ok(matched.is_miss(&self.builders))
     }
 
     pub fn is_full(&self) -> bool {
@@ -212,7 +228,9 @@ impl Preamble {
             }
             Some(SourceFormat::Text) => settings.check_text_columns().map(|()| Self::default()),
             Some(SourceFormat::Json) | None => json::check_lines(lines, is_cut).map(|()| Self::default()),
-            Some(format @ (SourceFormat::Avro | SourceFormat::Parquet)) => Err(internal!("{format:?} is not text")),
+            Some(format @ (SourceFormat::Avro | SourceFormat::Parquet | SourceFormat::Protobuf)) => {
+                Err(internal!("{format:?} is not text"))
+            }
         }
     }
 }
@@ -232,7 +250,10 @@ pub fn read_text(
         (Some(dialect), _) => Reader::csv(dialect),
         (None, Some(SourceFormat::Text)) => Reader::Text,
         (None, Some(SourceFormat::Json) | None) => Reader::json(),
-        (None, Some(format @ (SourceFormat::Csv | SourceFormat::Avro | SourceFormat::Parquet))) => {
+        (
+            None,
+            Some(format @ (SourceFormat::Csv | SourceFormat::Avro | SourceFormat::Parquet | SourceFormat::Protobuf)),
+        ) => {
             return Err(internal!("{format:?} has no reader of lines"));
         }
     };

@@ -15,6 +15,9 @@ use crate::{dates, dates::Written, expectation::expectation, patterns};
 /// The years 1 to 9999, in Unix microseconds. Any recent time in milliseconds is beyond them, if taken for seconds.
 pub(crate) const YEARS: Range<i64> = -62_135_596_800_000_000..253_402_300_800_000_000;
 
+/// The same in days.
+pub(crate) const DAYS: Range<i64> = -719_162..2_932_897;
+
 #[derive(Debug, Default)]
 pub struct Times {
     unit: Option<TimestampUnit>,

@@ -5,20 +5,19 @@
 use std::{
     collections::BTreeMap,
     fmt,
-    sync::Arc,
     time::{Duration, Instant},
 };
 
 use rdkafka::{
-    ClientConfig, Message, Offset, TopicPartitionList,
-    consumer::{BaseConsumer, Consumer},
+    Message, Offset, TopicPartitionList,
+    consumer::Consumer,
     error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
     message::BorrowedMessage,
 };
-use weir_protocol::{Error, Result, partition::parse_partition, unavailable};
+use weir_protocol::{Result, partition::parse_partition, unavailable};
 
 use super::{
-    Diagnosis, positions,
+    Config, positions,
     positions::{Position, Positions},
 };
 
@@ -124,18 +123,18 @@ impl First {
 
 /// Connects only while it is asked something. Its calls block.
 pub struct Auditor {
-    config: ClientConfig,
+    config: Config,
     brokers: Vec<String>,
     group: String,
 }
 
 impl Auditor {
-    pub fn new(mut config: ClientConfig, brokers: &[String], group: &str) -> Self {
-        config
-            .set("enable.partition.eof", "true")
-            .set("queued.min.messages", "1")
-            .set("fetch.min.bytes", "1")
-            .set("fetch.wait.max.ms", "10");
+    pub fn new(config: Config, brokers: &[String], group: &str) -> Self {
+        let config = config
+            .with("enable.partition.eof", "true")
+            .with("queued.min.messages", "1")
+            .with("fetch.min.bytes", "1")
+            .with("fetch.wait.max.ms", "10");
         Self { config, brokers: brokers.to_vec(), group: group.to_owned() }
     }
 
@@ -184,7 +183,7 @@ impl Auditor {
     }
 
     fn bounds(&self, partitions: &Positions, at: Offset) -> Result<Positions> {
-        let consumer = super::consumer(self.config.clone(), &self.group)?;
+        let consumer = self.config.consumer(&self.group)?;
         let ask = || {
             let mut list = TopicPartitionList::new();
             for (topic, partition) in partitions.keys().filter_map(|name| parse_partition(name)) {
@@ -192,20 +191,20 @@ impl Auditor {
             }
             consumer.offsets_for_times(list, CALL_TIMEOUT)
         };
-        let found = ask().map(|list| positions::from_list(&list)).map_err(|error| self.explain(&consumer, error));
+        let found = ask().map(|list| positions::from_list(&list)).map_err(|error| consumer.context().explain(error));
         super::close(consumer);
         found
     }
 
     /// `reset` is librdkafka's `auto.offset.reset`.
     fn read_first(&self, positions: &Positions, reset: &str) -> Result<BTreeMap<String, First>> {
-        let consumer = Arc::new(super::resetting_consumer(self.config.clone(), &self.group, reset)?);
+        let consumer = self.config.resetting_consumer(&self.group, reset)?;
         let mut waiting = Vec::new();
         for name in positions.keys() {
             let queue = parse_partition(name).and_then(|(topic, number)| consumer.split_partition_queue(topic, number));
             waiting.push((name, queue.ok_or_else(|| unavailable!("{name} has no queue"))?));
         }
-        positions::assign(&consumer, positions).map_err(|error| self.explain(&consumer, error))?;
+        positions::assign(&consumer, positions).map_err(|error| consumer.context().explain(error))?;
 
         let began = Instant::now();
         let mut firsts = BTreeMap::new();
@@ -223,9 +222,5 @@ impl Auditor {
         drop(waiting);
         super::close(consumer);
         Ok(firsts)
-    }
-
-    fn explain(&self, consumer: &BaseConsumer<Diagnosis>, error: KafkaError) -> Error {
-        consumer.context().explain(&self.brokers, error)
     }
 }

@@ -73,7 +73,7 @@ impl Metrics {
             let status = JobStatus::deserialize(&job.data["status"]).unwrap_or_default();
             let namespace = &job.namespace().unwrap_or_default();
             let name = &job.name_any();
-            for phase in [Phase::Pending, Phase::Running, Phase::Suspended, Phase::Failed] {
+            for phase in [Phase::Pending, Phase::Running, Phase::Suspended, Phase::Failed, Phase::Completed] {
                 phases.with_label_values(&[namespace, name, &format!("{phase:?}")]).set((phase == status.phase).into());
             }
             for condition in &status.conditions {

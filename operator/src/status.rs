@@ -11,6 +11,7 @@ use crate::{
 };
 
 const INCOMPATIBLE_EDIT: &str = "IncompatibleEdit";
+const COMPLETED: &str = "Completed";
 const STATE_INCOMPLETE: &str = "StateIncomplete";
 const STATE_DROPPED: &str = "StateDropped";
 
@@ -28,6 +29,8 @@ pub(crate) struct Observation {
     pub suspending: bool,
     /// It has no pod, and is to have none.
     pub suspended: bool,
+    /// A backfill of this generation has ended, so its pods go as they do when it is suspended.
+    pub completed: bool,
     pub image: Option<Image>,
     pub driver: Option<DriverStatus>,
     /// Why a driver that its kubelet calls ready gives the operator no answer.
@@ -50,6 +53,7 @@ pub(crate) fn status(seen: &Observation, previous: &JobStatus, now: &Time) -> Jo
     let phase = match (ready.1, previous.phase) {
         ("Failed" | "InvalidSpec", _) => Phase::Failed,
         ("Suspended", _) => Phase::Suspended,
+        (COMPLETED, _) => Phase::Completed,
         _ if ready.0 => Phase::Running,
         // A job that has run, and whose driver is up, is retrying something and not starting.
         ("Retrying" | "Stalled" | "Suspending", Phase::Running) => Phase::Running,
@@ -90,6 +94,7 @@ pub(crate) fn status(seen: &Observation, previous: &JobStatus, now: &Time) -> Jo
         conditions: [("Valid", valid), ("Ready", ready), ("Backpressured", backpressured), ("ScalingLimited", limited)]
             .into_iter()
             .chain(notices(driver, previous))
+            .chain(seen.completed.then(|| (COMPLETED, (true, "EndReached", String::new()))))
             .map(condition)
             .collect(),
         readers: seen.ready_readers,
@@ -118,6 +123,13 @@ fn notices(driver: Option<&DriverStatus>, previous: &JobStatus) -> Vec<(&'static
     notices.filter_map(|(kind, message)| Some((kind, (true, kind, message?)))).collect()
 }
 
+pub(crate) fn has_completed(status: &JobStatus, generation: Option<i64>) -> bool {
+    status
+        .conditions
+        .iter()
+        .any(|condition| condition.type_ == COMPLETED && condition.observed_generation == generation)
+}
+
 /// What an earlier operator found wrong with the edit that made this generation.
 pub(crate) fn refused_edit(status: &JobStatus, generation: Option<i64>) -> Option<Refusal> {
     let mut conditions = status.conditions.iter().filter(|condition| condition.observed_generation == generation);
@@ -134,7 +146,7 @@ pub(crate) fn news(previous: &JobStatus, next: &JobStatus) -> Vec<News> {
         let is_of_state = [STATE_INCOMPLETE, STATE_DROPPED].contains(&condition.type_.as_str());
         let is_warning = match condition.reason.as_str() {
             "Failed" | "Retrying" | "Stalled" | "PodsNotRunning" | "DriverUnreachable" => true,
-            "Updating" | "Suspended" | "BatchesCompleting" => false,
+            "Updating" | "Suspended" | "BatchesCompleting" | COMPLETED => false,
             _ => (is_refusal || is_of_state).then_some(true)?,
         };
         let message_counts = is_refusal || is_of_state;
@@ -161,6 +173,7 @@ fn ready(seen: &Observation) -> Verdict {
     let not = |reason, message: &str| (false, reason, message.to_owned());
     match &seen.driver {
         _ if seen.refusal.is_some() && !seen.deployed => not("InvalidSpec", "see the condition Valid"),
+        _ if seen.completed => not(COMPLETED, "every source has reached its endAt, and all output is written"),
         _ if seen.suspended => not("Suspended", "the job has no pods; set suspend to false to resume it"),
         _ if seen.suspending => not("Suspending", "the readers drain, and then the driver stops"),
         _ if seen.updating => not("Updating", "the readers drain, and then the driver is replaced"),

@@ -26,7 +26,7 @@ pub const VALUE: &str = "value";
 pub const KEY: &str = "key";
 /// Int64: Unix milliseconds.
 pub const TIME: &str = "time";
-/// Int32: the index of the topic in the source's list.
+/// Int32: a place among the block's [`topics`].
 pub const TOPIC: &str = "topic";
 /// Int32.
 pub const PARTITION: &str = "partition";
@@ -36,6 +36,12 @@ pub const OFFSET: &str = "offset";
 pub const ID: &str = "id";
 /// A map from Utf8 to Binary.
 pub const HEADERS: &str = "headers";
+/// Int32: a place among the block's [`schemas`], for a source that tells what a record was written with.
+pub const SCHEMA: &str = "schema";
+
+/// The keys of a block's metadata. Each has a JSON list.
+const TOPICS: &str = "topics";
+const SCHEMAS: &str = "schemas";
 
 /// What each record costs beside its own bytes, at most.
 const RECORD_OVERHEAD: usize = 36;
@@ -51,6 +57,9 @@ pub struct BlockBuilder {
     offset: Vec<i64>,
     id: StringBuilder,
     headers: MapBuilder<StringBuilder, BinaryBuilder>,
+    schema: Vec<Option<i32>>,
+    topics: Option<Arc<[String]>>,
+    schemas: Vec<Arc<str>>,
     bytes: usize,
 }
 
@@ -65,6 +74,9 @@ impl Default for BlockBuilder {
             offset: Vec::new(),
             id: StringBuilder::new(),
             headers: MapBuilder::new(None, StringBuilder::new(), BinaryBuilder::new()),
+            schema: Vec::new(),
+            topics: None,
+            schemas: Vec::new(),
             bytes: 0,
         }
     }
@@ -109,6 +121,25 @@ impl BlockBuilder {
         self
     }
 
+    /// Names the topics that [`Self::partition`] numbers. They are the same for all records of a block.
+    #[inline]
+    pub fn topics(&mut self, names: &Arc<[String]>) -> &mut Self {
+        self.topics.get_or_insert_with(|| names.clone());
+        self
+    }
+
+    /// The Avro schema that the record was written with, if that is known.
+    pub fn schema(&mut self, text: Option<&Arc<str>>) -> &mut Self {
+        let place = text.map(|text| {
+            self.schemas.iter().position(|known| Arc::ptr_eq(known, text)).unwrap_or_else(|| {
+                self.schemas.push(text.clone());
+                self.schemas.len() - 1
+            })
+        });
+        self.schema.push(place.map(|place| place as i32));
+        self
+    }
+
     pub fn headers<'a>(
         &mut self,
         headers: impl Iterator<Item = (&'a str, Option<&'a [u8]>)>,
@@ -136,7 +167,7 @@ impl BlockBuilder {
         // The next block is likely to be as large, and growing to that would copy it again and again.
         let mut value = BinaryBuilder::with_capacity(self.records(), self.value.values_slice().len() / 8 * 9);
         std::mem::swap(&mut value, &mut self.value);
-        let columns: [(&str, ArrayRef); 8] = [
+        let columns: [(&str, ArrayRef); 9] = [
             (VALUE, Arc::new(value.finish())),
             (KEY, Arc::new(self.key.finish())),
             (TIME, Arc::new(self.time.finish())),
@@ -145,6 +176,7 @@ impl BlockBuilder {
             (OFFSET, Arc::new(Int64Array::from(take(&mut self.offset)))),
             (ID, Arc::new(self.id.finish())),
             (HEADERS, Arc::new(self.headers.finish())),
+            (SCHEMA, Arc::new(Int32Array::from(take(&mut self.schema)))),
         ];
         let (fields, arrays): (Vec<Field>, Vec<ArrayRef>) = columns
             .into_iter()
@@ -152,8 +184,25 @@ impl BlockBuilder {
             .map(|(name, array)| (Field::new(name, array.data_type().clone(), true), array))
             .unzip();
         self.bytes = 0;
-        RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)
+        let topics = self.topics.take().map(|names| serde_json::json!(*names));
+        let schemas = take(&mut self.schemas);
+        let schemas = (!schemas.is_empty()).then(|| schemas.iter().map(|text| &**text).collect());
+        let lists = [(TOPICS, topics), (SCHEMAS, schemas)].into_iter();
+        let metadata = lists.filter_map(|(key, list)| Some((key.to_owned(), list?.to_string()))).collect();
+        RecordBatch::try_new(Arc::new(Schema::new_with_metadata(fields, metadata)), arrays)
     }
+}
+
+pub fn topics(block: &RecordBatch) -> Vec<String> {
+    listed(block, TOPICS)
+}
+
+pub fn schemas(block: &RecordBatch) -> Vec<String> {
+    listed(block, SCHEMAS)
+}
+
+fn listed(block: &RecordBatch, key: &str) -> Vec<String> {
+    block.schema_ref().metadata().get(key).and_then(|list| serde_json::from_str(list).ok()).unwrap_or_default()
 }
 
 /// A file that holds `batches` as an Arrow IPC stream.

@@ -14,7 +14,7 @@ groups:
       - alert: WeirJobNotReady
         expr: |
           max by (namespace, streaming_job) (weir_job_condition{condition="Ready"}) == 0
-          unless on (namespace, streaming_job) weir_job_phase{phase=~"Failed|Suspended"} == 1
+          unless on (namespace, streaming_job) weir_job_phase{phase=~"Failed|Suspended|Completed"} == 1
         for: 10m
         labels: {severity: critical}
         annotations:

@@ -234,6 +234,12 @@ spec:
                         maximum: 1024.0
                         minimum: 1.0
                         type: integer
+                      errorField:
+                        description: |-
+                          For a server that reports errors in the JSON of a 2xx answer: the field, as a JSON pointer such as /errors. The
+                          records are refused unless it is absent, null, false, 0 or empty.
+                        nullable: true
+                        type: string
                       headers:
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
@@ -263,12 +269,94 @@ spec:
                   kafka:
                     description: Writes a Kafka topic.
                     properties:
+                      auth:
+                        description: >-
+                          How to log in, other than by a password in properties. security.protocol then
+                          defaults to SASL_SSL.
+                        nullable: true
+                        oneOf:
+                        - required:
+                          - oauth
+                        - required:
+                          - awsMskIam
+                        - required:
+                          - google
+                        - required:
+                          - passwordFile
+                        properties:
+                          awsMskIam:
+                            description: Amazon MSK's IAM, with the credentials of the AWS_* environment variables.
+                            properties:
+                              ambientCredentials:
+                                description: "Whether the node's metadata service may be asked for credentials. Default: false."
+                                type: boolean
+                              region:
+                                description: The cluster's region, such as eu-west-1.
+                                type: string
+                            required:
+                            - region
+                            type: object
+                          google:
+                            description: >-
+                              Google's Managed Service for Apache Kafka, with the application default
+                              credentials.
+                            properties:
+                              principal:
+                                description: "The e-mail address of the account. Default: the one that the credentials name."
+                                nullable: true
+                                type: string
+                            type: object
+                          oauth:
+                            description: OAUTHBEARER, with tokens from a server or a file.
+                            properties:
+                              clientId:
+                                description: The client's id.
+                                nullable: true
+                                type: string
+                              clientSecret:
+                                description: The client's secret, as in ${SECRET}.
+                                nullable: true
+                                type: string
+                              clientSecretFile:
+                                description: "In place of clientSecret: a file that holds it, which a mounted Secret can rotate."
+                                nullable: true
+                                type: string
+                              extensions:
+                                additionalProperties:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                description: >-
+                                  SASL extensions to send with the token, such as Confluent Cloud's
+                                  logicalCluster and identityPoolId.
+                                type: object
+                              scope:
+                                description: The scopes to ask for, with spaces between them.
+                                nullable: true
+                                type: string
+                              tokenFile:
+                                description: "In place of all those: a file that holds a token, and that something else renews."
+                                nullable: true
+                                type: string
+                              tokenUrl:
+                                description: The endpoint that gives tokens for client credentials.
+                                nullable: true
+                                type: string
+                            type: object
+                          passwordFile:
+                            description: >-
+                              A file that holds sasl.password. It is read at each login, so a mounted Secret
+                              can rotate it.
+                            type: string
+                        type: object
                       brokers:
                         description: Bootstrap servers, each as host:port.
                         items:
                           type: string
                         minItems: 1
                         type: array
+                      headersColumn:
+                        description: A MAP column that gives the message's headers, and is left out of its value.
+                        nullable: true
+                        type: string
                       key:
                         description: "The column to use as the message key. Default: no key."
                         nullable: true
@@ -278,8 +366,18 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                         description: Client settings, by librdkafka's names.
                         type: object
+                      timestampColumn:
+                        description: "A TIMESTAMP column that gives the message's time, and is left out of its value. Default: when it is sent."
+                        nullable: true
+                        type: string
                       topic:
                         description: The topic to write. It must exist.
+                        type: string
+                      topicColumn:
+                        description: >-
+                          A STRING column that names each row's topic, and is left out of its value. A
+                          null stands for topic.
+                        nullable: true
                         type: string
                     required:
                     - brokers
@@ -706,6 +804,27 @@ spec:
                   - required:
                     - exec
                   properties:
+                    avro:
+                      description: Settings of the format Avro.
+                      nullable: true
+                      properties:
+                        registry:
+                          description: >-
+                            The URL of a schema registry. Messages then get Confluent's framing. It may
+                            hold user:password@.
+                          nullable: true
+                          type: string
+                        schema:
+                          description: |-
+                            An Avro schema, as JSON, which is registered if there is a registry. Default: the subject's latest, or else one
+                            that is made from the stream's columns.
+                          nullable: true
+                          type: string
+                        subject:
+                          description: "The registry's name for the schema. Default: TOPIC-value."
+                          nullable: true
+                          type: string
+                      type: object
                     console:
                       description: "Prints to standard output: a table of the first rows, or every row if a format is given."
                       properties:
@@ -794,14 +913,16 @@ spec:
                       - path
                       type: object
                     format:
-                      description: >-
-                        Json (the default, except on the console), Text (one column) or, for files, Csv
-                        or Parquet.
+                      description: |-
+                        Json (the default, except on the console), Text (one column), for files Csv or Parquet, or for kafka Avro or
+                        Protobuf.
                       enum:
                       - Json
                       - Text
                       - Csv
                       - Parquet
+                      - Avro
+                      - Protobuf
                       - null
                       nullable: true
                       type: string
@@ -825,6 +946,12 @@ spec:
                           maximum: 1024.0
                           minimum: 1.0
                           type: integer
+                        errorField:
+                          description: |-
+                            For a server that reports errors in the JSON of a 2xx answer: the field, as a JSON pointer such as /errors. The
+                            records are refused unless it is absent, null, false, 0 or empty.
+                          nullable: true
+                          type: string
                         headers:
                           additionalProperties:
                             x-kubernetes-preserve-unknown-fields: true
@@ -851,15 +978,113 @@ spec:
                       required:
                       - url
                       type: object
+                    json:
+                      description: "For kafka: gives the format Json a schema in a registry."
+                      nullable: true
+                      properties:
+                        registry:
+                          description: |-
+                            The URL of a schema registry. A JSON Schema of the stream's columns is registered there, and messages get
+                            Confluent's framing. It may hold user:password@.
+                          type: string
+                        subject:
+                          description: "The registry's name for the schema. Default: TOPIC-value."
+                          nullable: true
+                          type: string
+                      required:
+                      - registry
+                      type: object
                     kafka:
                       description: Writes a Kafka topic.
                       properties:
+                        auth:
+                          description: >-
+                            How to log in, other than by a password in properties. security.protocol then
+                            defaults to SASL_SSL.
+                          nullable: true
+                          oneOf:
+                          - required:
+                            - oauth
+                          - required:
+                            - awsMskIam
+                          - required:
+                            - google
+                          - required:
+                            - passwordFile
+                          properties:
+                            awsMskIam:
+                              description: Amazon MSK's IAM, with the credentials of the AWS_* environment variables.
+                              properties:
+                                ambientCredentials:
+                                  description: "Whether the node's metadata service may be asked for credentials. Default: false."
+                                  type: boolean
+                                region:
+                                  description: The cluster's region, such as eu-west-1.
+                                  type: string
+                              required:
+                              - region
+                              type: object
+                            google:
+                              description: >-
+                                Google's Managed Service for Apache Kafka, with the application default
+                                credentials.
+                              properties:
+                                principal:
+                                  description: "The e-mail address of the account. Default: the one that the credentials name."
+                                  nullable: true
+                                  type: string
+                              type: object
+                            oauth:
+                              description: OAUTHBEARER, with tokens from a server or a file.
+                              properties:
+                                clientId:
+                                  description: The client's id.
+                                  nullable: true
+                                  type: string
+                                clientSecret:
+                                  description: The client's secret, as in ${SECRET}.
+                                  nullable: true
+                                  type: string
+                                clientSecretFile:
+                                  description: "In place of clientSecret: a file that holds it, which a mounted Secret can rotate."
+                                  nullable: true
+                                  type: string
+                                extensions:
+                                  additionalProperties:
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  description: >-
+                                    SASL extensions to send with the token, such as Confluent Cloud's
+                                    logicalCluster and identityPoolId.
+                                  type: object
+                                scope:
+                                  description: The scopes to ask for, with spaces between them.
+                                  nullable: true
+                                  type: string
+                                tokenFile:
+                                  description: "In place of all those: a file that holds a token, and that something else renews."
+                                  nullable: true
+                                  type: string
+                                tokenUrl:
+                                  description: The endpoint that gives tokens for client credentials.
+                                  nullable: true
+                                  type: string
+                              type: object
+                            passwordFile:
+                              description: >-
+                                A file that holds sasl.password. It is read at each login, so a mounted Secret
+                                can rotate it.
+                              type: string
+                          type: object
                         brokers:
                           description: Bootstrap servers, each as host:port.
                           items:
                             type: string
                           minItems: 1
                           type: array
+                        headersColumn:
+                          description: A MAP column that gives the message's headers, and is left out of its value.
+                          nullable: true
+                          type: string
                         key:
                           description: "The column to use as the message key. Default: no key."
                           nullable: true
@@ -869,8 +1094,18 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                           description: Client settings, by librdkafka's names.
                           type: object
+                        timestampColumn:
+                          description: "A TIMESTAMP column that gives the message's time, and is left out of its value. Default: when it is sent."
+                          nullable: true
+                          type: string
                         topic:
                           description: The topic to write. It must exist.
+                          type: string
+                        topicColumn:
+                          description: >-
+                            A STRING column that names each row's topic, and is left out of its value. A
+                            null stands for topic.
+                          nullable: true
                           type: string
                       required:
                       - brokers
@@ -900,6 +1135,31 @@ spec:
                       required:
                       - table
                       - url
+                      type: object
+                    protobuf:
+                      description: Settings of the format Protobuf.
+                      nullable: true
+                      properties:
+                        message:
+                          description: The name of a message in the schema. It may be left out if there is only one.
+                          nullable: true
+                          type: string
+                        registry:
+                          description: >-
+                            The URL of a schema registry. Messages then get Confluent's framing. It may
+                            hold user:password@.
+                          nullable: true
+                          type: string
+                        schema:
+                          description: |-
+                            The text of a .proto file, which is registered if there is a registry. Default: the subject's latest, or else one
+                            that is made from the stream's columns.
+                          nullable: true
+                          type: string
+                        subject:
+                          description: "The registry's name for the schema. Default: TOPIC-value."
+                          nullable: true
+                          type: string
                       type: object
                   required:
                   - from
@@ -944,8 +1204,8 @@ spec:
                           type: string
                         schema:
                           description: |-
-                            An Avro schema, as JSON. Alone, it is the one that messages are written with. Beside registry, it gives
-                            defaults and aliases for the fields that their schemas lack.
+                            An Avro schema, as JSON. Alone, it is the one that messages are written with. Beside registry, or for files, it
+                            gives defaults and aliases for the fields that their schemas lack.
                           nullable: true
                           type: string
                       type: object
@@ -1021,13 +1281,16 @@ spec:
                       - path
                       type: object
                     format:
-                      description: "How a record decodes: Json (one object), Text (the one column value), Csv, Avro (messages) or Parquet (files)."
+                      description: |-
+                        How a record decodes: Json (one object), Text (the one column value), Csv, Avro, Protobuf (messages) or
+                        Parquet (files).
                       enum:
                       - Json
                       - Text
                       - Csv
                       - Avro
                       - Parquet
+                      - Protobuf
                       - null
                       nullable: true
                       type: string
@@ -1062,12 +1325,96 @@ spec:
                     kafka:
                       description: Reads Kafka topics.
                       properties:
+                        auth:
+                          description: >-
+                            How to log in, other than by a password in properties. security.protocol then
+                            defaults to SASL_SSL.
+                          nullable: true
+                          oneOf:
+                          - required:
+                            - oauth
+                          - required:
+                            - awsMskIam
+                          - required:
+                            - google
+                          - required:
+                            - passwordFile
+                          properties:
+                            awsMskIam:
+                              description: Amazon MSK's IAM, with the credentials of the AWS_* environment variables.
+                              properties:
+                                ambientCredentials:
+                                  description: "Whether the node's metadata service may be asked for credentials. Default: false."
+                                  type: boolean
+                                region:
+                                  description: The cluster's region, such as eu-west-1.
+                                  type: string
+                              required:
+                              - region
+                              type: object
+                            google:
+                              description: >-
+                                Google's Managed Service for Apache Kafka, with the application default
+                                credentials.
+                              properties:
+                                principal:
+                                  description: "The e-mail address of the account. Default: the one that the credentials name."
+                                  nullable: true
+                                  type: string
+                              type: object
+                            oauth:
+                              description: OAUTHBEARER, with tokens from a server or a file.
+                              properties:
+                                clientId:
+                                  description: The client's id.
+                                  nullable: true
+                                  type: string
+                                clientSecret:
+                                  description: The client's secret, as in ${SECRET}.
+                                  nullable: true
+                                  type: string
+                                clientSecretFile:
+                                  description: "In place of clientSecret: a file that holds it, which a mounted Secret can rotate."
+                                  nullable: true
+                                  type: string
+                                extensions:
+                                  additionalProperties:
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  description: >-
+                                    SASL extensions to send with the token, such as Confluent Cloud's
+                                    logicalCluster and identityPoolId.
+                                  type: object
+                                scope:
+                                  description: The scopes to ask for, with spaces between them.
+                                  nullable: true
+                                  type: string
+                                tokenFile:
+                                  description: "In place of all those: a file that holds a token, and that something else renews."
+                                  nullable: true
+                                  type: string
+                                tokenUrl:
+                                  description: The endpoint that gives tokens for client credentials.
+                                  nullable: true
+                                  type: string
+                              type: object
+                            passwordFile:
+                              description: >-
+                                A file that holds sasl.password. It is read at each login, so a mounted Secret
+                                can rotate it.
+                              type: string
+                          type: object
                         brokers:
                           description: Bootstrap servers, each as host:port.
                           items:
                             type: string
                           minItems: 1
                           type: array
+                        endAt:
+                          description: |-
+                            Where a backfill ends: before a time such as 2026-02-01T00:00:00Z, or at Latest, the ends that its first start
+                            finds. A job whose sources have all ended is Completed.
+                          nullable: true
+                          type: string
                         fetch:
                           description: >-
                             How much is fetched at a time. The defaults follow the memory limit; weir
@@ -1139,6 +1486,10 @@ spec:
                             time such as 2026-01-31T09:00:00Z.
                           nullable: true
                           type: string
+                        topicPattern:
+                          description: "In place of topics: a regular expression over whole names. A topic that appears later is read from its beginning."
+                          nullable: true
+                          type: string
                         topics:
                           description: The topics to read.
                           items:
@@ -1147,24 +1498,27 @@ spec:
                           type: array
                       required:
                       - brokers
-                      - topics
                       type: object
                       x-kubernetes-validations:
+                      - message: set either topics or topicPattern
+                        rule: has(self.topics) != has(self.topicPattern)
                       - message: "maxRatePerPartition needs mode: Direct; set that, or use backpressure.maxRate"
                         rule: "!has(self.maxRatePerPartition) || has(self.mode) && self.mode == 'Direct'"
                     key:
-                      description: "With changes: the columns that tell one row from another."
+                      description: "With changes: the columns that tell one row from another. With keyFormat alone: those that a message's key gives."
                       items:
                         type: string
                       type: array
                     keyFormat:
                       description: |-
-                        With changes: how the key of a Kafka message gives those columns: Text (the one column), Json or Avro. By default
-                        an object is JSON, a key with a registry's framing is Avro, and any other is Text.
+                        How the key of a Kafka message gives the columns of key, or else the column _key: Text (one column), Json, or with
+                        a registry, Avro or Protobuf. With changes, by default an object is JSON, a key with a registry's framing has the
+                        source's format, and any other is Text.
                       enum:
                       - Text
                       - Json
                       - Avro
+                      - Protobuf
                       - null
                       nullable: true
                       type: string
@@ -1173,6 +1527,25 @@ spec:
                       maxLength: 63
                       pattern: ^[A-Za-z_][A-Za-z0-9_-]*$
                       type: string
+                    protobuf:
+                      description: Settings of the format Protobuf.
+                      nullable: true
+                      properties:
+                        message:
+                          description: The name of a message in schema. It may be left out if there is only one.
+                          nullable: true
+                          type: string
+                        registry:
+                          description: >-
+                            The URL of a schema registry, for messages with Confluent's framing. It may
+                            hold user:password@.
+                          nullable: true
+                          type: string
+                        schema:
+                          description: "In place of registry: the text of a .proto file, for messages without framing."
+                          nullable: true
+                          type: string
+                      type: object
                     pubsub:
                       description: Pulls a Google Pub/Sub subscription.
                       properties:
@@ -1242,7 +1615,7 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: "a generator takes no format, and any other source needs one: Json, Text, Csv, Avro or Parquet"
+                  - message: "a generator takes no format, and any other source needs one: Json, Text, Csv, Avro, Protobuf or Parquet"
                     rule: has(self.generator) != has(self.format)
                   - message: Parquet is for files; use another format
                     rule: "!has(self.format) || self.format != 'Parquet' || has(self.file)"
@@ -1509,6 +1882,7 @@ spec:
                       - Csv
                       - Avro
                       - Parquet
+                      - Protobuf
                       - null
                       nullable: true
                       type: string
@@ -1608,8 +1982,8 @@ spec:
                 type: integer
               conditions:
                 description: |-
-                  Valid, Ready (batches are completing), Backpressured and ScalingLimited. WatermarkHeld, StateIncomplete and
-                  StateDropped are there only while they are true.
+                  Valid, Ready (batches are completing), Backpressured and ScalingLimited. WatermarkHeld, StateIncomplete,
+                  StateDropped and Completed are there only while they are true.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1690,14 +2064,15 @@ spec:
                 nullable: true
                 type: integer
               phase:
-                description: >-
-                  Pending, Running, Suspended or Failed. A failed job tries again with backoff,
-                  and on any edit.
+                description: |-
+                  Pending, Running, Suspended, Failed or, for a backfill, Completed. A failed job tries again with backoff, and on any
+                  edit.
                 enum:
                 - Pending
                 - Running
                 - Suspended
                 - Failed
+                - Completed
                 type: string
               rateLimit:
                 description: Records that the job may take each second, over all sources and readers.

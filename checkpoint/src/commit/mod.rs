@@ -23,7 +23,7 @@ pub use self::{
     ledger::{LANES, Ledger, RollPolicy},
     manifest::{Manifest, SortedRun},
     partitions::PartitionMap,
-    record::{Commit, Consumed, Delivery, Identity, Outbox, Part, Progress, Sources},
+    record::{Commit, Consumed, Delivery, Ends, Identity, Outbox, Part, Progress, Sources},
     state::{
         AggregateInput, BeforeEdit, ChangeFiles, EventFiles, GroupFile, Groups, KEY_GROUPS, KeyedFiles, Marks,
         PaneRuns, Run, Shape, States, StepState, WindowFiles,

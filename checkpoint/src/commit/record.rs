@@ -74,6 +74,11 @@ pub struct Progress {
     /// The leader epoch of the last record that was read from each Kafka partition, which shows a truncated log.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub leader_epochs: BTreeMap<String, i32>,
+    /// The `topicPattern` that a Kafka source last had. A matching topic without offsets has appeared since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topic_pattern: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ends: Option<Ends>,
     /// What tells each file from a later one of the same name.
     #[serde(default, skip_serializing_if = "PartitionMap::is_empty")]
     pub file_ids: PartitionMap<String>,
@@ -82,6 +87,15 @@ pub struct Progress {
     pub blocks: BTreeMap<String, Consumed>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schedule: Option<Schedule>,
+}
+
+/// Where a backfill ends. It is fixed at the first start, so that a restart does not move it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ends {
+    /// The source's `endAt`.
+    pub setting: String,
+    /// The first offset of each partition that is not read. A partition that is added later is not read at all.
+    pub offsets: BTreeMap<String, i64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

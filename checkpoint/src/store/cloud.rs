@@ -1,48 +1,18 @@
 //! A store in S3, Google Cloud Storage or Azure Blob Storage.
 
-use std::{collections::BTreeMap, ffi::OsString, ops::Range, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, ffi::OsString, ops::Range, sync::Arc};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use object_store::{
-    BackoffConfig, Error as CloudError, GetOptions, ObjectStore, ObjectStoreExt, PutMode, RetryConfig,
-    aws::{AmazonS3Builder, AmazonS3ConfigKey as S3},
-    azure::{AzureConfigKey as Azure, MicrosoftAzureBuilder},
-    buffered::BufWriter,
-    gcp::{GoogleCloudStorageBuilder, GoogleConfigKey as Gcs},
-    path::Path,
+    Error as CloudError, GetOptions, ObjectStore, ObjectStoreExt, PutMode, buffered::BufWriter, path::Path,
 };
 use tokio::io::AsyncWriteExt;
 use weir_crds::Scalar;
 use weir_protocol::{Result, chain, refused};
 
-use super::{Store, StoreError};
-
-/// The option that lets a client ask the node's metadata service for credentials.
-const AMBIENT: &str = "ambient_credentials";
-
-/// Names the options that the location's kind of store does not have. `path` is the field that holds `options`.
-pub fn check_options(location: &str, options: &BTreeMap<String, Scalar>, path: &str, faults: &mut weir_crds::Faults) {
-    for key in options.keys() {
-        if let Err(error) = check_option(location, key) {
-            faults.add(format!("{path}.options.{key}"), error.to_string());
-        }
-    }
-}
-
-fn check_option(location: &str, key: &str) -> Result<()> {
-    let known = match location.split_once("://") {
-        _ if key == AMBIENT => true,
-        Some(("s3", _)) => key.parse::<S3>().is_ok(),
-        Some(("gs", _)) => key.parse::<Gcs>().is_ok(),
-        Some(("az", _)) => key.parse::<Azure>().is_ok(),
-        // A reference can still expand to any of them.
-        _ if location.contains("${") => true,
-        _ => return Err(refused!("a directory takes no options; remove it")),
-    };
-    if known { Ok(()) } else { Err(refused!("unknown option; use object_store's names, such as endpoint or region")) }
-}
+use super::{Store, StoreError, clients};
 
 #[derive(Debug)]
 pub struct Cloud {
@@ -61,19 +31,6 @@ pub struct Object {
     pub modified_ms: i64,
 }
 
-/// Applies the settings that a builder knows, and notes whether one of them gives credentials.
-macro_rules! configure {
-    ($builder:expr, $key:ty, $settings:expr, $credentials:pat) => {{
-        let known = $settings.iter().filter_map(|(key, value)| Some((key.parse::<$key>().ok()?, value)));
-        let credentials = known.clone().any(|(key, value)| matches!(key, $credentials) && value != "false");
-        let builder =
-            known.fold($builder.with_retry(retries()), |builder, (key, value)| builder.with_config(key, value));
-        (credentials, Box::new(move || Ok(Arc::new(builder.build()?) as Arc<dyn ObjectStore>)))
-    }};
-}
-
-type Build = Box<dyn FnOnce() -> Result<Arc<dyn ObjectStore>, CloudError>>;
-
 impl Cloud {
     /// Connects to nothing yet.
     pub fn open(
@@ -84,45 +41,7 @@ impl Cloud {
         let location = location.trim_end_matches('/');
         let (scheme, rest) = location.split_once("://").unwrap_or_default();
         let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-        let settings = settings(scheme, options, environment);
-        let (credentials, build): (bool, Build) = match scheme {
-            "s3" => configure!(
-                AmazonS3Builder::new().with_bucket_name(bucket),
-                S3,
-                settings,
-                S3::AccessKeyId
-                    | S3::SkipSignature
-                    | S3::WebIdentityTokenFile
-                    | S3::ContainerCredentialsRelativeUri
-                    | S3::ContainerCredentialsFullUri
-            ),
-            "gs" => configure!(
-                GoogleCloudStorageBuilder::new().with_bucket_name(bucket),
-                Gcs,
-                settings,
-                Gcs::ServiceAccount | Gcs::ServiceAccountKey | Gcs::ApplicationCredentials | Gcs::SkipSignature
-            ),
-            "az" => configure!(
-                MicrosoftAzureBuilder::new().with_container_name(bucket),
-                Azure,
-                settings,
-                Azure::AccessKey
-                    | Azure::SasKey
-                    | Azure::Token
-                    | Azure::ClientSecret
-                    | Azure::FederatedTokenFile
-                    | Azure::SkipSignature
-                    | Azure::UseEmulator
-            ),
-            _ => return Err(refused!("{location}: use a directory, or an s3://, gs:// or az:// URL")),
-        };
-        if !credentials && options.get(AMBIENT).is_none_or(|ambient| ambient.0 != "true") {
-            return Err(refused!(
-                "{location} has no credentials; give them in `options` or the environment, or set the option \
-                 `{AMBIENT}: true` to use the node's"
-            ));
-        }
-        let store = build().map_err(|error| refused!("{location}: {error}"))?;
+        let store = clients::open(scheme, bucket, options, environment).map_err(|error| error.within(location))?;
         Path::parse(prefix).map_err(|error| refused!("{location}: {error}"))?;
         Ok(Self { store, location: location.to_owned(), prefix: prefix.to_owned() })
     }
@@ -188,34 +107,6 @@ impl Cloud {
         };
         StoreError { action, file: self.locate(file), cause: format!("{}; {way_out}", tidy(&chain(error))), refused }
     }
-}
-
-/// Defaults, then the provider's environment variables, then the job's options; a later one wins.
-fn settings(
-    scheme: &str,
-    options: &BTreeMap<String, Scalar>,
-    environment: impl Iterator<Item = (OsString, OsString)>,
-) -> Vec<(String, String)> {
-    let prefix = match scheme {
-        "s3" => "aws_",
-        "gs" => "google_",
-        _ => "azure_",
-    };
-    let environment = environment
-        .filter_map(|(name, value)| Some((name.into_string().ok()?.to_lowercase(), value.into_string().ok()?)))
-        .filter(|(name, _)| name.starts_with(prefix));
-    let mut settings: Vec<(String, String)> =
-        environment.chain(options.iter().map(|(key, value)| (key.clone(), value.0.clone()))).collect();
-    // Whoever spells out an http:// endpoint means it.
-    if settings.iter().any(|(_, value)| value.starts_with("http://")) {
-        settings.insert(0, ("allow_http".to_owned(), "true".to_owned()));
-    }
-    settings
-}
-
-/// weir retries by itself, and says so; the client's own three minutes of retries would hide an outage.
-fn retries() -> RetryConfig {
-    RetryConfig { backoff: BackoffConfig::default(), max_retries: 1, retry_timeout: Duration::from_secs(5) }
 }
 
 /// Drops a URL's query, which can hold a signature, and what differs between two tries: timings and request ids.
@@ -315,16 +206,29 @@ mod tests {
     #[test]
     fn the_nodes_credentials_are_never_used_unasked() {
         for location in ["s3://bucket/a", "gs://bucket/a", "az://container/a"] {
-            assert!(open(location, &[], &[]).unwrap_err().to_string().contains("has no credentials"));
-            assert!(
-                open(location, &[("skip_signature", "false")], &[])
-                    .unwrap_err()
-                    .to_string()
-                    .contains("has no credentials")
-            );
+            for options in [&[][..], &[("skip_signature", "false")], &[("skip_signature", "0")]] {
+                assert!(open(location, options, &[]).unwrap_err().to_string().contains("has no credentials"));
+            }
         }
         let keys = [("AWS_ACCESS_KEY_ID", "a"), ("AWS_SECRET_ACCESS_KEY", "b")];
         assert_eq!(open("s3://bucket/a/", &[], &keys).unwrap().path("k=a%2Fb/f").as_ref(), "a/k=a%2Fb/f");
+    }
+
+    #[test]
+    fn half_given_credentials_name_what_they_lack_though_the_nodes_are_allowed() {
+        for (location, given, lacking) in [
+            ("s3://b", &["AWS_WEB_IDENTITY_TOKEN_FILE"][..], "aws_role_arn"),
+            ("s3://b", &["AWS_SECRET_ACCESS_KEY"], "aws_access_key_id"),
+            ("s3://b", &["AWS_CONTAINER_CREDENTIALS_FULL_URI"], "aws_container_authorization_token_file"),
+            ("az://c", &["AZURE_CLIENT_SECRET", "AZURE_CLIENT_ID"], "azure_storage_tenant_id"),
+            ("az://c", &["AZURE_FEDERATED_TOKEN_FILE", "AZURE_TENANT_ID"], "azure_storage_client_id"),
+        ] {
+            let environment: Vec<_> = given.iter().map(|name| (*name, "x")).collect();
+            for options in [&[][..], &[("ambient_credentials", "true")]] {
+                let error = open(location, options, &environment).unwrap_err().to_string();
+                assert!(error.contains(&format!("lack {lacking}")), "{error}");
+            }
+        }
     }
 
     #[test]

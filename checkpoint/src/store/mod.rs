@@ -1,5 +1,6 @@
 //! Durable storage for checkpoints and output files: a directory, or an object store.
 
+mod clients;
 mod cloud;
 mod directory;
 
@@ -7,10 +8,14 @@ use std::{collections::BTreeMap, fmt::Debug, ops::Range, path::Path, sync::Arc};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+pub use object_store::aws::{AwsCredential, AwsCredentialProvider};
 use weir_crds::Scalar;
 use weir_protocol::{Error, ErrorKind, Result};
 
-pub use self::cloud::{Cloud, Object, check_options};
+pub use self::{
+    clients::{aws_credentials, check_options},
+    cloud::{Cloud, Object},
+};
 
 /// An operation that failed, and may or may not have taken effect.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use weir_crds::{SourceFormat, memory::Budgets};
 use weir_formats::{
     Origin, Record, Rejected,
+    avro::container::Container,
     parquet::{Misfit, Parquet, StoredRows},
     records,
     records::{Records, SAMPLE_BYTES, Text},
@@ -49,14 +50,14 @@ struct Cursor {
     identity: Identity,
     size: u64,
     is_settled: bool,
-    /// In the text's bytes, or in rows.
+    /// In the text's bytes, or in records.
     position: u64,
     origin: Origin,
     contents: Contents,
 }
 
 enum Opened {
-    Cursor(Cursor),
+    Cursor(Box<Cursor>),
     /// It cannot be read until it is whole.
     Unsettled,
     /// It has nothing new.
@@ -67,6 +68,8 @@ enum Opened {
 
 enum Contents {
     Text(Box<Lines>),
+    /// With the reader of the file's bytes.
+    Avro(Box<Container<io::BufReader<File>>>, File),
     Rows {
         batches: Box<dyn Iterator<Item = Result<StoredRows>> + Send>,
         left_over: Option<Box<StoredRows>>,
@@ -86,7 +89,7 @@ pub(super) struct FileRanges {
     context: RangeContext,
     folder: Folder,
     /// By path.
-    cursors: Mutex<HashMap<String, Cursor>>,
+    cursors: Mutex<HashMap<String, Box<Cursor>>>,
 }
 
 impl FileRanges {
@@ -105,7 +108,7 @@ impl RangeReader for FileRanges {
         let goes_on = |cursor: &Cursor| {
             cursor.identity.is_current(&order.found) && cursor.position == order.within.unwrap_or(order.offset)
         };
-        let kept = self.cursors.lock().remove(path).filter(goes_on);
+        let kept = self.cursors.lock().remove(path).filter(|cursor| goes_on(cursor));
         let opened = match kept {
             Some(cursor) => Ok(Opened::Cursor(cursor)),
             None => open(&self.folder, &self.context, &order),
@@ -154,12 +157,17 @@ impl Sealer<'_> {
         self.output.add_block(block.finish()?)
     }
 
-    /// Returns whether there is room for more, when `most_bytes` may be taken in all.
-    fn seal_if_full(&mut self, block: &mut BlockBuilder, block_bytes: u64, most_bytes: u64) -> Result<bool> {
+    /// Whether the order allows another record. It seals a block that is full.
+    fn has_room(&mut self, block: &mut BlockBuilder, order: &FileOrder) -> Result<bool> {
+        if self.fetched.records + block.records() as u64 >= order.records {
+            return Ok(false);
+        }
+        // Several blocks, so that other readers can share the decoding.
+        let block_bytes = (order.found.size / 16).clamp(64 << 10, self.context.block_bytes.max(64 << 10));
         if block.bytes() as u64 >= block_bytes {
             self.seal(block)?;
         }
-        self.fetched.held_back = self.bytes + block.bytes() as u64 >= most_bytes;
+        self.fetched.held_back = self.bytes + block.bytes() as u64 >= order.bytes;
         let is_cancelled = block.records() == 0 && self.context.epoch_ended.is_cancelled();
         Ok(!self.fetched.held_back && !is_cancelled)
     }
@@ -173,6 +181,9 @@ fn read(mut sealer: Sealer<'_>, cursor: &mut Cursor, order: &FileOrder) -> Resul
         Contents::Text(lines) => {
             let is_done = read_lines(&mut sealer, lines, &mut cursor.position, cursor.is_settled, order)?;
             (is_done, lines.packed.as_ref().map(File::bytes_read))
+        }
+        Contents::Avro(container, file) => {
+            (read_avro(&mut sealer, container, &mut cursor.position, order)?, Some(file.bytes_read()))
         }
         Contents::Rows { batches, left_over, total } => {
             *left_over = read_rows(
@@ -212,7 +223,8 @@ fn open(folder: &Folder, context: &RangeContext, order: &FileOrder) -> io::Resul
     let is_settled = order.is_settled && size == order.found.size;
     let settings = Settings::of_source(source).map_err(io::Error::other)?.for_file(folder.as_spelled(path));
     let position = order.within.unwrap_or(order.offset);
-    let is_plain = source.format != Some(SourceFormat::Parquet) && records::is_plain(file.head(), settings.encoding);
+    let is_text = !matches!(source.format, Some(SourceFormat::Parquet | SourceFormat::Avro));
+    let is_plain = is_text && records::is_plain(file.head(), settings.encoding);
     // A header may be half written too.
     if !is_settled && (!is_plain || source.format == Some(SourceFormat::Csv) && position == 0) {
         return Ok(Opened::Unsettled);
@@ -223,12 +235,16 @@ fn open(folder: &Folder, context: &RangeContext, order: &FileOrder) -> io::Resul
         let batches = Box::new(parquet.read(position.min(total)..total, &settings).map_err(io::Error::other)?);
         let origin = Origin::File { path: path.clone(), dialect: None, encoding: None, folders: Vec::new() };
         (Contents::Rows { batches, left_over: None, total }, origin, position)
+    } else if source.format == Some(SourceFormat::Avro) {
+        let container = Box::new(Container::open(file.reader(0), position)?);
+        let origin = Origin::File { path: path.clone(), dialect: None, encoding: None, folders: settings.folders };
+        (Contents::Avro(container, file), origin, position)
     } else {
         let (lines, origin) = open_text(file, path, is_plain, position, settings)?;
         let start = lines.start;
         (Contents::Text(Box::new(lines)), origin, start)
     };
-    Ok(Opened::Cursor(Cursor { identity, size, is_settled, position, origin, contents }))
+    Ok(Opened::Cursor(Box::new(Cursor { identity, size, is_settled, position, origin, contents })))
 }
 
 fn open_text(file: File, path: &str, is_plain: bool, position: u64, settings: Settings) -> io::Result<(Lines, Origin)> {
@@ -262,17 +278,13 @@ fn read_lines(
     is_settled: bool,
     order: &FileOrder,
 ) -> Result<bool> {
-    // Several blocks, so that other readers can share the decoding.
-    let block_bytes = (order.found.size / 16).clamp(64 << 10, sealer.context.block_bytes.max(64 << 10));
     let mut block = BlockBuilder::default();
     let is_done = loop {
         let Some(is_at_end) = unless_gone(lines.records.text().fill_buf().map(<[u8]>::is_empty))? else { break false };
         if is_at_end {
             break true;
         }
-        if sealer.fetched.records + block.records() as u64 >= order.records
-            || !sealer.seal_if_full(&mut block, block_bytes, order.bytes)?
-        {
+        if !sealer.has_room(&mut block, order)? {
             break false;
         }
         let Some(Some(record)) = unless_gone(lines.records.next_record())? else { break false };
@@ -281,6 +293,27 @@ fn read_lines(
         }
         block.value(Some(record.bytes)).offset((lines.start + record.offset) as i64);
         *position = lines.start + lines.records.position();
+    };
+    sealer.seal(&mut block).map(|()| is_done)
+}
+
+/// Likewise. A record's offset is its number, from 1.
+fn read_avro(
+    sealer: &mut Sealer<'_>,
+    container: &mut Container<impl BufRead>,
+    position: &mut u64,
+    order: &FileOrder,
+) -> Result<bool> {
+    let schema = container.schema_text.clone();
+    let mut block = BlockBuilder::default();
+    let is_done = loop {
+        match unless_gone(container.is_at_end())? {
+            Some(false) if sealer.has_room(&mut block, order)? => {}
+            is_at_end => break is_at_end == Some(true),
+        }
+        let Some(Some(record)) = unless_gone(container.next_record())? else { break false };
+        *position += 1;
+        block.value(Some(record)).schema(Some(&schema)).offset(*position as i64);
     };
     sealer.seal(&mut block).map(|()| is_done)
 }

@@ -6,7 +6,7 @@ mod source;
 mod tracker;
 
 use crate::{Assumed, Prefetch};
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 use weir_crds::{
     JobSpec,
     fetch::{COMPRESSION_RATIO, FetchPlan, SMALLEST_RECORD, Spread},
@@ -14,7 +14,8 @@ use weir_crds::{
 
 use datafusion::arrow::{array::RecordBatch, error::ArrowError};
 use weir_checkpoint::{Checkpoint, commit::RollPolicy};
-use weir_crds::{Faults, Job, KafkaSink, KafkaSource, Scalar, Source};
+use weir_crds::{Faults, Job, KafkaSink, KafkaSource, Source};
+use weir_kafka::properties;
 use weir_protocol::Result;
 
 pub use self::tracker::LagShares;
@@ -42,7 +43,11 @@ impl SourceKind for KafkaSource {
     }
 
     fn check(&self, path: &str, faults: &mut Faults) {
-        check_properties(&self.properties, path, faults);
+        properties::check(&self.properties, self.auth.as_ref(), path, faults);
+    }
+
+    fn warn(&self, path: &str, warnings: &mut Faults) {
+        properties::warn(&self.properties, self.auth.as_ref(), path, warnings);
     }
 
     fn tracker(&self, job: &Job, source: &Source, _: bool) -> Result<Arc<dyn Tracker>> {
@@ -60,7 +65,7 @@ impl SourceKind for KafkaSource {
 
 impl SinkKind for KafkaSink {
     fn open(&self, sink: &weir_crds::Sink, context: SinkContext, staging: Option<Checkpoint>) -> Result<Box<dyn Sink>> {
-        Ok(sink::open(context, self, sink.format.unwrap_or_default(), staging))
+        Ok(sink::open(context, self, sink::Encoder::new(sink, self)?, staging))
     }
 
     fn roll_policy(&self, sink: &weir_crds::Sink) -> Option<RollPolicy> {
@@ -68,26 +73,28 @@ impl SinkKind for KafkaSink {
     }
 
     fn check(&self, path: &str, faults: &mut Faults) {
-        check_properties(&self.properties, path, faults);
+        properties::check(&self.properties, self.auth.as_ref(), path, faults);
+    }
+
+    fn warn(&self, path: &str, warnings: &mut Faults) {
+        properties::warn(&self.properties, self.auth.as_ref(), path, warnings);
     }
 
     fn named_columns(&self) -> Vec<(String, &String)> {
-        self.key.iter().map(|key| ("key".to_owned(), key)).collect()
+        let fields = [
+            ("key", &self.key),
+            ("topicColumn", &self.topic_column),
+            ("headersColumn", &self.headers_column),
+            ("timestampColumn", &self.timestamp_column),
+        ];
+        fields.into_iter().filter_map(|(field, column)| Some((field.to_owned(), column.as_ref()?))).collect()
     }
 
     fn try_encoding(&self, sink: &weir_crds::Sink, row: &RecordBatch) -> Result<(), ArrowError> {
-        sink::messages(self, sink.format.unwrap_or_default(), row).map(drop)
+        sink::Encoder::new(sink, self).map_err(|error| ArrowError::InvalidArgumentError(error.to_string()))?.check(row)
     }
 
     fn key(&self) -> &[String] {
         self.key.as_slice()
-    }
-}
-
-fn check_properties(properties: &BTreeMap<String, Scalar>, path: &str, faults: &mut Faults) {
-    for (key, value) in properties {
-        if let Err(error) = weir_kafka::check_property(key, &value.0) {
-            faults.add(format!("{path}.properties.{key}"), error.to_string());
-        }
     }
 }

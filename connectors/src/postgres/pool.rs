@@ -11,19 +11,21 @@ use tokio::{
 use tokio_postgres::{CancelToken, Client, Config, config::SslMode};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use url::Url;
+use weir_crds::url_of_each_host;
 use weir_protocol::{Error, Result, chain, refused};
 
-use super::tls;
+use super::{tls, tls::Tls};
 
 const MOST_CONNECTIONS: usize = 4;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Pool {
-    config: Config,
-    tls: MakeRustlsConnect,
-    /// The host and the port. The rest of the URL holds the password.
-    server: String,
-    idle: Mutex<Vec<(Client, AbortHandle)>>,
+    /// One for each of the URL's hosts, in its order.
+    hosts: Vec<Config>,
+    tls: Tls,
+    /// The hosts and their ports. The rest of the URL holds the password.
+    servers: String,
+    idle: Mutex<Vec<(Client, AbortHandle, MakeRustlsConnect)>>,
     turns: Semaphore,
 }
 
@@ -56,69 +58,54 @@ impl Drop for Hangup {
 }
 
 impl Pool {
-    /// Connects to nothing yet. `sslmode` and `sslrootcert` mean what they do to libpq.
+    /// Connects to nothing yet. The URL's hosts and its settings of TLS mean what they do to libpq.
     pub fn new(url: &str) -> Result<Self> {
-        let mut url = Url::parse(url).map_err(|error| refused!("the URL is not valid: {error}"))?;
-        let option = |name: &str| url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned());
-        let mode = option("sslmode");
-        let roots = option("sslrootcert");
-        let others = url.query().into_iter().flat_map(|query| query.split('&'));
-        let others = others
-            .filter(|pair| !pair.starts_with("sslmode=") && !pair.starts_with("sslrootcert="))
-            .collect::<Vec<_>>()
-            .join("&");
-        url.set_query(Some(others.as_str()).filter(|others| !others.is_empty()));
-        let mut config: Config =
-            url.as_str().parse().map_err(|error| refused!("the URL is not valid: {}", chain(&error)))?;
-        let verifies = match mode.as_deref().unwrap_or("prefer") {
-            "disable" | "allow" | "prefer" => false,
-            "require" => roots.is_some(),
-            "verify-ca" | "verify-full" => true,
-            _ => return Err(refused!("the URL's sslmode is unknown; use disable, prefer, require or verify-full")),
-        };
-        config.ssl_mode(match mode.as_deref() {
-            Some("disable") => SslMode::Disable,
-            None | Some("allow" | "prefer") => SslMode::Prefer,
-            _ => SslMode::Require,
-        });
-        if config.get_application_name().is_none() {
-            config.application_name("weir");
-        }
-        config.keepalives_idle(Duration::from_secs(15)).keepalives_interval(Duration::from_secs(5));
-        // Keepalives are not sent while data is unacknowledged, and a commit has no time-out of its own.
-        if config.get_tcp_user_timeout().is_none() {
-            config.tcp_user_timeout(Duration::from_secs(60));
-        }
-        let server = format!("{}:{}", url.host_str().unwrap_or("localhost"), url.port().unwrap_or(5432));
-        let tls = MakeRustlsConnect::new(tls::config(verifies, roots.as_deref().filter(|roots| *roots != "system"))?);
-        Ok(Self { config, tls, server, idle: Mutex::default(), turns: Semaphore::new(MOST_CONNECTIONS) })
+        let urls = url_of_each_host(url).into_iter().map(|url| Url::parse(&url));
+        let urls = urls.collect::<Result<Vec<_>, _>>().map_err(|error| refused!("the URL is not valid: {error}"))?;
+        let tls = Tls::of(&urls[0])?;
+        tls.connector()?;
+        let server = |url: &Url| format!("{}:{}", url.host_str().unwrap_or("localhost"), url.port().unwrap_or(5432));
+        Ok(Self {
+            servers: urls.iter().map(server).collect::<Vec<_>>().join(","),
+            hosts: urls.into_iter().map(|url| config(url, tls.mode)).collect::<Result<_>>()?,
+            tls,
+            idle: Mutex::default(),
+            turns: Semaphore::new(MOST_CONNECTIONS),
+        })
     }
 
     pub async fn take(&self) -> Result<Connection<'_>> {
         let turn = self.turns.acquire().await.map_err(Error::internal)?;
-        let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(|(client, _)| !client.is_closed());
-        let (client, task) = match idle {
+        let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(|(client, ..)| !client.is_closed());
+        let (client, task, tls) = match idle {
             Some(idle) => idle,
             None => self.connect().await?,
         };
-        let hangup = Hangup { task: Some(task), statement: client.cancel_token(), tls: self.tls.clone() };
+        let hangup = Hangup { task: Some(task), statement: client.cancel_token(), tls };
         Ok(Connection { client, hangup, _turn: turn })
     }
 
-    async fn connect(&self) -> Result<(Client, AbortHandle)> {
-        let connected = tokio::time::timeout(CONNECT_TIMEOUT, self.config.connect(self.tls.clone())).await;
-        let (client, connection) =
-            connected.map_err(|_| self.unavailable("no answer"))?.map_err(|error| self.explain(&error))?;
-        Ok((client, tokio::spawn(connection).abort_handle()))
+    /// To the first host that will have it.
+    async fn connect(&self) -> Result<(Client, AbortHandle, MakeRustlsConnect)> {
+        let tls = self.tls.connector().map_err(|error| self.unavailable(error))?;
+        let mut causes = Vec::new();
+        for host in &self.hosts {
+            match tokio::time::timeout(CONNECT_TIMEOUT, host.connect(tls.clone())).await {
+                Ok(Ok((client, connection))) => return Ok((client, tokio::spawn(connection).abort_handle(), tls)),
+                Ok(Err(error)) => causes.push(cause(&error)),
+                Err(_) => causes.push("no answer".to_owned()),
+            }
+        }
+        Err(self.unavailable(causes.join("; then ")))
     }
 
     pub fn give_back(&self, connection: Connection<'_>) {
         let Connection { client, mut hangup, .. } = connection;
-        self.idle.lock().extend(hangup.task.take().map(|task| (client, task)));
+        self.idle.lock().extend(hangup.task.take().map(|task| (client, task, hangup.tls.clone())));
     }
 
     pub fn blame(&self, cause: impl std::fmt::Display) -> String {
-        format!("PostgreSQL at {}: {cause}", self.server)
+        format!("PostgreSQL at {}: {cause}", self.servers)
     }
 
     pub fn unavailable(&self, cause: impl std::fmt::Display) -> Error {
@@ -126,8 +113,31 @@ impl Pool {
     }
 
     pub fn explain(&self, error: &tokio_postgres::Error) -> Error {
-        self.unavailable(error.as_db_error().map_or_else(|| chain(error), |error| error.message().to_owned()))
+        self.unavailable(cause(error))
     }
+}
+
+fn cause(error: &tokio_postgres::Error) -> String {
+    error.as_db_error().map_or_else(|| chain(error), |error| error.message().to_owned())
+}
+
+fn config(mut url: Url, mode: SslMode) -> Result<Config> {
+    let pairs = url.query().into_iter().flat_map(|query| query.split('&'));
+    let others = pairs.filter(|pair| !tls::OPTIONS.contains(&pair.split('=').next().unwrap_or(pair)));
+    let others = others.collect::<Vec<_>>().join("&");
+    url.set_query(Some(others.as_str()).filter(|others| !others.is_empty()));
+    let mut config: Config =
+        url.as_str().parse().map_err(|error| refused!("the URL is not valid: {}", chain(&error)))?;
+    config.ssl_mode(mode);
+    if config.get_application_name().is_none() {
+        config.application_name("weir");
+    }
+    config.keepalives_idle(Duration::from_secs(15)).keepalives_interval(Duration::from_secs(5));
+    // Keepalives are not sent while data is unacknowledged, and a commit has no time-out of its own.
+    if config.get_tcp_user_timeout().is_none() {
+        config.tcp_user_timeout(Duration::from_secs(60));
+    }
+    Ok(config)
 }
 
 pub fn quoted(name: &str) -> String {

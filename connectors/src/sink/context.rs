@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use weir_crds::{DEAD_LETTER, OnBadRecord};
+use weir_crds::{DEAD_LETTER, OnBadRecord, Secrets};
 use weir_protocol::{Error, Result, Subject, Trouble, Troubles, Warnings, bad_row};
 
 use super::{
@@ -23,6 +23,8 @@ pub struct SinkContext {
     pub buffer: usize,
     pub troubles: Troubles,
     pub warnings: Arc<Warnings>,
+    /// A destination may echo one into a dead letter.
+    pub secrets: Secrets,
     /// For temporary files.
     pub folder: PathBuf,
 }

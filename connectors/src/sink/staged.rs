@@ -1,13 +1,14 @@
 //! Output that waits in the checkpoint for its commit.
 //!
 //! A staged part holds output that is already encoded, as pairs of bytes, so that an edit of the job cannot change
-//! what a commit publishes. A Kafka pair is a key and a value; a file's pair is a folder and a run of its contents.
+//! what a commit publishes. A Kafka pair is a key and a value, perhaps with an envelope; a file's pair is a folder and a
+//! run of its contents.
 
 use std::{collections::HashMap, sync::Arc};
 
 use datafusion::arrow::{
-    array::{Array, AsArray, BinaryArray, RecordBatch},
-    datatypes::{DataType, Field, Schema},
+    array::{Array, ArrayRef, AsArray, BinaryArray, Int64Array, RecordBatch, StringArray},
+    datatypes::{Field, Schema},
 };
 use futures::{StreamExt, stream, stream::BoxStream};
 use weir_checkpoint::{
@@ -25,16 +26,58 @@ const MOST_READS_AT_ONCE: usize = 64;
 pub(crate) struct Pairs {
     pub keys: BinaryArray,
     pub values: BinaryArray,
+    pub envelopes: Option<Envelopes>,
+}
+
+/// The other parts of Kafka messages. Each may be null.
+#[derive(Clone, Debug)]
+pub(crate) struct Envelopes {
+    pub topics: StringArray,
+    pub times_ms: Int64Array,
+    /// As a record batch has them.
+    pub headers: BinaryArray,
 }
 
 impl Pairs {
+    pub fn new(keys: BinaryArray, values: BinaryArray) -> Self {
+        Self { keys, values, envelopes: None }
+    }
+
     pub fn bytes(&self) -> usize {
-        let size = |array: &BinaryArray| (array.value_offsets()[array.len()] - array.value_offsets()[0]) as usize;
-        size(&self.keys) + size(&self.values)
+        let size = |ends: &[i32]| (ends[ends.len() - 1] - ends[0]) as usize;
+        let envelopes = self.envelopes.as_ref().map_or(0, |Envelopes { topics, times_ms, headers }| {
+            size(topics.value_offsets()) + 8 * times_ms.len() + size(headers.value_offsets())
+        });
+        size(self.keys.value_offsets()) + size(self.values.value_offsets()) + envelopes
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Option<&[u8]>, Option<&[u8]>)> {
         self.keys.iter().zip(&self.values)
+    }
+
+    fn into_rows(self, notes: HashMap<String, String>) -> Result<RecordBatch> {
+        let mut columns: Vec<ArrayRef> = vec![Arc::new(self.keys), Arc::new(self.values)];
+        if let Some(Envelopes { topics, times_ms, headers }) = self.envelopes {
+            columns.extend([Arc::new(topics) as ArrayRef, Arc::new(times_ms), Arc::new(headers)]);
+        }
+        let names = ["key", "value", "topic", "time", "headers"].into_iter();
+        let fields: Vec<Field> =
+            names.zip(&columns).map(|(name, column)| Field::new(name, column.data_type().clone(), true)).collect();
+        Ok(RecordBatch::try_new(Arc::new(Schema::new_with_metadata(fields, notes)), columns)?)
+    }
+
+    fn from_rows(rows: &RecordBatch) -> Option<Self> {
+        let ([keys, values], more) = rows.columns().split_first_chunk()?;
+        let envelopes = match more {
+            [] => None,
+            [topics, times_ms, headers] => Some(Envelopes {
+                topics: topics.as_string_opt()?.clone(),
+                times_ms: times_ms.as_primitive_opt()?.clone(),
+                headers: headers.as_binary_opt()?.clone(),
+            }),
+            _ => return None,
+        };
+        Some(Self { keys: keys.as_binary_opt()?.clone(), values: values.as_binary_opt()?.clone(), envelopes })
     }
 }
 
@@ -44,7 +87,7 @@ pub(crate) struct Stager<'a> {
     position: WritePosition,
     /// The most that one part holds, unless a single run of pairs is larger.
     part_bytes: usize,
-    schema: Arc<Schema>,
+    notes: HashMap<String, String>,
     gathered: Vec<RecordBatch>,
     rows: u64,
     bytes: usize,
@@ -59,9 +102,7 @@ impl<'a> Stager<'a> {
         part_bytes: usize,
         notes: HashMap<String, String>,
     ) -> Self {
-        let fields = ["key", "value"].map(|name| Field::new(name, DataType::Binary, true));
-        let schema = Arc::new(Schema::new_with_metadata(fields.to_vec(), notes));
-        Self { checkpoint, position, part_bytes, schema, gathered: Vec::new(), rows: 0, bytes: 0, parts: Vec::new() }
+        Self { checkpoint, position, part_bytes, notes, gathered: Vec::new(), rows: 0, bytes: 0, parts: Vec::new() }
     }
 
     /// `rows` is the number of the stream's rows that the pairs stand for.
@@ -74,8 +115,7 @@ impl<'a> Stager<'a> {
         }
         self.bytes += pairs.bytes();
         self.rows += rows as u64;
-        self.gathered
-            .push(RecordBatch::try_new(self.schema.clone(), vec![Arc::new(pairs.keys), Arc::new(pairs.values)])?);
+        self.gathered.push(pairs.into_rows(self.notes.clone())?);
         Ok(())
     }
 
@@ -85,11 +125,9 @@ impl<'a> Stager<'a> {
     }
 
     async fn store(&mut self) -> Result<()> {
-        if self.gathered.is_empty() {
-            return Ok(());
-        }
+        let Some(schema) = self.gathered.first().map(RecordBatch::schema) else { return Ok(()) };
         let file = layout::staged(self.position.epoch, self.position.batch);
-        let contents = block::encode(Kind::Rows, &self.schema, &std::mem::take(&mut self.gathered))?;
+        let contents = block::encode(Kind::Rows, &schema, &std::mem::take(&mut self.gathered))?;
         self.checkpoint.write_behind(file.clone(), contents).await;
         let rows = std::mem::take(&mut self.rows);
         let bytes = std::mem::take(&mut self.bytes) as u64;
@@ -121,12 +159,8 @@ pub(crate) fn read_all<'a>(
 
 async fn read(checkpoint: &Checkpoint, file: &str) -> Result<Contents> {
     let batches = checkpoint.read_rows(Kind::Rows, file).await?;
-    let pairs = |batch: &RecordBatch| match batch.columns() {
-        [keys, values] => Some(Pairs { keys: keys.as_binary_opt()?.clone(), values: values.as_binary_opt()?.clone() }),
-        _ => None,
-    };
     let notes = batches.first().map(|batch| batch.schema().metadata().clone()).unwrap_or_default();
-    let pairs = batches.iter().map(pairs).collect::<Option<_>>();
+    let pairs = batches.iter().map(Pairs::from_rows).collect::<Option<_>>();
     Ok((
         pairs
             .ok_or_else(|| data_loss!("{} is not staged output", checkpoint.locate(file)).about(Subject::Checkpoint))?,

@@ -1,6 +1,7 @@
 //! Checks that hold for every source and sink: of formats, schemas and delivery.
 
-use crate::fields::{is_url, span};
+use super::schemas;
+use crate::fields::span;
 use crate::{
     CsvOptions, Delivery, Faults, IdleTimeout, Intake, KeyFormat, Payload, Sink, SinkCapabilities, SinkFormat, Source,
     SourceFormat, Staging,
@@ -12,6 +13,7 @@ pub(super) fn source(source: &Source, path: &str, faults: &mut Faults) {
         span(Some(timeout), &format!("{path}.idleTimeout"), faults);
     }
     changes(source, path, faults);
+    key(source, path, faults);
     source.connector.settings().check(&format!("{path}.{}", source.connector.kind()), faults);
     if source.connector.capabilities().payload == Payload::Rows {
         for (field, given) in [
@@ -39,17 +41,13 @@ pub(super) fn source(source: &Source, path: &str, faults: &mut Faults) {
 
 fn changes(source: &Source, path: &str, faults: &mut Faults) {
     if source.changes.is_none() {
-        for (field, is_set) in [("key", !source.key.is_empty()), ("keyFormat", source.key_format.is_some())] {
-            if is_set {
-                faults.add(format!("{path}.{field}"), "has no effect without changes; set that, or remove this");
-            }
-        }
         return;
     }
     match source.format {
-        Some(SourceFormat::Json | SourceFormat::Avro) => {}
+        Some(SourceFormat::Json | SourceFormat::Avro | SourceFormat::Protobuf) => {}
         Some(SourceFormat::Csv | SourceFormat::Text) if source.changes == Some(crate::ChangeFormat::Upsert) => {}
-        _ => faults.add(format!("{path}.changes"), "needs the format Json or Avro; Upsert also takes Csv and Text"),
+        _ => faults
+            .add(format!("{path}.changes"), "needs the format Json, Avro or Protobuf; Upsert also takes Csv and Text"),
     }
     if source.connector.capabilities().intake == Intake::SharedQueue {
         faults.add(format!("{path}.changes"), "needs each key's records in order, which this source does not keep");
@@ -57,17 +55,31 @@ fn changes(source: &Source, path: &str, faults: &mut Faults) {
     if source.key.is_empty() {
         faults.add(format!("{path}.key"), "is required with changes; list the columns of the primary key");
     }
-    if let Ok(columns) = source.columns() {
-        super::steps::key(&source.key, &columns, path, faults);
+}
+
+fn key(source: &Source, path: &str, faults: &mut Faults) {
+    let Ok(columns) = source.columns() else { return };
+    if source.changes.is_none() && source.key_format.is_none() && !source.key.is_empty() {
+        return faults
+            .add(format!("{path}.key"), "has no effect without changes or keyFormat; set one, or remove this");
     }
-    let registry = source.avro.as_ref().and_then(|avro| avro.registry.as_ref());
+    super::steps::key(&source.key, &columns, path, faults);
     let problem = match source.key_format {
+        None => return,
         Some(_) if source.message_part("_key").is_none() => "is for Kafka; remove it",
-        Some(KeyFormat::Text) if source.key.len() > 1 => {
-            "Text gives one column, and the key has several; use Json or Avro"
+        Some(_) if source.changes.is_none() && !columns.iter().any(|column| source.is_from_key(column)) => {
+            "fills no column; list them in key, or declare _key with the key's type"
         }
-        Some(KeyFormat::Avro) if registry.is_none() => "Avro needs format: Avro, with avro.registry",
-        _ => return,
+        Some(KeyFormat::Text) if source.key.len() > 1 => {
+            "Text gives one column, and the key has several; use Json, Avro or Protobuf"
+        }
+        Some(KeyFormat::Avro) if source.avro.as_ref().is_none_or(|avro| avro.registry.is_none()) => {
+            "Avro needs avro.registry"
+        }
+        Some(KeyFormat::Protobuf) if source.protobuf.as_ref().is_none_or(|protobuf| protobuf.registry.is_none()) => {
+            "Protobuf needs protobuf.registry"
+        }
+        Some(_) => return,
     };
     faults.add(format!("{path}.keyFormat"), problem);
 }
@@ -75,11 +87,14 @@ fn changes(source: &Source, path: &str, faults: &mut Faults) {
 fn format(source: &Source, path: &str, faults: &mut Faults) {
     let payload = source.connector.capabilities().payload;
     let is_file = payload == Payload::Files;
-    let is_avro = source.format == Some(SourceFormat::Avro);
     match source.format {
-        None => faults.add(format!("{path}.format"), "is required; use Json, Text, Csv, Avro or Parquet"),
+        None => faults.add(format!("{path}.format"), "is required; use Json, Text, Csv, Avro, Protobuf or Parquet"),
         Some(format) if !format.payloads().contains(&payload) => {
-            let sources = if format.payloads().contains(&Payload::Files) { "files" } else { "kafka and pubsub" };
+            let sources = match format.payloads() {
+                [Payload::Files] => "files",
+                [Payload::Messages] => "kafka and pubsub",
+                _ => "kafka, pubsub and files",
+            };
             faults.add(format!("{path}.format"), format!("{format:?} is for {sources}; use another"));
         }
         Some(_) => {}
@@ -92,24 +107,13 @@ fn format(source: &Source, path: &str, faults: &mut Faults) {
             "only files have a header; list the schema's columns in the fields' order",
         );
     }
-    match source.avro.as_ref().filter(|avro| avro.registry.is_some() || avro.schema.is_some()) {
-        None if is_avro => faults.add(format!("{path}.avro"), "needs registry or schema"),
-        Some(_) if !is_avro => {
-            faults.add(format!("{path}.avro"), "has no effect without format: Avro; set that, or remove this")
-        }
-        Some(avro) if avro.registry.as_deref().is_some_and(|url| !is_url(url, &["http", "https"])) => {
-            faults.add(
-                format!("{path}.avro.registry"),
-                "must be an http:// or https:// URL, with %-escapes in its password",
-            );
-        }
-        _ => {}
-    }
+    schemas::of_source(source, path, faults);
 }
 
 fn column_problem(source: &Source, column: &Column, all: &[Column]) -> Option<String> {
     let name = &column.name;
     match source.message_part(name) {
+        _ if source.is_from_key(column) => None,
         Some(MessagePart::Key | MessagePart::Timestamp) if column.required => {
             Some(format!("a message may lack `{name}`; remove NOT NULL"))
         }
@@ -135,7 +139,7 @@ pub(super) fn encoding(
     path: &str,
     faults: &mut Faults,
 ) {
-    if label.is_some() && (!is_file || format == Some(SourceFormat::Parquet)) {
+    if label.is_some() && (!is_file || matches!(format, Some(SourceFormat::Parquet | SourceFormat::Avro))) {
         faults.add(format!("{path}.encoding"), "is for files of Json, Csv or Text; remove it");
     }
 }
@@ -157,7 +161,14 @@ pub(super) fn unreadable(format: Option<SourceFormat>, Column { name, kind, .. }
         (SourceFormat::Csv, Kind::Array(_) | Kind::Struct(_) | Kind::Map(..)) => {
             Some(format!("Csv has no nested values; declare `{name}` STRING, or use Json"))
         }
-        (SourceFormat::Csv | SourceFormat::Json | SourceFormat::Avro | SourceFormat::Parquet, _) => None,
+        (
+            SourceFormat::Csv
+            | SourceFormat::Json
+            | SourceFormat::Avro
+            | SourceFormat::Parquet
+            | SourceFormat::Protobuf,
+            _,
+        ) => None,
     }
 }
 
@@ -176,6 +187,7 @@ pub(super) fn sink(sink: &Sink, path: &str, faults: &mut Faults) {
     if sink.delivery == Some(Delivery::ExactlyOnce) && staging == Staging::Never {
         faults.add(format!("{path}.delivery"), format!("a {kind} sink cannot be ExactlyOnce; use AtLeastOnce"));
     }
+    schemas::of_sink(sink, path, faults);
     csv(sink.csv.as_ref(), sink.format == Some(SinkFormat::Csv), path, faults);
 }
 

@@ -5,9 +5,9 @@ use std::{collections::HashSet, path::Path};
 
 use super::{connectors, steps};
 use crate::{
-    ByteSize, CHANGES_SUFFIX, CHECKPOINT_MOUNT, Checkpoint, DEAD_LETTER, Delivery, Faults, JOB_MOUNT, JobSpec, Place,
-    Reset, ResetState, Resources, SCRATCH_MOUNT, STATE_TABLE, Sink, SinkConnector, SourceConnector, Span, StartFrom,
-    TLS_MOUNT, limits, parse_quantity, suggest,
+    ByteSize, CHANGES_SUFFIX, CHECKPOINT_MOUNT, Checkpoint, DEAD_LETTER, Delivery, Faults, JOB_MOUNT, JobSpec,
+    KafkaSource, Place, Reset, ResetState, Resources, SCRATCH_MOUNT, STATE_TABLE, Sink, SinkConnector, SourceConnector,
+    Span, StartFrom, TLS_MOUNT, limits, parse_quantity, suggest,
 };
 
 /// Below this a container cannot hold the program and its smallest budgets.
@@ -43,6 +43,7 @@ pub(crate) fn meaning(spec: &JobSpec, place: Place) -> Faults {
         connectors::sink(&dead_letter.as_sink(), "spec.deadLetter", &mut faults);
     }
     shared_offsets(spec, &mut faults);
+    feedback(spec, &mut faults);
     let rates = &spec.backpressure;
     for (field, rate) in
         [("minRate", Some(rates.min_rate)), ("maxRate", rates.max_rate), ("initialRate", rates.initial_rate)]
@@ -106,13 +107,40 @@ fn shared_offsets(spec: &JobSpec, faults: &mut Faults) {
     if spec.checkpoint.is_some() {
         return;
     }
-    let mut seen = HashSet::new();
+    let mut earlier: Vec<&KafkaSource> = Vec::new();
     for (index, source) in spec.sources.iter().enumerate() {
         let SourceConnector::Kafka(kafka) = &source.connector else { continue };
-        let topics: HashSet<&String> = kafka.topics.iter().collect();
-        if topics.into_iter().filter(|topic| !seen.insert((&kafka.brokers, &kafka.group, *topic))).count() > 0 {
+        let lists_one_of = |listing: &KafkaSource, other: &KafkaSource| {
+            listing.topics.iter().map(String::as_str).any(other.subscription().matcher())
+        };
+        let overlaps = |other: &&KafkaSource| {
+            let is_same_pattern = kafka.topic_pattern.is_some() && kafka.topic_pattern == other.topic_pattern;
+            (&kafka.brokers, &kafka.group) == (&other.brokers, &other.group)
+                && (is_same_pattern || lists_one_of(kafka, other) || lists_one_of(other, kafka))
+        };
+        if earlier.iter().any(overlaps) {
             let message = "an earlier source reads the same topic in the same group; name another group";
             faults.add(format!("spec.sources[{index}].kafka.group"), message);
+        }
+        earlier.push(kafka);
+    }
+}
+
+/// A pattern that takes in the job's own output would have it copy that without end.
+fn feedback(spec: &JobSpec, faults: &mut Faults) {
+    for (index, source) in spec.sources.iter().enumerate() {
+        let SourceConnector::Kafka(kafka @ KafkaSource { topic_pattern: Some(_), .. }) = &source.connector else {
+            continue;
+        };
+        let matches = kafka.subscription().matcher();
+        for sink in spec.outlets() {
+            if let SinkConnector::Kafka(output) = &sink.connector
+                && output.brokers.iter().any(|broker| kafka.brokers.contains(broker))
+                && matches(&output.topic)
+            {
+                let message = format!("matches the topic that `{}` writes; narrow it", sink.name);
+                faults.add(format!("spec.sources[{index}].kafka.topicPattern"), message);
+            }
         }
     }
 }

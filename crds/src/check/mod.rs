@@ -2,6 +2,7 @@
 
 mod connectors;
 mod meaning;
+mod schemas;
 mod shape;
 mod steps;
 

@@ -121,7 +121,7 @@ pub(super) fn table(table: &Table, path: &str, faults: &mut Faults) {
     fields::span(table.refresh, &format!("{path}.refresh"), faults);
     match &table.origin {
         TableOrigin::File(file) => fields::location(&file.path, &format!("{path}.file.path"), faults),
-        TableOrigin::Inline(_) if table.format.is_some_and(|format| format.payloads() == [Payload::Files]) => {
+        TableOrigin::Inline(_) if table.format.is_some_and(|format| !format.payloads().contains(&Payload::Lines)) => {
             faults.add(format!("{path}.format"), "inline rows are text; use Json, Csv or Text");
         }
         TableOrigin::Inline(_) => {}
@@ -136,8 +136,9 @@ pub(super) fn table(table: &Table, path: &str, faults: &mut Faults) {
     match (&table.origin, table.format) {
         (TableOrigin::Postgres(_), None) => {}
         (TableOrigin::Postgres(_), Some(_)) => faults.add(format!("{path}.format"), "a query needs none; remove it"),
+        (TableOrigin::Inline(_), Some(_)) => {}
         (_, Some(format)) if format.payloads().contains(&Payload::Files) => {}
-        _ => faults.add(format!("{path}.format"), "must be Json, Csv, Text or Parquet"),
+        _ => faults.add(format!("{path}.format"), "must be Json, Csv, Text, Avro or Parquet"),
     }
     match table.columns() {
         Ok(columns) => {

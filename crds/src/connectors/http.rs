@@ -33,6 +33,10 @@ pub struct HttpSink {
     /// How long a request may take before it is tried again. Default: 30s.
     #[serde(default = "default_timeout")]
     pub timeout: Span,
+    /// For a server that reports errors in the JSON of a 2xx answer: the field, as a JSON pointer such as /errors. The
+    /// records are refused unless it is absent, null, false, 0 or empty.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error_field: Option<String>,
 }
 
 fn default_max_records() -> i32 {
@@ -65,6 +69,9 @@ impl SinkSettings for HttpSink {
             faults.add(format!("{path}.url"), "must be an http:// or https:// URL");
         }
         fields::span(Some(self.timeout), &format!("{path}.timeout"), faults);
+        if self.error_field.as_deref().is_some_and(|field| fields::is_known(field) && !field.starts_with('/')) {
+            faults.add(format!("{path}.errorField"), "must be a JSON pointer, such as /errors");
+        }
         if self.body == HttpBody::Array && format == Some(SinkFormat::Text) {
             faults.add(format!("{path}.body"), "Array needs the format Json; use Lines for text");
         }

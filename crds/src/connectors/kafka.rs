@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, HashSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{SinkSettings, SourceSettings};
+use super::{KafkaAuth, SinkSettings, SourceSettings};
 use crate::{
     ByteSize, Faults, Intake, Payload, Positions, Scalar, SinkCapabilities, SinkFormat, SourceCapabilities, Span,
-    Staging, columns::MessagePart, fields,
+    Staging, Topics, capabilities::whole_names, columns::MessagePart, fields,
 };
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -18,8 +18,12 @@ pub struct KafkaSource {
     #[schemars(length(min = 1))]
     pub brokers: Vec<String>,
     /// The topics to read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1))]
     pub topics: Vec<String>,
+    /// In place of topics: a regular expression over whole names. A topic that appears later is read from its beginning.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topic_pattern: Option<String>,
     /// Receiver (the default): a sidecar of each reader consumes under a rate limit. Direct: the executors
     /// fetch the ranges that the driver chooses, and there is no sidecar.
     #[serde(default)]
@@ -29,6 +33,10 @@ pub struct KafkaSource {
     /// Where to begin when neither a checkpoint nor the group has a position: Latest (the default), Earliest, or a
     /// time such as 2026-01-31T09:00:00Z.
     pub start_from: Option<String>,
+    /// Where a backfill ends: before a time such as 2026-02-01T00:00:00Z, or at Latest, the ends that its first start
+    /// finds. A job whose sources have all ended is Completed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub end_at: Option<String>,
     /// When the records at the job's position are gone: Fail (the default), or Continue with what is there.
     #[serde(default)]
     pub on_data_loss: OnDataLoss,
@@ -37,6 +45,9 @@ pub struct KafkaSource {
     /// How much is fetched at a time. The defaults follow the memory limit; weir explain shows the result.
     #[serde(default)]
     pub fetch: Fetch,
+    /// How to log in, other than by a password in properties. security.protocol then defaults to SASL_SSL.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auth: Option<KafkaAuth>,
     /// Client settings, by librdkafka's names.
     #[serde(default)]
     pub properties: BTreeMap<String, Scalar>,
@@ -96,6 +107,50 @@ impl KafkaSource {
     pub fn start(&self) -> Result<StartFrom, String> {
         self.start_from.as_deref().map_or(Ok(StartFrom::Latest), StartFrom::parse)
     }
+
+    /// The first position that is not read.
+    pub fn end(&self) -> Result<Option<StartFrom>, String> {
+        let parse = |text: &str| StartFrom::parse(text).ok().filter(|end| *end != StartFrom::Earliest);
+        let refusal = |text| format!("`{text}` is not Latest or a time such as 2026-01-31T09:00:00Z");
+        self.end_at.as_deref().map(|text| parse(text).ok_or_else(|| refusal(text))).transpose()
+    }
+
+    pub fn subscription(&self) -> Topics<'_> {
+        self.topic_pattern.as_deref().map_or(Topics::Listed(&self.topics), Topics::Matching)
+    }
+
+    fn check_topics(&self, path: &str, faults: &mut Faults) {
+        let mut seen = HashSet::new();
+        for (index, name) in self.topics.iter().enumerate() {
+            let path = format!("{path}.topics[{index}]");
+            topic(name, &path, faults);
+            if !seen.insert(name) {
+                faults.add(path, "is listed twice; remove one");
+            }
+        }
+        match (self.topics.is_empty(), self.topic_pattern.as_deref()) {
+            (true, None) => faults.add(format!("{path}.topics"), "is required; add it, or topicPattern"),
+            (false, Some(_)) => faults.add(path, "has topics and topicPattern; keep one"),
+            (true, Some("")) => faults.add(format!("{path}.topicPattern"), "is empty; write one such as orders-.*"),
+            (true, Some(pattern)) if fields::is_known(pattern) && whole_names(pattern).is_err() => faults.add(
+                format!("{path}.topicPattern"),
+                "is not a regular expression without look-around; write one such as orders-.*",
+            ),
+            _ => {}
+        }
+    }
+
+    fn check_bounds(&self, path: &str, faults: &mut Faults) {
+        let is_known = |field: &Option<String>| field.as_deref().is_some_and(fields::is_known);
+        match (self.start(), self.end()) {
+            (Err(message), _) if is_known(&self.start_from) => faults.add(format!("{path}.startFrom"), message),
+            (_, Err(message)) if is_known(&self.end_at) => faults.add(format!("{path}.endAt"), message),
+            (Ok(StartFrom::UnixMillis(start)), Ok(Some(StartFrom::UnixMillis(end)))) if end <= start => {
+                faults.add(format!("{path}.endAt"), "must be later than startFrom");
+            }
+            _ => {}
+        }
+    }
 }
 
 impl SourceSettings for KafkaSource {
@@ -125,24 +180,14 @@ impl SourceSettings for KafkaSource {
     }
 
     fn positions(&self) -> Positions<'_> {
-        Positions::Topics { brokers: &self.brokers, topics: &self.topics }
+        Positions::Topics { brokers: &self.brokers, topics: self.subscription() }
     }
 
     fn check(&self, path: &str, faults: &mut Faults) {
         brokers(&self.brokers, &format!("{path}.brokers"), faults);
-        let mut seen = HashSet::new();
-        for (index, name) in self.topics.iter().enumerate() {
-            let path = format!("{path}.topics[{index}]");
-            topic(name, &path, faults);
-            if !seen.insert(name) {
-                faults.add(path, "is listed twice; remove one");
-            }
-        }
-        if self.start_from.as_deref().is_some_and(fields::is_known)
-            && let Err(message) = self.start()
-        {
-            faults.add(format!("{path}.startFrom"), message);
-        }
+        self.check_topics(path, faults);
+        self.check_bounds(path, faults);
+        self.auth.iter().for_each(|auth| auth.check(&format!("{path}.auth"), faults));
         fetching(self, path, faults);
         if self.group.as_deref() == Some("") {
             faults.add(format!("{path}.group"), "is empty; name a group, or remove the field");
@@ -151,6 +196,7 @@ impl SourceSettings for KafkaSource {
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct KafkaSink {
     /// Bootstrap servers, each as host:port.
     #[schemars(length(min = 1))]
@@ -159,6 +205,18 @@ pub struct KafkaSink {
     pub topic: String,
     /// The column to use as the message key. Default: no key.
     pub key: Option<String>,
+    /// A STRING column that names each row's topic, and is left out of its value. A null stands for topic.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topic_column: Option<String>,
+    /// A MAP column that gives the message's headers, and is left out of its value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub headers_column: Option<String>,
+    /// A TIMESTAMP column that gives the message's time, and is left out of its value. Default: when it is sent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timestamp_column: Option<String>,
+    /// How to log in, other than by a password in properties. security.protocol then defaults to SASL_SSL.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auth: Option<KafkaAuth>,
     /// Client settings, by librdkafka's names.
     #[serde(default)]
     pub properties: BTreeMap<String, Scalar>,
@@ -170,12 +228,16 @@ impl SinkSettings for KafkaSink {
     }
 
     fn capabilities(&self) -> SinkCapabilities {
-        SinkCapabilities { staging: Staging::OnRequest, formats: &[SinkFormat::Json, SinkFormat::Text] }
+        SinkCapabilities {
+            staging: Staging::OnRequest,
+            formats: &[SinkFormat::Json, SinkFormat::Text, SinkFormat::Avro, SinkFormat::Protobuf],
+        }
     }
 
     fn check(&self, _: Option<SinkFormat>, path: &str, faults: &mut Faults) {
         brokers(&self.brokers, &format!("{path}.brokers"), faults);
         topic(&self.topic, &format!("{path}.topic"), faults);
+        self.auth.iter().for_each(|auth| auth.check(&format!("{path}.auth"), faults));
     }
 }
 
@@ -207,9 +269,13 @@ fn brokers(brokers: &[String], path: &str, faults: &mut Faults) {
     }
 }
 
+pub fn is_topic_name(name: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    (1..=249).contains(&name.len()) && name.bytes().all(is_allowed) && !matches!(name, "." | "..")
+}
+
 fn topic(name: &str, path: &str, faults: &mut Faults) {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-    if fields::is_known(name) && !((1..=249).contains(&name.len()) && name.chars().all(allowed)) {
+    if fields::is_known(name) && !is_topic_name(name) {
         faults.add(path, "is not a topic's name; use letters, digits, `.`, `_` and `-`");
     }
 }

@@ -7,6 +7,7 @@ mod file;
 mod generator;
 mod http;
 mod kafka;
+mod kafka_auth;
 mod postgres;
 mod pubsub;
 mod socket;
@@ -14,11 +15,14 @@ mod socket;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{console::*, exec::*, file::*, generator::*, http::*, kafka::*, postgres::*, pubsub::*, socket::*};
+pub use self::{
+    console::*, exec::*, file::*, generator::*, http::*, kafka::*, kafka_auth::*, postgres::*, pubsub::*, socket::*,
+};
 use crate::{Faults, Payload, Positions, SinkCapabilities, SinkFormat, SourceCapabilities, Span};
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::large_enum_variant, reason = "a box would change the public type")]
 pub enum SourceConnector {
     /// Reads Kafka topics.
     Kafka(KafkaSource),
@@ -73,6 +77,7 @@ impl SourceConnector {
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::large_enum_variant, reason = "a box would change the public type")]
 pub enum SinkConnector {
     /// Prints to standard output: a table of the first rows, or every row if a format is given.
     Console(ConsoleSink),

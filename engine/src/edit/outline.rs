@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weir_checkpoint::commit::{Commit, KeyedFiles, Run, States, StepState};
-use weir_crds::{Faults, Job, JobSpec, Positions, ResetState, Source};
+use weir_crds::{Faults, Job, JobSpec, Positions, ResetState, Source, Topics};
 use weir_protocol::{Timestamp, hash::digest};
 
 use super::{
@@ -74,7 +74,8 @@ impl Stored {
 
 fn reads_of(spec: &JobSpec) -> BTreeMap<String, String> {
     let read = |source: &Source| match source.connector.settings().positions() {
-        Positions::Topics { brokers, topics } => format!("{:?}", [brokers, topics]),
+        Positions::Topics { brokers, topics: Topics::Listed(topics) } => format!("{:?}", [brokers, topics]),
+        Positions::Topics { brokers, topics: Topics::Matching(pattern) } => format!("{brokers:?} {pattern}"),
         Positions::Files { path } => path.to_owned(),
         Positions::Sequence { .. } => String::new(),
         // Nothing ties it to an earlier name.

@@ -6,10 +6,10 @@ use std::{
 };
 
 use weir_checkpoint::{
-    commit::{Progress, Sources, States, StepState},
+    commit::{Ends, Progress, Sources, States, StepState},
     store::absolute,
 };
-use weir_crds::{Positions, Source};
+use weir_crds::{Positions, Source, Topics};
 use weir_protocol::{Result, Subject, partition::parse_partition, refused};
 
 use crate::{state::panes::rename_streams, steps::WaitingName};
@@ -52,6 +52,11 @@ pub fn follow(sources: &[Source], stored: &Sources) -> Result<Followed> {
         let to = followed.entry((*to).to_owned()).or_default();
         copy_partition(partition, from, to);
         to.schedule = from.schedule;
+        to.topic_pattern = to.topic_pattern.take().or_else(|| from.topic_pattern.clone());
+        if let Some((ends, end)) = from.ends.as_ref().and_then(|ends| Some((ends, ends.offsets.get(*partition)?))) {
+            let own = to.ends.get_or_insert_with(|| Ends { setting: ends.setting.clone(), ..Ends::default() });
+            own.offsets.insert((*partition).to_owned(), *end);
+        }
         if let Some((topic, id)) = topic_of(partition).and_then(|topic| from.topic_ids.get_key_value(topic)) {
             to.topic_ids.insert(topic.clone(), id.clone());
         }
@@ -59,7 +64,10 @@ pub fn follow(sources: &[Source], stored: &Sources) -> Result<Followed> {
     for reader in &readers {
         reader.set_aside_earlier_files(&mut followed);
     }
-    followed.retain(|_, progress| !progress.offsets.is_empty() || !progress.blocks.is_empty());
+    followed.retain(|name, progress| {
+        let awaits_topics = progress.topic_pattern.is_some() && readers.iter().any(|reader| reader.name() == name);
+        !progress.offsets.is_empty() || !progress.blocks.is_empty() || awaits_topics
+    });
     for progress in followed.values_mut() {
         progress.is_retired = true;
     }
@@ -152,6 +160,7 @@ struct Reader<'a> {
     positions: Positions<'a>,
     place: Vec<String>,
     files: Option<FileSet>,
+    has_topic: Box<dyn Fn(&str) -> bool + 'a>,
 }
 
 impl<'a> Reader<'a> {
@@ -164,7 +173,8 @@ impl<'a> Reader<'a> {
             Positions::None => Vec::new(),
         };
         let files = matches!(positions, Positions::Files { .. }).then(|| FileSet::new(&place[0]));
-        Self { source, positions, place, files }
+        let topics = if let Positions::Topics { topics, .. } = positions { topics } else { Topics::Listed(&[]) };
+        Self { source, positions, place, files, has_topic: Box::new(topics.matcher()) }
     }
 
     fn name(&self) -> &'a str {
@@ -173,7 +183,7 @@ impl<'a> Reader<'a> {
 
     fn reads(&self, partition: &str) -> bool {
         match self.positions {
-            Positions::Topics { topics, .. } => topics.iter().any(|topic| Some(topic.as_str()) == topic_of(partition)),
+            Positions::Topics { .. } => topic_of(partition).is_some_and(&self.has_topic),
             Positions::Sequence { .. } => true,
             Positions::Files { .. } => self.files.as_ref().is_some_and(|files| files.contains(partition)),
             Positions::None => false,

@@ -120,6 +120,7 @@ impl Epoch {
                 buffer: executor.budgets.sink_buffer as usize,
                 troubles: executor.troubles.clone(),
                 warnings: warnings.clone(),
+                secrets: executor.job.secrets.clone(),
                 folder: folder.path().to_owned(),
             };
             open_sink(settings, context, if stages { checkpoint.clone() } else { None })

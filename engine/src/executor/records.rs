@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use datafusion::arrow::{
-    array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, UInt64Array},
+    array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringArray, UInt64Array},
     compute::filter_record_batch,
     datatypes::{DataType, Field, Int64Type, Schema, UInt64Type},
 };
-use weir_crds::{Positions, SourceFormat};
+use weir_crds::{Positions, SourceFormat, Topics};
 use weir_formats::{Located, Origin, Record, RowPositions, encode};
 use weir_protocol::{Result, internal};
 
@@ -24,6 +24,8 @@ use crate::exec::{
 /// Messages that are decoded as they are fetched cannot be read again from a block, so their rows keep these.
 const PARTITION: &str = "weir partition";
 const OFFSET: &str = "weir offset";
+/// Null where the source lists its topics, since the partition then tells which it is.
+const TOPIC: &str = "weir topic";
 
 /// What decoded rows get beside their columns.
 #[derive(Clone, Copy)]
@@ -46,12 +48,17 @@ impl Marks {
             Self::Offsets => vec![
                 (PARTITION, Arc::new(UInt64Array::from_iter_values((0..rows).map(|row| located.key(row))))),
                 (OFFSET, Arc::new(Int64Array::from_iter_values((0..rows).map(|row| located.order(row))))),
+                match located.has_listed_topics() {
+                    true => (TOPIC, Arc::new(StringArray::new_null(rows))),
+                    false => (TOPIC, Arc::new(StringArray::from_iter_values((0..rows).map(|row| located.topic(row))))),
+                },
             ],
         }
     }
 
-    pub fn offset_fields() -> [Field; 2] {
-        [Field::new(PARTITION, DataType::UInt64, true), Field::new(OFFSET, DataType::Int64, true)]
+    pub fn offset_fields() -> [Field; 3] {
+        [(PARTITION, DataType::UInt64), (OFFSET, DataType::Int64), (TOPIC, DataType::Utf8)]
+            .map(|(name, data_type)| Field::new(name, data_type, true))
     }
 }
 
@@ -96,7 +103,7 @@ pub(super) struct Reread {
     /// Set if the batches are blocks, and not rows.
     origin: Option<Origin>,
     source: Option<Arc<SourceInput>>,
-    /// The topics of a source that has them.
+    /// The topics of a source that lists them.
     topics: Vec<String>,
     /// The file that the rows are of.
     file: Option<String>,
@@ -116,7 +123,7 @@ impl Executor {
         let has_files = settings.is_some_and(|source| source.format == Some(SourceFormat::Parquet));
         let settings = settings.map(|source| source.connector.settings());
         let topics = match settings.map(|settings| settings.positions()) {
-            Some(Positions::Topics { topics, .. }) => topics.to_vec(),
+            Some(Positions::Topics { topics: Topics::Listed(topics), .. }) => topics.to_vec(),
             _ => Vec::new(),
         };
         let file = match &scan.input.splits[id.split()].1 {
@@ -146,7 +153,7 @@ impl Reread {
             return source.decoder.record(batch, row, origin).ok_or_else(lost);
         }
         let is_shown = |place: &usize| {
-            ![ROW_ID, PANE, PARTITION, OFFSET].contains(&batch.schema_ref().field(*place).name().as_str())
+            ![ROW_ID, PANE, PARTITION, OFFSET, TOPIC].contains(&batch.schema_ref().field(*place).name().as_str())
         };
         let shown: Vec<usize> = (0..batch.num_columns()).filter(is_shown).collect();
         let payload = encode::evidence(&batch.slice(row, 1).project(&shown)?)?.value(0).to_vec();
@@ -167,9 +174,11 @@ impl Reread {
     }
 
     /// With its topic and its partition.
-    fn offset(&self, rows: &RecordBatch, row: usize) -> Option<(&str, u32, i64)> {
+    fn offset<'a>(&'a self, rows: &'a RecordBatch, row: usize) -> Option<(&'a str, u32, i64)> {
         let key = rows.column_by_name(PARTITION)?.as_primitive_opt::<UInt64Type>()?.value(row);
         let offset = rows.column_by_name(OFFSET)?.as_primitive_opt::<Int64Type>()?.value(row);
-        Some((self.topics.get((key >> 32) as usize)?, key as u32, offset))
+        let names = rows.column_by_name(TOPIC)?.as_string_opt::<i32>()?;
+        let topic = if names.is_valid(row) { names.value(row) } else { self.topics.get((key >> 32) as usize)? };
+        Some((topic, key as u32, offset))
     }
 }

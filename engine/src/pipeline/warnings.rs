@@ -10,6 +10,7 @@ use datafusion::{
     },
     logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, Join, LogicalPlan, Operator, utils::merge_schema},
 };
+use weir_connectors::{sink_kind, source_kind};
 use weir_crds::{Faults, JobSpec, Source, StepWork};
 
 use super::Graph;
@@ -28,6 +29,14 @@ const JOIN_BY_TIME: &str = "joins streams by time, and sees one batch, so rows o
 pub fn warnings(spec: &JobSpec) -> Faults {
     on_large_stack(|| {
         let mut warnings = Faults::default();
+        for (index, source) in spec.sources.iter().enumerate() {
+            source_kind(source).warn(&format!("spec.sources[{index}].{}", source.connector.kind()), &mut warnings);
+        }
+        for (index, sink) in spec.outlets().iter().enumerate() {
+            let path =
+                if index < spec.sinks.len() { format!("spec.sinks[{index}]") } else { "spec.deadLetter".to_owned() };
+            sink_kind(sink).warn(&format!("{path}.{}", sink.connector.kind()), &mut warnings);
+        }
         let Graph { streams, queries } = Graph::of(spec, &mut Faults::default());
         for stream in streams {
             let mut messages = Vec::new();

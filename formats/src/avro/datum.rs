@@ -1,4 +1,4 @@
-//! Writes one Avro datum as JSON, which the JSON reader then fits to the job's columns.
+//! Reads the parts of one Avro datum, or writes it as JSON, which the JSON reader then fits to any column.
 //!
 //! apache-avro's decoder is not used, since it bounds neither depth nor a message's expansion.
 
@@ -6,7 +6,6 @@ use std::io::Write;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::DateTime;
-use datafusion::arrow::datatypes::{Decimal256Type, DecimalType, i256};
 use weir_crds::{
     columns::Kind,
     memory::{MAX_NESTING, MAX_RECORD_BYTES},
@@ -17,6 +16,7 @@ use super::{
     Target,
     schema::{Field, Schema, Time, Type},
 };
+use crate::{decimals, varint};
 
 /// A few bytes can stand for any number of nulls.
 const LARGEST_JSON: usize = 2 * MAX_RECORD_BYTES;
@@ -24,7 +24,7 @@ const LARGEST_JSON: usize = 2 * MAX_RECORD_BYTES;
 pub(super) struct Datum<'a> {
     pub rest: &'a [u8],
     schema: &'a Schema,
-    json: &'a mut Vec<u8>,
+    pub json: &'a mut Vec<u8>,
     /// How many values were passed over. Each counts as a byte of JSON.
     skipped: usize,
 }
@@ -34,27 +34,26 @@ impl<'a> Datum<'a> {
         Self { rest: bytes, schema, json, skipped: 0 }
     }
 
-    fn take(&mut self, length: usize) -> Result<&'a [u8]> {
+    #[inline]
+    pub fn take(&mut self, length: usize) -> Result<&'a [u8]> {
         self.rest.split_off(..length).ok_or_else(|| bad_row!("it ends before its Avro schema does"))
     }
 
-    fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
+    #[inline]
+    pub fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
         self.take(N).map(|bytes| std::array::from_fn(|index| bytes[index]))
     }
 
-    fn long(&mut self) -> Result<i64> {
-        let mut bits = 0_u64;
-        for shift in (0..64).step_by(7) {
-            let [byte] = self.array()?;
-            bits |= u64::from(byte & 0x7F) << shift;
-            if byte < 0x80 {
-                return Ok((bits >> 1) as i64 ^ -((bits & 1) as i64));
-            }
-        }
-        Err(bad_row!("it has a number that is not Avro's"))
+    #[inline]
+    pub fn long(&mut self) -> Result<i64> {
+        varint::read_signed(&mut self.rest).ok_or_else(|| match self.rest {
+            [] => bad_row!("it ends before its Avro schema does"),
+            _ => bad_row!("it has a number that is not Avro's"),
+        })
     }
 
-    fn bytes(&mut self) -> Result<&'a [u8]> {
+    #[inline]
+    pub fn bytes(&mut self) -> Result<&'a [u8]> {
         let length = self.long()?;
         self.take(usize::try_from(length).unwrap_or(usize::MAX))
     }
@@ -68,7 +67,7 @@ impl<'a> Datum<'a> {
     }
 
     /// The items of an array or a map.
-    fn blocks(&mut self, mut item: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+    pub fn blocks(&mut self, mut item: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
         while let count @ (..=-1 | 1..) = self.long()? {
             // A negative count is followed by the block's size.
             if count < 0 {
@@ -92,14 +91,14 @@ impl<'a> Datum<'a> {
     }
 
     /// Passes over a value without asking what it means, so that none which the job does not read can be bad.
-    fn skip(&mut self, kind: &Type, depth: usize) -> Result<()> {
+    pub fn skip(&mut self, kind: &Type, depth: usize) -> Result<()> {
         let kind = self.schema.resolve(kind);
         self.skipped += 1;
         self.check_limits(kind, depth)?;
         match kind {
             Type::Null | Type::Named(_) => Ok(()),
             Type::Boolean => self.take(1).map(drop),
-            Type::Long | Type::Time(_) | Type::Enum(_) => self.long().map(drop),
+            Type::Int | Type::Long | Type::Time(_) | Type::Enum(_) => self.long().map(drop),
             Type::Uuid => self.take(16).map(drop),
             Type::Float => self.take(4).map(drop),
             Type::Double => self.take(8).map(drop),
@@ -113,13 +112,13 @@ impl<'a> Datum<'a> {
     }
 
     /// `column` is the type that the job declares for the value. Within the JSON text that a STRING gets, none has one.
-    fn value(&mut self, kind: &Type, column: Option<&Kind>, depth: usize) -> Result<()> {
+    pub fn value(&mut self, kind: &Type, column: Option<&Kind>, depth: usize) -> Result<()> {
         let kind = self.schema.resolve(kind);
         self.check_limits(kind, depth)?;
         match kind {
             Type::Null | Type::Named(_) => self.write("null"),
             Type::Boolean => self.array().map(|[byte]| self.write(byte != 0))?,
-            Type::Long => self.long().map(|number| self.write(number))?,
+            Type::Int | Type::Long => self.long().map(|number| self.write(number))?,
             Type::Float => self.array().map(|bytes| self.float(f32::from_le_bytes(bytes).into()))?,
             Type::Double => self.array().map(|bytes| self.float(f64::from_le_bytes(bytes)))?,
             // Avro lets bytes and string stand for each other.
@@ -131,7 +130,7 @@ impl<'a> Datum<'a> {
             Type::Fixed(size) => self.take(*size).map(|bytes| self.base64(bytes))?,
             Type::Enum(symbols) => self.choice(symbols).map(|symbol| self.quote(symbol))?,
             Type::Union(branches) => self.choice(branches).and_then(|chosen| self.value(chosen, column, depth))?,
-            Type::Decimal { size, scale } => self.decimal(*size, *scale)?,
+            Type::Decimal { size, scale, .. } => self.decimal(*size, *scale)?,
             Type::Time(time) => self.time(*time, column)?,
             Type::Array(items) => {
                 let column = if let Some(Kind::Array(item)) = column { Some(&**item) } else { None };
@@ -185,7 +184,7 @@ impl<'a> Datum<'a> {
         self.named(key, values, column, depth)
     }
 
-    fn text(&mut self) -> Result<&'a str> {
+    pub fn text(&mut self) -> Result<&'a str> {
         std::str::from_utf8(self.bytes()?).map_err(|_| bad_row!("it has text that is not UTF-8; declare BINARY for it"))
     }
 
@@ -195,14 +194,8 @@ impl<'a> Datum<'a> {
 
     fn decimal(&mut self, size: Option<usize>, scale: u64) -> Result<()> {
         let bytes = if let Some(size) = size { self.take(size)? } else { self.bytes()? };
-        if bytes.len() > 32 || scale > 76 {
-            return Err(bad_row!("it has a decimal of over 76 digits"));
-        }
-        let padding = 32 - bytes.len();
-        let sign = if bytes.first().is_some_and(|first| *first >= 0x80) { 0xFF } else { 0 };
-        let number =
-            i256::from_be_bytes(std::array::from_fn(|index| index.checked_sub(padding).map_or(sign, |at| bytes[at])));
-        self.quote(&Decimal256Type::format_decimal(number, u8::MAX, scale as i8));
+        let text = decimals::to_text(bytes, scale.min(u8::MAX.into()) as i64);
+        self.quote(&text.ok_or_else(|| bad_row!("it has a decimal of over 76 digits"))?);
         Ok(())
     }
 

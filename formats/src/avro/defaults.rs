@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::schema::{Schema, Type};
+use crate::varint;
 
 /// A record's default may be made of its fields' defaults, and so of itself.
 const DEEPEST: usize = 16;
@@ -29,7 +30,7 @@ impl Encoder<'_> {
         match self.schema.resolve(kind) {
             Type::Null | Type::Named(_) => value.as_null()?,
             Type::Boolean => self.bytes.push(value.as_bool()?.into()),
-            Type::Long | Type::Time(_) => self.long(value.as_i64()?),
+            Type::Int | Type::Long | Type::Time(_) => self.long(value.as_i64()?),
             Type::Float => self.bytes.extend((float()? as f32).to_le_bytes()),
             Type::Double => self.bytes.extend(float()?.to_le_bytes()),
             Type::String => self.sized(value.as_str()?.as_bytes()),
@@ -73,12 +74,7 @@ impl Encoder<'_> {
     }
 
     fn long(&mut self, number: i64) {
-        let mut bits = (number << 1 ^ number >> 63) as u64;
-        while bits >= 0x80 {
-            self.bytes.push(bits as u8 | 0x80);
-            bits >>= 7;
-        }
-        self.bytes.push(bits as u8);
+        varint::write_signed(&mut self.bytes, number);
     }
 
     fn sized(&mut self, bytes: &[u8]) {

@@ -1,35 +1,54 @@
-//! Avro messages. Fields are matched with the job's columns by name, so writers' schemas may evolve.
+//! Avro messages and files. Fields are matched with the job's columns by name, so writers' schemas may evolve.
 
+pub mod container;
 mod datum;
 mod defaults;
-mod registry;
+pub(crate) mod derive;
+mod direct;
 mod schema;
 #[cfg(test)]
 mod tests;
+pub(crate) mod write;
 
 use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
-use weir_crds::{AvroOptions, columns::Column};
+use parking_lot::Mutex;
+use weir_crds::{
+    AvroOptions,
+    columns::{Column, Kind},
+};
 use weir_protocol::{Error, Result, Trouble, bad_row};
 
+pub(crate) use self::schema::Schema;
 use self::{
     datum::Datum,
-    registry::Registry,
-    schema::{Field, Schema, Type},
+    direct::RecordPlan,
+    schema::{Field, Type},
 };
-use super::{names, names::Found};
+use crate::{
+    column::Builder,
+    json, names,
+    names::Found,
+    registry::{AVRO, ById, Catalog},
+    room::Room,
+};
+
+/// Of those that came with their records.
+const MOST_SCHEMAS: usize = 100;
 
 #[derive(Debug)]
 pub struct Avro {
     columns: Vec<Column>,
     /// From `avro.schema`.
     given: Option<Arc<Writer>>,
-    registry: Option<Registry>,
+    catalog: Option<Catalog<Writer>>,
+    /// By their text.
+    embedded: Mutex<HashMap<String, Arc<Writer>>>,
 }
 
 /// How messages of one schema turn into the job's columns.
 #[derive(Debug)]
-pub struct Writer {
+pub(crate) struct Writer {
     schema: Schema,
     /// One for each branch, if the schema is a union.
     branches: Vec<Branch>,
@@ -52,6 +71,7 @@ struct Record {
     defaults: Vec<u8>,
     /// Its fields for a message, if none of them has a column.
     unmatched: Option<String>,
+    plan: Option<RecordPlan>,
 }
 
 /// The column of a field, and the name under which the JSON reader finds it.
@@ -61,97 +81,80 @@ struct Target<'a> {
     column: Cow<'a, Column>,
 }
 
-/// The schemas of one block's messages, by id, or why there is none.
-pub type Writers = HashMap<u32, Result<Arc<Writer>>>;
+/// The schemas of one block's records.
+pub(crate) struct Writers {
+    given: Option<Arc<Writer>>,
+    registered: Option<ById<Writer>>,
+    embedded: Vec<Result<Arc<Writer>>>,
+}
+
+impl Writers {
+    /// The record's schema, and its datum. `embedded` is the place of a schema that came with it.
+    #[inline]
+    pub fn of<'a>(&self, record: &'a [u8], embedded: Option<usize>) -> Result<(&Writer, &'a [u8])> {
+        match (&self.registered, embedded.and_then(|place| self.embedded.get(place)), &self.given) {
+            (Some(registered), ..) => registered.of(record),
+            (None, Some(writer), _) => Ok((writer.as_ref().map_err(Error::clone)?, record)),
+            (None, None, Some(writer)) => Ok((writer, record)),
+            (None, None, None) => Err(bad_row!("it has no schema")),
+        }
+    }
+}
 
 impl Avro {
     /// Connects to nothing yet.
     pub fn new(options: &AvroOptions, columns: &[Column]) -> Result<Self> {
-        let registry = options.registry.as_deref().map(Registry::new).transpose()?;
-        let mut avro = Self { columns: columns.to_vec(), given: None, registry };
-        avro.given = options.schema.as_deref().map(|schema| avro.writer(schema, &[]).map(Arc::new)).transpose()?;
+        let catalog = options.registry.as_deref().map(|url| Catalog::new(url, AVRO)).transpose()?;
+        let mut avro = Self { columns: columns.to_vec(), given: None, catalog, embedded: Mutex::default() };
+        let given = options.schema.as_deref().map(|schema| avro.writer(schema, &[])).transpose()?;
+        if given.as_ref().is_some_and(|given| given.records().next().is_none()) {
+            return Err(bad_row!("its Avro schema is not a record, nor a union with one"));
+        }
+        avro.given = given.map(Arc::new);
         Ok(avro)
     }
 
-    /// Waits out a registry that is down.
-    pub async fn writers(&self, messages: impl Iterator<Item = &[u8]>, trouble: &mut Trouble) -> Writers {
-        let mut writers = Writers::new();
-        let Some(registry) = &self.registry else { return writers };
-        for (id, _) in messages.filter_map(unframe) {
-            if let std::collections::hash_map::Entry::Vacant(entry) = writers.entry(id) {
-                entry.insert(registry.writer(id, trouble, |schema, references| self.writer(schema, references)).await);
+    /// `embedded` are the schemas that came with the records. It waits out a registry that is down.
+    pub(crate) async fn writers(
+        &self,
+        records: impl Iterator<Item = &[u8]>,
+        embedded: &[String],
+        trouble: &mut Trouble,
+    ) -> Writers {
+        let registered = match &self.catalog {
+            Some(catalog) => {
+                Some(catalog.look_up(records, trouble, |found| self.writer(&found.text, &found.references)).await)
             }
-        }
-        writers
-    }
-
-    /// Replaces `json` with the message's fields. If none of them has a column, it lists them.
-    pub(super) fn transcode<'a>(
-        &'a self,
-        message: &[u8],
-        writers: &'a Writers,
-        json: &mut Vec<u8>,
-    ) -> Result<Option<&'a str>> {
-        let (writer, rest) = match (&self.given, &self.registry) {
-            (Some(writer), None) => (writer, message),
-            _ if message.is_empty() => return Err(bad_row!("it is empty")),
-            _ => {
-                let (id, rest) = unframe(message).ok_or_else(|| {
-                    bad_row!("it does not begin with a zero byte and a schema id, as Confluent's framing does")
-                })?;
-                (
-                    writers
-                        .get(&id)
-                        .ok_or_else(|| bad_row!("its schema was not looked up"))?
-                        .as_ref()
-                        .map_err(Error::clone)?,
-                    rest,
-                )
-            }
+            None => None,
         };
-        json.clear();
-        json.push(b'{');
-        let mut datum = Datum::new(rest, &writer.schema, json);
-        let is_union = matches!(writer.schema.root, Type::Union(_));
-        let branch = if is_union { datum.choice(&writer.branches)? } else { &writer.branches[0] };
-        let mut unmatched = None;
-        match branch {
-            Branch::Record(record) => {
-                datum.append(&record.defaults);
-                for (field, target) in &record.fields {
-                    datum.field(field, target.as_ref(), 1).map_err(|cause| bad_row!("in `{}`, {cause}", field.name))?;
-                }
-                unmatched = record.unmatched.as_deref();
-            }
-            Branch::Null => {}
-            Branch::Other => return Err(bad_row!("it is a branch of its Avro union that is not a record")),
-        }
-        datum.close(b'}');
-        match datum.rest.len() {
-            0 => Ok(unmatched),
-            left => {
-                Err(bad_row!("{left} bytes follow its Avro record, so it has another schema or a registry's framing"))
-            }
-        }
+        let embedded = embedded.iter().map(|text| self.embedded_writer(text)).collect();
+        Writers { given: self.given.clone(), registered, embedded }
     }
 
-    fn writer(&self, schema: &str, references: &[String]) -> Result<Writer> {
+    fn embedded_writer(&self, text: &str) -> Result<Arc<Writer>> {
+        let mut known = self.embedded.lock();
+        if known.len() >= MOST_SCHEMAS {
+            known.clear();
+        }
+        if !known.contains_key(text) {
+            known.insert(text.to_owned(), Arc::new(self.writer(text, &[])?));
+        }
+        Ok(known[text].clone())
+    }
+
+    fn writer(&self, schema: &str, references: &[(String, String)]) -> Result<Writer> {
         let schema =
             Schema::parse(schema, references).map_err(|cause| bad_row!("its Avro schema is not valid: {cause}"))?;
         let kinds = if let Type::Union(kinds) = &schema.root { kinds } else { std::slice::from_ref(&schema.root) };
         let branches = kinds.iter().map(|kind| match schema.resolve(kind) {
-            Type::Record(name, fields) => Branch::Record(self.record(name, fields)),
+            Type::Record(name, fields) => Branch::Record(self.record(&schema, name, fields)),
             Type::Null => Branch::Null,
             _ => Branch::Other,
         });
-        let branches: Vec<Branch> = branches.collect();
-        if !branches.iter().any(|branch| matches!(branch, Branch::Record(_))) {
-            return Err(bad_row!("its Avro schema is not a record, nor a union with one"));
-        }
-        Ok(Writer { schema, branches })
+        Ok(Writer { branches: branches.collect(), schema })
     }
 
-    fn record(&self, name: &str, fields: &[Field]) -> Record {
+    fn record(&self, schema: &Schema, name: &str, fields: &[Field]) -> Record {
         // A field that `avro.schema` has renamed goes by its newer name too.
         let mut fields = fields.to_vec();
         for field in &mut fields {
@@ -164,7 +167,11 @@ impl Avro {
         let is_unmatched = fields.iter().all(|(_, target)| target.is_none());
         let unmatched = is_unmatched.then(|| names::list(fields.iter().map(|(field, _)| field.name.as_str())));
         let filled: Vec<&Target> = fields.iter().filter_map(|(_, target)| target.as_ref()).collect();
-        Record { name: name.to_owned(), defaults: self.defaults(name, &filled), unmatched, fields }
+        let defaults = self.defaults(name, &filled);
+        let targets =
+            fields.iter().map(|(field, target)| (field, target.as_ref().map(|target| target.column.name.as_str())));
+        let plan = RecordPlan::new(schema, targets, &self.columns, &defaults);
+        Record { name: name.to_owned(), defaults, unmatched, plan, fields }
     }
 
     /// The fields that `avro.schema` has for a writer's record: those of its only record, or else of the one of that name.
@@ -193,6 +200,69 @@ impl Avro {
 }
 
 impl Writer {
+    /// Appends row number `row`. If none of the record's fields has a column, it lists them. After an error the caller
+    /// must truncate the columns.
+    #[inline]
+    pub fn read(
+        &self,
+        bytes: &[u8],
+        columns: &mut [Builder],
+        row: usize,
+        room: &mut Room,
+        scratch: &mut Vec<u8>,
+    ) -> Result<Option<&str>> {
+        scratch.clear();
+        let mut datum = Datum::new(bytes, &self.schema, scratch);
+        if let Ok(Branch::Record(Record { plan: Some(plan), unmatched, .. })) = self.branch(&mut datum)
+            && plan.read(&mut datum, columns, room, 1).is_ok()
+            && datum.rest.is_empty()
+        {
+            return Ok(unmatched.as_deref());
+        }
+        columns.iter_mut().for_each(|column| column.truncate(row));
+        room.forget_record();
+        let unmatched = self.transcode(bytes, scratch)?;
+        json::read_record(scratch, columns, row, room).map(|_| unmatched)
+    }
+
+    /// Replaces `json` with the record's fields. If none of them has a column, it lists them.
+    pub fn transcode(&self, bytes: &[u8], json: &mut Vec<u8>) -> Result<Option<&str>> {
+        json.clear();
+        json.push(b'{');
+        let mut datum = Datum::new(bytes, &self.schema, json);
+        let mut unmatched = None;
+        match self.branch(&mut datum)? {
+            Branch::Record(record) => {
+                datum.append(&record.defaults);
+                for (field, target) in &record.fields {
+                    datum.field(field, target.as_ref(), 1).map_err(|cause| bad_row!("in `{}`, {cause}", field.name))?;
+                }
+                unmatched = record.unmatched.as_deref();
+            }
+            Branch::Null => {}
+            Branch::Other => return Err(bad_row!("its Avro schema, or the branch of that union, is not a record")),
+        }
+        datum.close(b'}');
+        check_end(&datum).map(|()| unmatched)
+    }
+
+    /// A datum of any type as JSON, for a column of this `kind`, or for the only field of that.
+    pub fn to_json(&self, bytes: &[u8], kind: &Kind) -> Result<Vec<u8>> {
+        let kind = match kind {
+            Kind::Struct(columns) if columns.len() == 1 && self.records().next().is_none() => &columns[0].kind,
+            kind => kind,
+        };
+        let mut json = Vec::new();
+        let mut datum = Datum::new(bytes, &self.schema, &mut json);
+        datum.value(&self.schema.root, Some(kind), 0)?;
+        check_end(&datum).map(|()| json)
+    }
+
+    #[inline]
+    fn branch(&self, datum: &mut Datum<'_>) -> Result<&Branch> {
+        if matches!(self.schema.root, Type::Union(_)) { datum.choice(&self.branches) } else { Ok(&self.branches[0]) }
+    }
+
     fn records(&self) -> impl Iterator<Item = &Record> {
         self.branches.iter().filter_map(|branch| if let Branch::Record(record) = branch { Some(record) } else { None })
     }
@@ -226,8 +296,9 @@ impl<'a> Target<'a> {
     }
 }
 
-/// The schema id and the rest of a message with Confluent's framing.
-pub(super) fn unframe(message: &[u8]) -> Option<(u32, &[u8])> {
-    let (id, rest) = message.strip_prefix(&[0])?.split_first_chunk()?;
-    Some((u32::from_be_bytes(*id), rest))
+fn check_end(datum: &Datum<'_>) -> Result<()> {
+    match datum.rest.len() {
+        0 => Ok(()),
+        left => Err(bad_row!("{left} bytes follow its Avro record, so it has another schema or a registry's framing")),
+    }
 }

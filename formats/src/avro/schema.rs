@@ -1,4 +1,4 @@
-//! Reads an Avro schema, as far as decoding needs it.
+//! Reads an Avro schema, as far as decoding and encoding need it.
 //!
 //! apache-avro's parser is not used. It refuses much that registries hold and Java reads: dashes in names, defaults
 //! that do not fit, references out of order, and a name that two schemas define.
@@ -12,7 +12,7 @@ use weir_protocol::{Error, Result, refused};
 pub(super) enum Type {
     Null,
     Boolean,
-    /// Also `int`, which is written alike.
+    Int,
     Long,
     Float,
     Double,
@@ -32,6 +32,7 @@ pub(super) enum Type {
     /// `size` is that of a `fixed`.
     Decimal {
         size: Option<usize>,
+        precision: u64,
         scale: u64,
     },
     Time(Time),
@@ -56,17 +57,17 @@ pub(super) struct Field {
 }
 
 #[derive(Debug)]
-pub(super) struct Schema {
-    pub root: Type,
+pub(crate) struct Schema {
+    pub(super) root: Type,
     named: Vec<Type>,
 }
 
 impl Schema {
     /// `references` define the names that `text` uses, in any order.
-    pub fn parse(text: &str, references: &[String]) -> Result<Self> {
+    pub fn parse(text: &str, references: &[(String, String)]) -> Result<Self> {
         let mut parser = Parser::default();
         let root = parser.document(text)?;
-        for reference in references {
+        for (_, reference) in references {
             parser.document(reference)?;
         }
         let Parser { mut named, everywhere, forward, .. } = parser;
@@ -78,7 +79,7 @@ impl Schema {
     }
 
     /// The type that a name stands for.
-    pub fn resolve<'a>(&'a self, mut kind: &'a Type) -> &'a Type {
+    pub(super) fn resolve<'a>(&'a self, mut kind: &'a Type) -> &'a Type {
         while let Type::Named(place) = kind {
             kind = &self.named[*place];
         }
@@ -216,7 +217,8 @@ fn primitive(name: &str) -> Option<Type> {
     Some(match name {
         "null" => Type::Null,
         "boolean" => Type::Boolean,
-        "int" | "long" => Type::Long,
+        "int" => Type::Int,
+        "long" => Type::Long,
         "float" => Type::Float,
         "double" => Type::Double,
         "string" => Type::String,
@@ -229,12 +231,13 @@ fn primitive(name: &str) -> Option<Type> {
 fn with_logical_type(plain: Type, attributes: &Map<String, Value>) -> Type {
     let Some(logical) = attributes.get("logicalType").and_then(Value::as_str) else { return plain };
     let scale = if logical == "decimal" { attributes.get("scale").map_or(Some(0), number) } else { None };
+    let precision = attributes.get("precision").and_then(number).unwrap_or(u64::MAX);
     match (&plain, scale) {
-        (Type::Bytes, Some(scale)) => Type::Decimal { size: None, scale },
-        (Type::Fixed(size), Some(scale)) => Type::Decimal { size: Some(*size), scale },
+        (Type::Bytes, Some(scale)) => Type::Decimal { size: None, precision, scale },
+        (Type::Fixed(size), Some(scale)) => Type::Decimal { size: Some(*size), precision, scale },
         (Type::Bytes, _) if logical == "big-decimal" => Type::Opaque,
         (Type::Fixed(16), _) if logical == "uuid" => Type::Uuid,
-        (Type::Long, _) => time(logical).map_or(plain, Type::Time),
+        (Type::Int | Type::Long, _) => time(logical).map_or(plain, Type::Time),
         _ => plain,
     }
 }

@@ -65,17 +65,16 @@ impl ChangeReader {
         })
     }
 
-    /// The fields that a format with a schema is to turn into JSON: those of a value, and those of a key.
-    pub fn fields(&self) -> [Vec<Column>; 2] {
+    /// The fields that a format with a schema is to turn into JSON.
+    pub fn fields(&self) -> Vec<Column> {
         let row = |name| Column::new(name, Kind::Struct(self.columns.clone()));
-        let value = match self.format {
+        match self.format {
             ChangeFormat::Debezium => {
                 let source = Column::new("source", Kind::Struct(vec![Column::new("ts_ms", Kind::BigInt)]));
                 vec![row("before"), row("after"), Column::new("op", Kind::String), source]
             }
             ChangeFormat::Upsert => self.columns.clone(),
-        };
-        [value, self.key.clone()]
+        }
     }
 
     /// Replaces `row`, and returns whether the record is about one.

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use chrono::{DateTime, NaiveDate};
-use datafusion::arrow::datatypes::{Decimal256Type, DecimalType, i256};
 use serde_json::{Value, json, value::RawValue};
 use weir_crds::{
     ChangeFormat,
@@ -13,6 +12,7 @@ use weir_crds::{
 use weir_protocol::{Result, bad_row};
 
 use super::UNAVAILABLE;
+use crate::decimals;
 
 /// What the schema in an envelope says of a row's fields.
 #[derive(Clone, Debug, Default)]
@@ -105,10 +105,6 @@ impl FieldType {
     }
 }
 
-/// The base64 is of the unscaled number, in big-endian two's complement.
 fn decimal(base64: &str, scale: i8) -> Option<String> {
-    let bytes = BASE64_STANDARD.decode(base64).ok()?;
-    let mut whole = [if *bytes.first()? >= 0x80 { 0xff } else { 0 }; 32];
-    whole[32_usize.checked_sub(bytes.len())?..].copy_from_slice(&bytes);
-    Some(Decimal256Type::format_decimal(i256::from_be_bytes(whole), u8::MAX, scale))
+    decimals::to_text(&BASE64_STANDARD.decode(base64).ok().filter(|bytes| !bytes.is_empty())?, scale.into())
 }

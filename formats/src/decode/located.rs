@@ -1,6 +1,6 @@
 //! Tells the partition and the order of decoded rows, from the messages that they came from.
 
-use weir_crds::{Payload, Positions};
+use weir_crds::{Payload, Positions, Topics};
 use weir_protocol::{
     partition::{GENERATOR_PARTITIONS, partition_name},
     wire::BlockId,
@@ -54,6 +54,18 @@ impl Located<'_> {
         self.decoder.name_briefly(self.messages, self.message(row), self.origin)
     }
 
+    pub fn topic(&self, row: usize) -> &str {
+        self.messages.topic(self.message(row))
+    }
+
+    /// Whether the number of a topic in [`RowPositions::key`] is its place in the source's list.
+    pub fn has_listed_topics(&self) -> bool {
+        !matches!(
+            self.decoder.source.connector.settings().positions(),
+            Positions::Topics { topics: Topics::Matching(_), .. }
+        )
+    }
+
     /// The place of the row's record in its block.
     pub fn record(&self, row: usize) -> usize {
         self.start + self.message(row)
@@ -91,9 +103,7 @@ impl RowPositions for Located<'_> {
         let index = self.message(row);
         match (self.origin, self.decoder.source.connector.settings().positions()) {
             (Origin::File { path, .. }, _) => path.clone(),
-            (_, Positions::Topics { .. }) => {
-                partition_name(self.decoder.topic(messages, index), messages.partition(index))
-            }
+            (_, Positions::Topics { .. }) => partition_name(messages.topic(index), messages.partition(index)),
             (_, Positions::Sequence { .. }) => self.key(row).to_string(),
             (_, Positions::Files { .. } | Positions::None) => {
                 self.block.map(|block| block.incarnation.clone()).unwrap_or_default()

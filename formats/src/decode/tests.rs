@@ -20,7 +20,7 @@ pub fn decoder_of(mut source: Value, on_bad_record: OnBadRecord) -> Decoder {
 pub fn decode<T: AsRef<[u8]>>(decoder: &Decoder, records: &[T]) -> Result<Vec<Value>> {
     let mut block = BlockBuilder::default();
     for (offset, record) in records.iter().enumerate() {
-        block.value(Some(record.as_ref())).partition(0, 3).offset(offset as i64);
+        block.value(Some(record.as_ref())).topics(&["t".to_owned()].into()).partition(0, 3).offset(offset as i64);
     }
     rows(decoder, &mut block)
 }
@@ -100,7 +100,7 @@ fn parts_of_the_message_become_columns_and_a_tombstone_is_a_row_of_nulls() {
     let schema = "_key STRING, a INT, _timestamp TIMESTAMP, _topic STRING, _partition INT, _offset BIGINT, _id STRING, \
                   _headers MAP<STRING, STRING>";
     let mut block = BlockBuilder::default();
-    block.value(None).key(Some(b"k")).time(Some(1_000)).partition(0, 2).offset(9);
+    block.value(None).key(Some(b"k")).time(Some(1_000)).topics(&["t".to_owned()].into()).partition(0, 2).offset(9);
     block.headers([("h", Some(&b"v"[..]))].into_iter()).unwrap();
     let expected = json!({"_key": "k", "a": null, "_timestamp": "1970-01-01T00:00:01Z", "_topic": "t", "_partition": 2,
         "_offset": 9, "_id": "t/2/9", "_headers": {"h": "v"}});
@@ -184,10 +184,9 @@ fn text_that_is_taken_whole_gives_the_rows_and_errors_that_it_does_record_by_rec
             let decoder = decoder_of(json!({"format": "Text", "schema": schema}), on_bad_record);
             let mut block = BlockBuilder::default();
             assert_eq!(decoder.is_bare_text(), schema == value);
-            records
-                .iter()
-                .zip(0..)
-                .for_each(|(record, offset)| _ = block.value(*record).partition(0, 0).offset(offset));
+            records.iter().zip(0..).for_each(|(record, offset)| {
+                _ = block.value(*record).topics(&["t".to_owned()].into()).partition(0, 0).offset(offset)
+            });
             rows(&decoder, &mut block).map(|rows| Vec::from_iter(rows.iter().map(|row| row["value"].clone())))
         });
         assert_eq!(whole, singly);

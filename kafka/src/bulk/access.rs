@@ -1,7 +1,7 @@
 //! How to reach and log in to the brokers, from a connector's properties.
 
 use std::{
-    collections::BTreeMap,
+    io,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -11,24 +11,48 @@ use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
-use weir_crds::Scalar;
 use weir_protocol::{Result, refused};
 
-use super::sasl::Login;
+use super::{errors::invalid, sasl::Login};
+use crate::endpoint::{Endpoint, MECHANISM, PASSWORD, PROTOCOL, USERNAME};
 
-const KNOWN: [&str; 12] = [
+const HONOURED: [&str; 12] = [
     "client.id",
-    "security.protocol",
-    "sasl.mechanism",
+    PROTOCOL,
+    MECHANISM,
     "sasl.mechanisms",
-    "sasl.username",
-    "sasl.password",
+    USERNAME,
+    PASSWORD,
     "ssl.ca.location",
     "ssl.ca.pem",
     "ssl.certificate.location",
     "ssl.certificate.pem",
     "ssl.key.location",
     "ssl.key.pem",
+];
+/// By prefix. They tune librdkafka's own queues and timers, or concern only a producer or only a consumer.
+const HARMLESS: [&str; 13] = [
+    "batch.",
+    "client.dns.lookup",
+    "client.software.",
+    "compression.type",
+    "compression.codec",
+    "connections.max.idle.ms",
+    "linger.ms",
+    "metadata.max.age.ms",
+    "queue.buffering.",
+    "reconnect.backoff.",
+    "request.timeout.ms",
+    "retry.backoff.",
+    "topic.metadata.",
+];
+/// What this client does in any case.
+const IMPLIED: [(&str, &str); 5] = [
+    ("allow.auto.create.topics", "false"),
+    ("check.crcs", "true"),
+    ("enable.ssl.certificate.verification", "true"),
+    ("partitioner", "murmur2_random"),
+    ("ssl.endpoint.identification.algorithm", "https"),
 ];
 
 /// A client at its quota is throttled again within this time.
@@ -40,39 +64,61 @@ const LONG_THROTTLE: Duration = Duration::from_secs(10);
 pub struct Access {
     pub(super) brokers: Vec<String>,
     pub(super) client_id: String,
-    pub(super) tls: Option<Arc<ClientConfig>>,
-    pub(super) login: Option<Login>,
+    endpoint: Endpoint,
+    /// With the digest of the files that it was made from.
+    tls: Mutex<Option<(u64, Arc<ClientConfig>)>>,
     /// The end of the last wait that a broker has asked any connection for.
     throttled_until: Mutex<Option<Instant>>,
 }
 
 impl Access {
     /// The error holds no property's value.
-    pub(super) fn of(brokers: &[String], properties: &BTreeMap<String, Scalar>, known: &[&str]) -> Result<Self> {
-        if let Some(key) = properties.keys().find(|key| !KNOWN.iter().chain(known).any(|known| known == key)) {
+    pub(super) fn of(endpoint: Endpoint, known: &[&str]) -> Result<Self> {
+        let is_known = |key: &str, value: &str| {
+            HONOURED.iter().chain(known).any(|known| *known == key)
+                || HARMLESS.iter().any(|prefix| key.starts_with(prefix))
+                || IMPLIED.iter().any(|implied| implied.0 == key && implied.1.eq_ignore_ascii_case(value))
+        };
+        if let Some((key, _)) = endpoint.properties.iter().find(|(key, value)| !is_known(key, value)) {
             return Err(refused!("only it knows the property {key}"));
         }
-        let property = |key: &str| properties.get(key).map(|value| value.0.as_str());
-        let (encrypts, logs_in) = match property("security.protocol").map(str::to_ascii_lowercase).as_deref() {
-            None | Some("plaintext") => (false, false),
-            Some("ssl") => (true, false),
-            Some("sasl_plaintext") => (false, true),
-            Some("sasl_ssl") => (true, true),
-            Some(_) => return Err(refused!("only it knows this security.protocol")),
-        };
-        let login = || {
-            let mechanism = property("sasl.mechanism").or(property("sasl.mechanisms"))?;
-            Login::new(mechanism, property("sasl.username")?, property("sasl.password")?)
-        };
-        Ok(Self {
-            brokers: brokers.iter().flat_map(|list| list.split(',')).map(|broker| broker.trim().to_owned()).collect(),
-            client_id: property("client.id").unwrap_or("weir").to_owned(),
-            tls: encrypts
-                .then(|| tls(&property).ok_or_else(|| refused!("only it may read these certificates")))
-                .transpose()?,
-            login: logs_in.then(|| login().ok_or_else(|| refused!("only it knows this way to log in"))).transpose()?,
+        let brokers = endpoint.brokers.iter().flat_map(|list| list.split(','));
+        let access = Self {
+            brokers: brokers.map(|broker| broker.trim().to_owned()).collect(),
+            client_id: endpoint.property("client.id").unwrap_or("weir").to_owned(),
+            endpoint,
+            tls: Mutex::default(),
             throttled_until: Mutex::default(),
-        })
+        };
+        access.tls().map_err(|_| refused!("only it may read these certificates"))?;
+        Ok(access)
+    }
+
+    /// With the certificates as they are now.
+    pub(super) fn tls(&self) -> io::Result<Option<Arc<ClientConfig>>> {
+        if !self.endpoint.encrypts() {
+            return Ok(None);
+        }
+        let digest = self.endpoint.digest_of_files();
+        let mut last = self.tls.lock();
+        if last.as_ref().is_none_or(|(known, _)| *known != digest) {
+            *last = Some((digest, tls(&self.endpoint).ok_or_else(|| invalid("the certificates cannot be read"))?));
+        }
+        Ok(last.as_ref().map(|(_, config)| config.clone()))
+    }
+
+    /// With the password or the token as it is now.
+    pub(super) fn login(&self) -> io::Result<Option<Login>> {
+        let endpoint = &self.endpoint;
+        if !endpoint.logs_in() {
+            return Ok(None);
+        }
+        if let Some(tokens) = endpoint.tokens() {
+            return Ok(Some(Login::bearer(&tokens.get().map_err(io::Error::other)?.text, &tokens.extensions)));
+        }
+        let password = endpoint.password().map_err(io::Error::other)?;
+        let login = || Login::new(endpoint.mechanism()?, endpoint.property(USERNAME)?, &password?);
+        login().map(Some).ok_or_else(|| invalid("this way to log in is unknown"))
     }
 
     /// Returns the end of the wait.
@@ -92,7 +138,8 @@ impl Access {
     }
 }
 
-fn tls<'a>(property: &dyn Fn(&str) -> Option<&'a str>) -> Option<Arc<ClientConfig>> {
+fn tls(endpoint: &Endpoint) -> Option<Arc<ClientConfig>> {
+    let property = |key: &str| endpoint.property(key).filter(|value| (key, *value) != ("ssl.ca.location", "probe"));
     // A file that cannot be read comes out empty, and so fails below.
     let pem = |name: &str| {
         let file = || property(&format!("ssl.{name}.location")).map(|path| std::fs::read(path).unwrap_or_default());

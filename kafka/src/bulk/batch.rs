@@ -21,8 +21,24 @@ const CONTROL: u8 = 1 << 5;
 /// The key of the control record that ends a transaction without committing it: a version and a type.
 const ABORT: &[u8] = &[0; 4];
 
-/// A key and a value.
-pub type Message<'a> = (Option<&'a [u8]>, Option<&'a [u8]>);
+/// One that is to be written.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Message<'a> {
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    /// `None` for the sink's own.
+    pub topic: Option<&'a str>,
+    /// `None` for the time at which it is sent.
+    pub time_ms: Option<i64>,
+    /// As [`write_headers`] gives them. Empty if it has none.
+    pub headers: &'a [u8],
+}
+
+impl Message<'_> {
+    pub fn bytes(&self) -> usize {
+        self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len) + self.headers.len()
+    }
+}
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Record<'a> {
@@ -141,13 +157,24 @@ impl Batch {
 }
 
 impl<'a> Record<'a> {
-    /// A name that is not UTF-8, which the protocol forbids, is left out.
     pub fn headers(&self) -> impl Iterator<Item = (&'a str, Option<&'a [u8]>)> + use<'a> {
-        let mut rest = self.headers;
-        let count = varint(&mut rest).unwrap_or(0);
-        (0..count)
-            .map_while(move |_| Some((sized(&mut rest)??, sized(&mut rest)?)))
-            .filter_map(|(name, value)| Some((std::str::from_utf8(name).ok()?, value)))
+        read_headers(self.headers)
+    }
+}
+
+/// A name that is not UTF-8, which the protocol forbids, is left out.
+pub fn read_headers(mut rest: &[u8]) -> impl Iterator<Item = (&str, Option<&[u8]>)> {
+    let count = varint(&mut rest).unwrap_or(0);
+    (0..count)
+        .map_while(move |_| Some((sized(&mut rest)??, sized(&mut rest)?)))
+        .filter_map(|(name, value)| Some((std::str::from_utf8(name).ok()?, value)))
+}
+
+pub fn write_headers<'a>(out: &mut Vec<u8>, headers: impl ExactSizeIterator<Item = (&'a [u8], Option<&'a [u8]>)>) {
+    put_varint(out, headers.len() as i64);
+    for (name, value) in headers {
+        put_sized(out, Some(name));
+        put_sized(out, value);
     }
 }
 
@@ -183,25 +210,25 @@ pub(super) struct Author {
 }
 
 /// Appends one batch of `messages`, which are not none.
-pub(super) fn write(out: &mut Vec<u8>, messages: &[Message<'_>], time_ms: i64, codec: u8, author: Author) {
+pub(super) fn write(out: &mut Vec<u8>, messages: &[Message<'_>], now_ms: i64, codec: u8, author: Author) {
     let start = out.len();
     out.put_bytes(0, HEADER_BYTES);
-    for (delta, (key, value)) in messages.iter().enumerate() {
-        let length = |part: &Option<&[u8]>| part.map_or(0, |part| varint_bytes(part.len()) - 1 + part.len());
-        // Five bytes at least: the attributes, the time, two lengths and the number of headers.
-        put_varint(out, 5 + varint_bytes(delta) + length(key) + length(value));
-        out.extend_from_slice(&[0, 0]);
-        put_varint(out, delta);
-        for part in [key, value] {
-            match part {
-                Some(part) => {
-                    put_varint(out, part.len());
-                    out.extend_from_slice(part);
-                }
-                None => out.push(1),
-            }
-        }
+    let first_ms = messages[0].time_ms.unwrap_or(now_ms);
+    let mut latest_ms = first_ms;
+    for (Message { key, value, time_ms, headers, .. }, offset) in messages.iter().zip(0..) {
+        let time_ms = time_ms.unwrap_or(now_ms);
+        latest_ms = latest_ms.max(time_ms);
+        let headers = if headers.is_empty() { &[0] } else { *headers };
+        let sized = |part: &Option<&[u8]>| part.map_or(1, |part| varint_bytes(part.len() as i64) + part.len());
+        let length = 1 + varint_bytes(time_ms - first_ms) + varint_bytes(offset) + sized(key) + sized(value);
+        put_varint(out, (length + headers.len()) as i64);
+        // Attributes that are not in use.
         out.push(0);
+        put_varint(out, time_ms - first_ms);
+        put_varint(out, offset);
+        put_sized(out, *key);
+        put_sized(out, *value);
+        out.extend_from_slice(headers);
     }
     let records = start + HEADER_BYTES;
     let mut attributes = if author.is_in_transaction { TRANSACTIONAL } else { 0 };
@@ -218,7 +245,7 @@ pub(super) fn write(out: &mut Vec<u8>, messages: &[Message<'_>], time_ms: i64, c
     header.put_i32(-1);
     header.put_slice(&[MAGIC, 0, 0, 0, 0, 0, attributes]);
     header.put_i32(messages.len() as i32 - 1);
-    [time_ms, time_ms, producer].into_iter().for_each(|field| header.put_i64(field));
+    [first_ms, latest_ms, producer].into_iter().for_each(|field| header.put_i64(field));
     header.put_i16(epoch);
     header.put_i32(sequence);
     header.put_i32(messages.len() as i32);
@@ -230,12 +257,25 @@ fn seal(batch: &mut [u8]) {
     batch[CHECKED_FROM - 4..CHECKED_FROM].copy_from_slice(&checksum.to_be_bytes());
 }
 
-fn varint_bytes(number: usize) -> usize {
-    (number << 1 | 1).ilog2() as usize / 7 + 1
+#[inline]
+fn zigzag(number: i64) -> u64 {
+    (number << 1 ^ number >> 63) as u64
 }
 
-fn put_varint(out: &mut Vec<u8>, number: usize) {
-    let mut zigzag = number << 1;
+#[inline]
+fn varint_bytes(number: i64) -> usize {
+    (zigzag(number) | 1).ilog2() as usize / 7 + 1
+}
+
+#[inline]
+fn put_sized(out: &mut Vec<u8>, part: Option<&[u8]>) {
+    put_varint(out, part.map_or(-1, |part| part.len() as i64));
+    out.extend_from_slice(part.unwrap_or_default());
+}
+
+#[inline]
+fn put_varint(out: &mut Vec<u8>, number: i64) {
+    let mut zigzag = zigzag(number);
     while zigzag >= 0x80 {
         out.push(zigzag as u8 | 0x80);
         zigzag >>= 7;
@@ -271,8 +311,10 @@ mod tests {
             let count = random.usize(1..150);
             let mut part = || random.bool().then(|| vec![random.u8(..3); [0, 1, 63, 64, 200][random.usize(..5)]]);
             let owned: Vec<Owned> = (0..count).map(|_| (part(), part())).collect();
-            let messages: Vec<Message<'_>> =
-                owned.iter().map(|(key, value)| (key.as_deref(), value.as_deref())).collect();
+            let messages: Vec<Message<'_>> = owned
+                .iter()
+                .map(|(key, value)| Message { key: key.as_deref(), value: value.as_deref(), ..Message::default() })
+                .collect();
             let mut bytes = Vec::new();
             let author = Author { producer: 1, epoch: 0, sequence: 0, is_in_transaction: false };
             write(&mut bytes, &messages, 5, (round % 5) as u8, author);

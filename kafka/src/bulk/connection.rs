@@ -59,12 +59,12 @@ impl Connection {
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(patience))?;
         socket.set_write_timeout(Some(patience))?;
-        let stream: Box<dyn Stream> = match &access.tls {
+        let stream: Box<dyn Stream> = match access.tls()? {
             None => Box::new(socket),
             Some(config) => {
                 let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
                 let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-                let session = ClientConnection::new(config.clone(), name).map_err(io::Error::other)?;
+                let session = ClientConnection::new(config, name).map_err(io::Error::other)?;
                 Box::new(StreamOwned::new(session, socket))
             }
         };
@@ -80,11 +80,10 @@ impl Connection {
     }
 
     fn log_in(&mut self) -> io::Result<()> {
-        let access = self.access.clone();
-        let Some(login) = &access.login else { return Ok(()) };
+        let Some(login) = self.access.login()? else { return Ok(()) };
         self.log_in_at = None;
         let began = Instant::now();
-        let handshake = SaslHandshakeRequest::default().with_mechanism(text(&login.mechanism));
+        let handshake = SaslHandshakeRequest::default().with_mechanism(text(login.mechanism()));
         self.exchange(&handshake, |body| check(body.i16()?))?;
         let mut lifetime = Duration::ZERO;
         login.run(&mut |message| {

@@ -1,16 +1,15 @@
 //! Decides when the bulk client tries again by itself, and when it steps aside for librdkafka.
 
 use std::{
-    collections::BTreeMap,
     io,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use weir_crds::Scalar;
 use weir_protocol::{Backoff, Subject, clients::ClientInUse};
 
 use super::{Access, errors::is_routine};
+use crate::Endpoint;
 
 const BULK: &str = "bulk";
 const LIBRDKAFKA: &str = "librdkafka";
@@ -50,8 +49,8 @@ pub struct BulkFallback {
 
 impl BulkFallback {
     /// `known` are the properties that the caller honours, beside those of the connection.
-    pub fn new(subject: Subject, brokers: &[String], properties: &BTreeMap<String, Scalar>, known: &[&str]) -> Self {
-        let access = Access::of(brokers, properties, known)
+    pub fn new(subject: Subject, endpoint: Endpoint, known: &[&str]) -> Self {
+        let access = Access::of(endpoint, known)
             .inspect_err(|cause| tracing::info!("{subject}: using librdkafka, since {cause}"));
         Self {
             in_use: ClientInUse::new(&subject, if access.is_ok() { BULK } else { LIBRDKAFKA }),
@@ -122,7 +121,25 @@ mod tests {
     use crate::bulk::errors::from_broker;
 
     fn fallback() -> BulkFallback {
-        BulkFallback::new(Subject::Source("in".into()), &["broker:9092".into()], &BTreeMap::new(), &[])
+        BulkFallback::new(
+            Subject::Source("in".into()),
+            Endpoint::new(&["broker:9092".into()], &Default::default(), None),
+            &[],
+        )
+    }
+
+    #[test]
+    fn only_a_property_that_would_change_what_it_does_is_left_to_librdkafka() {
+        for (key, value, keeps_bulk) in [
+            ("linger.ms", "5", true),
+            ("batch.size", "100000", true),
+            ("partitioner", "murmur2_random", true),
+            ("partitioner", "consistent", false),
+            ("check.crcs", "false", false),
+        ] {
+            let properties = [(key.to_owned(), weir_crds::Scalar(value.to_owned()))].into();
+            assert_eq!(Access::of(Endpoint::new(&[], &properties, None), &[]).is_ok(), keeps_bulk, "{key}");
+        }
     }
 
     #[test]

@@ -7,12 +7,11 @@ use std::io;
 
 use weir_protocol::{Backoff, Trouble};
 
-use super::{Message, Producer, produce::Signature, transactions};
+use super::{Message, Producer, Refusal, produce::Signature, transactions};
 
 /// What was not written.
 pub struct Leftovers<'a> {
-    /// The topic has refused each of these alone.
-    pub too_large: Vec<Message<'a>>,
+    pub refused: Vec<(Message<'a>, Refusal)>,
     pub unsent: Option<Unsent<'a>>,
 }
 
@@ -37,28 +36,28 @@ impl Idempotent {
     /// It sends nothing more once `is_wanted` says no.
     pub fn send<'a>(
         &mut self,
-        messages: impl Iterator<Item = Message<'a>>,
+        messages: impl Iterator<Item = Message<'a>> + Clone,
         trouble: &mut Trouble,
         is_wanted: impl Fn() -> bool,
     ) -> Leftovers<'a> {
-        let signature = match self.sign_on() {
-            Ok(signature) => self.signature.insert(signature),
+        let ready = self.sign_on().and_then(|signature| Ok((signature, self.producer.partition(messages.clone())?)));
+        let (signature, mut outbox) = match ready {
+            Ok((signature, outbox)) => (self.signature.insert(signature), outbox),
             Err(cause) => {
                 let unsent = Some(Unsent { cause, messages: messages.collect() });
-                return Leftovers { too_large: Vec::new(), unsent };
+                return Leftovers { refused: Vec::new(), unsent };
             }
         };
         let producer = &mut self.producer;
-        let mut outbox = producer.partition(messages);
         let Err(cause) = producer.send_all(&mut outbox, signature, &is_wanted) else {
-            return Leftovers { too_large: outbox.too_large, unsent: None };
+            return Leftovers { refused: outbox.refused, unsent: None };
         };
 
         let mut backoff = Backoff::quick();
         while !outbox.in_doubt.is_empty() && is_wanted() {
-            let again = producer.reconnect().and_then(|()| {
+            let again = producer.reconnect(outbox.in_doubt.iter().copied()).and_then(|()| {
                 // A topic that was made anew may have fewer partitions.
-                outbox.in_doubt.retain(|partition| *partition < producer.partitions());
+                outbox.in_doubt.retain(|partition| producer.routes.get(*partition).leader.is_some());
                 let chosen = outbox.in_doubt.clone();
                 producer.exchange(&mut outbox, |partition| chosen.contains(&partition), signature)
             });
@@ -69,7 +68,7 @@ impl Idempotent {
         }
         trouble.clear();
         let messages = outbox.partitions().flat_map(|partition| outbox.left(partition)).copied().collect();
-        Leftovers { too_large: outbox.too_large, unsent: Some(Unsent { cause, messages }) }
+        Leftovers { refused: outbox.refused, unsent: Some(Unsent { cause, messages }) }
     }
 
     fn sign_on(&mut self) -> io::Result<Signature> {

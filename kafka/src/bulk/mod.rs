@@ -16,6 +16,7 @@ mod fallback;
 pub mod fetch;
 mod idempotent;
 mod produce;
+mod routes;
 mod sasl;
 mod transactions;
 
@@ -25,6 +26,6 @@ pub use self::{
     cluster::Cluster,
     fallback::BulkFallback,
     idempotent::{Idempotent, Leftovers, Unsent},
-    produce::{Producer, Writing},
+    produce::{Producer, Refusal, Writing},
     transactions::Transactions,
 };

@@ -1,4 +1,4 @@
-//! Writes messages to one topic, and waits until all replicas in sync have them.
+//! Writes messages, and waits until all replicas in sync have them.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, hash_map::Entry},
@@ -8,11 +8,7 @@ use std::{
 };
 
 use bytes::BufMut;
-use kafka_protocol::{
-    ResponseError,
-    messages::{ProduceRequest, produce_request::TopicProduceData},
-    protocol::Encodable,
-};
+use kafka_protocol::{ResponseError, messages::ProduceRequest, protocol::Encodable};
 use weir_crds::KafkaSink;
 use weir_protocol::now_ms;
 
@@ -24,6 +20,7 @@ use super::{
     connection::{Body, Connection, LONGEST_IDLE},
     errors::{check, invalid},
     fallback::Following,
+    routes::{Route, Routes},
 };
 
 const ALL_REPLICAS: i16 = -1;
@@ -52,6 +49,7 @@ const TOO_LARGE: [ResponseError; 2] = [ResponseError::MessageTooLarge, ResponseE
 #[derive(Clone, Debug)]
 pub struct Writing {
     pub(super) topic: String,
+    has_topic_column: bool,
     largest: usize,
     codec: u8,
 }
@@ -64,6 +62,7 @@ impl Writing {
         let is_chosen = |name: &&str| kind.or(codec).is_some_and(|chosen| chosen.eq_ignore_ascii_case(name));
         Self {
             topic: settings.topic.clone(),
+            has_topic_column: settings.topic_column.is_some(),
             largest: largest.and_then(|bytes| bytes.parse().ok()).unwrap_or(1_000_000),
             codec: compression::NAMES.iter().position(is_chosen).unwrap_or(0) as u8,
         }
@@ -75,15 +74,22 @@ impl Writing {
     }
 }
 
-fn size((key, value): &Message<'_>) -> usize {
-    RECORD_OVERHEAD + key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len)
+fn size(message: &Message<'_>) -> usize {
+    RECORD_OVERHEAD + message.bytes()
+}
+
+/// Why a topic has refused a message that travelled alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    TooLarge,
+    Timestamp,
 }
 
 /// After an error it is of no more use.
 pub struct Producer {
     pub(super) access: Arc<Access>,
     pub(super) writing: Writing,
-    leaders: Vec<String>,
+    pub(super) routes: Routes,
     pub(super) contact: String,
     connections: HashMap<String, Connection>,
     refreshed: Option<Instant>,
@@ -100,8 +106,9 @@ pub(super) struct Outbox<'a> {
     settled: Vec<usize>,
     /// The partitions whose next batch the broker may have, or may still get.
     pub in_doubt: BTreeSet<usize>,
-    /// The topic has refused each of these alone.
-    pub too_large: Vec<Message<'a>>,
+    /// The most messages in a partition's next batch, while one with a time that the topic refuses is sought.
+    most_messages: HashMap<usize, usize>,
+    pub refused: Vec<(Message<'a>, Refusal)>,
 }
 
 impl<'a> Outbox<'a> {
@@ -112,6 +119,11 @@ impl<'a> Outbox<'a> {
     /// Those that have messages left.
     pub fn partitions(&self) -> impl Iterator<Item = usize> {
         (0..self.messages.len()).filter(|partition| !self.left(*partition).is_empty())
+    }
+
+    fn refuse(&mut self, partition: usize, refusal: Refusal) {
+        self.refused.push((self.left(partition)[0], refusal));
+        self.settled[partition] += 1;
     }
 
     fn settled(&self) -> usize {
@@ -135,7 +147,7 @@ impl Producer {
         Self {
             access,
             writing,
-            leaders: Vec::new(),
+            routes: Routes::default(),
             contact: String::new(),
             connections: HashMap::new(),
             refreshed: None,
@@ -147,38 +159,54 @@ impl Producer {
     /// Connects anew from time to time, which also finds new partitions.
     pub(super) fn refresh(&mut self) -> io::Result<()> {
         if self.refreshed.is_none_or(|refreshed| refreshed.elapsed() > LONGEST_IDLE) {
-            self.reconnect()?;
+            self.reconnect([])?;
         }
         Ok(())
     }
 
-    pub(super) fn reconnect(&mut self) -> io::Result<()> {
+    /// Looks up the sink's own topic, and those of the `partitions`.
+    pub(super) fn reconnect(&mut self, partitions: impl IntoIterator<Item = usize>) -> io::Result<()> {
         self.connections.clear();
-        let topic = &self.writing.topic;
-        let Cluster { mut leaders, contact } = Cluster::look_up(&self.access, std::slice::from_ref(topic))?;
-        let leaders = leaders.remove(topic).ok_or_else(|| invalid("the topic is missing"))?;
-        self.leaders = leaders.into_iter().map(|leader| leader.address).collect();
-        self.contact = contact;
+        self.routes.expire();
+        let topics = partitions.into_iter().map(|partition| self.routes.get(partition).topic.clone());
+        self.look_up(topics.chain([self.writing.topic.clone()]).collect())?;
         self.refreshed = Some(Instant::now());
         Ok(())
     }
 
-    pub(super) fn partitions(&self) -> usize {
-        self.leaders.len()
+    fn look_up(&mut self, topics: BTreeSet<String>) -> io::Result<()> {
+        let topics = Vec::from_iter(topics);
+        let cluster = Cluster::look_up(&self.access, &topics)?;
+        if topics.iter().any(|topic| !cluster.leaders.contains_key(topic)) {
+            return Err(invalid("a topic is missing"));
+        }
+        self.routes.learn(&cluster);
+        self.contact = cluster.contact;
+        Ok(())
     }
 
     pub(super) fn connection(&mut self, address: &str) -> io::Result<&mut Connection> {
-        Ok(match self.connections.entry(address.to_owned()) {
-            Entry::Occupied(open) => open.into_mut(),
-            Entry::Vacant(place) => place.insert(Connection::open(&self.access, address, PATIENCE)?),
-        })
+        open(&mut self.connections, &self.access, address)
     }
 
-    pub(super) fn partition<'a>(&mut self, messages: impl Iterator<Item = Message<'a>>) -> Outbox<'a> {
-        let mut partitions = vec![Vec::new(); self.leaders.len()];
+    /// Looks up the topics that are new to it.
+    pub(super) fn partition<'a>(
+        &mut self,
+        messages: impl Iterator<Item = Message<'a>> + Clone,
+    ) -> io::Result<Outbox<'a>> {
+        if self.writing.has_topic_column {
+            let named: BTreeSet<&str> = messages.clone().filter_map(|message| message.topic).collect();
+            let new = named.into_iter().filter(|topic| self.routes.of_topic(topic).is_empty());
+            let new: BTreeSet<String> = new.map(str::to_owned).collect();
+            if !new.is_empty() {
+                self.look_up(new)?;
+            }
+        }
+        let mut partitions = vec![Vec::new(); self.routes.len()];
+        let own = self.routes.of_topic(&self.writing.topic);
         let mut run = RUN_BYTES;
         for message in messages {
-            let hash = message.0.map(|key| (murmur2(key) & 0x7fff_ffff) as usize).unwrap_or_else(|| {
+            let hash = message.key.map(|key| (murmur2(key) & 0x7fff_ffff) as usize).unwrap_or_else(|| {
                 if run >= RUN_BYTES {
                     self.keyless += 1;
                     run = 0;
@@ -186,10 +214,13 @@ impl Producer {
                 run += size(&message);
                 self.keyless
             });
-            partitions[hash % self.leaders.len()].push(message);
+            let places = message.topic.map_or(own, |topic| self.routes.of_topic(topic));
+            let place = hash.checked_rem(places.len()).ok_or_else(|| invalid("a topic is missing"))?;
+            partitions[places[place]].push(message);
         }
         let settled = vec![0; partitions.len()];
-        Outbox { messages: partitions, settled, in_doubt: BTreeSet::new(), too_large: Vec::new() }
+        let (in_doubt, most_messages, refused) = Default::default();
+        Ok(Outbox { messages: partitions, settled, in_doubt, most_messages, refused })
     }
 
     /// Follows leaders that move meanwhile. It sends nothing more once `is_wanted` says no.
@@ -203,8 +234,8 @@ impl Producer {
         let mut has_failed = false;
         while is_wanted() && outbox.partitions().next().is_some() {
             let settled = outbox.settled();
-            let connected = if has_failed { self.reconnect() } else { Ok(()) };
-            if outbox.partitions().any(|partition| partition >= self.partitions()) {
+            let connected = if has_failed { self.reconnect(outbox.partitions()) } else { Ok(()) };
+            if outbox.partitions().any(|partition| self.routes.get(partition).leader.is_none()) {
                 return Err(invalid("the topic has lost partitions"));
             }
             let result = connected.and_then(|()| self.exchange(outbox, |_| true, signature));
@@ -226,15 +257,14 @@ impl Producer {
         chosen: impl Fn(usize) -> bool,
         signature: &mut Signature,
     ) -> io::Result<()> {
-        let writing = self.writing.clone();
+        let codec = self.writing.codec;
         let mut result = Ok(());
         let mut under_way = Vec::new();
         for (leader, batches) in self.next_requests(outbox, chosen) {
-            let messages = |batch: &NextBatch| (batch.partition, &outbox.left(batch.partition)[..batch.messages]);
-            let messages: Vec<_> = batches.iter().map(messages).collect();
-            match self.connection(&leader) {
+            match open(&mut self.connections, &self.access, &leader) {
                 Ok(connection) => {
-                    let sent = connection.send::<ProduceRequest>(|out| write(out, &writing, &messages, signature));
+                    let sent = connection
+                        .send::<ProduceRequest>(|out| write(out, codec, &self.routes, outbox, &batches, signature));
                     under_way.push((leader, batches, sent));
                 }
                 Err(error) => result = Err(error),
@@ -247,15 +277,15 @@ impl Producer {
                 HashMap::new()
             });
             for batch in batches {
-                let code = codes.get(&(batch.partition as i32)).copied();
+                let Route { topic, number, .. } = self.routes.get(batch.partition);
+                let code = codes.get(topic).and_then(|codes| codes.get(number)).copied();
                 result = result.and(self.settle(batch, code, outbox, signature));
             }
         }
         result
     }
 
-    /// The error code of each partition.
-    fn receive(&mut self, leader: &str) -> io::Result<HashMap<i32, i16>> {
+    fn receive(&mut self, leader: &str) -> io::Result<Codes> {
         let connection = self.connection(leader)?;
         let (codes, throttle_ms) = connection.receive(|body| Ok((read(body)?, body.i32()?)))?;
         connection.throttle(throttle_ms);
@@ -277,15 +307,19 @@ impl Producer {
         match ResponseError::try_from_code(code) {
             None | Some(ResponseError::DuplicateSequenceNumber) => {
                 outbox.settled[partition] += messages;
+                outbox.most_messages.entry(partition).and_modify(|most| *most = most.saturating_mul(2));
                 let sequence = signature.sequences.entry(partition).or_default();
                 *sequence = sequence.wrapping_add(messages as i32) & i32::MAX;
             }
             Some(error) if TOO_LARGE.contains(&error) && messages > 1 => {
                 self.batch_bytes.insert(partition, bytes / 2);
             }
-            Some(error) if TOO_LARGE.contains(&error) => {
-                outbox.too_large.push(outbox.left(partition)[0]);
-                outbox.settled[partition] += 1;
+            Some(error) if TOO_LARGE.contains(&error) => outbox.refuse(partition, Refusal::TooLarge),
+            Some(ResponseError::InvalidTimestamp) if messages > 1 => {
+                outbox.most_messages.insert(partition, messages / 2);
+            }
+            Some(ResponseError::InvalidTimestamp) if outbox.left(partition)[0].time_ms.is_some() => {
+                outbox.refuse(partition, Refusal::Timestamp);
             }
             Some(error) if HALF_WRITTEN.contains(&error) => {
                 outbox.in_doubt.insert(partition);
@@ -309,22 +343,24 @@ impl Producer {
         let mut filled = HashMap::<&str, usize>::new();
         let room = REQUEST_BYTES.min(self.writing.largest).saturating_sub(HEADER_BYTES);
         for partition in outbox.partitions().filter(|partition| chosen(*partition)) {
-            let leader = &self.leaders[partition];
+            let Some(leader) = &self.routes.get(partition).leader else { continue };
             let filled = filled.entry(leader).or_default();
             if *filled > room / 2 {
                 continue;
             }
             let most = self.batch_bytes.get(&partition).copied().unwrap_or(room.saturating_sub(HEADER_BYTES));
             let mut batch = NextBatch { partition, messages: 0, bytes: 0 };
-            for message in outbox.left(partition) {
+            let most_messages = outbox.most_messages.get(&partition).copied().unwrap_or(usize::MAX);
+            for message in outbox.left(partition).iter().take(most_messages) {
                 if batch.messages > 0 && batch.bytes + size(message) > most {
                     break;
                 }
                 batch.messages += 1;
                 batch.bytes += size(message);
             }
-            if *filled == 0 || *filled + HEADER_BYTES + batch.bytes <= room {
-                *filled += HEADER_BYTES + batch.bytes;
+            let bytes = HEADER_BYTES + self.routes.get(partition).topic.len() + batch.bytes;
+            if *filled == 0 || *filled + bytes <= room {
+                *filled += bytes;
                 requests.entry(leader.clone()).or_default().push(batch);
             }
         }
@@ -340,50 +376,72 @@ struct NextBatch {
     bytes: usize,
 }
 
+fn open<'a>(
+    connections: &'a mut HashMap<String, Connection>,
+    access: &Arc<Access>,
+    address: &str,
+) -> io::Result<&'a mut Connection> {
+    Ok(match connections.entry(address.to_owned()) {
+        Entry::Occupied(open) => open.into_mut(),
+        Entry::Vacant(place) => place.insert(Connection::open(access, address, PATIENCE)?),
+    })
+}
+
 fn write(
     out: &mut Vec<u8>,
-    writing: &Writing,
-    batches: &[(usize, &[Message<'_>])],
+    codec: u8,
+    routes: &Routes,
+    outbox: &Outbox<'_>,
+    batches: &[NextBatch],
     signature: &Signature,
 ) -> io::Result<()> {
     let request = ProduceRequest::default()
         .with_transactional_id(signature.transactional_id.as_deref().map(text))
         .with_acks(ALL_REPLICAS)
-        .with_timeout_ms(BROKER_TIMEOUT.as_millis() as i32)
-        .with_topic_data(vec![TopicProduceData::default().with_name(text(&writing.topic))]);
+        .with_timeout_ms(BROKER_TIMEOUT.as_millis() as i32);
     request.encode(out, ProduceRequest::VERSION).map_err(io::Error::other)?;
-    // That ends with the count of partitions. They are written in place, which spares a copy of every record.
+    let mut by_topic = BTreeMap::<&str, Vec<&NextBatch>>::new();
+    batches.iter().for_each(|batch| by_topic.entry(&routes.get(batch.partition).topic).or_default().push(batch));
+    // That ends with the count of topics. They are written in place, which spares a copy of every record.
     out.truncate(out.len() - 4);
-    out.put_i32(batches.len() as i32);
-    for (partition, messages) in batches {
-        let author = Author {
-            producer: signature.producer,
-            epoch: signature.epoch,
-            sequence: signature.sequences.get(partition).copied().unwrap_or(0),
-            is_in_transaction: signature.transactional_id.is_some(),
-        };
-        out.put_i32(*partition as i32);
-        out.put_i32(0);
-        let start = out.len();
-        batch::write(out, messages, now_ms(), writing.codec, author);
-        let length = (out.len() - start) as i32;
-        out[start - 4..start].copy_from_slice(&length.to_be_bytes());
+    out.put_i32(by_topic.len() as i32);
+    for (topic, batches) in by_topic {
+        out.put_i16(topic.len() as i16);
+        out.put_slice(topic.as_bytes());
+        out.put_i32(batches.len() as i32);
+        for &NextBatch { partition, messages, .. } in batches {
+            let author = Author {
+                producer: signature.producer,
+                epoch: signature.epoch,
+                sequence: signature.sequences.get(&partition).copied().unwrap_or(0),
+                is_in_transaction: signature.transactional_id.is_some(),
+            };
+            out.put_i32(routes.get(partition).number);
+            out.put_i32(0);
+            let start = out.len();
+            batch::write(out, &outbox.left(partition)[..messages], now_ms(), codec, author);
+            let length = (out.len() - start) as i32;
+            out[start - 4..start].copy_from_slice(&length.to_be_bytes());
+        }
     }
     Ok(())
 }
 
-/// Each partition, with its error code.
-fn read(body: &mut Body<'_>) -> io::Result<HashMap<i32, i16>> {
+/// Error codes, by topic and partition.
+type Codes = HashMap<String, HashMap<i32, i16>>;
+
+fn read(body: &mut Body<'_>) -> io::Result<Codes> {
     let topics = body.list(|body| {
-        body.string()?;
-        body.list(|body| {
+        let topic = body.string()?;
+        let codes = body.list(|body| {
             let partition = body.i32()?;
             let code = body.i16()?;
             let _offsets_and_time = body.fixed::<24>()?;
             Ok((partition, code))
-        })
+        })?;
+        Ok((topic, codes.into_iter().collect()))
     })?;
-    Ok(topics.into_iter().flatten().collect())
+    Ok(topics.into_iter().collect())
 }
 
 /// MurmurHash2 with the seed of Java's producer.

@@ -1,6 +1,6 @@
-//! Logging in with PLAIN (RFC 4616) or SCRAM (RFC 5802).
+//! Logging in with PLAIN (RFC 4616), SCRAM (RFC 5802) or OAUTHBEARER (RFC 7628).
 
-use std::{io, num::NonZeroU32};
+use std::{collections::BTreeMap, io, num::NonZeroU32};
 
 use base64::prelude::{BASE64_STANDARD as BASE64, Engine};
 use ring::{
@@ -13,9 +13,19 @@ use super::errors::invalid;
 /// What Kafka allows. Fewer would make a proof easy to crack, and more would stall the reader.
 const ITERATIONS: std::ops::RangeInclusive<u32> = 4_096..=16_384;
 
-pub(super) struct Login {
-    pub mechanism: String,
-    scram: Option<(hmac::Algorithm, pbkdf2::Algorithm)>,
+pub(super) enum Login {
+    /// It takes one message.
+    Simple {
+        mechanism: &'static str,
+        message: String,
+    },
+    Scram(Scram),
+}
+
+pub(super) struct Scram {
+    mechanism: &'static str,
+    hash: hmac::Algorithm,
+    stretching: pbkdf2::Algorithm,
     user: String,
     password: String,
 }
@@ -25,25 +35,42 @@ pub(super) type Exchange<'a> = &'a mut dyn FnMut(&str) -> io::Result<String>;
 
 impl Login {
     pub fn new(mechanism: &str, user: &str, password: &str) -> Option<Self> {
-        let scram = match mechanism {
-            "PLAIN" => None,
-            "SCRAM-SHA-256" => Some((hmac::HMAC_SHA256, pbkdf2::PBKDF2_HMAC_SHA256)),
-            "SCRAM-SHA-512" => Some((hmac::HMAC_SHA512, pbkdf2::PBKDF2_HMAC_SHA512)),
+        let (mechanism, hash, stretching) = match mechanism {
+            "PLAIN" => return Some(Self::Simple { mechanism: "PLAIN", message: format!("\0{user}\0{password}") }),
+            "SCRAM-SHA-256" => ("SCRAM-SHA-256", hmac::HMAC_SHA256, pbkdf2::PBKDF2_HMAC_SHA256),
+            "SCRAM-SHA-512" => ("SCRAM-SHA-512", hmac::HMAC_SHA512, pbkdf2::PBKDF2_HMAC_SHA512),
             _ => return None,
         };
-        Some(Self { mechanism: mechanism.to_owned(), scram, user: user.to_owned(), password: password.to_owned() })
+        Some(Self::Scram(Scram { mechanism, hash, stretching, user: user.to_owned(), password: password.to_owned() }))
+    }
+
+    pub fn bearer(token: &str, extensions: &BTreeMap<String, String>) -> Self {
+        let extensions: String = extensions.iter().map(|(name, value)| format!("{name}={value}\x01")).collect();
+        Self::Simple { mechanism: "OAUTHBEARER", message: format!("n,,\x01auth=Bearer {token}\x01{extensions}\x01") }
+    }
+
+    pub fn mechanism(&self) -> &'static str {
+        let (Self::Simple { mechanism, .. } | Self::Scram(Scram { mechanism, .. })) = self;
+        mechanism
     }
 
     pub fn run(&self, exchange: Exchange<'_>) -> io::Result<()> {
-        let mut nonce = [0; 24];
-        SystemRandom::new().fill(&mut nonce).map_err(|_| io::Error::other("no random numbers"))?;
-        self.run_with(&BASE64.encode(nonce), exchange)
+        match self {
+            // A token is refused with a challenge, and not with an error code.
+            Self::Simple { message, .. } if exchange(message)?.is_empty() => Ok(()),
+            Self::Simple { .. } => Err(invalid("the broker refuses the login")),
+            Self::Scram(scram) => {
+                let mut nonce = [0; 24];
+                SystemRandom::new().fill(&mut nonce).map_err(|_| io::Error::other("no random numbers"))?;
+                scram.run_with(&BASE64.encode(nonce), exchange)
+            }
+        }
     }
+}
 
+impl Scram {
     fn run_with(&self, nonce: &str, exchange: Exchange<'_>) -> io::Result<()> {
-        let Some((hash, stretching)) = self.scram else {
-            return exchange(&format!("\0{}\0{}", self.user, self.password)).map(drop);
-        };
+        let Self { hash, stretching, .. } = *self;
         let hello = format!("n={},r={nonce}", self.user.replace('=', "=3D").replace(',', "=2C"));
         let challenge = exchange(&format!("n,,{hello}"))?;
         let field = |name: &str| challenge.split(',').find_map(|field| field.strip_prefix(name));
@@ -76,7 +103,7 @@ mod tests {
 
     #[test]
     fn a_broker_that_cannot_prove_the_password_or_asks_for_a_weak_proof_is_refused() {
-        let login = Login::new("SCRAM-SHA-256", "a,b=", "secret").unwrap();
+        let Some(Login::Scram(login)) = Login::new("SCRAM-SHA-256", "a,b=", "secret") else { panic!() };
         for (challenge, messages, refusal) in [
             ("r=oursmore,s=AAAA,i=4096", 2, "does not know the password"),
             ("r=oursmore,s=AAAA,i=1", 1, "unsound"),

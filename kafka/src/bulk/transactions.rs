@@ -17,7 +17,7 @@ use kafka_protocol::{
 };
 
 use super::{
-    Message, Producer, cluster,
+    Message, Producer, Refusal, cluster,
     codec::{Get, Versioned, text},
     connection::Body,
     errors::{broker_error, check, from_broker},
@@ -70,25 +70,32 @@ impl Transactions {
         Ok(Self { producer, id: id.to_owned(), signature, coordinator, group_coordinator, joined: BTreeSet::new() })
     }
 
-    /// Returns the messages that the topic refuses as too large.
-    pub fn send<'a>(&mut self, messages: impl Iterator<Item = Message<'a>>) -> io::Result<Vec<Message<'a>>> {
+    /// Returns the messages that their topic refuses.
+    pub fn send<'a>(
+        &mut self,
+        messages: impl Iterator<Item = Message<'a>> + Clone,
+    ) -> io::Result<Vec<(Message<'a>, Refusal)>> {
         self.producer.refresh()?;
-        let mut outbox = self.producer.partition(messages);
-        let new = outbox.partitions().filter(|partition| self.joined.insert(*partition));
-        let new: Vec<i32> = new.map(|partition| partition as i32).collect();
+        let mut outbox = self.producer.partition(messages)?;
+        let mut new = BTreeMap::<&str, Vec<i32>>::new();
+        for partition in outbox.partitions().filter(|partition| self.joined.insert(*partition)) {
+            let route = self.producer.routes.get(partition);
+            new.entry(&route.topic).or_default().push(route.number);
+        }
         if !new.is_empty() {
-            let topic =
-                AddPartitionsToTxnTopic::default().with_name(text(&self.producer.writing.topic)).with_partitions(new);
+            let topics = new.into_iter().map(|(name, numbers)| {
+                AddPartitionsToTxnTopic::default().with_name(text(name)).with_partitions(numbers)
+            });
             let request = AddPartitionsToTxnRequest::default()
                 .with_v3_and_below_transactional_id(text(&self.id))
                 .with_v3_and_below_producer_id(self.signature.producer.into())
                 .with_v3_and_below_producer_epoch(self.signature.epoch)
-                .with_v3_and_below_topics(vec![topic]);
+                .with_v3_and_below_topics(topics.collect());
             call(&mut self.producer, &self.coordinator, &request, partitions_code)?;
         }
         // After a failure, the next fence ends any doubt.
         self.producer.send_all(&mut outbox, &mut self.signature, || true)?;
-        Ok(outbox.too_large)
+        Ok(outbox.refused)
     }
 
     /// Commits what was sent, and with it `marker` as the group's offset for the topic's first partition.

@@ -20,7 +20,7 @@ impl<'a> Pass<'a> {
         'a: 'b,
     {
         // Even a job whose last edit is refused can be stopped.
-        let suspend = self.object.data["spec"]["suspend"] == true;
+        let suspend = self.object.data["spec"]["suspend"] == true || seen.completed;
         let with = |image: Image| {
             let image = Image { name: accepted.job.spec.image.clone().unwrap_or(image.name), ..image };
             Blueprint { job: &accepted.job, uid: self.uid, spec: &accepted.spec, image, suspend }

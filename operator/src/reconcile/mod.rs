@@ -94,6 +94,8 @@ struct Memory {
     /// The readers that the keyed state needs, and the fingerprint of the driver that last said so.
     state_floor: Option<(i32, String)>,
     written: Option<(JobStatus, Instant)>,
+    /// The generation whose backfill has ended, which the cached status may not show yet.
+    completed: Option<Option<i64>>,
 }
 
 impl Context {
@@ -205,6 +207,11 @@ impl Pass<'_> {
         driver: Option<IpAddr>,
     ) -> Result<(), ApplyError> {
         let job = &accepted.job;
+        if seen.driver.as_ref().is_some_and(|driver| driver.completed && driver.fingerprint == job.fingerprint) {
+            self.memory.completed = Some(seen.generation);
+        }
+        seen.completed =
+            self.memory.completed == Some(seen.generation) || status::has_completed(&self.status, seen.generation);
         let blueprint = self.blueprint(accepted, seen);
         seen.warnings = job.warnings.to_string();
         seen.autoscales = job.spec.readers.autoscale.is_some();

@@ -46,6 +46,9 @@ impl Chunker {
             SinkFormat::Text => "txt",
             SinkFormat::Csv => "csv",
             SinkFormat::Parquet => PARQUET,
+            SinkFormat::Avro | SinkFormat::Protobuf => {
+                return Err(ArrowError::InvalidArgumentError(format!("{:?} is for kafka", self.format)));
+            }
         };
         let mut notes = HashMap::from([(EXTENSION.to_owned(), extension.to_owned())]);
         if self.format == SinkFormat::Csv && self.csv.header.unwrap_or(true) {
@@ -113,7 +116,9 @@ impl Chunker {
             return Ok(());
         }
         let chunk = match self.format {
-            SinkFormat::Json | SinkFormat::Text => encode::lines(&encode::records(self.format, rows)?),
+            SinkFormat::Json | SinkFormat::Text | SinkFormat::Avro | SinkFormat::Protobuf => {
+                encode::lines(&encode::records(self.format, rows)?)
+            }
             SinkFormat::Csv => encode::csv(rows, &self.csv, false)?,
             SinkFormat::Parquet => {
                 for_parquet(rows).and_then(|rows| block::encode(Kind::Rows, &rows.schema(), &[rows]))?.into()
@@ -126,7 +131,7 @@ impl Chunker {
             return self.cut(folder, &rows.slice(count / 2, count - count / 2), chunks);
         }
         chunks.push((
-            Pairs { keys: BinaryArray::from_vec(vec![folder.as_bytes()]), values: BinaryArray::from_vec(vec![&chunk]) },
+            Pairs::new(BinaryArray::from_vec(vec![folder.as_bytes()]), BinaryArray::from_vec(vec![&chunk])),
             count,
         ));
         Ok(())

@@ -2,14 +2,19 @@
 
 use std::{io, sync::Arc, time::Instant};
 
-use datafusion::arrow::array::BinaryArray;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use weir_crds::KafkaSink;
-use weir_kafka::bulk::{Access, BulkFallback, Idempotent, Leftovers, Message, Producer, Writing};
+use weir_kafka::{
+    Endpoint,
+    bulk::{Access, BulkFallback, Idempotent, Leftovers, Message, Producer, Refusal, Writing},
+};
 use weir_protocol::{Result, Trouble};
 
-use super::{ABOVE_PROPERTY, ABOVE_TOPIC_LIMIT};
+use super::{
+    ABOVE_PROPERTY, ABOVE_TOPIC_LIMIT, OUTSIDE_TOPIC_TIMES,
+    messages::{each, owned},
+};
 use crate::sink::{SinkContext, staged::Pairs};
 
 pub(super) struct Bulk {
@@ -18,9 +23,19 @@ pub(super) struct Bulk {
     fallback: Mutex<BulkFallback>,
 }
 
+/// Messages that their topics have refused, each with the reason.
+pub(super) struct Refused(Pairs, Vec<Refusal>);
+
+impl Refused {
+    pub fn new(refused: Vec<(Message<'_>, Refusal)>) -> Self {
+        let (messages, reasons): (Vec<_>, _) = refused.into_iter().unzip();
+        Self(owned(&messages), reasons)
+    }
+}
+
 /// What has become of messages outside a transaction.
 pub(super) struct Sent {
-    pub too_large: Pairs,
+    pub refused: Refused,
     /// The producer, or else the messages that librdkafka must send.
     pub rest: Result<Idempotent, Box<Pairs>>,
 }
@@ -28,7 +43,7 @@ pub(super) struct Sent {
 impl Bulk {
     pub fn new(context: &SinkContext, settings: &KafkaSink) -> Arc<Self> {
         let subject = context.subject();
-        let fallback = BulkFallback::new(subject, &settings.brokers, &settings.properties, &Writing::PROPERTIES).into();
+        let fallback = BulkFallback::new(subject, Endpoint::of_sink(settings), &Writing::PROPERTIES).into();
         Arc::new(Self { context: context.clone(), writing: Writing::of(settings), fallback })
     }
 
@@ -57,21 +72,28 @@ impl Bulk {
 
     /// Rejects the messages that are above the sink's own limit, and returns how many those are.
     pub fn reject_large(&self, messages: &[Pairs]) -> Result<u64> {
-        let large = messages.iter().flat_map(Pairs::iter).filter(|message| !self.writing.fits(message));
+        let large = each(messages).filter(|message| !self.writing.fits(message));
         super::reject_all(&self.context, large, ABOVE_PROPERTY)
     }
 
     /// Likewise, for those that the topic has refused.
-    pub fn reject_refused(&self, messages: &Pairs) -> Result<u64> {
-        super::reject_all(&self.context, messages.iter(), ABOVE_TOPIC_LIMIT)
+    pub fn reject_refused(&self, Refused(messages, reasons): &Refused) -> Result<u64> {
+        for ((key, value), reason) in messages.iter().zip(reasons) {
+            let reason = match reason {
+                Refusal::TooLarge => ABOVE_TOPIC_LIMIT,
+                Refusal::Timestamp => OUTSIDE_TOPIC_TIMES,
+            };
+            self.context.reject(key, value.unwrap_or_default(), reason)?;
+        }
+        Ok(reasons.len() as u64)
     }
 
-    pub fn fitting<'a>(&'a self, messages: &'a [Pairs]) -> impl Iterator<Item = Message<'a>> {
-        messages.iter().flat_map(Pairs::iter).filter(|message| self.writing.fits(message))
+    pub fn fitting<'a>(&'a self, messages: &'a [Pairs]) -> impl Iterator<Item = Message<'a>> + Clone {
+        each(messages).filter(|message| self.writing.fits(message))
     }
 
     pub fn send(&self, mut producer: Idempotent, messages: &[Pairs], abandoned: &CancellationToken) -> Sent {
-        let Leftovers { too_large, unsent } =
+        let Leftovers { refused, unsent } =
             producer.send(self.fitting(messages), &mut self.context.trouble(), || !abandoned.is_cancelled());
         let rest = match unsent {
             Some(unsent) => {
@@ -83,11 +105,6 @@ impl Bulk {
                 Ok(producer)
             }
         };
-        Sent { too_large: owned(&too_large), rest }
+        Sent { refused: Refused::new(refused), rest }
     }
-}
-
-pub(super) fn owned(messages: &[Message<'_>]) -> Pairs {
-    let keys: BinaryArray = messages.iter().map(|(key, _)| *key).collect();
-    Pairs { keys, values: messages.iter().map(|(_, value)| *value).collect() }
 }

@@ -19,14 +19,13 @@ use weir_checkpoint::{
     Checkpoint,
     commit::{LaneStep, LaneWrite},
 };
-use weir_crds::{KafkaSink, SinkFormat};
-use weir_kafka::{Diagnosis, TRANSACTION_TIMEOUTS, bulk::Transactions};
+use weir_crds::KafkaSink;
+use weir_kafka::{Config, Diagnosis, Endpoint, TRANSACTION_TIMEOUTS, bulk::Transactions};
 use weir_protocol::{Error, Result, Trouble, refused, unavailable, wire::PublishRequest};
 
 use super::{
-    MESSAGE_OVERHEAD, PART_BYTES,
-    bulk::{Bulk, owned},
-    messages,
+    Encoder, MESSAGE_OVERHEAD, PART_BYTES,
+    bulk::{Bulk, Refused},
     producer::{Client, Producer, Transactional},
     sizes::Sizes,
 };
@@ -40,7 +39,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) struct ExactlyOnce {
     context: SinkContext,
     settings: KafkaSink,
-    format: SinkFormat,
+    encoder: Encoder,
     checkpoint: Checkpoint,
     bulk: Arc<Bulk>,
     sizes: Arc<Mutex<Sizes>>,
@@ -63,23 +62,18 @@ enum Writer {
 }
 
 impl ExactlyOnce {
-    pub fn new(context: SinkContext, settings: KafkaSink, format: SinkFormat, checkpoint: Checkpoint) -> Self {
+    pub fn new(context: SinkContext, settings: KafkaSink, encoder: Encoder, checkpoint: Checkpoint) -> Self {
         let context = context.publishing();
         let bulk = Bulk::new(&context, &settings);
         let sizes = Arc::new(Sizes::of(&settings).into());
-        Self { context, settings, format, checkpoint, bulk, sizes, idle: Mutex::default() }
+        Self { context, settings, encoder, checkpoint, bulk, sizes, idle: Mutex::default() }
     }
 
     /// It never joins its group.
-    fn consumer(&self, group: &str) -> Result<BaseConsumer<Diagnosis>> {
-        let mut config = weir_kafka::config(
-            &self.settings.brokers,
-            &[("retry.backoff.ms", "20".to_owned())],
-            &self.settings.properties,
-        );
+    fn consumer(&self, group: &str) -> Result<weir_kafka::Consumer> {
+        let config = Config::new(Endpoint::of_sink(&self.settings), &[("retry.backoff.ms", "20".to_owned())]);
         // The marker is then read only once the transaction that a fence found in progress has ended.
-        config.set("isolation.level", "read_committed");
-        weir_kafka::consumer(config, group).map_err(|error| self.context.error(error))
+        config.with("isolation.level", "read_committed").consumer(group).map_err(|error| self.context.error(error))
     }
 
     fn marker(&self, offset: Offset) -> TopicPartitionList {
@@ -132,7 +126,7 @@ impl ExactlyOnce {
             weir_kafka::close(consumer);
             marker
         };
-        bounded(read).await.map_err(|cause| diagnosis.explain(&self.settings.brokers, cause))
+        bounded(read).await.map_err(|cause| diagnosis.explain(cause))
     }
 
     async fn transact(
@@ -183,9 +177,9 @@ impl ExactlyOnce {
         match writer {
             Writer::Bulk(mut open) => {
                 *rejected += self.bulk.reject_large(&messages)?;
-                let send = self.in_bulk(move |bulk| Ok((owned(&open.send(bulk.fitting(&messages))?), open)));
-                let (too_large, open) = self.bulk.watch(trouble, send).await?;
-                *rejected += self.bulk.reject_refused(&too_large)?;
+                let send = self.in_bulk(move |bulk| Ok((Refused::new(open.send(bulk.fitting(&messages))?), open)));
+                let (refused, open) = self.bulk.watch(trouble, send).await?;
+                *rejected += self.bulk.reject_refused(&refused)?;
                 Ok(Writer::Bulk(open))
             }
             Writer::Plain(producer, group) => {
@@ -229,9 +223,8 @@ impl Sink for ExactlyOnce {
         let context = self.context.in_batch();
         let mut rejected = 0;
         while let Some(batch) = rows.try_next().await? {
-            let batch = context.printable(batch, &mut rejected)?;
-            let messages = messages(&self.settings, self.format, &batch).map_err(|error| self.context.error(error))?;
-            stager.add(messages, batch.num_rows()).await?;
+            let (messages, rows) = self.encoder.encode(&context, batch, &mut rejected).await?;
+            stager.add(messages, rows).await?;
         }
         Ok(SinkReceipt { staged: stager.finish().await?, rejected, ..SinkReceipt::default() })
     }

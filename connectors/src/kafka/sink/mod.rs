@@ -1,30 +1,24 @@
-//! Writes a Kafka topic: at once, or staged and then in transactions.
+//! Writes Kafka topics: at once, or staged and then in transactions.
 
 mod bulk;
 mod lanes;
+mod messages;
 mod producer;
 mod sizes;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::{
-    arrow::{
-        array::{Array, AsArray, BinaryArray, RecordBatch},
-        compute::nullif,
-        error::ArrowError,
-    },
-    execution::SendableRecordBatchStream,
-};
+use datafusion::{arrow::array::Array, execution::SendableRecordBatchStream};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use weir_checkpoint::Checkpoint;
-use weir_crds::{KafkaSink, SinkFormat};
-use weir_formats::{changes::DELETED, encode};
+use weir_crds::KafkaSink;
 use weir_kafka::bulk::{Idempotent, Message};
 use weir_protocol::{Backoff, ErrorKind, Result};
 
+pub(super) use self::messages::Encoder;
 use self::{bulk::Bulk, producer::Producer, sizes::Sizes};
 use crate::sink::{Sink, SinkContext, SinkReceipt, WritePosition, staged::Pairs};
 
@@ -32,19 +26,20 @@ use crate::sink::{Sink, SinkContext, SinkReceipt, WritePosition, staged::Pairs};
 const MESSAGE_OVERHEAD: usize = 200;
 const ABOVE_PROPERTY: &str = "it is larger than the property message.max.bytes";
 const ABOVE_TOPIC_LIMIT: &str = "it is larger than the topic's max.message.bytes";
-const NO_KEY: &str = "its key is null, which no tombstone could delete; filter such rows out in a later step";
+const OUTSIDE_TOPIC_TIMES: &str =
+    "its timestamp is further from the present than the topic's message.timestamp.before.max.ms or after.max.ms allows";
 /// The most that is staged in one part; twice this is sent at a time. More would only hold memory.
 const PART_BYTES: usize = 4 << 20;
 
 pub(super) fn open(
     context: SinkContext,
     settings: &KafkaSink,
-    format: SinkFormat,
+    encoder: Encoder,
     staging: Option<Checkpoint>,
 ) -> Box<dyn Sink> {
     let settings = settings.clone();
     match staging {
-        Some(checkpoint) => Box::new(lanes::ExactlyOnce::new(context, settings, format, checkpoint)),
+        Some(checkpoint) => Box::new(lanes::ExactlyOnce::new(context, settings, encoder, checkpoint)),
         None => Box::new(AtLeastOnce {
             bulk: Bulk::new(&context, &settings),
             idle: Mutex::default(),
@@ -52,43 +47,22 @@ pub(super) fn open(
             sizes: Arc::new(Sizes::of(&settings).into()),
             context,
             settings,
-            format,
+            encoder,
         }),
     }
 }
 
-pub(super) fn messages(settings: &KafkaSink, format: SinkFormat, batch: &RecordBatch) -> Result<Pairs, ArrowError> {
-    if let Ok(place) = batch.schema_ref().index_of(DELETED) {
-        let mut rows = batch.clone();
-        let deletes = rows.remove_column(place);
-        let Pairs { keys, values } = messages(settings, format, &rows)?;
-        if keys.null_count() > 0 {
-            return Err(ArrowError::InvalidArgumentError(NO_KEY.to_owned()));
-        }
-        return Ok(Pairs { keys, values: nullif(&values, deletes.as_boolean())?.as_binary().clone() });
-    }
-    let Some(key) = &settings.key else {
-        return Ok(Pairs { keys: BinaryArray::new_null(batch.num_rows()), values: encode::records(format, batch)? });
-    };
-    let key = batch.schema().index_of(key)?;
-    let keys = encode::bytes(batch.column(key))?;
-    // Text has room for one column, so beside a key it is the other one.
-    if format == SinkFormat::Text && batch.num_columns() == 2 {
-        return Ok(Pairs { keys, values: encode::bytes(batch.column(1 - key))? });
-    }
-    Ok(Pairs { keys, values: encode::records(format, batch)? })
-}
-
 /// Returns how many they are.
 fn reject_all<'a>(context: &SinkContext, mut messages: impl Iterator<Item = Message<'a>>, reason: &str) -> Result<u64> {
-    messages
-        .try_fold(0, |count, (key, value)| context.reject(key, value.unwrap_or_default(), reason).map(|()| count + 1))
+    messages.try_fold(0, |count, Message { key, value, .. }| {
+        context.reject(key, value.unwrap_or_default(), reason).map(|()| count + 1)
+    })
 }
 
 struct AtLeastOnce {
     context: SinkContext,
     settings: KafkaSink,
-    format: SinkFormat,
+    encoder: Encoder,
     bulk: Arc<Bulk>,
     /// As many as have been at work at once.
     idle: Mutex<Vec<Idempotent>>,
@@ -112,7 +86,7 @@ impl AtLeastOnce {
         let sent = tokio::task::spawn_blocking(move || bulk.send(producer, &messages, &abandoned));
         let sent = self.bulk.watch(&mut self.context.trouble(), sent).await;
         let sent = sent.map_err(|error| self.context.error(error))?;
-        rejected += self.bulk.reject_refused(&sent.too_large)?;
+        rejected += self.bulk.reject_refused(&sent.refused)?;
         match sent.rest {
             Ok(producer) => {
                 self.idle.lock().push(producer);
@@ -162,9 +136,7 @@ impl Sink for AtLeastOnce {
         let mut bytes = 0;
         while let Some(batch) = rows.try_next().await? {
             receipt.written += batch.num_rows() as u64;
-            let (pairs, _) = self
-                .context
-                .encode(batch, &mut receipt.rejected, |rows| messages(&self.settings, self.format, rows))?;
+            let (pairs, _) = self.encoder.encode(&self.context, batch, &mut receipt.rejected).await?;
             bytes += pairs.bytes() + pairs.values.len() * MESSAGE_OVERHEAD;
             gathered.push(pairs);
             if bytes >= self.context.buffer.min(2 * PART_BYTES) {

@@ -19,7 +19,7 @@ use weir_kafka::{
 };
 use weir_protocol::block::BlockBuilder;
 
-use super::appender::BlockAppender;
+use super::appender::{BlockAppender, Partition};
 
 pub(super) const PROPERTIES: [&str; 3] = ["isolation.level", "fetch.max.bytes", "max.partition.fetch.bytes"];
 /// Larger responses are no faster, unless the broker is far away.
@@ -147,10 +147,11 @@ impl Bulk {
 
     /// What is at hand of the held partitions may fill the budget, so the others then count as awaited.
     pub fn hold(&mut self, appender: &BlockAppender) {
-        let is_any_held = appender.partitions.iter().any(|partition| partition.is_held);
+        let is_any_held = appender.partitions.iter().any(Partition::is_paused);
         for (queue, partition) in self.queues.iter_mut().zip(&appender.partitions) {
-            self.is_changed |= queue.is_held != partition.is_held;
-            (queue.is_held, queue.is_awaited) = (partition.is_held, is_any_held && !partition.is_held);
+            let is_held = partition.is_paused();
+            self.is_changed |= queue.is_held != is_held;
+            (queue.is_held, queue.is_awaited) = (is_held, is_any_held && !is_held);
         }
     }
 

@@ -9,7 +9,10 @@ use weir_crds::{Job, KafkaSource, Source};
 use weir_kafka::positions::{Position, Positions};
 use weir_protocol::{Result, block::BlockBuilder};
 
-use super::reader::{Client, Reader};
+use super::{
+    appender::Share,
+    reader::{Client, Reader},
+};
 use crate::source::ReadError;
 
 /// A fetch ends once nothing has come for this long.
@@ -24,6 +27,8 @@ pub struct Range {
     /// Offsets have gaps, so there may be fewer than `records` before this.
     pub end: i64,
     pub records: u64,
+    /// Where a backfill ends. A fetch may pass `end`, but not this.
+    pub limit: Option<i64>,
 }
 
 fn starts(ranges: &[Range]) -> Positions {
@@ -39,7 +44,9 @@ pub struct Direct {
 
 impl Direct {
     pub fn connect(job: &Job, source: &Source, settings: &KafkaSource, ranges: &[Range], brokers: u32) -> Result<Self> {
-        Ok(Self { reader: Reader::new(job, source, settings, &starts(ranges), brokers)?, first: 0 })
+        let ends = ranges.iter().filter_map(|range| Some((range.partition.clone(), range.limit?))).collect();
+        let share = Share { positions: starts(ranges), ends, brokers };
+        Ok(Self { reader: Reader::new(job, source, settings, &share)?, first: 0 })
     }
 
     pub fn positions(&self) -> Positions {
@@ -100,7 +107,7 @@ impl Direct {
                 for (index, _, left) in &mut wanted {
                     let from = appender.partitions[*index].cursor.next;
                     let until_left = left.saturating_sub(run);
-                    while has_room && *left > until_left {
+                    while has_room && *left > until_left && !appender.partitions[*index].is_paused() {
                         let mut goes_on = |block: &mut BlockBuilder| {
                             *left -= 1;
                             has_room = between(block);

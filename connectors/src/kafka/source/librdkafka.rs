@@ -2,18 +2,17 @@
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
     time::Duration,
 };
 
 use rdkafka::{
-    ClientConfig, Message, TopicPartitionList,
-    consumer::{BaseConsumer, Consumer, base_consumer::PartitionQueue},
+    Message, TopicPartitionList,
+    consumer::{Consumer, base_consumer::PartitionQueue},
     error::KafkaError,
     message::Headers,
 };
 use weir_crds::{KafkaMode, KafkaSource, fetch::FetchPlan};
-use weir_kafka::{Diagnosis, audit::First, positions, positions::Position};
+use weir_kafka::{Config, Diagnosis, Endpoint, audit::First, positions, positions::Position};
 use weir_protocol::{Error, Result, block::BlockBuilder, refused};
 
 use super::{
@@ -26,12 +25,11 @@ pub(super) struct Librdkafka {
     /// In `Direct` mode, one for each of the appender's partitions. They are dropped before their consumer. Otherwise all
     /// partitions share the consumer's own queue, which bounds memory however many there are.
     queues: Vec<PartitionQueue<Diagnosis>>,
-    consumer: Arc<BaseConsumer<Diagnosis>>,
-    brokers: Vec<String>,
+    consumer: weir_kafka::Consumer,
     paused: Vec<bool>,
 }
 
-pub(super) fn config(settings: &KafkaSource, plan: FetchPlan) -> ClientConfig {
+pub(super) fn config(settings: &KafkaSource, plan: FetchPlan) -> Config {
     let defaults = [
         ("fetch.min.bytes", plan.min_bytes),
         ("fetch.wait.max.ms", plan.max_wait.as_millis() as u64),
@@ -49,13 +47,13 @@ pub(super) fn config(settings: &KafkaSource, plan: FetchPlan) -> ClientConfig {
     ];
     let mut defaults = defaults.map(|(key, value)| (key, value.to_string())).to_vec();
     defaults.push(("check.crcs", "true".to_owned()));
-    weir_kafka::config(&settings.brokers, &defaults, &settings.properties)
+    Config::new(Endpoint::of_source(settings), &defaults)
 }
 
 impl Librdkafka {
     /// Fetches every partition from its cursor on.
     pub fn connect(settings: &KafkaSource, group: &str, plan: FetchPlan, appender: &BlockAppender) -> Result<Self> {
-        let consumer = Arc::new(weir_kafka::consumer(config(settings, plan), group)?);
+        let consumer = config(settings, plan).consumer(group)?;
         // Queues that are split off before the assignment get even the first records.
         let split = |Partition { topic, number, cursor, .. }: &Partition| {
             let queue = consumer.split_partition_queue(&appender.topics[*topic], *number);
@@ -66,17 +64,21 @@ impl Librdkafka {
             KafkaMode::Receiver => Default::default(),
         };
         positions::assign(&consumer, &appender.positions()).map_err(Error::refused)?;
-        Ok(Self { queues, consumer, brokers: settings.brokers.clone(), paused: vec![false; appender.partitions.len()] })
+        Ok(Self { queues, consumer, paused: vec![false; appender.partitions.len()] })
+    }
+
+    pub fn has_old_credentials(&self) -> bool {
+        self.consumer.context().has_old_credentials()
     }
 
     pub fn hold(&mut self, appender: &BlockAppender) -> Result<(), ReadError> {
         let partitions = appender.partitions.iter().zip(&mut self.paused);
-        for (partition, is_paused) in partitions.filter(|(partition, is_paused)| partition.is_held != **is_paused) {
+        for (partition, is_paused) in partitions.filter(|(partition, is_paused)| partition.is_paused() != **is_paused) {
             let mut list = TopicPartitionList::new();
             list.add_partition(&appender.topics[partition.topic], partition.number);
-            let result = if partition.is_held { self.consumer.pause(&list) } else { self.consumer.resume(&list) };
+            let result = if partition.is_paused() { self.consumer.pause(&list) } else { self.consumer.resume(&list) };
             result.map_err(|error| ReadError::Passing(error.to_string()))?;
-            *is_paused = partition.is_held;
+            *is_paused = partition.is_paused();
         }
         Ok(())
     }
@@ -111,7 +113,7 @@ impl Librdkafka {
                 return Ok(true);
             }
         };
-        let cause = self.consumer.context().explain(&self.brokers, &error).to_string();
+        let cause = self.consumer.context().explain(&error).to_string();
         Err(match First::of_error(&error) {
             Some(First::Refusal | First::Corruption) => Failure::Doubt(cause),
             _ if matches!(error, KafkaError::MessageConsumptionFatal(_)) => ReadError::Fatal(cause).into(),

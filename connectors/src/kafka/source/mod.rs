@@ -18,7 +18,10 @@ use weir_protocol::{
 };
 
 pub use self::direct::{Direct, Range};
-use self::reader::{Client, Reader};
+use self::{
+    appender::Share,
+    reader::{Client, Reader},
+};
 use crate::source::{Connector, Demand, Flow, ReadError};
 
 /// `Receiver` mode.
@@ -31,7 +34,8 @@ pub(super) struct Kafka {
 impl Kafka {
     pub(super) fn connect(job: &Job, source: &Source, settings: &KafkaSource, assignment: &Assignment) -> Result<Self> {
         let positions = positions::join(&assignment.partitions, &assignment.leader_epochs);
-        Ok(Self { reader: Reader::new(job, source, settings, &positions, assignment.brokers)?, turn: 0 })
+        let share = Share { positions, ends: assignment.ends.clone(), brokers: assignment.brokers };
+        Ok(Self { reader: Reader::new(job, source, settings, &share)?, turn: 0 })
     }
 }
 
@@ -62,6 +66,9 @@ impl Connector for Kafka {
                         bulk.serve(appender, if next(bulk).is_some() { Duration::ZERO } else { patience(block) })?;
                         let Some(index) = next(bulk) else { break };
                         *turn = index + usize::from(bulk.take(index, appender, block, goes_on)?);
+                        if appender.partitions[index].is_paused() {
+                            bulk.hold(appender);
+                        }
                     }
                 }
             }

@@ -6,10 +6,17 @@ use weir_crds::{
     Job, KafkaSource, Source,
     fetch::{FetchPlan, Spread},
 };
-use weir_kafka::{audit::Auditor, bulk::BulkFallback, positions::Positions};
+use weir_kafka::{Endpoint, audit::Auditor, bulk::BulkFallback};
 use weir_protocol::{Result, Subject};
 
-use super::{appender::BlockAppender, bulk, bulk::Bulk, librdkafka, librdkafka::Librdkafka, recovery::Recovery};
+use super::{
+    appender::{BlockAppender, Share},
+    bulk,
+    bulk::Bulk,
+    librdkafka,
+    librdkafka::Librdkafka,
+    recovery::Recovery,
+};
 use crate::source::ReadError;
 
 pub(super) enum Client {
@@ -47,24 +54,18 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub fn new(
-        job: &Job,
-        source: &Source,
-        settings: &KafkaSource,
-        positions: &Positions,
-        brokers: u32,
-    ) -> Result<Self> {
+    pub fn new(job: &Job, source: &Source, settings: &KafkaSource, share: &Share) -> Result<Self> {
         let subject = Subject::Source(source.name.clone());
-        let spread = Spread { brokers: brokers.into(), partitions: positions.len() as u64 };
+        let spread = Spread { brokers: share.brokers.into(), partitions: share.positions.len() as u64 };
         let plan = FetchPlan::of(&job.spec, settings, spread);
         let group = job.kafka_group(settings);
         let auditor = Auditor::new(librdkafka::config(settings, plan), &settings.brokers, &group);
         Ok(Self {
-            appender: BlockAppender::new(job, source, settings, positions)?,
+            appender: BlockAppender::new(job, source, settings, share)?,
             plan,
             client: None,
             recovery: Recovery::new(auditor, &source.name, settings.on_data_loss, job.spec.batch_interval.0),
-            fallback: BulkFallback::new(subject, &settings.brokers, &settings.properties, &bulk::PROPERTIES),
+            fallback: BulkFallback::new(subject, Endpoint::of_source(settings), &bulk::PROPERTIES),
             group,
             settings: settings.clone(),
         })
@@ -87,7 +88,10 @@ impl Reader {
                     return Ok(());
                 }
                 Err(Failure::Librdkafka(error)) => {
-                    self.client = Some(client);
+                    match client {
+                        Client::Librdkafka(old) if old.has_old_credentials() => weir_kafka::close(old),
+                        client => self.client = Some(client),
+                    }
                     self.fallback.postpone(Instant::now());
                     return Err(error);
                 }

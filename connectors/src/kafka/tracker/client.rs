@@ -1,67 +1,55 @@
-//! A Kafka source's partitions, their ends, and its group's offsets.
+//! Where a Kafka source begins and ends, and what it holds.
 
 use std::{
-    collections::BTreeMap,
-    sync::atomic::{AtomicU32, Ordering},
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
-use rdkafka::{
-    Offset, TopicPartitionList,
-    consumer::{BaseConsumer, CommitMode, Consumer},
-    error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
-};
-use weir_checkpoint::commit::{PartitionMap, Progress};
-use weir_crds::{Job, KafkaSource, StartFrom};
-use weir_kafka::{Diagnosis, positions, topic_ids::topic_ids};
-use weir_protocol::{
-    Error, Result,
-    partition::{parse_partition, partition_name},
-    unavailable,
-};
+use weir_checkpoint::commit::{Ends, PartitionMap, Progress};
+use weir_crds::{Job, KafkaSource, StartFrom, Topics};
+use weir_kafka::positions;
+use weir_protocol::{Error, Result, now_ms, partition::parse_partition, unavailable};
 
-use super::{group::Committer, resets::Resets};
+use super::{
+    brokers::{Brokers, Offsets},
+    group::Committer,
+    resets::Resets,
+};
 use crate::tracker::{Bounds, SourceBounds};
 
-const CALL_TIMEOUT: Duration = Duration::from_secs(3);
-/// How often to look for new partitions. The client's own refresh would take five minutes.
+/// How often to look for new partitions and topics. The client's own refresh would take five minutes.
 const METADATA_AGE: Duration = Duration::from_secs(5);
 
-type Offsets = BTreeMap<String, i64>;
-
 pub(super) struct Client {
-    consumer: BaseConsumer<Diagnosis>,
+    brokers: Brokers,
     pub settings: KafkaSource,
     source: String,
-    group: String,
     committer: Committer,
     /// Without a checkpoint the group's offsets are all that a restart has.
     relies_on_group: bool,
     resets: Mutex<Resets>,
     /// The last survey, and when its partitions and their first offsets were asked for.
     starts: Mutex<Option<(SourceBounds, Instant)>>,
-    brokers: AtomicU32,
+    /// The topics that there were at the last look.
+    present: Mutex<Option<BTreeSet<String>>>,
+}
+
+fn topic_of(partition: &str) -> &str {
+    parse_partition(partition).map_or("", |(topic, _)| topic)
 }
 
 impl Client {
     pub fn new(job: &Job, source: &str, settings: &KafkaSource) -> Result<Self> {
-        let group = job.kafka_group(settings);
-        let consumer = weir_kafka::consumer(weir_kafka::config(&settings.brokers, &[], &settings.properties), &group)?;
-        let settings = settings.clone();
-        let source = source.to_owned();
-        let relies_on_group = job.spec.checkpoint.is_none();
-        let (resets, starts, brokers) = Default::default();
         Ok(Self {
-            consumer,
-            settings,
-            source,
-            group,
+            brokers: Brokers::new(settings, job.kafka_group(settings))?,
+            settings: settings.clone(),
+            source: source.to_owned(),
             committer: Committer::of(job),
-            relies_on_group,
-            resets,
-            starts,
-            brokers,
+            relies_on_group: job.spec.checkpoint.is_none(),
+            resets: Mutex::default(),
+            starts: Mutex::default(),
+            present: Mutex::default(),
         })
     }
 
@@ -72,168 +60,173 @@ impl Client {
         if rewind.is_some() {
             progress.offsets.clear();
         }
-        let topic_of = |name: &str| parse_partition(name).map(|(topic, _)| topic.to_owned());
-        progress.offsets.retain(|name, _| topic_of(name).is_some_and(|topic| self.settings.topics.contains(&topic)));
+        progress.ends.take_if(|ends| rewind.is_some() || Some(&ends.setting) != self.settings.end_at.as_ref());
+        let is_read = self.settings.subscription().matcher();
+        progress.offsets.retain(|name, _| is_read(topic_of(name)));
         progress.leader_epochs.retain(|name, _| progress.offsets.contains_key(name));
-        let known: Vec<String> = progress.offsets.keys().filter_map(|name| topic_of(name)).collect();
+        let known: BTreeSet<String> = progress.offsets.keys().map(|name| topic_of(name).to_owned()).collect();
+        progress.topic_ids.retain(|topic, _| known.contains(topic));
+
+        let earlier_pattern = std::mem::replace(&mut progress.topic_pattern, self.settings.topic_pattern.clone());
+        let new = self.new_topics(&known)?;
+        // Without a checkpoint, only the group shows that the job has run before.
+        let has_run =
+            self.relies_on_group && !positions::from_list(&self.brokers.committed(&flatten(&new))?).is_empty();
+        let earlier_pattern = earlier_pattern.or(self.settings.topic_pattern.clone().filter(|_| has_run));
+        let has_appeared = earlier_pattern.as_deref().map_or(Topics::Listed(&[]), Topics::Matching).matcher();
         let mut found = Offsets::new();
-        for topic in self.settings.topics.iter().filter(|topic| !known.contains(topic)) {
+        for (topic, partitions) in &new {
             found.extend(match rewind {
-                Some(to) => self.offsets_from(&self.partitions(topic)?, to)?,
-                None => self.starting_offsets(topic, &mut progress.leader_epochs)?,
+                Some(to) => self.brokers.offsets(partitions, to)?,
+                None if has_appeared(topic) && progress.ends.is_some() => continue,
+                None => self.starting_offsets(topic, partitions, has_appeared(topic), &mut progress.leader_epochs)?,
             });
         }
         // Otherwise a restart before the first commit would take `Latest` afresh, and skip what came in between.
         if self.relies_on_group {
             self.commit(&found, &progress.leader_epochs)?;
         }
-        progress.topic_ids.retain(|topic, _| known.contains(topic));
-        if progress.topic_ids.len() < self.settings.topics.len() {
-            progress.topic_ids = self.topic_ids().into_iter().chain(progress.topic_ids).collect();
-        }
+        progress.ends = self.ends(progress.ends.take(), &found)?;
         progress.offsets.extend(found);
+        let topics: BTreeSet<&str> = progress.offsets.keys().map(|name| topic_of(name)).collect();
+        let without_id = topics.into_iter().filter(|topic| !progress.topic_ids.contains_key(*topic)).map(str::to_owned);
+        let ids = self.brokers.topic_ids(&without_id.collect::<Vec<_>>());
+        progress.topic_ids.extend(ids);
         Ok(progress)
     }
 
+    /// With their partitions. A source that knows all of its listed topics starts though the brokers are away.
+    fn new_topics(&self, known: &BTreeSet<String>) -> Result<BTreeMap<String, Vec<String>>> {
+        if let Topics::Listed(listed) = self.settings.subscription() {
+            let new: Vec<String> = listed.iter().filter(|topic| !known.contains(*topic)).cloned().collect();
+            return self.brokers.partitions(Topics::Listed(&new));
+        }
+        let mut topics = self.topics()?;
+        topics.retain(|topic, _| !known.contains(topic));
+        Ok(topics)
+    }
+
+    /// Those that there are now, with their partitions.
+    fn topics(&self) -> Result<BTreeMap<String, Vec<String>>> {
+        let topics = self.brokers.partitions(self.settings.subscription())?;
+        let before = self.present.lock().replace(topics.keys().cloned().collect());
+        let source = &self.source;
+        match before {
+            None if topics.is_empty() => {
+                tracing::warn!("source {source}: no topic that it may describe matches topicPattern so far")
+            }
+            None => {}
+            Some(before) => {
+                for topic in topics.keys().filter(|topic| !before.contains(*topic)) {
+                    tracing::info!("source {source}: the topic {topic} has appeared");
+                }
+                for topic in before.iter().filter(|topic| !topics.contains_key(*topic)) {
+                    tracing::warn!("source {source}: the topic {topic} is gone");
+                }
+            }
+        }
+        Ok(topics)
+    }
+
+    /// `stored` ones gain those of the partitions that have only just `begun`.
+    fn ends(&self, stored: Option<Ends>, begun: &Offsets) -> Result<Option<Ends>> {
+        let (Some(setting), Some(end)) = (&self.settings.end_at, self.settings.end().map_err(Error::refused)?) else {
+            return Ok(None);
+        };
+        if matches!(end, StartFrom::UnixMillis(time) if time > now_ms()) {
+            return Err(unavailable!("endAt is {setting}, and the backfill waits until that has passed"));
+        }
+        let partitions = if stored.is_some() { begun.keys().cloned().collect() } else { flatten(&self.topics()?) };
+        let mut ends = stored.unwrap_or_else(|| Ends { setting: setting.clone(), offsets: Offsets::new() });
+        for (partition, offset) in self.brokers.offsets(&partitions, end)? {
+            ends.offsets.entry(partition).or_insert(offset);
+        }
+        Ok(Some(ends))
+    }
+
     fn noted_resets(&self) -> Result<Resets> {
-        let committed = self.committed(&self.all_partitions()?)?;
+        let committed = self.brokers.committed(&flatten(&self.topics()?))?;
         Ok(committed.elements().iter().find_map(|element| Resets::parse(element.metadata())).unwrap_or_default())
     }
 
-    fn committed(&self, partitions: &[String]) -> Result<TopicPartitionList> {
-        self.call(|| self.consumer.committed_offsets(list(partitions, Offset::Invalid)?, CALL_TIMEOUT))
-    }
-
-    fn starting_offsets(&self, topic: &str, leader_epochs: &mut BTreeMap<String, i32>) -> Result<Offsets> {
-        let partitions = self.partitions(topic)?;
-        let committed = self.committed(&partitions)?;
-        for (name, position) in positions::from_list(&committed) {
-            leader_epochs.extend(position.leader_epoch.map(|epoch| (name, epoch)));
-        }
-        let committed = self.call(|| offsets_of(&committed))?;
-        if committed.is_empty() {
-            let offsets = self.offsets_from(&partitions, self.settings.start().map_err(Error::refused)?)?;
+    /// A topic that `has_appeared` since the job last ran is all new.
+    fn starting_offsets(
+        &self,
+        topic: &str,
+        partitions: &[String],
+        has_appeared: bool,
+        leader_epochs: &mut BTreeMap<String, i32>,
+    ) -> Result<Offsets> {
+        let committed = positions::from_list(&self.brokers.committed(partitions)?);
+        let (source, group) = (&self.source, &self.brokers.group);
+        if committed.is_empty() && !has_appeared {
+            let offsets = self.brokers.offsets(partitions, self.settings.start().map_err(Error::refused)?)?;
+            let start = self.settings.start_from.as_deref().unwrap_or("Latest");
             tracing::info!(
-                "source {}: the group {} has no offsets for {topic}, so it begins at startFrom: {}",
-                self.source,
-                self.group,
-                self.settings.start_from.as_deref().unwrap_or("Latest")
+                "source {source}: the group {group} has no offsets for {topic}, so it begins at startFrom: {start}"
             );
             return Ok(offsets);
         }
-        tracing::info!("source {}: {topic} resumes at the offsets of the group {}", self.source, self.group);
         // A partition that the group has never seen was added since, so all of it is new.
-        Ok(self.offsets_at(&partitions, Offset::Beginning)?.into_iter().chain(committed).collect())
-    }
-
-    fn offsets_from(&self, partitions: &[String], start: StartFrom) -> Result<Offsets> {
-        match start {
-            StartFrom::Earliest => self.offsets_at(partitions, Offset::Beginning),
-            StartFrom::Latest => self.offsets_at(partitions, Offset::End),
-            StartFrom::UnixMillis(time) => {
-                // The ends come first, so that a record that arrives between the two calls is not passed over.
-                let ends = self.offsets_at(partitions, Offset::End)?;
-                Ok(ends.into_iter().chain(self.offsets_at(partitions, Offset::Offset(time))?).collect())
-            }
+        let mut offsets = self.brokers.offsets(partitions, StartFrom::Earliest)?;
+        // With a checkpoint, the group's offsets for such a topic are not the job's.
+        if committed.is_empty() || has_appeared && !self.relies_on_group {
+            tracing::info!("source {source}: the topic {topic} has appeared");
+            return Ok(offsets);
         }
+        tracing::info!("source {source}: {topic} resumes at the offsets of the group {group}");
+        for (name, position) in committed {
+            leader_epochs.extend(position.leader_epoch.map(|epoch| (name.clone(), epoch)));
+            offsets.insert(name, position.offset);
+        }
+        Ok(offsets)
     }
 
-    pub fn survey(&self) -> Result<SourceBounds> {
+    pub fn survey(&self, ends: Option<&Ends>) -> Result<SourceBounds> {
+        let is_fresh = |(survey, asked): &(SourceBounds, Instant)| {
+            let topics: Vec<String> = self.present.lock().iter().flatten().cloned().collect();
+            asked.elapsed() < METADATA_AGE && survey.topic_ids == self.brokers.topic_ids(&topics)
+        };
         let cached = self.starts.lock().take();
-        let topic_ids = if cached.is_some() { self.topic_ids() } else { BTreeMap::new() };
-        let (mut survey, asked) =
-            match cached.filter(|(survey, asked)| asked.elapsed() < METADATA_AGE && survey.topic_ids == topic_ids) {
-                Some(fresh) => fresh,
-                None => {
-                    let starts = self.offsets_at(&self.all_partitions()?, Offset::Beginning)?;
-                    let partitions =
-                        starts.into_iter().map(|(name, start)| (name, Bounds { start, ..Bounds::default() })).collect();
-                    let brokers = self.brokers.load(Ordering::Relaxed);
-                    let topic_ids = self.topic_ids();
-                    (SourceBounds { partitions, brokers, topic_ids, ..SourceBounds::default() }, Instant::now())
-                }
-            };
-        survey.partitions = self.with_ends(survey.partitions)?;
+        let (mut survey, asked) = match cached.filter(is_fresh) {
+            Some(fresh) => fresh,
+            None => {
+                let topics = self.topics()?;
+                let mut partitions = flatten(&topics);
+                partitions.retain(|name| ends.is_none_or(|ends| ends.offsets.contains_key(name)));
+                let starts = self.brokers.offsets(&partitions, StartFrom::Earliest)?;
+                let partitions =
+                    starts.into_iter().map(|(name, start)| (name, Bounds { start, ..Bounds::default() })).collect();
+                let topic_ids = self.brokers.topic_ids(&topics.into_keys().collect::<Vec<_>>());
+                let brokers = self.brokers.count();
+                (SourceBounds { partitions, brokers, topic_ids, ..SourceBounds::default() }, Instant::now())
+            }
+        };
+        survey.partitions = self.with_ends(survey.partitions, ends)?;
         *self.starts.lock() = Some((survey.clone(), asked));
         Ok(survey)
     }
 
-    /// The partitions with their present ends.
-    pub fn with_ends(&self, mut partitions: PartitionMap<Bounds>) -> Result<PartitionMap<Bounds>> {
-        let ends = self.offsets_at(&partitions.keys().cloned().collect::<Vec<_>>(), Offset::End)?;
-        partitions.iter_mut().for_each(|(name, bounds)| bounds.end = ends.get(name).copied());
+    /// The partitions with their present ends, or with a backfill's where those come first.
+    pub fn with_ends(&self, mut partitions: PartitionMap<Bounds>, ends: Option<&Ends>) -> Result<PartitionMap<Bounds>> {
+        let present = self.brokers.offsets(&partitions.keys().cloned().collect::<Vec<_>>(), StartFrom::Latest)?;
+        for (name, bounds) in partitions.iter_mut() {
+            let limit = ends.and_then(|ends| ends.offsets.get(name)).unwrap_or(&i64::MAX);
+            bounds.end = present.get(name).map(|end| *end.min(limit));
+        }
         Ok(partitions)
     }
 
-    fn topic_ids(&self) -> BTreeMap<String, String> {
-        topic_ids(&self.consumer, &self.settings.topics, CALL_TIMEOUT)
-    }
-
-    fn all_partitions(&self) -> Result<Vec<String>> {
-        Ok(self.settings.topics.iter().map(|topic| self.partitions(topic)).collect::<Result<Vec<_>, _>>()?.concat())
-    }
-
-    fn partitions(&self, topic: &str) -> Result<Vec<String>> {
-        let metadata = self.call(|| self.consumer.fetch_metadata(Some(topic), CALL_TIMEOUT))?;
-        self.brokers.store(metadata.brokers().len() as u32, Ordering::Relaxed);
-        let found = metadata.topics().first().filter(|found| !found.partitions().is_empty());
-        match (found, metadata.topics().first().and_then(|found| found.error()).map(Code::from)) {
-            (Some(found), _) => {
-                Ok(found.partitions().iter().map(|partition| partition_name(topic, partition.id())).collect())
-            }
-            (None, None | Some(Code::UnknownTopicOrPartition)) => {
-                Err(unavailable!("Kafka at {} has no topic {topic}; create it", self.settings.brokers.join(",")))
-            }
-            (None, Some(code)) => {
-                Err(unavailable!("Kafka at {}: topic {topic}: {code}", self.settings.brokers.join(",")))
-            }
-        }
-    }
-
-    /// `at` is the beginning, the end, or a time. A partition with no record at or after that time is left out.
-    fn offsets_at(&self, partitions: &[String], at: Offset) -> Result<Offsets> {
-        self.call(|| offsets_of(&self.consumer.offsets_for_times(list(partitions, at)?, CALL_TIMEOUT)?))
-    }
-
     pub fn commit(&self, offsets: &Offsets, leader_epochs: &BTreeMap<String, i32>) -> Result<()> {
-        let list = self.call(|| positions::to_list(&positions::join(offsets, leader_epochs)))?;
+        let mut positions = positions::join(offsets, leader_epochs);
+        if let (Some(present), Some(_)) = (&*self.present.lock(), &self.settings.topic_pattern) {
+            positions.retain(|name, _| present.contains(topic_of(name)));
+        }
         let metadata = self.resets.lock().metadata(&self.committer);
-        list.elements().iter_mut().for_each(|element| element.set_metadata(&metadata));
-        match if list.count() == 0 { Ok(()) } else { self.consumer.commit(&list, CommitMode::Sync) } {
-            Err(KafkaError::ConsumerCommit(
-                Code::UnknownMemberId | Code::IllegalGeneration | Code::RebalanceInProgress,
-            )) => {
-                Err(unavailable!("the group {} has members of its own; stop them, or set another `group`", self.group))
-            }
-            result => self.call(|| result),
-        }
-    }
-
-    fn call<T>(&self, call: impl FnOnce() -> KafkaResult<T>) -> Result<T> {
-        let result = call();
-        // Connection errors wait in the client's queue, and say more than the call's own.
-        let patience = Duration::from_millis(if result.is_ok() { 0 } else { 5 });
-        while self.consumer.poll(patience).is_some() {}
-        let diagnosis = self.consumer.context();
-        result.inspect(|_| diagnosis.forget()).map_err(|error| diagnosis.explain(&self.settings.brokers, error))
+        self.brokers.commit(&positions, &metadata)
     }
 }
 
-fn list(partitions: &[String], offset: Offset) -> KafkaResult<TopicPartitionList> {
-    let mut list = TopicPartitionList::new();
-    for (topic, partition) in partitions.iter().filter_map(|name| parse_partition(name)) {
-        list.add_partition_offset(topic, partition, offset)?;
-    }
-    Ok(list)
-}
-
-fn offsets_of(list: &TopicPartitionList) -> KafkaResult<Offsets> {
-    let mut offsets = Offsets::new();
-    for element in list.elements() {
-        element.error()?;
-        if let Offset::Offset(offset) = element.offset() {
-            offsets.insert(partition_name(element.topic(), element.partition()), offset);
-        }
-    }
-    Ok(offsets)
+fn flatten(topics: &BTreeMap<String, Vec<String>>) -> Vec<String> {
+    topics.values().flatten().cloned().collect()
 }

@@ -3,7 +3,7 @@
 use parking_lot::Mutex;
 use weir_checkpoint::commit::Progress;
 use weir_crds::{Job, KafkaSource};
-use weir_kafka::{audit::Auditor, positions, positions::Positions};
+use weir_kafka::{Config, Endpoint, audit::Auditor, positions, positions::Positions};
 use weir_protocol::{Result, partition::parse_partition};
 
 use crate::tracker::SourceBounds;
@@ -16,7 +16,7 @@ pub(super) struct Epochs {
 
 impl Epochs {
     pub fn new(job: &Job, settings: &KafkaSource) -> Self {
-        let config = weir_kafka::config(&settings.brokers, &[], &settings.properties);
+        let config = Config::new(Endpoint::of_source(settings), &[]);
         let auditor = Auditor::new(config, &settings.brokers, &job.kafka_group(settings));
         Self { auditor, unsound: Mutex::default() }
     }

@@ -10,6 +10,7 @@ use rdkafka::{
 use serde::{Deserialize, Serialize};
 use weir_checkpoint::store::absolute;
 use weir_crds::{Job, KafkaSource};
+use weir_kafka::{Config, Endpoint};
 use weir_protocol::{
     Result,
     hash::digest,
@@ -62,10 +63,13 @@ pub async fn offsets(
     settings: &KafkaSource,
     partitions: Vec<String>,
 ) -> Result<BTreeMap<String, GroupOffset>> {
+    if partitions.is_empty() {
+        return Ok(BTreeMap::new());
+    }
     let group = job.kafka_group(settings);
-    let settings = settings.clone();
+    let config = Config::new(Endpoint::of_source(settings), &[]);
     blocking(move || {
-        let consumer = weir_kafka::consumer(weir_kafka::config(&settings.brokers, &[], &settings.properties), &group)?;
+        let consumer = config.consumer(&group)?;
         let mut asked = TopicPartitionList::new();
         for (topic, partition) in partitions.iter().filter_map(|name| parse_partition(name)) {
             asked.add_partition(topic, partition);
@@ -76,7 +80,7 @@ pub async fn offsets(
             Err(error) => {
                 // Connection errors wait in the client's queue, and say more than the call's own.
                 while consumer.poll(Duration::from_millis(5)).is_some() {}
-                Err(consumer.context().explain(&settings.brokers, error))
+                Err(consumer.context().explain(error))
             }
         };
         weir_kafka::close(consumer);

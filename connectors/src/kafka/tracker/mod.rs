@@ -1,5 +1,6 @@
 //! The driver's side of a Kafka source.
 
+mod brokers;
 mod client;
 mod epochs;
 mod group;
@@ -15,7 +16,7 @@ use weir_crds::{Job, KafkaSource, OnDataLoss};
 use weir_protocol::{Result, data_loss, partition::parse_partition};
 
 pub use self::lag::LagShares;
-use self::{client::Client, epochs::Epochs, group::Committer};
+use self::{brokers::Offsets, client::Client, epochs::Epochs, group::Committer};
 use super::{ranges::KafkaOrder, source::Range};
 use crate::{
     ranges::FetchOrder,
@@ -27,13 +28,29 @@ pub(super) struct KafkaTracker {
     client: Arc<Client>,
     epochs: Arc<Epochs>,
     shares: Mutex<LagShares>,
+    /// With a pattern: each partition's end when it was last seen.
+    seen_ends: Mutex<Offsets>,
 }
 
 impl KafkaTracker {
     pub fn new(job: &Job, source: &str, settings: &KafkaSource) -> Result<Self> {
         let client = Client::new(job, source, settings)?;
         let epochs = Epochs::new(job, settings);
-        Ok(Self { job: job.clone(), client: Arc::new(client), epochs: Arc::new(epochs), shares: Mutex::default() })
+        let (shares, seen_ends) = Default::default();
+        Ok(Self { job: job.clone(), client: Arc::new(client), epochs: Arc::new(epochs), shares, seen_ends })
+    }
+
+    /// A topic that a pattern has matched may go, once it is read.
+    fn check_gone(&self, progress: &Progress, survey: &SourceBounds) -> Result<()> {
+        for (name, end) in self.seen_ends.lock().iter().filter(|(name, _)| !survey.partitions.contains_key(*name)) {
+            if let Some(offset) = progress.offsets.get(name).filter(|offset| *offset < end) {
+                return Err(data_loss!(
+                    "{name} is gone, with its offsets {offset} to {} unread; set onDataLoss: Continue to go on without them",
+                    end - 1
+                ));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -68,7 +85,12 @@ impl Tracker for KafkaTracker {
 
     async fn survey(&self, from: &Progress) -> Result<SourceBounds> {
         let client = self.client.clone();
-        let mut survey = blocking(move || client.survey()).await?;
+        let ends = from.ends.clone();
+        let mut survey = blocking(move || client.survey(ends.as_ref())).await?;
+        if self.client.settings.topic_pattern.is_some() && self.client.settings.on_data_loss == OnDataLoss::Fail {
+            let ends = survey.partitions.iter().filter_map(|(name, bounds)| Some((name.clone(), bounds.end?)));
+            self.seen_ends.lock().extend(ends);
+        }
         if !self.epochs.has_audited() {
             let epochs = self.epochs.clone();
             let from = from.clone();
@@ -81,6 +103,7 @@ impl Tracker for KafkaTracker {
 
     fn reconcile(&self, progress: &Progress, survey: &SourceBounds) -> Result<Option<Progress>> {
         self.epochs.note(progress);
+        self.check_gone(progress, survey)?;
         let is_new =
             |(topic, id): &(&String, &String)| progress.topic_ids.get(*topic).is_some_and(|known| known != *id);
         let new: Vec<&String> = survey.topic_ids.iter().filter(is_new).map(|(topic, _)| topic).collect();
@@ -113,10 +136,12 @@ impl Tracker for KafkaTracker {
         // The survey may be a second old. If the brokers are away, it says so, and this batch takes nothing.
         let client = self.client.clone();
         let surveyed = survey.partitions.clone();
-        let Ok(partitions) = blocking(move || client.with_ends(surveyed)).await else { return Ok(None) };
+        let ends = from.ends.clone();
+        let Ok(partitions) = blocking(move || client.with_ends(surveyed, ends.as_ref())).await else { return Ok(None) };
         let mut ranges: Vec<Range> = Vec::new();
         for (name, bounds) in &partitions {
             let leader_epoch = from.leader_epochs.get(name).copied();
+            let limit = from.ends.as_ref().and_then(|ends| ends.offsets.get(name).copied());
             let from = from.offsets.get(name).copied().unwrap_or(bounds.start);
             ranges.push(Range {
                 partition: name.clone(),
@@ -124,6 +149,7 @@ impl Tracker for KafkaTracker {
                 leader_epoch,
                 end: bounds.end.unwrap_or(from),
                 records: 0,
+                limit,
             });
         }
         let lag =
@@ -143,6 +169,8 @@ impl Tracker for KafkaTracker {
                 }),
             )
         });
-        Ok(Some(Ranges { orders: orders.collect(), progress: from.clone(), held_back }))
+        let mut progress = from.clone();
+        survey.note_topics(&mut progress);
+        Ok(Some(Ranges { orders: orders.collect(), progress, held_back }))
     }
 }

@@ -227,7 +227,7 @@ impl Sink for Postgres {
         while let Some(batch) = rows.try_next().await? {
             let (values, count) = context.encode(batch, &mut receipt.rejected, records)?;
             match &mut stager {
-                Some(stager) => stager.add(Pairs { keys: BinaryArray::new_null(count), values }, count).await?,
+                Some(stager) => stager.add(Pairs::new(BinaryArray::new_null(count), values), count).await?,
                 None if count > 0 => {
                     let rejected = self.deliver(&columns, &values, &mut statement).await?;
                     receipt.written = receipt.written + count as u64 - rejected;

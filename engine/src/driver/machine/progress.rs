@@ -69,6 +69,7 @@ impl SourceProgress {
 
     /// A partition that appears while the job runs is read from its start.
     pub fn add_partitions(&mut self, survey: &SourceBounds) {
+        survey.note_topics(&mut self.processed);
         for (name, bounds) in &survey.partitions {
             if !self.accepted.contains_key(name) {
                 self.accepted.insert(name.clone(), bounds.start);

@@ -175,6 +175,10 @@ impl Source {
         until_end: bool,
     ) -> bool {
         let partitions: Vec<String> = match (&self.survey, self.intake.replays()) {
+            // A topic that has gone keeps its position, in case it has only been hidden.
+            (Some(survey), true) if progress.processed.topic_pattern.is_some() => {
+                progress.accepted.keys().filter(|name| survey.partitions.contains_key(*name)).cloned().collect()
+            }
             (_, true) => progress.accepted.keys().cloned().collect(),
             (Some(survey), false) => {
                 survey.partitions.keys().filter(|slot| !self.ended.contains(*slot)).cloned().collect()
@@ -203,6 +207,8 @@ impl Source {
                 own.map(|(name, _)| (name.clone(), progress.accepted.get(name).copied().unwrap_or_default())).collect();
             let mut leader_epochs = progress.accepted_epochs.clone();
             leader_epochs.retain(|name, _| partitions.contains_key(name));
+            let mut ends = progress.processed.ends.as_ref().map(|ends| ends.offsets.clone()).unwrap_or_default();
+            ends.retain(|name, _| partitions.contains_key(name));
             let source = self.name.clone();
             let generation = progress.generation;
             let schedule = progress.processed.schedule;
@@ -216,6 +222,7 @@ impl Source {
                     schedule,
                     until_end,
                     brokers,
+                    ends,
                 }),
             );
         }

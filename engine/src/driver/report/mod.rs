@@ -72,6 +72,7 @@ struct State {
     batches: VecDeque<BatchSummary>,
     sources: BTreeMap<String, SourceFigures>,
     has_begun: bool,
+    is_completed: bool,
     readers: usize,
     last_delay: Duration,
     bottleneck: Option<Bottleneck>,
@@ -115,6 +116,7 @@ impl Report {
             batches: VecDeque::new(),
             sources: BTreeMap::new(),
             has_begun: false,
+            is_completed: false,
             readers: 0,
             last_delay: Duration::ZERO,
             bottleneck: None,
@@ -172,7 +174,11 @@ impl Report {
         DriverStatus {
             fingerprint: self.0.job.fingerprint.clone(),
             stored: state.stored.clone(),
-            ready: completing && state.readers > 0 && troubles.is_empty() && state.failure.is_none(),
+            completed: state.is_completed && state.failure.is_none(),
+            ready: (completing || state.is_completed)
+                && state.readers > 0
+                && troubles.is_empty()
+                && state.failure.is_none(),
             failure: state.failure.as_deref().map(|failure| self.redact(failure)),
             troubles: troubles.iter().map(|trouble| self.redact(trouble)).collect(),
             readers: state.readers,
@@ -397,6 +403,7 @@ impl Report {
 
     pub(super) fn between_epochs(&self, now: Timestamp) {
         self.epoch(0, 0, None, false, now);
+        self.completed(false);
     }
 }
 

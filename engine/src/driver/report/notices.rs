@@ -5,6 +5,12 @@ use weir_protocol::{Millis, Timestamp};
 use super::Report;
 
 impl Report {
+    pub(in crate::driver) fn completed(&self, is_completed: bool) {
+        if !std::mem::replace(&mut self.0.state.lock().is_completed, is_completed) && is_completed {
+            tracing::info!("the backfill is complete: every source has reached its endAt, and all output is written");
+        }
+    }
+
     pub(in crate::driver) fn readers_for_state(&self, readers: usize) {
         self.0.metrics.state_readers.set(readers as f64);
         self.0.state.lock().readers_for_state = readers;

@@ -62,7 +62,8 @@ impl Epoch {
             let seconds = source.tick();
             shared.report.throttled(&source.name, seconds, tick.at);
         }
-        let is_open = !shared.is_draining && self.failure.is_none() && !shared.members.staying().is_empty();
+        let is_open =
+            !shared.is_draining && !self.has_closed && self.failure.is_none() && !shared.members.staying().is_empty();
         // A first batch waits for the first look at every source, so that files which are all there meet in it.
         let has_looked = shared.sources.iter().all(|source| source.survey.is_some()) || shared.has_troubles();
         if is_open && has_looked && self.waiting.is_none() {
@@ -118,7 +119,8 @@ impl Epoch {
         if !shared.job.spec.has_receivers() {
             batch.rate_limit = shared.sources.iter().map(|source| source.limit(peers.len())).sum();
         }
-        let ending = if shared.mode.resumes() { Ending::ForNow } else { Ending::ForGood };
+        let ending =
+            if shared.mode.resumes() && !shared.job.spec.is_backfill() { Ending::ForNow } else { Ending::ForGood };
         let watermark_inputs = WatermarkInputs {
             moment: Some(Moment { steady: now.steady.into(), wall: Some(now.wall) }),
             ending: self.is_closing.then_some(ending),
@@ -196,7 +198,9 @@ impl Epoch {
     pub(super) fn finish(&mut self, shared: &mut Shared, finished: Finished) {
         let Some(running) = self.running.take() else { return };
         let now = shared.now.wall;
-        shared.is_draining |= running.closes;
+        if running.closes {
+            self.close_job(shared);
+        }
         let records = finished.taken.iter().map(|taken| taken.records).sum();
         let size = finished.taken.iter().map(|taken| taken.records).max().unwrap_or(0);
         if !running.only_catches_up {

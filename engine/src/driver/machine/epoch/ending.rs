@@ -4,7 +4,7 @@ use weir_protocol::{Millis, Timestamp};
 
 use super::Epoch;
 use crate::{
-    driver::machine::{EpochEnd, shared::Shared},
+    driver::machine::{EpochEnd, Mode, shared::Shared},
     pipeline::PipelineState,
 };
 
@@ -48,10 +48,27 @@ impl Epoch {
         true
     }
 
+    /// A pod that ended would only be started again, so there the operator has to learn of it first.
+    pub(super) fn close_job(&mut self, shared: &mut Shared) {
+        if shared.mode == Mode::Pod {
+            self.has_closed = true;
+        } else {
+            shared.is_draining = true;
+        }
+    }
+
+    /// With a checkpoint, a group's offsets and the clean-up are not worth waiting out an outage for.
+    fn is_tidy(&self, shared: &Shared) -> bool {
+        self.commits.is_tidy() || shared.job.spec.checkpoint.is_some() && shared.has_troubles()
+    }
+
+    pub(super) fn is_settled(&self, shared: &Shared) -> bool {
+        self.commits.is_published() && self.is_tidy(shared)
+    }
+
     pub(super) fn end(&mut self, shared: &Shared) -> Option<EpochEnd> {
-        // With a checkpoint, a group's offsets and the clean-up are not worth waiting out an outage for.
-        let is_tidy = self.commits.is_tidy() || shared.job.spec.checkpoint.is_some() && shared.has_troubles();
-        let is_settled = self.commits.is_published() && is_tidy;
+        let is_tidy = self.is_tidy(shared);
+        let is_settled = self.is_settled(shared);
         if self.failure.is_some() {
             let failure = self.failure.take_if(|failure| is_settled || shared.now.steady >= failure.settles_until);
             return failure.map(|failure| failure.end);

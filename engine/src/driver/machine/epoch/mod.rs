@@ -74,6 +74,8 @@ pub(super) struct Epoch {
     exhausted_at: Option<Timestamp>,
     /// Nothing is left of a job that stops at the end of its sources, but what waits for a watermark.
     is_closing: bool,
+    /// A backfill has run its last batch, and its driver stays to say so.
+    has_closed: bool,
     early: EarlyParts,
     /// Changes with each tick's cut, which renews the receivers' quotas.
     open_batch: u64,
@@ -118,6 +120,7 @@ impl Epoch {
             handover: Some(handover),
             exhausted_at: None,
             is_closing: false,
+            has_closed: false,
             open_batch: 0,
             failure: None,
             compacted_bytes: BTreeMap::new(),
@@ -245,12 +248,13 @@ impl Epoch {
     pub fn advance(&mut self, shared: &mut Shared) -> Result<Duration, EpochEnd> {
         let now = shared.now.wall;
         self.reconcile(shared)?;
-        self.is_closing = shared.mode.stops_at_end()
+        self.is_closing = (shared.mode.stops_at_end() || shared.job.spec.is_backfill())
             && !shared.is_draining
+            && !self.has_closed
             && self.is_read_to_end(shared)
             && self.has_shown_all(shared);
         if self.is_closing && !shared.job.spec.has_event_time() {
-            shared.is_draining = true;
+            self.close_job(shared);
         }
         self.place_readers(shared);
         if let Some(tick) = self.clock.tick(now) {
@@ -294,7 +298,7 @@ impl Epoch {
     /// Whether queued blocks keep a reader from leaving, or from taking more, so that they cannot wait for the tick.
     fn needs_early_part(&self, shared: &Shared) -> bool {
         let mut queued = self.progress.iter().flat_map(|progress| &progress.waiting);
-        if shared.is_draining {
+        if shared.is_draining || self.has_closed {
             return !shared.members.any_stopping() && queued.next().is_some();
         }
         // A full buffer is first relieved by committing what has finished, or every block would be a batch.
@@ -306,7 +310,8 @@ impl Epoch {
 
     fn urgency(&self, shared: &Shared) -> Urgency {
         let leaving = shared.members.peers(|_, reader| reader.leaving);
-        let is_last = shared.is_draining || !leaving.is_empty() && shared.members.staying().is_empty();
+        let is_last =
+            shared.is_draining || self.has_closed || !leaving.is_empty() && shared.members.staying().is_empty();
         if self.failure.is_some() || is_last && self.is_quiet(shared) {
             Urgency::Everything
         } else if !self.crowded_readers(shared).is_empty() || leaving.iter().any(|peer| self.depends_on(&peer.reader)) {
@@ -327,6 +332,7 @@ impl Epoch {
             shared.report.source(&source.name, source.limit(readers), backlog, source.partitions());
         }
         shared.report.readers_for_state(shared.state_room.wanted());
+        shared.report.completed(self.has_closed && self.is_quiet(shared) && self.is_settled(shared));
         let waiting_since = self.waiting.as_ref().and_then(|batch| batch.tick_at);
         let buffered = self.buffered.bytes_by_reader().map(|(_, bytes)| bytes).sum();
         shared.report.epoch(readers, buffered, waiting_since, self.running.is_some(), shared.now.wall);

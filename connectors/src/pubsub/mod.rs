@@ -3,6 +3,8 @@
 //! The client extends a message's lease only once the message has been read from the stream. So a task reads all that
 //! the server sends into a queue, the server's flow control bounds that, and the token bucket acts on the queue.
 
+mod revisions;
+
 use crate::{Assumed, Prefetch};
 use std::{
     collections::VecDeque,
@@ -29,9 +31,10 @@ use tokio_util::{
     sync::{CancellationToken, DropGuard},
     task::TaskTracker,
 };
-use weir_crds::{Job, PubsubSource, Source, columns::MessagePart, memory::Budgets};
+use weir_crds::{Job, PubsubSource, Source, SourceFormat, columns::MessagePart, memory::Budgets};
 use weir_protocol::{Backoff, Error, Result, block::BlockBuilder, chain, unavailable};
 
+use self::revisions::Revisions;
 use crate::{
     kind::SourceKind,
     source::{Acknowledgement, Connector, Context, Demand, Flow, ReadError, wanted_parts},
@@ -51,6 +54,13 @@ const MOST_STREAMS: usize = 4;
 
 /// A message's lease, and its share of the memory budget. Dropping it asks for the message to be sent again.
 type Lease = (Handler, OwnedSemaphorePermit);
+
+struct Received {
+    message: Message,
+    /// The Avro schema that it was published under.
+    schema: Option<Arc<str>>,
+    lease: Lease,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 enum Health {
@@ -77,9 +87,12 @@ impl SourceKind for PubsubSource {
 }
 
 struct Pubsub {
-    queue: mpsc::Receiver<(Message, Lease)>,
+    queue: mpsc::Receiver<Received>,
     health: Arc<Mutex<Health>>,
     parts: Vec<MessagePart>,
+    follows_revisions: bool,
+    /// In Protobuf, no bytes are a message whose fields all have their defaults.
+    keeps_empty_data: bool,
     until_end: bool,
     /// Of the messages in the open block.
     leases: Vec<Lease>,
@@ -92,7 +105,8 @@ struct Puller {
     budget: usize,
     room: Arc<Semaphore>,
     /// `room` bounds it.
-    queue: mpsc::Sender<(Message, Lease)>,
+    queue: mpsc::Sender<Received>,
+    revisions: Option<Revisions>,
     health: Arc<Mutex<Health>>,
     /// The stream that brought the last message, if any has since the last look.
     heard: Mutex<Option<tokio::task::Id>>,
@@ -106,8 +120,14 @@ impl Pubsub {
         let (sender, queue) = mpsc::channel();
         let stop = CancellationToken::new();
         let budget = Budgets::of(&context.job.spec).prefetch as usize;
+        let endpoint = settings.url(std::env::var("PUBSUB_EMULATOR_HOST").ok().as_deref());
+        let Source { format, avro, .. } = context.source;
+        let follows_revisions =
+            *format == Some(SourceFormat::Avro) && avro.as_ref().is_some_and(|avro| avro.registry.is_none());
+        let keeps_empty_data = *format == Some(SourceFormat::Protobuf);
         let puller = Puller {
-            endpoint: settings.url(std::env::var("PUBSUB_EMULATOR_HOST").ok().as_deref()),
+            revisions: follows_revisions.then(|| Revisions::new(&endpoint)).transpose()?,
+            endpoint,
             subscription: settings.path(),
             budget,
             room: Arc::new(Semaphore::new(budget)),
@@ -122,12 +142,26 @@ impl Pubsub {
             .shutdown_tasks
             .spawn_on(stop.clone().run_until_cancelled_owned(Arc::new(puller).run()), context.runtime);
         let until_end = context.assignment.until_end;
-        Ok(Self { queue, health, parts, until_end, leases: Vec::new(), _pulling: stop.drop_guard() })
+        Ok(Self {
+            queue,
+            health,
+            parts,
+            follows_revisions,
+            keeps_empty_data,
+            until_end,
+            leases: Vec::new(),
+            _pulling: stop.drop_guard(),
+        })
     }
 
-    fn append(&self, message: &Message, block: &mut BlockBuilder) -> Result<(), ReadError> {
+    fn append(&self, Received { message, schema, .. }: &Received, block: &mut BlockBuilder) -> Result<(), ReadError> {
         // A message of attributes alone is a row of nulls, as a Kafka tombstone is.
-        block.value(Some(&message.data[..]).filter(|data| !data.is_empty())).id(&message.message_id);
+        block
+            .value(Some(&message.data[..]).filter(|data| self.keeps_empty_data || !data.is_empty()))
+            .id(&message.message_id);
+        if self.follows_revisions {
+            block.schema(schema.as_ref());
+        }
         if self.parts.contains(&MessagePart::Key) {
             block.key(Some(message.ordering_key.as_bytes()).filter(|key| !key.is_empty()));
         }
@@ -148,11 +182,10 @@ impl Connector for Pubsub {
     fn read(&mut self, block: &mut BlockBuilder, demand: Demand) -> Result<Flow, ReadError> {
         let mut taken = 0;
         while demand.allows(taken, block)
-            && let Ok((message, lease)) =
-                self.queue.recv_timeout(if taken == 0 { demand.patience } else { Duration::ZERO })
+            && let Ok(received) = self.queue.recv_timeout(if taken == 0 { demand.patience } else { Duration::ZERO })
         {
-            self.append(&message, block)?;
-            self.leases.push(lease);
+            self.append(&received, block)?;
+            self.leases.push(received.lease);
             taken += 1;
         }
         match &*self.health.lock() {
@@ -242,7 +275,8 @@ impl Puller {
 
     /// Reads one stream, on a connection of its own, until it ends for good.
     async fn pull(self: Arc<Self>, credentials: Credentials) -> Result<()> {
-        let client = Subscriber::builder().with_endpoint(&self.endpoint).with_credentials(credentials).build().await;
+        let client =
+            Subscriber::builder().with_endpoint(&self.endpoint).with_credentials(credentials.clone()).build().await;
         // The server stops at either limit, so it never sends more than there is room for.
         let pull = client
             .map_err(|error| Error::unavailable(chain(&error)))?
@@ -257,7 +291,11 @@ impl Puller {
             *self.heard.lock() = Some(tokio::task::id());
             *self.health.lock() = Health::Flowing;
             let permit = self.room.clone().acquire_many_owned(weight as u32).await.map_err(Error::internal)?;
-            let _ = self.queue.send((message, (handler, permit)));
+            let schema = match &self.revisions {
+                Some(revisions) => revisions.of(&message, &credentials).await?,
+                None => None,
+            };
+            let _ = self.queue.send(Received { message, schema, lease: (handler, permit) });
         }
         Ok(())
     }
