@@ -7,6 +7,7 @@ mod benchmark;
 mod changing;
 mod checkpoint;
 mod closed_loop;
+mod clouds;
 mod cluster;
 mod connectors;
 mod edits;

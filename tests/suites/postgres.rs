@@ -252,6 +252,31 @@ fn tls_is_verified_where_the_url_asks_and_mistakes_are_named_without_the_passwor
 
 #[test]
 #[ignore = "needs PostgreSQL: tests/run postgres"]
+fn a_client_certificate_logs_in_at_the_first_host_that_answers_and_may_rotate() {
+    let server = Postgres::start();
+    let path = |name| server.certificates.path(name).display().to_string();
+    // Both are of version 1, as PostgreSQL's manual makes them.
+    server.certificates.run(
+        "for name in app server; do openssl req -new -nodes -subj /CN=$name -keyout $name.key -out $name.csr && \
+         openssl x509 -req -in $name.csr -CA ca.pem -CAkey ca.key -out $name.pem; done && cp server.pem me.pem && cp server.key me.key",
+    );
+    server.run("CREATE USER app SUPERUSER; CREATE TABLE t (id int, who text DEFAULT current_user)");
+    server.run(&format!("ALTER SYSTEM SET ssl_ca_file = '{}'", path("ca.pem")));
+    let rules = "hostssl all app all cert\nhost all weir all scram-sha-256\n";
+    std::fs::write(&server.run("SHOW hba_file")[0], rules).unwrap();
+    server.run("SELECT pg_reload_conf()");
+    let hosts = format!("{},{}", crate::support::free_address(), server.address);
+    let url = format!("postgres://app@{hosts}/postgres?sslmode=require&sslcert={}&sslkey={}", path("me.pem"), path("me.key"));
+    let project = Project::new(writing(1, "SELECT id FROM rows", json!({"url": url, "table": "t"}), "AtLeastOnce"));
+    let mut run = project.start(&["--until-idle"]);
+    project.wait_for_trouble("certificate authentication failed");
+    server.certificates.run("cp app.pem me.pem && cp app.key me.key");
+    run.end().expect(0);
+    assert_eq!(server.run("SELECT who FROM t"), ["app"]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL: tests/run postgres"]
 fn inserts_are_exactly_once_through_lost_answers_and_dead_and_frozen_readers() {
     let server = Postgres::start();
     let proxy = Proxy::start(server.address);

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use weir_crds::OnBadRecord;
 use weir_protocol::Result;
 
-use crate::decode::tests::{decode, decoder_of, fuzz};
+use crate::decode::tests::{decode, decoder_of, fuzz, fuzz_rounds, mutant};
 
 fn source(fields: Value, columns: &str) -> Value {
     let schema = json!({"type": "record", "name": "Row", "namespace": "test", "fields": fields}).to_string();
@@ -90,6 +90,51 @@ fn every_type_reads_as_it_was_written() {
 fn a_damaged_message_never_changes_its_neighbours() {
     let (source, message, _) = every_type();
     fuzz(source, &message);
+}
+
+#[test]
+fn a_message_reads_straight_into_columns_as_it_does_through_json() {
+    let (source, message, _) = every_type();
+    let columns = weir_crds::columns::parse(source["schema"].as_str().unwrap()).unwrap();
+    let avro = super::Avro::new(&serde_json::from_value(source["avro"].clone()).unwrap(), &columns).unwrap();
+    let writer = avro.given.unwrap();
+    assert!(writer.records().all(|record| record.plan.is_some()));
+    let of_json = decoder_of(json!({"format": "Json", "schema": source["schema"]}), OnBadRecord::Fail);
+    let direct = decoder_of(source, OnBadRecord::Fail);
+    let mut random = fastrand::Rng::with_seed(5);
+    for _ in 0..fuzz_rounds() * 20 {
+        let message = mutant(&message, &mut random);
+        let mut json = Vec::new();
+        let through_json = writer.transcode(&message, &mut json).ok().and_then(|_| decode(&of_json, &[json]).ok());
+        assert_eq!(decode(&direct, &[&message]).ok(), through_json, "{message:?}");
+    }
+}
+
+#[test]
+fn a_container_is_read_from_any_record_and_damage_never_adds_one() {
+    let (source, message, _) = every_type();
+    let schema = Schema::parse_str(source["avro"]["schema"].as_str().unwrap()).unwrap();
+    let record = apache_avro::from_avro_datum(&schema, &mut &message[..], None).unwrap();
+    let records = |file: &[u8], skipped| {
+        let mut container = super::container::Container::open(file, skipped)?;
+        std::iter::from_fn(|| container.next_record().map(|record| record.map(Vec::from)).transpose())
+            .collect::<std::io::Result<Vec<_>>>()
+    };
+    let mut random = fastrand::Rng::with_seed(4);
+    for codec in [apache_avro::Codec::Null, apache_avro::Codec::Deflate(Default::default())] {
+        let mut writer = apache_avro::Writer::with_codec(&schema, Vec::new(), codec);
+        for _ in 0..4 {
+            writer.extend(vec![record.clone(); 5]).unwrap();
+        }
+        let file = writer.into_inner().unwrap();
+        for skipped in [0, 5, 7, 20] {
+            assert_eq!(records(&file, skipped).unwrap(), vec![message.clone(); 20 - skipped as usize]);
+        }
+        assert!(records(&file[..file.len() - 1], 0).unwrap_err().to_string().contains("cut short"));
+        for _ in 0..fuzz_rounds() * 5 {
+            assert!(records(&mutant(&file, &mut random), 0).map_or(0, |records| records.len()) <= 20);
+        }
+    }
 }
 
 #[test]

@@ -18,14 +18,22 @@ pub fn decoder_of(mut source: Value, on_bad_record: OnBadRecord) -> Decoder {
 }
 
 pub fn decode<T: AsRef<[u8]>>(decoder: &Decoder, records: &[T]) -> Result<Vec<Value>> {
+    rows(decoder, &mut block_of(records))
+}
+
+pub fn batches<T: AsRef<[u8]>>(decoder: &Decoder, records: &[T]) -> Vec<RecordBatch> {
+    decoded(decoder, &mut block_of(records)).unwrap().batches
+}
+
+fn block_of<T: AsRef<[u8]>>(records: &[T]) -> BlockBuilder {
     let mut block = BlockBuilder::default();
     for (offset, record) in records.iter().enumerate() {
         block.value(Some(record.as_ref())).topics(&["t".to_owned()].into()).partition(0, 3).offset(offset as i64);
     }
-    rows(decoder, &mut block)
+    block
 }
 
-fn rows(decoder: &Decoder, block: &mut BlockBuilder) -> Result<Vec<Value>> {
+fn decoded(decoder: &Decoder, block: &mut BlockBuilder) -> Result<Decoded> {
     let mut decoded = Decoded::default();
     let block = block.finish().unwrap();
     let mut trouble = weir_protocol::Troubles::default().about("test");
@@ -37,8 +45,12 @@ fn rows(decoder: &Decoder, block: &mut BlockBuilder) -> Result<Vec<Value>> {
         &mut trouble,
         |_, _| Ok(()),
     ))?;
+    Ok(decoded)
+}
+
+fn rows(decoder: &Decoder, block: &mut BlockBuilder) -> Result<Vec<Value>> {
     let encoded: Vec<_> =
-        decoded.batches.iter().map(|batch| encode::records(SinkFormat::Json, batch).unwrap()).collect();
+        decoded(decoder, block)?.batches.iter().map(|batch| encode::records(SinkFormat::Json, batch).unwrap()).collect();
     Ok(encoded.iter().flat_map(|rows| rows.iter().map(|row| serde_json::from_slice(row.unwrap()).unwrap())).collect())
 }
 
@@ -71,6 +83,48 @@ fn values_read_as_their_producer_meant() {
     ] {
         assert_eq!(value(kind, text), Ok(expected), "{kind} {text}");
     }
+}
+
+#[test]
+fn times_are_read_as_java_python_and_go_print_them() {
+    for text in [
+        "2026-03-01T11:00:00+01:00[Europe/Paris]",
+        "2026-03-01 10:00:00,000",
+        "20260301T100000Z",
+        "1772359200",
+        "2026-03-01 10:00:00 +0000 UTC",
+    ] {
+        assert_eq!(value("TIMESTAMP", &format!("{text:?}")), Ok(json!("2026-03-01T10:00:00Z")), "{text}");
+    }
+}
+
+#[test]
+fn an_empty_value_is_a_tombstone_unless_the_format_has_such_a_record() {
+    assert_eq!(decode(&decoder("a INT", OnBadRecord::Fail), &[""]), Ok(vec![json!({"a": null})]));
+    let text = decoder_of(json!({"format": "Text"}), OnBadRecord::Fail);
+    assert_eq!(decode(&text, &[""]), Ok(vec![json!({"value": ""})]));
+}
+
+#[test]
+fn a_key_is_decoded_into_its_columns() {
+    let read = |mut source: Value, key: Option<&[u8]>| {
+        source["format"] = json!("Json");
+        let mut block = BlockBuilder::default();
+        block.value(Some(br#"{"id": 9, "v": 1}"#)).key(key).topics(&["t".to_owned()].into()).partition(0, 0).offset(0);
+        rows(&decoder_of(source, OnBadRecord::Fail), &mut block).map(|rows| rows[0].clone())
+    };
+    let listed = |format| json!({"keyFormat": format, "key": ["id"], "schema": "id INT, v INT"});
+    for (source, key, expected) in [
+        (listed("Json"), Some(&br#"{"id": 7}"#[..]), json!({"id": 7, "v": 1})),
+        (listed("Json"), Some(b"\0\0\0\0\x017"), json!({"id": 7, "v": 1})),
+        (listed("Text"), Some(b"7"), json!({"id": 7, "v": 1})),
+        (listed("Json"), None, json!({"id": null, "v": 1})),
+        (json!({"keyFormat": "Json", "schema": "_key STRUCT<a: INT>"}), Some(br#"{"a": 2}"#), json!({"_key": {"a": 2}})),
+    ] {
+        assert_eq!(read(source, key), Ok(expected));
+    }
+    let error = read(listed("Json"), Some(br#"{"other": 7}"#)).unwrap_err().to_string();
+    assert!(error.contains("its key: it has none of the columns of `key`"), "{error}");
 }
 
 #[test]
@@ -107,30 +161,35 @@ fn parts_of_the_message_become_columns_and_a_tombstone_is_a_row_of_nulls() {
     assert_eq!(rows(&decoder(schema, OnBadRecord::Fail), &mut block), Ok(vec![expected]));
 }
 
+pub fn mutant(good: &[u8], random: &mut fastrand::Rng) -> Vec<u8> {
+    let mut record = good.to_vec();
+    for _ in 0..random.usize(..4) {
+        let at = random.usize(..record.len());
+        let sign = *random.choice(b"{}[]\",;:\\e-./+09\n\xff\x7f\0 ").unwrap();
+        match random.u8(..6) {
+            0 => record.insert(at, sign),
+            1 => record.truncate(at + 1),
+            2 => record[at] = random.u8(..),
+            3 => drop(record.splice(at..at, [record[at]].repeat(random.usize(..40)))),
+            _ => record[at] = sign,
+        }
+    }
+    record
+}
+
+pub fn fuzz_rounds() -> usize {
+    std::env::var("WEIR_TEST_FUZZ").map_or(300, |rounds| rounds.parse().unwrap())
+}
+
 /// Mutates `good` at random. Each mutant must decode to the same among its neighbours as alone, and none may panic.
 pub fn fuzz(source: Value, good: &[u8]) {
     let [skipping, failing] = [OnBadRecord::Skip, OnBadRecord::Fail].map(|policy| decoder_of(source.clone(), policy));
     assert_eq!(decode(&failing, &[good]).map(|rows| rows.len()), Ok(1));
-    let rounds = std::env::var("WEIR_TEST_FUZZ").map_or(300, |rounds| rounds.parse().unwrap());
+    let rounds = fuzz_rounds();
     let mut random = fastrand::Rng::with_seed(3);
     let mut survivors = 0;
-    let mut mutant = || {
-        let mut record = good.to_vec();
-        for _ in 0..random.usize(..4) {
-            let at = random.usize(..record.len());
-            let sign = *random.choice(b"{}[]\",;:\\e-./+09\n\xff\x7f\0 ").unwrap();
-            match random.u8(..6) {
-                0 => record.insert(at, sign),
-                1 => record.truncate(at + 1),
-                2 => record[at] = random.u8(..),
-                3 => drop(record.splice(at..at, [record[at]].repeat(random.usize(..40)))),
-                _ => record[at] = sign,
-            }
-        }
-        record
-    };
     for _ in 0..rounds {
-        let records: Vec<Vec<u8>> = (0..20).map(|_| mutant()).collect();
+        let records: Vec<Vec<u8>> = (0..20).map(|_| mutant(good, &mut random)).collect();
         let alone: Vec<Value> =
             records.iter().filter_map(|record| decode(&failing, &[record]).ok()).flatten().collect();
         assert_eq!(decode(&skipping, &records).unwrap(), alone);

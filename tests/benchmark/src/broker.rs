@@ -84,9 +84,24 @@ impl Topic<'_> {
         rate: Option<f64>,
         mut next: impl FnMut(u64, &mut String) -> i32,
     ) -> Result<()> {
+        let mut text = String::new();
+        self.fill_with_bytes(records, rate, |index, message| {
+            text.clear();
+            let partition = next(index, &mut text);
+            message.extend_from_slice(text.as_bytes());
+            Ok(partition)
+        })
+    }
+
+    pub fn fill_with_bytes(
+        &self,
+        records: u64,
+        rate: Option<f64>,
+        mut next: impl FnMut(u64, &mut Vec<u8>) -> Result<i32>,
+    ) -> Result<()> {
         let producer: BaseProducer = self.broker.config().set("enable.idempotence", "true").create()?;
         let began = Instant::now();
-        let mut message = String::new();
+        let mut message = Vec::new();
         for index in 0..records {
             if index % 100 == 0 {
                 let due = Duration::from_secs_f64(rate.map_or(0.0, |rate| index as f64 / rate));
@@ -94,7 +109,7 @@ impl Topic<'_> {
                 producer.poll(Duration::ZERO);
             }
             message.clear();
-            let partition = next(index, &mut message);
+            let partition = next(index, &mut message)?;
             while producer.send(BaseRecord::<(), _>::to(&self.name).partition(partition).payload(&message)).is_err() {
                 producer.poll(Duration::from_millis(5));
             }

@@ -33,6 +33,7 @@ pub enum Cost {
     Growth,
     Shuffle,
     Replay,
+    Formats,
 }
 
 pub struct Costs<'a> {
@@ -66,6 +67,7 @@ impl Costs<'_> {
                 shuffle(readers).map(|figures| report.add("shuffle", &format!("{readers} readers"), figures))
             }),
             Cost::Replay => replay::measure(self.broker, self.records, report),
+            Cost::Formats => crate::formats::measure(self.broker, self.records, report),
         }
     }
 

@@ -4,6 +4,7 @@ mod broker;
 mod costs;
 mod data;
 mod engine;
+mod formats;
 mod measure;
 mod replay;
 mod report;

@@ -118,6 +118,27 @@ fn copying(kafka: &Kafka, input: &str, output: &str) -> Value {
 
 #[test]
 #[ignore = "needs a cluster: tests/run cluster"]
+fn a_backfill_ends_without_its_pods_and_an_edit_takes_it_further() {
+    let kafka = Kafka::shared();
+    let release = Release::install(&[], false);
+    let [input, output] = ["in", "out"].map(|name| kafka.topic(name, 1));
+    let mut spec = with(copying(&kafka, &input, &output), "checkpoint", checkpoint(""));
+    for count in [100, 200] {
+        kafka.produce(&input, numbers(count - 100..count));
+        spec["sources"][0]["kafka"]["endAt"] = json!(weir_protocol::Timestamp::now().to_string());
+        apply("backfill", &spec);
+        wait("the copies", || kafka.rows(&output).len() as i64 >= count);
+        assert_eq!(wait_for_condition("backfill", "Completed", "True", "")["phase"], "Completed");
+        wait("the pods to go", || pods("backfill", "driver").is_empty() && pods("backfill", "reader").is_empty());
+        release.restart_operator();
+        wait_for_passes(1.0);
+        assert_eq!((argo_health("backfill").as_str(), pods("backfill", "driver").len()), ("Healthy", 0));
+        assert_each_once(&ids(&kafka.rows(&output)), count);
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster: tests/run cluster"]
 fn a_reset_rewinds_once_with_a_checkpoint_or_without() {
     let kafka = Kafka::shared();
     let release = Release::install(&[], false);

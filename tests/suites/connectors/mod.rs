@@ -110,6 +110,23 @@ fn a_record_that_an_http_sink_refuses_does_not_take_its_neighbours() {
 }
 
 #[test]
+fn errors_in_an_answer_of_200_refuse_a_record_and_its_dead_letter_holds_that_answer() {
+    let address = free_address();
+    let server = http::Server::answering(address, |request| {
+        let errors = if ids(&json_lines(&request.body)).contains(&19) { json!(["no such index"]) } else { json!([]) };
+        (200, json!({"result": {"errors": errors}}).to_string())
+    });
+    let sink = json!({"http": {"url": format!("http://{address}"), "errorField": "/result/errors"}});
+    let mut spec = job(json!({"generator": {"count": 20}}), sink);
+    spec["deadLetter"] = json!({"console": {}});
+    let letters = Project::new(spec).run_to_end(&[]).expect(0).rows();
+    assert_eq!(letters.len(), 1);
+    assert_contains(letters[0]["error"].as_str().unwrap(), r#"200 OK: {"result":{"errors":["no such index"]}}"#);
+    let taken = server.accepted().into_iter().map(|request| ids(&json_lines(&request.body)));
+    assert_each_once(&taken.filter(|ids| !ids.contains(&19)).flatten().collect::<Vec<_>>(), 19);
+}
+
+#[test]
 fn a_time_limit_drains_the_job() {
     let project = Project::new(job(json!({"generator": {"rate": 1_000}}), json_console()));
     let ids = ids(&project.start(&["--for", "2s"]).end().expect(0).rows());

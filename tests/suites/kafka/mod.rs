@@ -2,10 +2,14 @@
 
 mod bulk;
 mod harm;
+mod login;
 mod memory;
+mod messages;
 mod offsets;
 mod order;
 mod routine;
+mod schemas;
+mod selection;
 mod wire;
 
 use serde_json::{Value, json};

@@ -83,6 +83,25 @@ fn attributes_and_ids_are_columns_and_a_message_of_9_mb_is_read() {
 
 #[test]
 #[ignore = "needs the emulator: tests/run pubsub"]
+fn an_avro_message_is_read_by_the_revision_that_it_was_published_under() {
+    let emulator = Emulator::start();
+    let schema = |names: [&str; 2]| {
+        let fields = names.map(|name| json!({"name": name, "type": "long", "default": 0}));
+        json!({"type": "record", "name": "Row", "fields": fields}).to_string()
+    };
+    emulator.call("POST", "schemas?schemaId=rows", json!({"type": "AVRO", "definition": schema(["other", "id"])}));
+    let settings = json!({"schema": "projects/test/schemas/rows", "encoding": "BINARY"});
+    emulator.call("PUT", "topics/typed", json!({"schemaSettings": settings}));
+    emulator.call("PUT", "subscriptions/typed", json!({"topic": "projects/test/topics/typed"}));
+    emulator.publish("typed", [Emulator::message([2, 14])].into_iter());
+    let mut spec = pulling(emulator.address, "typed");
+    spec["sources"][0]["format"] = json!("Avro");
+    spec["sources"][0]["avro"] = json!({"schema": schema(["id", "other"])});
+    assert_eq!(Project::new(spec).run_to_end(&[]).expect(0).rows(), [json!({"id": 7})]);
+}
+
+#[test]
+#[ignore = "needs the emulator: tests/run pubsub"]
 fn killed_readers_lose_nothing_with_the_log_or_without() {
     const COUNT: i64 = 12_000;
     let emulator = Emulator::start();

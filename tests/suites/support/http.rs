@@ -58,6 +58,17 @@ impl Server {
     }
 
     pub fn answering(address: SocketAddr, answer: impl Fn(&Request) -> (u16, String) + Send + Sync + 'static) -> Self {
+        Self::with_headers(address, move |request| {
+            let (status, body) = answer(request);
+            (status, String::new(), body.into_bytes())
+        })
+    }
+
+    /// `answer` gives the status, more lines for the head, and the body.
+    pub fn with_headers(
+        address: SocketAddr,
+        answer: impl Fn(&Request) -> (u16, String, Vec<u8>) + Send + Sync + 'static,
+    ) -> Self {
         let listener = super::listen(address);
         let answer = Arc::new(answer);
         let server = Self(Arc::default());
@@ -70,15 +81,15 @@ impl Server {
                 std::thread::spawn(move || {
                     let mut reader = BufReader::new(&stream);
                     while let Some(request) = read_request(&mut reader) {
-                        let (status, body) = answer(&request);
+                        let (status, more, mut body) = answer(&request);
+                        let length = body.len();
+                        body.truncate(if request.head.starts_with("head ") { 0 } else { length });
                         kept.lock().unwrap().0.extend((status == 200).then_some(request));
-                        let headers = format!(
-                            "ETag: \"1\"\r\nRetry-After: {}\r\nContent-Length: {}",
-                            u8::from(status == 429),
-                            body.len()
+                        let pause = u8::from(status == 429);
+                        let head = format!(
+                            "HTTP/1.1 {status} X\r\n{more}ETag: \"1\"\r\nRetry-After: {pause}\r\nContent-Length: {length}\r\n\r\n"
                         );
-                        let _ =
-                            (&stream).write_all(format!("HTTP/1.1 {status} X\r\n{headers}\r\n\r\n{body}").as_bytes());
+                        let _ = (&stream).write_all(&[head.into_bytes(), body].concat());
                     }
                 });
             }

@@ -8,6 +8,7 @@ use rdkafka::{
     client::DefaultClientContext,
     consumer::{BaseConsumer, Consumer},
     error::KafkaError,
+    message::OwnedMessage,
     metadata::Metadata,
     producer::{BaseProducer, BaseRecord, Producer},
 };
@@ -166,27 +167,29 @@ impl Kafka {
         consumer
     }
 
-    /// Every message so far, as its partition, key and JSON value.
-    pub fn messages(&self, topic: &str) -> Vec<(i32, Option<String>, Value)> {
+    /// Every message so far.
+    pub fn whole_messages(&self, topic: &str) -> Vec<OwnedMessage> {
         let consumer = self.follow(topic);
         let mut open =
             consumer.assignment().unwrap().elements().iter().map(|element| element.partition()).collect::<Vec<_>>();
         let mut messages = Vec::new();
         while !open.is_empty() {
             match consumer.poll(TIMEOUT).expect("the end of the topic") {
-                Ok(message) => {
-                    let key = message.key().map(|key| String::from_utf8_lossy(key).into_owned());
-                    messages.push((
-                        message.partition(),
-                        key,
-                        serde_json::from_slice(message.payload().unwrap_or(b"null")).unwrap(),
-                    ));
-                }
+                Ok(message) => messages.push(message.detach()),
                 Err(KafkaError::PartitionEOF(ended)) => open.retain(|partition| *partition != ended),
                 Err(_) => {}
             }
         }
         messages
+    }
+
+    /// Each as its partition, key and JSON value.
+    pub fn messages(&self, topic: &str) -> Vec<(i32, Option<String>, Value)> {
+        let parts = |message: &OwnedMessage| {
+            let key = message.key().map(|key| String::from_utf8_lossy(key).into_owned());
+            (message.partition(), key, serde_json::from_slice(message.payload().unwrap_or(b"null")).unwrap())
+        };
+        self.whole_messages(topic).iter().map(parts).collect()
     }
 
     pub fn rows(&self, topic: &str) -> Vec<Value> {

@@ -101,12 +101,17 @@ pub struct Certificates(TempDir);
 
 impl Certificates {
     pub fn make() -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        let certificates = Self(tempfile::tempdir().unwrap());
         let script = "new='openssl req -x509 -newkey rsa:2048 -nodes -days 2'; $new -subj /CN=ca -keyout ca.key -out ca.pem && \
             $new -subj /CN=server -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 \
             -addext basicConstraints=CA:FALSE -keyout server.key -out server.pem && cat server.key server.pem > both.pem";
-        Process::spawn(Command::new("sh").args(["-c", script]).current_dir(folder.path())).end().expect(0);
-        Self(folder)
+        certificates.run(script);
+        certificates
+    }
+
+    #[track_caller]
+    pub fn run(&self, script: &str) {
+        Process::spawn(Command::new("sh").args(["-c", script]).current_dir(self.0.path())).end().expect(0);
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -184,7 +189,7 @@ impl Emulator {
         Self { address, _process: process }
     }
 
-    fn call(&self, method: &str, path: &str, body: Value) -> Value {
+    pub fn call(&self, method: &str, path: &str, body: Value) -> Value {
         http::send(self.address, method, &format!("/v1/projects/test/{path}"), &body).unwrap()
     }
 
