@@ -104,6 +104,10 @@ impl SourceBounds {
                 progress.topic_ids.insert(topic.clone(), id.clone());
             }
         }
+        if progress.topic_pattern.is_some() {
+            let ends = self.partitions.iter().filter_map(|(name, bounds)| Some((name.clone(), bounds.end?)));
+            progress.seen_ends.extend(ends);
+        }
     }
 
     /// The records that lie beyond `offsets`.

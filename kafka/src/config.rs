@@ -37,7 +37,7 @@ impl Config {
             .set("socket.keepalive.enable", "true")
             .set("reconnect.backoff.max.ms", "1000")
             .set("enable.metrics.push", "false")
-            .set_log_level(RDKafkaLogLevel::Warning);
+            .set_log_level(RDKafkaLogLevel::Info);
         // The OpenSSL that is built in looks for the system's roots in /usr/local/ssl.
         let has_roots = endpoint.properties.keys().any(|key| key.starts_with("ssl.ca."))
             || ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|name| std::env::var_os(name).is_some());

@@ -48,6 +48,14 @@ impl Diagnosis {
         self.endpoint.digest_of_files() != self.digest
     }
 
+    fn keep(&self, reason: &str) {
+        // The connection's name at the start, and the timing at the end, would make each try a new trouble.
+        let is_name = |part: &&str| !part.contains(' ') && (part.contains(':') || part.ends_with("Coordinator"));
+        let parts = reason.split(" (after ").next().unwrap_or(reason).split(": ").skip_while(is_name);
+        let hint = self.forgotten_setting(reason).unwrap_or_default();
+        *self.last.lock() = Some(parts.collect::<Vec<_>>().join(": ") + &hint);
+    }
+
     /// A broker hangs up without a word on a client that skips TLS or the login.
     fn forgotten_setting(&self, reason: &str) -> Option<String> {
         let has_hung_up = reason.contains("Disconnected") || reason.contains("Invalid response size");
@@ -64,6 +72,10 @@ impl Diagnosis {
 impl ClientContext for Diagnosis {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!("librdkafka {facility}: {message}");
+        // It reports no error for a broker that hangs up.
+        if facility == "FAIL" && self.forgotten_setting(message).is_some() {
+            self.keep(message);
+        }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
@@ -73,11 +85,7 @@ impl ClientContext for Diagnosis {
             Some(Code::Authentication) => self.endpoint.tokens().iter().for_each(|tokens| tokens.doubt()),
             _ => {}
         }
-        // The connection's name at the start, and the timing at the end, would make each try a new trouble.
-        let is_name = |part: &&str| !part.contains(' ') && (part.contains(':') || part.ends_with("Coordinator"));
-        let parts = reason.split(" (after ").next().unwrap_or(reason).split(": ").skip_while(is_name);
-        let hint = self.forgotten_setting(reason).unwrap_or_default();
-        *self.last.lock() = Some(parts.collect::<Vec<_>>().join(": ") + &hint);
+        self.keep(reason);
     }
 }
 

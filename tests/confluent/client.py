@@ -88,13 +88,11 @@ def serializers(kind, registry, topic):
     if kind == "Avro":
         key = AvroSerializer(registry, '"long"')
         return lambda order, to: key(order["id"], to), AvroSerializer(registry, declare(kind, registry, topic))
-    settings = {}
     if kind == "Protobuf":
         declare(kind, registry, topic)
-        settings = {"auto.register.schemas": False, "use.latest.version": True}
     order_class = message_class(samples.PROTOS, ORDER)
     key_class = message_class({"key.proto": 'syntax = "proto3"; message Key { int64 id = 1; }'}, "Key")
-    key, value = ProtobufSerializer(key_class, registry), ProtobufSerializer(order_class, registry, settings)
+    key, value = ProtobufSerializer(key_class, registry), ProtobufSerializer(order_class, registry)
     return lambda order, to: key(key_class(id=order["id"]), to), lambda order, to: value(samples.as_protobuf(order, order_class), to)
 
 

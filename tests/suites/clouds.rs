@@ -23,7 +23,8 @@ async fn input_output_and_a_checkpoint_in_azure_are_exact_through_kills() {
     let mut create = Command::new(repository("tests/testbed/azure-container"));
     Process::spawn(create.args([&port, "weir"])).end().expect(0);
 
-    let options = json!({"endpoint": format!("http://{address}/testbed"), "account_name": "testbed", "access_key": AZURE_KEY});
+    let options =
+        json!({"endpoint": format!("http://{address}/testbed"), "account_name": "testbed", "access_key": AZURE_KEY});
     let container = store::open("az://weir", &serde_json::from_value(options.clone()).unwrap()).unwrap();
     let lines: String = numbers(0..6_000).map(|line| line + "\n").collect();
     assert!(container.create("in/a.jsonl", lines.into()).await.unwrap());
@@ -69,7 +70,9 @@ fn a_federated_identity_reads_a_gzip_encoded_object_from_google() {
             }
             _ if !request.head.contains("authorization: bearer exchanged") => plain(401, String::new()),
             path if path.contains("list-type") => {
-                let object = format!("<Key>in/a.jsonl</Key><Size>{size}</Size><LastModified>2026-01-31T09:00:00Z</LastModified>");
+                let object = format!(
+                    "<Key>in/a.jsonl</Key><Size>{size}</Size><LastModified>2026-01-31T09:00:00Z</LastModified>"
+                );
                 plain(200, format!("<ListBucketResult><Contents>{object}</Contents></ListBucketResult>"))
             }
             path if !path.ends_with("jsonl") => plain(404, String::new()),
@@ -83,7 +86,8 @@ fn a_federated_identity_reads_a_gzip_encoded_object_from_google() {
             }
         }
     });
-    let options = json!({"google_base_url": format!("http://{address}"), "google_application_credentials": "account.json"});
+    let options =
+        json!({"google_base_url": format!("http://{address}"), "google_application_credentials": "account.json"});
     let project = Project::new(json!({
         "sources": [{"name": "rows", "file": {"path": "gs://weir/in", "options": options}, "format": "Json", "schema": "id BIGINT"}],
         "sinks": [{"name": "out", "from": "rows", "console": {}, "format": "Json"}],

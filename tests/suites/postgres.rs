@@ -266,7 +266,8 @@ fn a_client_certificate_logs_in_at_the_first_host_that_answers_and_may_rotate() 
     std::fs::write(&server.run("SHOW hba_file")[0], rules).unwrap();
     server.run("SELECT pg_reload_conf()");
     let hosts = format!("{},{}", crate::support::free_address(), server.address);
-    let url = format!("postgres://app@{hosts}/postgres?sslmode=require&sslcert={}&sslkey={}", path("me.pem"), path("me.key"));
+    let url =
+        format!("postgres://app@{hosts}/postgres?sslmode=require&sslcert={}&sslkey={}", path("me.pem"), path("me.key"));
     let project = Project::new(writing(1, "SELECT id FROM rows", json!({"url": url, "table": "t"}), "AtLeastOnce"));
     let mut run = project.start(&["--until-idle"]);
     project.wait_for_trouble("certificate authentication failed");

@@ -77,6 +77,9 @@ pub struct Progress {
     /// The `topicPattern` that a Kafka source last had. A matching topic without offsets has appeared since.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub topic_pattern: Option<String>,
+    /// With a pattern: each partition's end when it was last seen, which tells whether one that is gone had been read.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub seen_ends: BTreeMap<String, i64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ends: Option<Ends>,
     /// What tells each file from a later one of the same name.

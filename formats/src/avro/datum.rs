@@ -102,7 +102,9 @@ impl<'a> Datum<'a> {
             Type::Uuid => self.take(16).map(drop),
             Type::Float => self.take(4).map(drop),
             Type::Double => self.take(8).map(drop),
-            Type::String | Type::Bytes | Type::Opaque | Type::Decimal { size: None, .. } => self.bytes().map(drop),
+            Type::String | Type::UuidText | Type::Bytes | Type::Opaque | Type::Decimal { size: None, .. } => {
+                self.bytes().map(drop)
+            }
             Type::Fixed(size) | Type::Decimal { size: Some(size), .. } => self.take(*size).map(drop),
             Type::Union(branches) => self.choice(branches).and_then(|chosen| self.skip(chosen, depth)),
             Type::Array(items) => self.blocks(|datum| datum.skip(items, depth + 1)),
@@ -122,9 +124,11 @@ impl<'a> Datum<'a> {
             Type::Float => self.array().map(|bytes| self.float(f32::from_le_bytes(bytes).into()))?,
             Type::Double => self.array().map(|bytes| self.float(f64::from_le_bytes(bytes)))?,
             // Avro lets bytes and string stand for each other.
-            Type::String if column != Some(&Kind::Binary) => self.string()?,
+            Type::String | Type::UuidText if column != Some(&Kind::Binary) => self.string()?,
             Type::Bytes if column == Some(&Kind::String) => self.string()?,
-            Type::String | Type::Bytes | Type::Opaque => self.bytes().map(|bytes| self.base64(bytes))?,
+            Type::String | Type::UuidText | Type::Bytes | Type::Opaque => {
+                self.bytes().map(|bytes| self.base64(bytes))?
+            }
             Type::Uuid if column == Some(&Kind::Binary) => self.take(16).map(|bytes| self.base64(bytes))?,
             Type::Uuid => self.array().map(|bytes| self.quote(&uuid::Uuid::from_bytes(bytes).to_string()))?,
             Type::Fixed(size) => self.take(*size).map(|bytes| self.base64(bytes))?,

@@ -33,7 +33,7 @@ impl Encoder<'_> {
             Type::Int | Type::Long | Type::Time(_) => self.long(value.as_i64()?),
             Type::Float => self.bytes.extend((float()? as f32).to_le_bytes()),
             Type::Double => self.bytes.extend(float()?.to_le_bytes()),
-            Type::String => self.sized(value.as_str()?.as_bytes()),
+            Type::String | Type::UuidText => self.sized(value.as_str()?.as_bytes()),
             Type::Bytes | Type::Opaque | Type::Decimal { size: None, .. } => self.sized(&raw()?),
             Type::Fixed(size) | Type::Decimal { size: Some(size), .. } => {
                 self.bytes.extend(raw().filter(|bytes| bytes.len() == *size)?)

@@ -119,8 +119,8 @@ impl Plan {
             (Type::Time(_), Kind::Int | Kind::BigInt) => Step::Integer,
             (Type::Float, Kind::Float | Kind::Double) => Step::Float,
             (Type::Double, Kind::Float | Kind::Double) => Step::Double,
-            (Type::String | Type::Bytes, Kind::String) => Step::Text,
-            (Type::String | Type::Bytes | Type::Opaque, Kind::Binary) => Step::Bytes,
+            (Type::String | Type::UuidText | Type::Bytes, Kind::String) => Step::Text,
+            (Type::String | Type::UuidText | Type::Bytes | Type::Opaque, Kind::Binary) => Step::Bytes,
             (Type::Enum(symbols), Kind::String) => Step::Symbol(symbols.clone()),
             (Type::Time(Time::Date), Kind::Date) => Step::Days,
             (Type::Time(time @ (Time::Instant { nanos_each } | Time::Local { nanos_each })), Kind::Timestamp)

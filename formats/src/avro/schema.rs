@@ -17,6 +17,8 @@ pub(super) enum Type {
     Float,
     Double,
     String,
+    /// A string that is a UUID.
+    UuidText,
     Bytes,
     /// Bytes that are no text: a `big-decimal`.
     Opaque,
@@ -237,6 +239,7 @@ fn with_logical_type(plain: Type, attributes: &Map<String, Value>) -> Type {
         (Type::Fixed(size), Some(scale)) => Type::Decimal { size: Some(*size), precision, scale },
         (Type::Bytes, _) if logical == "big-decimal" => Type::Opaque,
         (Type::Fixed(16), _) if logical == "uuid" => Type::Uuid,
+        (Type::String, _) if logical == "uuid" => Type::UuidText,
         (Type::Int | Type::Long, _) => time(logical).map_or(plain, Type::Time),
         _ => plain,
     }

@@ -13,14 +13,14 @@ use crate::{
     varint::write_signed,
 };
 
-/// It fails if the columns' types cannot be the schema's. The column `key` need not have a field.
-pub(crate) fn writer<'a>(schema: &'a Schema, rows: &'a Cells, key: Option<&str>) -> Result<Write<'a>> {
-    Planner { schema, key }.nullable(&schema.root, rows)
+/// It fails if the columns' types cannot be the schema's. The `optional` columns need not have a field.
+pub(crate) fn writer<'a>(schema: &'a Schema, rows: &'a Cells, optional: &[String]) -> Result<Write<'a>> {
+    Planner { schema, optional }.nullable(&schema.root, rows)
 }
 
 struct Planner<'a, 'k> {
     schema: &'a Schema,
-    key: Option<&'k str>,
+    optional: &'k [String],
 }
 
 impl<'a> Planner<'a, '_> {
@@ -126,10 +126,14 @@ impl<'a> Planner<'a, '_> {
                     }
                 })
             }
-            (Type::Uuid, Values::Texts(values)) => Box::new(|row, out| {
-                let id = uuid::Uuid::try_parse(values.value(row));
-                id.map(|id| out.extend(id.into_bytes()))
-                    .map_err(|_| cells.misfit(format_args!("{:?}", values.value(row)), "which is no UUID"))
+            (Type::Uuid | Type::UuidText, Values::Texts(values)) => Box::new(move |row, out| {
+                let text = values.value(row);
+                match (uuid::Uuid::try_parse(text), kind) {
+                    (Ok(id), Type::Uuid) => out.extend(id.into_bytes()),
+                    (Ok(id), _) => write_sized(out, id.to_string().as_bytes()),
+                    (Err(_), _) => return Err(cells.misfit(format_args!("{text:?}"), "which is no UUID")),
+                }
+                Ok(())
             }),
             (Type::Enum(symbols), Values::Texts(values)) => Box::new(|row, out| {
                 let text = values.value(row);
@@ -190,7 +194,7 @@ impl<'a> Planner<'a, '_> {
             };
             match place {
                 Some(place) if sources[place].is_none() => sources[place] = Some(column),
-                None if Some(column.path.as_str()) == self.key => {}
+                None if self.optional.contains(&column.path) => {}
                 _ => return Err(column.without_field(name)),
             }
         }
@@ -268,7 +272,7 @@ fn describe(kind: &Type) -> &'static str {
         Type::Double => "a double",
         Type::String => "a string",
         Type::Bytes | Type::Opaque | Type::Fixed(_) => "bytes",
-        Type::Uuid => "a uuid",
+        Type::Uuid | Type::UuidText => "a uuid",
         Type::Enum(_) => "an enum",
         Type::Array(_) => "an array",
         Type::Map(_) => "a map",

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use serde::de::IgnoredAny;
 use weir_crds::{
     KeyFormat, Source,
     columns::{Column, Kind},
@@ -62,6 +63,9 @@ impl KeyReader {
         let read = match columns {
             [column] if is_text && matches!(column.kind, Kind::String | Kind::Binary) => column.push_bytes(Some(&key)),
             [column] if is_text => column.push_text(&String::from_utf8_lossy(&key), true),
+            [_] if !is_object && serde_json::from_slice::<IgnoredAny>(&key).is_err() => {
+                Err(bad_row!("it is not JSON; set keyFormat: Text"))
+            }
             [column] if !is_object => json::read_value(&key, column, room),
             _ => match json::read_record(&key, columns, row, room) {
                 Ok(Matched::No) => {

@@ -49,8 +49,11 @@ fn decoded(decoder: &Decoder, block: &mut BlockBuilder) -> Result<Decoded> {
 }
 
 fn rows(decoder: &Decoder, block: &mut BlockBuilder) -> Result<Vec<Value>> {
-    let encoded: Vec<_> =
-        decoded(decoder, block)?.batches.iter().map(|batch| encode::records(SinkFormat::Json, batch).unwrap()).collect();
+    let encoded: Vec<_> = decoded(decoder, block)?
+        .batches
+        .iter()
+        .map(|batch| encode::records(SinkFormat::Json, batch).unwrap())
+        .collect();
     Ok(encoded.iter().flat_map(|rows| rows.iter().map(|row| serde_json::from_slice(row.unwrap()).unwrap())).collect())
 }
 
@@ -119,7 +122,11 @@ fn a_key_is_decoded_into_its_columns() {
         (listed("Json"), Some(b"\0\0\0\0\x017"), json!({"id": 7, "v": 1})),
         (listed("Text"), Some(b"7"), json!({"id": 7, "v": 1})),
         (listed("Json"), None, json!({"id": null, "v": 1})),
-        (json!({"keyFormat": "Json", "schema": "_key STRUCT<a: INT>"}), Some(br#"{"a": 2}"#), json!({"_key": {"a": 2}})),
+        (
+            json!({"keyFormat": "Json", "schema": "_key STRUCT<a: INT>"}),
+            Some(br#"{"a": 2}"#),
+            json!({"_key": {"a": 2}}),
+        ),
     ] {
         assert_eq!(read(source, key), Ok(expected));
     }

@@ -2,14 +2,18 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::cells::{Cells, Values};
+use crate::cells::{Cells, NAMESPACE, Values};
 
 pub(super) fn schema(rows: &Cells) -> String {
     let mut schema = of(rows);
     schema["$schema"] = json!("http://json-schema.org/draft-07/schema#");
-    schema["title"] = json!("Row");
+    schema["title"] = json!(format!("{NAMESPACE}.Row"));
     schema["type"] = json!("object");
     schema.to_string()
+}
+
+pub(super) fn is_derived(text: &str) -> bool {
+    serde_json::from_str::<Value>(text).is_ok_and(|schema| schema["title"] == format!("{NAMESPACE}.Row"))
 }
 
 fn of(cells: &Cells) -> Value {

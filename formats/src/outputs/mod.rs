@@ -32,8 +32,10 @@ pub struct Outputs {
     subject: Option<String>,
     given: Option<String>,
     message: Option<String>,
-    /// The column that is the message's key, and so need not be in its value.
-    key: Option<String>,
+    /// The columns that are a message's topic, time or headers. Only a schema that asks for one has it in the value too.
+    envelope: Vec<String>,
+    /// Those, and the key. They need no field.
+    optional: Vec<String>,
     /// By subject.
     known: Mutex<HashMap<String, Arc<Output>>>,
 }
@@ -54,7 +56,7 @@ enum Body {
 
 impl Outputs {
     /// `None` for a sink whose messages have no schema. It connects to nothing yet.
-    pub fn new(sink: &Sink, key: Option<&str>) -> Result<Option<Self>> {
+    pub fn new(sink: &Sink, key: Option<&str>, envelope: Vec<String>) -> Result<Option<Self>> {
         let format = sink.format.unwrap_or_default();
         let (kind, url, subject, given, message) =
             match (format, sink.avro.clone(), sink.protobuf.clone(), sink.json.clone()) {
@@ -73,7 +75,8 @@ impl Outputs {
             subject,
             given,
             message,
-            key: key.map(str::to_owned),
+            optional: envelope.iter().cloned().chain(key.map(str::to_owned)).collect(),
+            envelope,
             known: Mutex::default(),
         }))
     }
@@ -85,7 +88,36 @@ impl Outputs {
             Some(text) if !text.contains("${") => {
                 self.body(&Document { text: text.clone(), ..Document::default() }, &cells).map(drop)
             }
-            _ => Ok(()),
+            Some(_) => Ok(()),
+            None => self.body(&Document { text: self.derive(rows, None)?, ..Document::default() }, &cells).map(drop),
+        }
+    }
+
+    fn in_value(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        let is_in_value = |place: &usize| !self.envelope.contains(rows.schema_ref().field(*place).name());
+        Ok(rows.project(&(0..rows.num_columns()).filter(is_in_value).collect::<Vec<_>>())?)
+    }
+
+    /// A schema for the columns of `rows`. `earlier` is the last that was made for the subject.
+    fn derive(&self, rows: &RecordBatch, earlier: Option<&Document>) -> Result<String> {
+        let cells = Cells::of_rows(&self.in_value(&rows.slice(0, 0))?)?;
+        match self.format {
+            SinkFormat::Avro => avro::derive::schema(&cells),
+            SinkFormat::Protobuf => {
+                protobuf::derive::schema(&cells, earlier.map(protobuf::schema::compile).transpose()?.as_ref())
+            }
+            _ => Ok(json_schema::schema(&cells)),
+        }
+    }
+
+    fn is_derived(&self, document: &Document) -> Result<bool> {
+        match self.format {
+            SinkFormat::Avro => Ok(avro::derive::is_derived(&document.text)),
+            SinkFormat::Protobuf => Ok(protobuf::derive::is_derived(&protobuf::schema::compile(document)?)),
+            _ if json_schema::is_derived(&document.text) => Ok(true),
+            _ => Err(refused!(
+                "it has a JSON Schema that weir has not made, and cannot hold rows to; write another subject, or remove `json`"
+            )),
         }
     }
 
@@ -104,7 +136,7 @@ impl Outputs {
         let cells = Cells::of_rows(&rows.slice(0, 0))?;
         let output = Arc::new(match &self.registry {
             Some(registry) => {
-                let registered = self.registered(registry, &subject, &cells, trouble).await;
+                let registered = self.registered(registry, &subject, rows, trouble).await;
                 registered.map_err(|error| error.within(format_args!("the subject {subject}")))?
             }
             None => {
@@ -123,21 +155,15 @@ impl Outputs {
         &self,
         registry: &Registry,
         subject: &str,
-        cells: &Cells,
+        rows: &RecordBatch,
         trouble: &mut Trouble,
     ) -> Result<Output> {
         let latest = if self.given.is_none() { registry.latest(subject, trouble).await? } else { None };
-        let text = match (&self.given, self.format, &latest) {
-            (Some(given), ..) => Some(given.clone()),
-            (None, SinkFormat::Avro, Some((_, latest))) if !avro::derive::is_derived(&latest.text) => None,
-            (None, SinkFormat::Avro, _) => Some(avro::derive::schema(cells)?),
-            (None, SinkFormat::Protobuf, _) => {
-                match latest.as_ref().map(|(_, latest)| protobuf::schema::compile(latest)).transpose()? {
-                    Some(file) if !protobuf::derive::is_derived(&file) => None,
-                    earlier => Some(protobuf::derive::schema(cells, earlier.as_ref())?),
-                }
-            }
-            _ => Some(json_schema::schema(cells)),
+        let cells = &Cells::of_rows(&rows.slice(0, 0))?;
+        let text = match (&self.given, latest.as_ref().map(|(_, latest)| latest)) {
+            (Some(given), _) => Some(given.clone()),
+            (None, Some(latest)) if !self.is_derived(latest)? => None,
+            (None, earlier) => Some(self.derive(rows, earlier)?),
         };
         let (id, body) = match (text, latest) {
             (Some(text), _) => {
@@ -177,8 +203,8 @@ impl Outputs {
 
     fn writer<'a>(&self, body: &'a Body, cells: &'a Cells, json: Option<&'a BinaryArray>) -> Result<Write<'a>> {
         match body {
-            Body::Avro(schema) => avro::write::writer(schema, cells, self.key.as_deref()),
-            Body::Protobuf(message) => protobuf::write::writer(message, cells, self.key.as_deref()),
+            Body::Avro(schema) => avro::write::writer(schema, cells, &self.optional),
+            Body::Protobuf(message) => protobuf::write::writer(message, cells, &self.optional),
             Body::Json => Ok(always(move |row, out| out.extend_from_slice(json.map_or(&[], |json| json.value(row))))),
         }
     }
@@ -191,7 +217,8 @@ impl Outputs {
         choose: impl Fn(usize) -> Option<usize>,
     ) -> Result<BinaryArray> {
         let cells = Cells::of_rows(rows)?;
-        let json = (self.format == SinkFormat::Json).then(|| encode::records(self.format, rows)).transpose()?;
+        let json = (self.format == SinkFormat::Json).then(|| self.in_value(rows)).transpose()?;
+        let json = json.map(|rows| encode::records(self.format, &rows)).transpose()?;
         let writers = outputs.iter().map(|output| self.writer(&output.body, &cells, json.as_ref()));
         let writers = writers.collect::<Result<Vec<_>>>()?;
         let mut values = BinaryBuilder::new();

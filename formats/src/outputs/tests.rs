@@ -19,7 +19,7 @@ fn write(format: &str, schema: &str, rows: &RecordBatch) -> Result<Vec<u8>> {
         ("from".to_owned(), json!("in")),
         ("kafka".to_owned(), json!({"brokers": ["b"], "topic": "t"})),
     ]);
-    let outputs = Outputs::new(&serde_json::from_value(sink).unwrap(), None)?.unwrap();
+    let outputs = Outputs::new(&serde_json::from_value(sink).unwrap(), None, vec!["at".to_owned()])?.unwrap();
     let mut trouble = weir_protocol::Troubles::default().about("test");
     let output = futures::executor::block_on(outputs.of_topic("t", rows, &mut trouble))?;
     Ok(outputs.encode(rows, &[output], |_| Some(0))?.value(0).to_vec())
@@ -63,12 +63,23 @@ fn a_value_or_a_column_that_does_not_fit_is_named() {
         (avro_field(json!("int")), "v INT", json!({}), "`v` is null"),
         (avro_field(decimal), "v DECIMAL(5,2)", json!({"v": 1.25}), "round it in a step"),
         (avro_field(json!("float")), "v DOUBLE", json!({"v": 1e300}), "`v` is"),
-        (avro_field(json!({"type": "enum", "name": "E", "symbols": ["A"]})), "v STRING", json!({"v": "B"}), "no symbol"),
+        (
+            avro_field(json!({"type": "enum", "name": "E", "symbols": ["A"]})),
+            "v STRING",
+            json!({"v": "B"}),
+            "no symbol",
+        ),
+        (avro_field(json!({"type": "string", "logicalType": "uuid"})), "v STRING", json!({"v": "nope"}), "no UUID"),
         (avro_field(json!("long")), "v STRING", json!({}), "a long"),
         (avro_field(json!("long")), "v INT, w INT", json!({}), "`w`"),
         (protobuf_fields("uint32 v = 1;"), "v INT", json!({"v": -1}), "`v` is -1, which does not fit"),
         (protobuf_fields("repeated int32 v = 1;"), "v ARRAY<INT>", json!({"v": [null]}), "no repeated field"),
-        (protobuf_fields("oneof o { bool a = 1; bool b = 2; }"), "a BOOLEAN, b BOOLEAN", json!({"a": true, "b": false}), "one oneof"),
+        (
+            protobuf_fields("oneof o { bool a = 1; bool b = 2; }"),
+            "a BOOLEAN, b BOOLEAN",
+            json!({"a": true, "b": false}),
+            "one oneof",
+        ),
         (protobuf_fields("string v = 1;"), "v DATE", json!({}), "`v`"),
     ] {
         let error = write(format, &schema, &rows(columns, &row)).unwrap_err().to_string();
@@ -89,4 +100,27 @@ fn a_field_keeps_its_number_through_edits_and_a_revert_gives_the_same_schema() {
         assert!(second.contains(field), "{field} in {second}");
     }
     assert_eq!(derive(columns, Some(&second)), second);
+}
+
+#[test]
+fn a_field_keeps_its_type_unless_the_new_one_is_wider() {
+    let derive = |columns: &str, earlier: &str| {
+        let earlier = protobuf::schema::compile(&Document { text: earlier.to_owned(), ..Document::default() })?;
+        protobuf::derive::schema(&Cells::of_rows(&rows(columns, &json!({})))?, Some(&earlier))
+    };
+    let first = derive("a INT", "syntax = \"proto3\";").unwrap();
+    let wider = derive("a BIGINT", &first).unwrap();
+    assert!(wider.contains("int64 a = 1;") && derive("a INT", &wider) == Ok(wider));
+    for (columns, expected) in [("a BOOLEAN", "`a` was `optional int32`"), ("b_c INT, bC INT", "rename one")] {
+        assert!(derive(columns, &first).unwrap_err().to_string().contains(expected));
+    }
+}
+
+#[test]
+fn a_column_of_the_envelope_is_in_the_value_only_if_the_schema_asks_for_it() {
+    let rows = rows("v INT, at INT", &json!({"v": 1, "at": 2}));
+    for (body, expected) in [("int32 v = 1;", &[8, 1][..]), ("int32 v = 1; int32 at = 2;", &[8, 1, 16, 2])] {
+        let (format, schema) = protobuf_fields(body);
+        assert_eq!(write(format, &schema, &rows).unwrap(), expected);
+    }
 }

@@ -32,12 +32,19 @@ type Declaration = (String, String);
 fn message(name: &str, columns: &[Cells], earlier: Option<MessageDescriptor>) -> Result<String> {
     let earlier: Vec<FieldDescriptor> = earlier.iter().flat_map(MessageDescriptor::fields).collect();
     let mut last_number = earlier.iter().map(FieldDescriptor::number).max().unwrap_or(0);
-    let mut fields = Vec::new();
+    let mut fields: Vec<(u32, &str, Declaration)> = Vec::new();
     for column in columns {
         let before = earlier.iter().find(|field| field.name() == column.name);
         last_number += u32::from(before.is_none());
         let number = before.map_or(last_number, FieldDescriptor::number);
-        fields.push((number, column.field_name()?, of_column(column, before.map(item_type))?));
+        let (mut kind, nested) = of_column(column, before.map(item_type))?;
+        if let Some((was, _)) = before.map(of_field).transpose()? {
+            kind = lasting_type(column, was, kind)?;
+        }
+        if let Some((_, twin, _)) = fields.iter().find(|(_, name, _)| are_twins(name, &column.name)) {
+            return Err(refused!("`{twin}` and `{}` have one name in Protobuf's JSON; rename one", column.path));
+        }
+        fields.push((number, column.field_name()?, (kind, nested)));
     }
     for field in earlier.iter().filter(|field| columns.iter().all(|column| column.name != field.name())) {
         fields.push((field.number(), field.name(), of_field(field)?));
@@ -47,6 +54,24 @@ fn message(name: &str, columns: &[Cells], earlier: Option<MessageDescriptor>) ->
     let nested = fields.iter().flat_map(|(.., (_, nested))| nested.lines().map(str::to_owned));
     let body: String = lines.chain(nested).map(|line| format!("  {line}\n")).collect();
     Ok(format!("message {name} {{\n{body}}}\n"))
+}
+
+fn are_twins(one: &str, other: &str) -> bool {
+    one.replace('_', "").eq_ignore_ascii_case(&other.replace('_', ""))
+}
+
+/// Under another type, a field's earlier values would read as others. A wider one holds both, and so stays.
+fn lasting_type(column: &Cells, was: String, is: String) -> Result<String> {
+    let widened = |kind: &str| kind.replace(" int32", " int64");
+    match was == is {
+        true => Ok(is),
+        false if widened(&was) == widened(&is) => Ok(widened(&is)),
+        false if is.replace(" float", " double") == was => Ok(was),
+        false => Err(refused!(
+            "`{}` was `{was}`, and would now be `{is}`; keep its type, rename it, or write another subject",
+            column.path
+        )),
+    }
 }
 
 fn of_column(column: &Cells, before: Option<Type>) -> Result<Declaration> {

@@ -18,8 +18,8 @@ use crate::{
     varint,
 };
 
-/// It fails if the columns' types cannot be the message's. The column `key` need not have a field.
-pub(crate) fn writer<'a>(message: &MessageDescriptor, rows: &'a Cells, key: Option<&str>) -> Result<Write<'a>> {
+/// It fails if the columns' types cannot be the message's. The `optional` columns need not have a field.
+pub(crate) fn writer<'a>(message: &MessageDescriptor, rows: &'a Cells, optional: &[String]) -> Result<Write<'a>> {
     let Values::Structs(columns) = &rows.values else { return Err(rows.mismatch(message.name())) };
     let all: Vec<FieldDescriptor> = message.fields().collect();
     let mut matched: Vec<(&FieldDescriptor, &Cells)> = Vec::new();
@@ -30,7 +30,7 @@ pub(crate) fn writer<'a>(message: &MessageDescriptor, rows: &'a Cells, key: Opti
             {
                 matched.push((&all[place], column));
             }
-            None if Some(column.path.as_str()) == key => {}
+            None if optional.contains(&column.path) => {}
             _ => return Err(column.without_field(message.name())),
         }
     }
@@ -213,7 +213,7 @@ fn integer<'a>(kind: Type, cells: &'a Cells, value: impl Fn(usize) -> i128 + 'a)
 /// Without its length.
 fn message<'a>(message: &MessageDescriptor, cells: &'a Cells) -> Result<Write<'a>> {
     Ok(match (message.full_name(), &cells.values) {
-        (_, Values::Structs(_)) if !schema::is_dynamic(message) => writer(message, cells, None)?,
+        (_, Values::Structs(_)) if !schema::is_dynamic(message) => writer(message, cells, &[])?,
         (schema::TIMESTAMP, Values::Times { values, nanos_each }) => Box::new(|row, out| {
             let nanos = i128::from(values.value(row)) * i128::from(*nanos_each);
             if !i64::try_from(nanos.div_euclid(1_000)).is_ok_and(|micros| YEARS.contains(&micros)) {

@@ -75,7 +75,7 @@ fn it_reads_the_rows_that_librdkafka_does() {
             source["kafka"]["fetch"] = fetch;
             source["kafka"]["properties"] = json!({"isolation.level": isolation});
             if is_plain {
-                source["kafka"]["properties"]["check.crcs"] = json!(true);
+                source["kafka"]["properties"]["socket.keepalive.enable"] = json!(true);
             }
             let ended = Project::new(spec).run_to_end(&[]).expect(0);
             assert_eq!(ended.stderr.contains(ASIDE), is_plain, "{}", ended.stderr);
@@ -109,10 +109,11 @@ fn it_reads_what_javas_producer_packs() {
 #[ignore = "needs Kafka: tests/run kafka"]
 fn both_clients_write_every_codec_in_both_deliveries_to_all_partitions() {
     let kafka = Kafka::shared();
-    let settings = CODECS.map(|codec| json!({"compression.type": codec})).into_iter().chain([json!({"linger.ms": 1})]);
+    let settings = CODECS.map(|codec| json!({"compression.type": codec, "linger.ms": 1}));
+    let settings = settings.into_iter().chain([json!({"socket.keepalive.enable": true})]);
     for (properties, delivery) in settings.flat_map(|each| [(each.clone(), "AtLeastOnce"), (each, "ExactlyOnce")]) {
         let topic = kafka.topic("out", 3);
-        let is_plain = properties.get("linger.ms").is_some();
+        let is_plain = properties.get("linger.ms").is_none();
         let sink = json!({"brokers": [kafka.0], "topic": topic, "properties": properties});
         let spec = json!({
             "batchInterval": "200ms",

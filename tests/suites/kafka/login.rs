@@ -130,7 +130,8 @@ fn oauth_tokens_are_renewed_and_their_server_is_waited_for() {
         let (address, is_up) = (free_address(), Arc::new(AtomicBool::new(false)));
         let (shared, login) = (is_up.clone(), BASE64_STANDARD.encode("me:hunter2").to_lowercase());
         let server = http::Server::answering(address, move |request| {
-            let is_known = request.head.contains(&login) && request.body == "grant_type=client_credentials&scope=stream";
+            let is_known =
+                request.head.contains(&login) && request.body == "grant_type=client_credentials&scope=stream";
             match (shared.load(Ordering::Relaxed), is_known) {
                 (false, _) => (503, String::new()),
                 (_, false) => (401, json!({"error": "invalid_client"}).to_string()),
@@ -138,7 +139,8 @@ fn oauth_tokens_are_renewed_and_their_server_is_waited_for() {
             }
         });
         let oauth = json!({"tokenUrl": format!("http://{address}/token"), "clientId": "me", "clientSecretFile": "secret", "scope": "stream"});
-        let copy = guarded.copying(mode, client, json!({"oauth": oauth}), json!({"security.protocol": "SASL_PLAINTEXT"}));
+        let copy =
+            guarded.copying(mode, client, json!({"oauth": oauth}), json!({"security.protocol": "SASL_PLAINTEXT"}));
         copy.project.write("secret", "hunter23\n");
         let mut run = Process::spawn(&mut copy.command());
         copy.project.wait_for_trouble(&format!("the token server at http://{address}: it answered 503"));
@@ -171,7 +173,9 @@ fn a_token_file_is_read_again_when_its_token_is_refused() {
     each_client(|mode, client| {
         let copy = guarded.copying(mode, client, json!({"oauth": {"tokenFile": "token"}}), guarded.trusted());
         let _run = Process::spawn(&mut copy.command());
-        for (token, trouble) in [(jwt("stream", -5), "the token has expired"), (jwt("other", 600), "insufficient_scope")] {
+        for (token, trouble) in
+            [(jwt("stream", -5), "the token has expired"), (jwt("other", 600), "insufficient_scope")]
+        {
             copy.project.write("token", token);
             copy.project.wait_for_trouble(trouble);
         }
@@ -185,7 +189,8 @@ fn a_token_file_is_read_again_when_its_token_is_refused() {
 fn the_tokens_of_amazon_google_and_confluent_reach_the_broker_as_their_makers_describe_them() {
     let guarded = Guarded::with_tokens("SASL_SSL", &["oauthbearer.sasl.server.callback.handler.class=AnyToken"]);
     let address = free_address();
-    let google = http::Server::answering(address, |_| (200, json!({"access_token": "ya29.a", "expires_in": 900}).to_string()));
+    let google =
+        http::Server::answering(address, |_| (200, json!({"access_token": "ya29.a", "expires_in": 900}).to_string()));
     let key = json!({
         "type": "service_account", "client_email": "job@example.test", "private_key_id": "1", "token_uri": format!("http://{address}"),
         "private_key": fs::read_to_string(guarded.certificates.path("server.key")).unwrap(),
@@ -241,7 +246,15 @@ fn the_systems_roots_are_trusted_a_password_file_rotates_and_a_forgotten_setting
         copy.project.write("roots/ca-certificates.crt", fs::read(guarded.certificates.path("ca.pem")).unwrap());
         // The job alone sees these roots as the system's.
         let mut command = Command::new("unshare");
-        command.args(["--map-root-user", "--mount", "sh", "-c", "mount --bind roots /etc/ssl/certs && exec \"$@\"", "sh", WEIR]);
+        command.args([
+            "--map-root-user",
+            "--mount",
+            "sh",
+            "-c",
+            "mount --bind roots /etc/ssl/certs && exec \"$@\"",
+            "sh",
+            WEIR,
+        ]);
         command.args(copy.command().get_args()).current_dir(copy.project.path(""));
         let run = Process::spawn(command.env_remove("SSL_CERT_FILE").env_remove("SSL_CERT_DIR"));
         copy.project.wait_for_trouble("Authentication failed");
@@ -254,7 +267,9 @@ fn the_systems_roots_are_trusted_a_password_file_rotates_and_a_forgotten_setting
 
         let mut without_login = guarded.trusted();
         without_login["security.protocol"] = json!("SSL");
-        for (properties, expected) in [(json!({}), "if it asks for TLS or a login"), (without_login, "if it asks for a login")] {
+        for (properties, expected) in
+            [(json!({}), "if it asks for TLS or a login"), (without_login, "if it asks for a login")]
+        {
             let copy = guarded.copying(mode, client, Value::Null, properties);
             let run = Process::spawn(&mut copy.command());
             copy.project.wait_for_trouble(expected);
@@ -270,7 +285,9 @@ fn a_client_certificate_that_rotates_is_picked_up() {
     let stranger = Certificates::make();
     each_client(|mode, client| {
         let mut properties = guarded.trusted();
-        for (name, value) in [("security.protocol", "SSL"), ("ssl.certificate.location", "me.pem"), ("ssl.key.location", "me.pem")] {
+        for (name, value) in
+            [("security.protocol", "SSL"), ("ssl.certificate.location", "me.pem"), ("ssl.key.location", "me.pem")]
+        {
             properties[name] = json!(value);
         }
         let copy = guarded.copying(mode, client, Value::Null, properties);

@@ -10,7 +10,9 @@ use crate::support::{assert_contains, kafka::Kafka, process::Project, rows_in};
 #[ignore = "needs Kafka: tests/run kafka"]
 fn the_topic_the_time_and_the_headers_come_from_columns() {
     let kafka = Kafka::shared();
-    for (client, delivery) in clients().into_iter().flat_map(|client| [(client.clone(), "AtLeastOnce"), (client, "ExactlyOnce")]) {
+    for (client, delivery) in
+        clients().into_iter().flat_map(|client| [(client.clone(), "AtLeastOnce"), (client, "ExactlyOnce")])
+    {
         let [usual, other] = [("usual", 3), ("other", 2)].map(|(prefix, partitions)| kafka.topic(prefix, partitions));
         let sql = format!(
             "SELECT id, CASE WHEN id = 7 THEN 'no topic' WHEN id % 3 = 0 THEN '{other}' END AS target, \
@@ -48,6 +50,8 @@ fn the_topic_the_time_and_the_headers_come_from_columns() {
         assert_eq!(seen.len(), 2_998);
         seen.into_iter().zip(expected).for_each(|(seen, expected)| assert_eq!(seen, expected));
         let letters = json!(rows_in(&project.path("dead"))).to_string();
-        ["is not a topic's name", "not after the start of 1970"].iter().for_each(|cause| assert_contains(&letters, cause));
+        ["is not a topic's name", "not after the start of 1970"]
+            .iter()
+            .for_each(|cause| assert_contains(&letters, cause));
     }
 }

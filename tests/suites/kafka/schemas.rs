@@ -127,7 +127,9 @@ fn what_confluents_serializers_write_is_read_and_what_weir_writes_they_read() {
 #[ignore = "needs Kafka: tests/run kafka"]
 fn keys_of_each_format_are_decoded_and_so_are_schemas_that_were_registered_compiled() {
     let confluent = Confluent::start();
-    for (writer, format, kind) in [("Avro", "Avro", "BIGINT"), ("CompiledProtobuf", "Protobuf", "STRUCT<id: BIGINT>"), ("Json", "Json", "INT")] {
+    for (writer, format, kind) in
+        [("Avro", "Avro", "BIGINT"), ("CompiledProtobuf", "Protobuf", "STRUCT<id: BIGINT>"), ("Json", "Json", "INT")]
+    {
         let topic = confluent.kafka.topic("in", 1);
         confluent.client("write", writer, &[&topic, "20"]);
         let mut spec = confluent.reading(format, &topic, console());
@@ -162,8 +164,13 @@ fn an_output_schema_follows_an_edit_and_its_revert_and_one_that_is_incompatible_
     let agreed = kafka.topic("agreed", 1);
     confluent.client("declare", "Avro", &[&agreed]);
     let ended = Project::new(generating("SELECT id FROM rows", 1, writing(address, "Avro", &agreed))).run_to_end(&[]);
-    assert_contains(&ended.expect(1).stderr, "the field `name` of the schema's shop.Order has no default");
+    assert_contains(&ended.expect(1).stderr, "the field `name` of the schema's Order has no default");
     assert_eq!(kafka.ends(&agreed), Some(vec![0]));
+
+    let theirs = kafka.topic("theirs", 1);
+    confluent.client("write", "Json", &[&theirs, "1"]);
+    let ended = Project::new(generating("SELECT id FROM rows", 1, writing(address, "Json", &theirs))).run_to_end(&[]);
+    assert_contains(&ended.expect(1).stderr, "has a JSON Schema that weir has not made");
 }
 
 #[test]
@@ -175,7 +182,8 @@ fn a_row_that_does_not_fit_the_schema_is_a_dead_letter_alone() {
         let topic = confluent.kafka.topic("out", 1);
         let mut sink = writing(confluent.address, "Avro", &topic);
         (sink["avro"]["schema"], sink["delivery"]) = (json!(avro), json!(delivery));
-        let mut spec = generating("SELECT CASE id WHEN 1 THEN NULL WHEN 3 THEN 5000000000 ELSE id END AS id FROM rows", 5, sink);
+        let mut spec =
+            generating("SELECT CASE id WHEN 1 THEN NULL WHEN 3 THEN 5000000000 ELSE id END AS id FROM rows", 5, sink);
         spec["deadLetter"] = json!({"file": {"path": "dead"}});
         let project = Project::new(spec);
         project.run_to_end(&[]).expect(0);
@@ -200,7 +208,8 @@ fn avro_files_of_every_codec_are_read_once_through_a_kill_and_as_a_table() {
         }));
         project.write("in/a.avro", "");
         let path = project.path("in/a.avro").display().to_string();
-        let expected = Process::server(&["confluent", "client.py", "file", codec, &path, "2000"]).end().expect(0).rows();
+        let expected =
+            Process::server(&["confluent", "client.py", "file", codec, &path, "2000"]).end().expect(0).rows();
         let killed = project.start(&[]);
         wait("the first rows", || !rows_in(&project.path("out")).is_empty());
         drop(killed);

@@ -6,7 +6,7 @@ use weir_protocol::Timestamp;
 
 use super::{MODES, console, in_mode, reading};
 use crate::support::{
-    assert_each_once, ids,
+    assert_contains, assert_each_once, ids,
     kafka::{Kafka, TIMEOUT, send},
     numbers,
     pods::Pods,
@@ -27,7 +27,7 @@ fn topics_that_come_to_match_are_read_whole_and_one_that_goes_stops_nothing() {
             topic
         };
         let mut spec = in_mode(mode, reading(&kafka, &prefix, "Latest", console()));
-        spec["sources"][0]["kafka"]["topics"] = json!([]);
+        spec["sources"][0]["kafka"]["topics"] = Value::Null;
         spec["sources"][0]["kafka"]["topicPattern"] = json!(format!("{prefix}-[a-z]"));
         let project = Project::new(spec);
         let first = fill("-a", 5_000..5_100);
@@ -36,14 +36,37 @@ fn topics_that_come_to_match_are_read_whole_and_one_that_goes_stops_nothing() {
         fill("-too-long", 6_000..6_100);
         kafka.produce(&first, numbers(0..100));
         fill("-b", 100..200);
-        wait("the commits", || [&first, &format!("{prefix}-b")].map(|topic| kafka.committed(&prefix, topic)) == [200, 100]);
+        wait("the commits", || {
+            [&first, &format!("{prefix}-b")].map(|topic| kafka.committed(&prefix, topic)) == [200, 100]
+        });
         kafka.delete(&first);
         fill("-c", 200..300);
         wait("the third topic", || project.metric(&["weir_source_records_total"]) >= 300.0);
         let mut rows = run.drain().rows();
-        fill("-d", 300..400);
+        fill("-a", 300..350);
+        fill("-d", 350..400);
         rows.extend(project.run_to_end(&["--checkpoint", "state"]).expect(0).rows());
         assert_each_once(&ids(&rows), 400);
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka: tests/run kafka"]
+fn a_matching_topic_that_goes_unread_while_the_job_is_down_stops_it() {
+    let kafka = Kafka::shared();
+    for mode in MODES {
+        let topic = kafka.topic("unread", 1);
+        kafka.produce(&topic, numbers(0..10_000));
+        let mut spec = in_mode(mode, reading(&kafka, &topic, "Earliest", console()));
+        spec["sources"][0]["kafka"]["topics"] = Value::Null;
+        spec["sources"][0]["kafka"]["topicPattern"] = json!(topic);
+        spec["backpressure"] = json!({"maxRate": 100});
+        let project = Project::new(spec);
+        let mut run = project.start(&["--checkpoint", "state"]);
+        wait("the first records", || project.metric(&["weir_source_records_total"]) > 0.0);
+        run.drain();
+        kafka.delete(&topic);
+        assert_contains(&project.run_to_end(&["--checkpoint", "state"]).expect(1).stderr, "to 9999 unread");
     }
 }
 
@@ -54,7 +77,7 @@ fn a_pattern_that_matches_nothing_waits_for_a_topic() {
     for mode in MODES {
         let topic = format!("later{}", fastrand::u32(..));
         let mut spec = in_mode(mode, reading(&kafka, &topic, "Latest", console()));
-        spec["sources"][0]["kafka"]["topics"] = json!([]);
+        spec["sources"][0]["kafka"]["topics"] = Value::Null;
         spec["sources"][0]["kafka"]["topicPattern"] = json!(format!("{topic}.*"));
         let project = Project::new(spec);
         let mut run = project.start(&[]);
@@ -67,7 +90,8 @@ fn a_pattern_that_matches_nothing_waits_for_a_topic() {
 }
 
 fn backfill(kafka: &Kafka, topic: &str, mode: &str, end: &str) -> Value {
-    let mut spec = in_mode(mode, reading(kafka, topic, "Earliest", json!({"file": {"path": "out", "rollInterval": "100ms"}})));
+    let mut spec =
+        in_mode(mode, reading(kafka, topic, "Earliest", json!({"file": {"path": "out", "rollInterval": "100ms"}})));
     spec["sources"][0]["kafka"]["endAt"] = json!(end);
     spec["checkpoint"] = json!({"path": "state", "interval": "100ms"});
     spec["backpressure"] = json!({"maxRate": 1_000});
@@ -103,7 +127,13 @@ fn a_backfill_to_a_time_closes_its_windows_and_says_so_in_its_status() {
     let topic = kafka.topic_with("in", 2, &[("retention.ms", "-1")]);
     let producer = kafka.producer();
     for (record, second) in numbers(0..300).zip(0..) {
-        send(&producer, BaseRecord::to(&topic).partition(second as i32 % 2).payload(&record).timestamp(1_769_850_000_000 + second * 1_000));
+        send(
+            &producer,
+            BaseRecord::to(&topic)
+                .partition(second as i32 % 2)
+                .payload(&record)
+                .timestamp(1_769_850_000_000 + second * 1_000),
+        );
     }
     producer.flush(TIMEOUT).unwrap();
     for mode in MODES {

@@ -45,7 +45,7 @@ fn invalid(cause: impl ToString) -> ArrowError {
 
 impl Encoder {
     pub fn new(sink: &weir_crds::Sink, settings: &KafkaSink) -> Result<Self> {
-        let outputs = Outputs::new(sink, settings.key.as_deref())?;
+        let outputs = Outputs::new(sink, settings.key.as_deref(), envelope(settings).cloned().collect())?;
         Ok(Self { settings: settings.clone(), format: sink.format.unwrap_or_default(), outputs })
     }
 
@@ -121,11 +121,10 @@ impl Encoder {
     }
 
     fn in_value(&self, rows: &RecordBatch) -> Result<RecordBatch, ArrowError> {
-        let KafkaSink { topic_column, headers_column, timestamp_column, .. } = &self.settings;
         let is_in_value = |place: &usize| {
             let name = rows.schema_ref().field(*place).name();
-            name != DELETED
-                && [topic_column, headers_column, timestamp_column].iter().all(|part| part.as_ref() != Some(name))
+            // A schema may ask for a part of the envelope too.
+            name != DELETED && (self.outputs.is_some() || envelope(&self.settings).all(|part| part != name))
         };
         rows.project(&(0..rows.num_columns()).filter(is_in_value).collect::<Vec<_>>())
     }
@@ -160,6 +159,11 @@ impl Encoder {
             headers: headers.map_or_else(|| Ok(BinaryArray::new_null(count)), as_headers)?,
         }))
     }
+}
+
+/// The columns that give a message's topic, headers and time.
+fn envelope(settings: &KafkaSink) -> impl Iterator<Item = &String> {
+    [&settings.topic_column, &settings.headers_column, &settings.timestamp_column].into_iter().flatten()
 }
 
 /// The column that a `field` of the sink names, which must be of the type `wanted`.

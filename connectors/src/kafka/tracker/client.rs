@@ -64,6 +64,9 @@ impl Client {
         let is_read = self.settings.subscription().matcher();
         progress.offsets.retain(|name, _| is_read(topic_of(name)));
         progress.leader_epochs.retain(|name, _| progress.offsets.contains_key(name));
+        progress
+            .seen_ends
+            .retain(|name, _| self.settings.topic_pattern.is_some() && progress.offsets.contains_key(name));
         let known: BTreeSet<String> = progress.offsets.keys().map(|name| topic_of(name).to_owned()).collect();
         progress.topic_ids.retain(|topic, _| known.contains(topic));
 
@@ -102,6 +105,13 @@ impl Client {
             return self.brokers.partitions(Topics::Listed(&new));
         }
         let mut topics = self.topics()?;
+        let gone: Vec<&str> = known.iter().filter(|topic| !topics.contains_key(*topic)).map(String::as_str).collect();
+        if !gone.is_empty() {
+            let (source, gone) = (&self.source, gone.join(", "));
+            tracing::warn!(
+                "source {source}: these topics are gone, with any record that came after the last commit: {gone}"
+            );
+        }
         topics.retain(|topic, _| !known.contains(topic));
         Ok(topics)
     }

@@ -16,7 +16,7 @@ use weir_crds::{Job, KafkaSource, OnDataLoss};
 use weir_protocol::{Result, data_loss, partition::parse_partition};
 
 pub use self::lag::LagShares;
-use self::{brokers::Offsets, client::Client, epochs::Epochs, group::Committer};
+use self::{client::Client, epochs::Epochs, group::Committer};
 use super::{ranges::KafkaOrder, source::Range};
 use crate::{
     ranges::FetchOrder,
@@ -28,30 +28,27 @@ pub(super) struct KafkaTracker {
     client: Arc<Client>,
     epochs: Arc<Epochs>,
     shares: Mutex<LagShares>,
-    /// With a pattern: each partition's end when it was last seen.
-    seen_ends: Mutex<Offsets>,
 }
 
 impl KafkaTracker {
     pub fn new(job: &Job, source: &str, settings: &KafkaSource) -> Result<Self> {
         let client = Client::new(job, source, settings)?;
         let epochs = Epochs::new(job, settings);
-        let (shares, seen_ends) = Default::default();
-        Ok(Self { job: job.clone(), client: Arc::new(client), epochs: Arc::new(epochs), shares, seen_ends })
+        Ok(Self { job: job.clone(), client: Arc::new(client), epochs: Arc::new(epochs), shares: Mutex::default() })
     }
+}
 
-    /// A topic that a pattern has matched may go, once it is read.
-    fn check_gone(&self, progress: &Progress, survey: &SourceBounds) -> Result<()> {
-        for (name, end) in self.seen_ends.lock().iter().filter(|(name, _)| !survey.partitions.contains_key(*name)) {
-            if let Some(offset) = progress.offsets.get(name).filter(|offset| *offset < end) {
-                return Err(data_loss!(
-                    "{name} is gone, with its offsets {offset} to {} unread; set onDataLoss: Continue to go on without them",
-                    end - 1
-                ));
-            }
+/// A topic that a pattern has matched may go, once it is read.
+fn check_read(progress: &Progress, is_gone: impl Fn(&str) -> bool) -> Result<()> {
+    for (name, end) in progress.seen_ends.iter().filter(|(name, _)| is_gone(name)) {
+        if let Some(offset) = progress.offsets.get(name).filter(|offset| *offset < end) {
+            return Err(data_loss!(
+                "{name} is gone, with its offsets {offset} to {} unread; set onDataLoss: Continue to go on without them",
+                end - 1
+            ));
         }
-        Ok(())
     }
+    Ok(())
 }
 
 #[async_trait]
@@ -87,10 +84,6 @@ impl Tracker for KafkaTracker {
         let client = self.client.clone();
         let ends = from.ends.clone();
         let mut survey = blocking(move || client.survey(ends.as_ref())).await?;
-        if self.client.settings.topic_pattern.is_some() && self.client.settings.on_data_loss == OnDataLoss::Fail {
-            let ends = survey.partitions.iter().filter_map(|(name, bounds)| Some((name.clone(), bounds.end?)));
-            self.seen_ends.lock().extend(ends);
-        }
         if !self.epochs.has_audited() {
             let epochs = self.epochs.clone();
             let from = from.clone();
@@ -103,20 +96,24 @@ impl Tracker for KafkaTracker {
 
     fn reconcile(&self, progress: &Progress, survey: &SourceBounds) -> Result<Option<Progress>> {
         self.epochs.note(progress);
-        self.check_gone(progress, survey)?;
         let is_new =
             |(topic, id): &(&String, &String)| progress.topic_ids.get(*topic).is_some_and(|known| known != *id);
         let new: Vec<&String> = survey.topic_ids.iter().filter(is_new).map(|(topic, _)| topic).collect();
+        let is_of_new =
+            |name: &str| parse_partition(name).is_some_and(|(topic, _)| new.iter().any(|new| *new == topic));
+        let fails = self.client.settings.on_data_loss == OnDataLoss::Fail;
+        if fails {
+            check_read(progress, |name| is_of_new(name) || !survey.partitions.contains_key(name))?;
+        }
         let Some(topic) = new.first() else { return Ok(None) };
-        if self.client.settings.on_data_loss == OnDataLoss::Fail {
+        if fails && progress.topic_pattern.is_none() {
             return Err(data_loss!(
                 "the topic {topic} was deleted and made anew, so the job's offsets mean nothing in it; set onDataLoss: \
                  Continue to read it from its beginning"
             ));
         }
         let mut progress = progress.clone();
-        let is_of_new =
-            |name: &str| parse_partition(name).is_some_and(|(topic, _)| new.iter().any(|new| *new == topic));
+        progress.seen_ends.retain(|name, _| !is_of_new(name));
         progress.offsets.retain(|name, _| !is_of_new(name));
         progress.leader_epochs.retain(|name, _| !is_of_new(name));
         let starts = survey.partitions.iter().filter(|(name, _)| is_of_new(name));
