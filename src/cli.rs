@@ -38,6 +38,8 @@ pub enum Command {
         /// The manifest, or - for standard input
         job: PathBuf,
     },
+    /// Connect to every source, table, sink and store, and say what is missing. It moves no data
+    Check(Check),
     /// Show each stream's columns, the plans, each sink's guarantee, and a reader's memory
     Explain {
         /// The manifest, or - for standard input
@@ -69,7 +71,7 @@ pub enum Command {
     },
     /// Answer the operator's question about a job
     #[command(hide = true)]
-    Check,
+    Admit,
     /// Run the operator (a pod's entry point)
     Operator(Operator),
     /// Run a job's driver (a pod's entry point)
@@ -102,6 +104,18 @@ pub struct Run {
 }
 
 #[derive(Args)]
+pub struct Check {
+    /// The manifest, or - for standard input
+    pub job: PathBuf,
+    /// Be the pod that checks an edit, and serve its probes here
+    #[arg(long, hide = true, requires = "fingerprint")]
+    pub listen: Option<SocketAddr>,
+    /// That of the edit
+    #[arg(long, hide = true, requires = "listen")]
+    pub fingerprint: Option<String>,
+}
+
+#[derive(Args)]
 pub struct Test {
     /// The manifest
     pub job: PathBuf,
@@ -123,6 +137,15 @@ pub struct Operator {
     /// Scale from this Prometheus [default: read each driver's /metrics]
     #[arg(long, value_name = "URL", env = "WEIR_PROMETHEUS_URL", hide_env_values = true)]
     pub prometheus_url: Option<String>,
+    /// A folder that may hold a bearer `token`, a `ca.crt`, and a file `header.NAME` for each header that Prometheus needs
+    #[arg(long, value_name = "DIR")]
+    pub prometheus_secret: Option<PathBuf>,
+    /// Settings for the pods of jobs that lack them, as the chart's value `jobs`
+    #[arg(long, value_name = "JSON", env = "WEIR_JOB_DEFAULTS", default_value = "{}", hide_env_values = true)]
+    pub job_defaults: String,
+    /// Give each job's readers a PodDisruptionBudget, under which one goes at a time
+    #[arg(long)]
+    pub disruption_budgets: bool,
     /// Watch this namespace alone [default: all]
     #[arg(long, value_name = "NAME")]
     pub namespace: Option<String>,

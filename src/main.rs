@@ -1,6 +1,7 @@
 //! The `weir` command.
 
 mod allocator;
+mod check;
 mod cli;
 mod limits;
 mod load;
@@ -53,7 +54,8 @@ fn execute(command: Command) -> anyhow::Result<()> {
         Command::Crds { reference: true } => print(&weir_crds::reference()),
         Command::Functions => print(&weir_spark::functions::page()),
         Command::Wait { address, timeout } => block_on(|| wait::wait(&address, timeout)),
-        Command::Check => {
+        Command::Check(arguments) => block_on(|| check::check(arguments)),
+        Command::Admit => {
             let question: weir_operator::check::Question = serde_json::from_reader(std::io::stdin().lock())?;
             print(&serde_json::to_string(&question.answer(weir_engine::check_streams, weir_engine::check_edit))?)
         }

@@ -21,10 +21,14 @@ const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
 const KEY_INTERVAL: Duration = Duration::from_secs(5);
 
 pub async fn operator(arguments: cli::Operator) -> anyhow::Result<()> {
-    let cli::Operator { image, image_pull_policy, prometheus_url, namespace, lease, identity, listen } = arguments;
-    let prometheus = prometheus_url.filter(|url| !url.is_empty()).map(|url| weir_operator::Prometheus::new(&url));
+    let cli::Operator { image, image_pull_policy, prometheus_url, namespace, lease, identity, listen, .. } = arguments;
+    let prometheus = prometheus_url.filter(|url| !url.is_empty());
+    let prometheus = prometheus.map(|url| weir_operator::Prometheus::new(&url, arguments.prometheus_secret));
+    let image = weir_operator::Image { name: image, pull_policy: image_pull_policy };
+    let platform = weir_operator::Platform::new(image, &arguments.job_defaults);
     let options = weir_operator::Options {
-        image: weir_operator::Image { name: image, pull_policy: image_pull_policy },
+        platform: platform.map_err(|message| Faults::one("--job-defaults", message))?,
+        disruption_budgets: arguments.disruption_budgets,
         prometheus: prometheus.transpose().map_err(|message| Faults::one("--prometheus-url", message))?,
         checker: weir_operator::check::Checker::new(std::env::current_exe()?),
         namespace: namespace.filter(|namespace| !namespace.is_empty()),
@@ -85,7 +89,7 @@ async fn follow_rates(path: PathBuf, fingerprint: String, edits: watch::Sender<R
         tokio::time::sleep(RELOAD_INTERVAL).await;
         let edited = without_sql(&path).ok().filter(|job| job.fingerprint == fingerprint);
         if let Some(rates) = edited.map(|job| Rates::of(&job.spec)).filter(|rates| *rates != *edits.borrow()) {
-            tracing::info!("the rates have been edited");
+            tracing::info!("the rates or the snapshots have been edited");
             edits.send_replace(rates);
         }
     }
@@ -107,7 +111,7 @@ fn follow_key(folder: PathBuf, stop: &CancellationToken) -> Result<JobKey, Fault
 }
 
 /// `0.0.0.0` stands for every address, so that pods of either IP family are reached.
-async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
+pub async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
     if address.ip().is_unspecified()
         && let Ok(listener) = TcpListener::bind((Ipv6Addr::UNSPECIFIED, address.port())).await
     {

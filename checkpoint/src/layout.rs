@@ -1,6 +1,6 @@
 //! The names of the files in a checkpoint. Numbers are padded, so that names sort as numbers do.
 
-use weir_protocol::{random_id, wire::BlockId};
+use weir_protocol::{hash::digest, random_id, wire::BlockId};
 
 /// Proves that the place once held a commit, should that commit go missing.
 pub const IDENTITY: &str = "identity";
@@ -9,6 +9,7 @@ pub const BASELINES: &str = "positions";
 pub const LOG: &str = "log";
 pub const STAGED: &str = "staged";
 pub const STATE: &str = "state";
+pub const SNAPSHOTS: &str = "snapshots";
 pub const PROBES: &str = "probes";
 /// A user appends this to the name of a damaged file to give up its records.
 pub const SKIP_SUFFIX: &str = ".skip";
@@ -30,6 +31,16 @@ pub fn baseline(commit: u64) -> String {
 /// The commit for which a baseline was written.
 pub fn parse_baseline(file: &str) -> Option<u64> {
     file.strip_prefix(BASELINES)?.strip_prefix('/')?.strip_suffix(".positions")?.split_once('.')?.0.parse().ok()
+}
+
+/// `commit` is the first to list it.
+pub fn snapshot(commit: u64, writer: &str, name: &str) -> String {
+    format!("{SNAPSHOTS}/{commit:020}.{writer}.{name}.snapshot")
+}
+
+/// The first commit to list a snapshot.
+pub fn parse_snapshot(file: &str) -> Option<u64> {
+    file.strip_prefix(SNAPSHOTS)?.strip_prefix('/')?.strip_suffix(".snapshot")?.split_once('.')?.0.parse().ok()
 }
 
 /// A block's name in any folder. Neither a source's name nor an incarnation holds a dot.
@@ -56,6 +67,12 @@ pub fn state(epoch: u64, batch: u64) -> String {
 /// A new name for a sorted run of keyed state.
 pub fn run(epoch: u64, batch: u64) -> String {
     format!("{STATE}/{epoch:020}.{batch:020}.{}.run", random_id())
+}
+
+/// The name of the copy that this epoch takes of another checkpoint's file of state. `place` keeps their order.
+pub fn copied_state(epoch: u64, place: usize, original: &str) -> String {
+    let extension = original.rsplit('.').next().unwrap_or_default();
+    format!("{STATE}/{epoch:020}.{:020}.{place:08}-{}.{extension}", 0, digest(original))
 }
 
 /// The epoch and batch that made a file of staged output or of state.

@@ -8,4 +8,4 @@ pub mod layout;
 pub mod store;
 mod uploads;
 
-pub use checkpoint::{Checkpoint, Loaded};
+pub use checkpoint::{Checkpoint, Copies, Loaded};

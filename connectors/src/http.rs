@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use datafusion::{
-    arrow::array::{Array, BinaryArray},
+    arrow::{
+        array::{Array, BinaryArray},
+        datatypes::Schema,
+    },
     execution::SendableRecordBatchStream,
 };
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream};
 use parking_lot::Mutex;
 use reqwest::{
     Client, StatusCode, Url,
@@ -18,7 +21,7 @@ use tokio::{sync::Semaphore, time::Instant};
 use weir_checkpoint::{Checkpoint, commit::RollPolicy};
 use weir_crds::{Faults, HttpBody, HttpSink, SinkFormat};
 use weir_formats::encode;
-use weir_protocol::{Backoff, Error, Result, chain, refused};
+use weir_protocol::{Backoff, Error, Result, chain, refused, unavailable};
 
 use crate::{
     kind::SinkKind,
@@ -32,6 +35,21 @@ const LARGEST_ANSWER: usize = 16 << 20;
 const SHOWN_CHARACTERS: usize = 2_000;
 
 impl SinkKind for HttpSink {
+    fn reach<'a>(&'a self, _: &'a Schema) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async {
+            // Any request could be taken for data, so only the connection is tried, unless a proxy would make it.
+            let url: Url = self.url.parse().map_err(|error| refused!("the URL is not valid: {error}"))?;
+            let proxies = [format!("{}_proxy", url.scheme()), "all_proxy".to_owned()];
+            if std::env::vars_os().any(|(name, _)| proxies.iter().any(|proxy| name.eq_ignore_ascii_case(proxy))) {
+                return Ok(());
+            }
+            let address =
+                format!("{}:{}", url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(80));
+            let connected = tokio::net::TcpStream::connect(address).await;
+            connected.map(drop).map_err(|error| unavailable!("{}: {error}", url.origin().ascii_serialization()))
+        })
+    }
+
     fn open(&self, sink: &weir_crds::Sink, context: SinkContext, _: Option<Checkpoint>) -> Result<Box<dyn Sink>> {
         Ok(Box::new(Http::new(context, self, sink.format.unwrap_or_default())?))
     }

@@ -1,8 +1,9 @@
-//! What a connector's settings can do: be checked, and open the connector's parts. None of it connects to anything.
+//! What a connector's settings can do: be checked, and open the connector's parts. Only `reach` connects to anything.
 
 use std::sync::Arc;
 
-use datafusion::arrow::{array::RecordBatch, error::ArrowError};
+use datafusion::arrow::{array::RecordBatch, datatypes::Schema, error::ArrowError};
+use futures::future::BoxFuture;
 use weir_checkpoint::{Checkpoint, commit::RollPolicy};
 use weir_crds::{Faults, Job, JobSpec, Source};
 use weir_formats::encode;
@@ -38,6 +39,11 @@ pub trait SourceKind: Sync {
     /// Names those of them that have no effect.
     fn warn(&self, _path: &str, _warnings: &mut Faults) {}
 
+    /// Fails unless the source is there, and lets the job in. It takes no record.
+    fn reach<'a>(&'a self, _job: &'a Job) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async { Ok(()) })
+    }
+
     /// With `until_end`, the job stops once its sources are read.
     fn tracker(&self, job: &Job, source: &Source, until_end: bool) -> Result<Arc<dyn Tracker>>;
 
@@ -59,6 +65,11 @@ pub trait SourceKind: Sync {
 pub trait SinkKind: Sync {
     /// With `staging`, output goes there until it is committed.
     fn open(&self, sink: &weir_crds::Sink, context: SinkContext, staging: Option<Checkpoint>) -> Result<Box<dyn Sink>>;
+
+    /// Fails unless the destination is there for rows of these columns, and lets the job in. It writes no row.
+    fn reach<'a>(&'a self, _columns: &'a Schema) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async { Ok(()) })
+    }
 
     /// When the output that it has staged or gathered is written out. `None` for a sink that writes at once.
     fn roll_policy(&self, sink: &weir_crds::Sink) -> Option<RollPolicy>;

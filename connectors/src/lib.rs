@@ -33,7 +33,7 @@ use weir_crds::{SinkConnector, Source, SourceConnector};
 
 pub use self::{
     console::terminal,
-    exec::{CHUNK_ROWS, Program},
+    exec::{CHUNK_ROWS, Program, find_program},
     kafka::LagShares,
     kind::{Assumed, Prefetch, SinkKind, SourceKind},
     open::{check_sink, open_sink},

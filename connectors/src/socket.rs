@@ -9,6 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::future::BoxFuture;
 use weir_crds::{Job, SocketSource, Source};
 use weir_protocol::{Backoff, Result, block::BlockBuilder};
 
@@ -25,6 +26,14 @@ const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(15)).with_interval(Duration::from_secs(5)).with_retries(3);
 
 impl SourceKind for SocketSource {
+    /// A connection would take records, so only the name is looked up.
+    fn reach<'a>(&'a self, _: &'a Job) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async {
+            let found = tokio::net::lookup_host(&self.address).await;
+            found.map(drop).map_err(|error| weir_protocol::unavailable!("{}: {error}", self.address))
+        })
+    }
+
     fn tracker(&self, _: &Job, _: &Source, _: bool) -> Result<Arc<dyn Tracker>> {
         Ok(Arc::new(Instances(self.instances)))
     }

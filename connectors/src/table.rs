@@ -5,7 +5,11 @@ use weir_crds::{SourceFormat, Table, TableOrigin, memory::Budgets};
 use weir_formats::{avro::container, parquet::Parquet, rows, settings::Settings};
 use weir_protocol::{Result, Subject, refused};
 
-use crate::{file::Folder, postgres};
+use crate::{
+    file::{Folder, Found},
+    postgres,
+    tracker::blocking,
+};
 
 /// Decodes the table a batch at a time. It blocks.
 pub fn read(table: &Table, budgets: Budgets, mut emit: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
@@ -21,11 +25,7 @@ pub fn read(table: &Table, budgets: Budgets, mut emit: impl FnMut(RecordBatch) -
         }
         TableOrigin::File(files) => Folder::new(files)?,
     };
-    let found = folder.list()?;
-    if found.is_empty() {
-        return Err(refused!("its path has no file; put one there, or correct the path"));
-    }
-    for found in found {
+    for found in files_in(&folder)? {
         let settings = settings.for_file(folder.as_spelled(&found.path));
         let mut read = || -> Result<()> {
             let file = folder.open(&found)?;
@@ -44,4 +44,21 @@ pub fn read(table: &Table, budgets: Budgets, mut emit: impl FnMut(RecordBatch) -
         read().map_err(|error| error.within(&found.path))?;
     }
     Ok(())
+}
+
+/// Fails unless the table is there. It reads no row.
+pub async fn reach(table: &Table) -> Result<()> {
+    match &table.origin {
+        TableOrigin::Inline(_) => Ok(()),
+        TableOrigin::Postgres(query) => postgres::reach_table(query, &Settings::of_table(table)?.columns).await,
+        TableOrigin::File(files) => {
+            let folder = Folder::new(files)?;
+            blocking(move || files_in(&folder).map(drop)).await
+        }
+    }
+}
+
+fn files_in(folder: &Folder) -> Result<Vec<Found>> {
+    let found = folder.list()?;
+    if found.is_empty() { Err(refused!("its path has no file; put one there, or correct the path")) } else { Ok(found) }
 }

@@ -63,8 +63,9 @@ const RULES: [(&str, (&str, &str)); 23] = [
     (
         "reset",
         (
-            "has(self.startFrom) || has(self.state) && self.state == 'Drop'",
-            "would change nothing; set startFrom, or state: Drop",
+            "has(self.startFrom) || has(self.snapshot) || has(self.from) || has(self.dropOutput) || \
+             has(self.state) && self.state == 'Drop'",
+            "would change nothing; set startFrom, snapshot, from, dropOutput or state: Drop",
         ),
     ),
     (

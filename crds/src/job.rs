@@ -27,7 +27,10 @@ pub struct Job {
     pub namespace: String,
     pub name: String,
     pub spec: JobSpec,
-    /// Equal for specs whose pods can work together. Rates, reader counts and `suspend` are no part of it.
+    /// Kubernetes counts edits from 1. The operator gives 0 to a spec that it has rolled back to.
+    pub generation: Option<u64>,
+    /// Equal for specs whose pods can work together. Rates, reader counts, snapshots, `rollout` and `suspend` are no
+    /// part of it.
     pub fingerprint: String,
     /// Equal for specs that name one checkpoint in the same words.
     pub checkpoint_fingerprint: String,
@@ -71,7 +74,8 @@ impl Job {
         }
         let namespace = namespace.to_owned();
         let name = name.to_owned();
-        Ok(Self { namespace, name, spec, fingerprint, checkpoint_fingerprint, warnings: mapped.warnings, secrets })
+        let (generation, warnings) = (object["metadata"]["generation"].as_u64(), mapped.warnings);
+        Ok(Self { namespace, name, spec, generation, fingerprint, checkpoint_fingerprint, warnings, secrets })
     }
 
     pub fn kafka_group(&self, kafka: &KafkaSource) -> String {
@@ -113,8 +117,9 @@ fn expand(
 /// A change to this would restart every job when the operator is upgraded.
 fn fingerprint(mut spec: Value) -> String {
     if let Some(spec) = spec.as_object_mut() {
-        spec.remove("backpressure");
-        spec.remove("suspend");
+        spec.retain(|field, _| {
+            !["backpressure", "rollout", "snapshot", "snapshots", "suspend"].contains(&field.as_str())
+        });
         for source in spec.get_mut("sources").and_then(Value::as_array_mut).into_iter().flatten() {
             source.get_mut("kafka").and_then(Value::as_object_mut).map(|kafka| kafka.remove("maxRatePerPartition"));
         }

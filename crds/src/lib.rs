@@ -9,6 +9,7 @@ mod check;
 pub mod columns;
 mod connectors;
 mod crd;
+mod edits;
 mod expand;
 mod fault;
 pub mod fetch;
@@ -34,6 +35,7 @@ pub use capabilities::{Intake, Payload, Positions, SinkCapabilities, SourceCapab
 pub use check::Place;
 pub use connectors::*;
 pub use crd::{crd, crd_yaml};
+pub use edits::*;
 pub use fault::{Fault, Faults, suggest};
 pub use fields::url_of_each_host;
 pub use format::*;

@@ -1,10 +1,11 @@
 //! The job's pods. Doc comments here are what `kubectl explain` shows.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use k8s_openapi::api::core::v1::{LocalObjectReference, Toleration};
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::{ByteSize, Scalar, Span};
 
@@ -32,6 +33,19 @@ pub struct Readers {
     pub resources: Resources,
     /// Resources of the receiver container. Its memory budgets follow the limit.
     pub receiver_resources: Resources,
+    /// The volume for buffered input, spills and copies of state. Default: an emptyDir without a bound.
+    pub scratch: Option<Scratch>,
+    /// Settings for the readers' pods, which override those of spec.pod.
+    pub pod: PodOptions,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Scratch {
+    /// What each reader reserves and may use. It must be above bufferSize.
+    pub size: ByteSize,
+    /// Makes it a claim of this class, which goes with its pod. Default: the node's disk.
+    pub storage_class_name: Option<String>,
 }
 
 impl Default for Readers {
@@ -43,6 +57,8 @@ impl Default for Readers {
             block_interval: None,
             resources: Resources::default(),
             receiver_resources: Resources::default(),
+            scratch: None,
+            pod: PodOptions::default(),
         }
     }
 }
@@ -50,8 +66,8 @@ impl Default for Readers {
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Autoscale {
-    /// The fewest readers. Default: 1.
-    #[schemars(range(min = 1, max = 1000))]
+    /// The fewest readers. With 0, all go while the job has no work. Default: 1.
+    #[schemars(range(min = 0, max = 1000))]
     pub min: i32,
     /// The most readers. Default: 8.
     #[schemars(range(min = 1, max = 1000))]
@@ -64,6 +80,8 @@ pub struct Autoscale {
     pub scale_up_after: Span,
     /// How long the job must run unthrottled before readers are removed. Default: 5m.
     pub scale_down_after: Span,
+    /// With min: 0, how long the job must have no work before its readers go. Default: 5m.
+    pub idle_after: Span,
 }
 
 impl Default for Autoscale {
@@ -75,6 +93,7 @@ impl Default for Autoscale {
             catch_up: Span::seconds(300),
             scale_up_after: Span::seconds(15),
             scale_down_after: Span::seconds(300),
+            idle_after: Span::seconds(300),
         }
     }
 }
@@ -84,13 +103,15 @@ impl Default for Autoscale {
 pub struct Driver {
     /// Resources of the driver container.
     pub resources: Resources,
+    /// Settings for the driver's pod, which override those of spec.pod.
+    pub pod: PodOptions,
 }
 
 /// As on a container.
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct Resources {
-    /// What the scheduler reserves, such as cpu: 250m. Default: a little CPU and memory.
+    /// What the scheduler reserves, such as cpu: 250m. Default: the chart's jobs values.
     pub requests: BTreeMap<String, Scalar>,
     /// What the container may not exceed, such as memory: 512Mi.
     pub limits: BTreeMap<String, Scalar>,
@@ -113,6 +134,64 @@ pub struct PodOptions {
     pub image_pull_secrets: Vec<LocalObjectReference>,
     /// Secrets, ConfigMaps and claims to mount in every container.
     pub mounts: Vec<Mount>,
+    /// As on a pod, but only towards pods of the job's own namespace.
+    pub affinity: Option<Verbatim>,
+    /// As on a pod.
+    pub topology_spread_constraints: Vec<Verbatim>,
+    /// A PriorityClass, other than Kubernetes's own.
+    pub priority_class_name: Option<String>,
+    /// The user id of the containers. Default: 65532.
+    #[schemars(range(min = 1))]
+    pub run_as_user: Option<i32>,
+    /// Their group id. Default: 65532.
+    #[schemars(range(min = 1))]
+    pub run_as_group: Option<i32>,
+    /// The group that owns their volumes. Default: 65532.
+    #[schemars(range(min = 1))]
+    pub fs_group: Option<i32>,
+}
+
+impl PodOptions {
+    /// These, under `over`. Maps and mounts add up, and any other setting replaces.
+    pub fn under(self, over: &Self) -> Self {
+        fn list<T>(base: Vec<T>, over: Vec<T>) -> Vec<T> {
+            if over.is_empty() { base } else { over }
+        }
+        let over = over.clone();
+        Self {
+            labels: self.labels.into_iter().chain(over.labels).collect(),
+            annotations: self.annotations.into_iter().chain(over.annotations).collect(),
+            service_account_name: over.service_account_name.or(self.service_account_name),
+            node_selector: self.node_selector.into_iter().chain(over.node_selector).collect(),
+            tolerations: list(self.tolerations, over.tolerations),
+            image_pull_secrets: list(self.image_pull_secrets, over.image_pull_secrets),
+            mounts: [self.mounts, over.mounts].concat(),
+            affinity: over.affinity.or(self.affinity),
+            topology_spread_constraints: list(self.topology_spread_constraints, over.topology_spread_constraints),
+            priority_class_name: over.priority_class_name.or(self.priority_class_name),
+            run_as_user: over.run_as_user.or(self.run_as_user),
+            run_as_group: over.run_as_group.or(self.run_as_group),
+            fs_group: over.fs_group.or(self.fs_group),
+        }
+    }
+}
+
+/// One of Kubernetes's own objects, whose schema would make the CRD too large to apply. The checks hold it to that.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Verbatim(pub Value);
+
+impl JsonSchema for Verbatim {
+    fn schema_name() -> Cow<'static, str> {
+        "Verbatim".into()
+    }
+
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+    }
 }
 
 /// One object of the job's namespace, and where it appears.

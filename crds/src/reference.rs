@@ -50,6 +50,8 @@ fn section(path: &str, schema: &Value, page: &mut String) {
         // The connectors of a dead letter are a sink's.
         if let Some(connector) = path.strip_prefix("spec.deadLetter.") {
             label = format!("[{label}](#specsinks{connector})");
+        } else if name == "pod" && path != "spec.pod" {
+            label = format!("[{label}](#specpod)");
         } else if object["properties"].is_object() && !BORROWED.contains(&path.as_str()) {
             label = format!("[{label}](#{})", path.replace('.', "").to_lowercase());
             inner.push((path, object));

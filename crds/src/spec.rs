@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    DEAD_LETTER, DeadLetter, Delivery, Dialect, Driver, JobStatus, PodOptions, Readers, Scalar, Sink, Source,
-    SourceConnector, Span, Staging, StartFrom, Step, Table,
+    DEAD_LETTER, DeadLetter, Delivery, Dialect, Driver, JobStatus, PodOptions, Readers, Reset, Rollout, Scalar, Sink,
+    Snapshots, Source, SourceConnector, Span, Staging, Step, Table,
 };
 
 /// What the job reads, computes and writes, and the pods that do it.
@@ -59,8 +59,20 @@ pub struct JobSpec {
     /// With true, the job drains, commits and removes its pods. With false it resumes. Default: false.
     #[serde(default)]
     pub suspend: bool,
-    /// Rewinds the job or drops its state, once for each id.
+    /// Rewinds the job, restores a snapshot or drops its state, once for each id.
     pub reset: Option<Reset>,
+    /// Takes a snapshot of this name, unless there is one, with no restart.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<String>,
+    /// Snapshots by the clock. One named before-GENERATION is taken at each edit in any case.
+    #[serde(default)]
+    pub snapshots: Snapshots,
+    /// How an edit takes effect.
+    #[serde(default)]
+    pub rollout: Rollout,
+    /// Any change to it drains and restarts the job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restart_nonce: Option<Scalar>,
     /// The pods that read and process.
     #[serde(default)]
     pub readers: Readers,
@@ -69,7 +81,7 @@ pub struct JobSpec {
     pub driver: Driver,
     /// The image of the job's pods. Default: the operator's, as of the job's last restart.
     pub image: Option<String>,
-    /// Settings for all of the job's pods.
+    /// Settings for all of the job's pods. driver.pod and readers.pod override them.
     #[serde(default)]
     pub pod: PodOptions,
     /// Environment variables, as on a container. ${NAME} in a connector or in checkpoint reads them.
@@ -140,6 +152,11 @@ impl JobSpec {
         self.sources.iter().all(ends)
     }
 
+    /// Whether its readers may all go while it has no work.
+    pub fn scales_to_zero(&self) -> bool {
+        self.readers.autoscale.as_ref().is_some_and(|autoscale| autoscale.min == 0)
+    }
+
     pub fn has_receivers(&self) -> bool {
         self.sources.iter().any(|source| source.connector.needs_receiver())
     }
@@ -161,33 +178,6 @@ pub enum OnBadRecord {
     #[default]
     Fail,
     Skip,
-}
-
-#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Reset {
-    /// Any text that the job has not seen here before. The reset can then stay in the manifest.
-    pub id: String,
-    /// Where Kafka, file and generator sources go on from: Earliest, Latest or, for Kafka, a time such as
-    /// 2026-01-31T09:00:00Z. Default: where they are.
-    pub start_from: Option<String>,
-    /// What becomes of windows and keyed state. Default: Keep.
-    #[serde(default)]
-    pub state: ResetState,
-}
-
-impl Reset {
-    /// `None` leaves the sources where they are.
-    pub fn start(&self) -> Result<Option<StartFrom>, String> {
-        self.start_from.as_deref().map(StartFrom::parse).transpose()
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-pub enum ResetState {
-    #[default]
-    Keep,
-    Drop,
 }
 
 /// Rates are records a second, for each reader and source.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -18,8 +18,8 @@ pub struct JobStatus {
     /// The generation of the spec that this status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// Valid, Ready (batches are completing), Backpressured and ScalingLimited. WatermarkHeld, StateIncomplete,
-    /// StateDropped and Completed are there only while they are true.
+    /// Valid, Ready (batches are completing), Backpressured and ScalingLimited. EditPending, Restored,
+    /// WatermarkHeld, StateIncomplete, StateDropped, PrometheusUnavailable and Completed are there only while they are true.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The readers that are ready.
@@ -50,6 +50,43 @@ pub struct JobStatus {
     /// The pull policy that goes with it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image_pull_policy: Option<String>,
+    /// The readers that a suspended job had, with which the autoscaler resumes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_readers: Option<i32>,
+    /// The snapshots in the checkpoint, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub snapshots: Vec<SnapshotStatus>,
+    /// An edit that has not completed a batch yet. The condition EditPending says more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<RolloutStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub struct SnapshotStatus {
+    /// What reset.snapshot takes.
+    pub name: String,
+    /// When it was taken.
+    pub time: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RolloutStatus {
+    /// Names the version of the spec.
+    pub fingerprint: String,
+    /// Checking while the earlier spec runs on, Proving once this one is in effect, or RolledBack.
+    pub stage: Stage,
+    /// When that stage began.
+    pub since: Time,
+    /// Whether the job was healthy before the edit, so that there is a spec to roll back to.
+    pub was_healthy: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum Stage {
+    Checking,
+    Proving,
+    RolledBack,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -95,6 +132,14 @@ pub struct DriverStatus {
     pub state_incomplete: Option<String>,
     /// The steps whose state this driver has deleted after an edit.
     pub state_dropped: Option<String>,
+    /// What this driver has gone back to.
+    pub restored: Option<String>,
+    /// `None` until it has read its checkpoint.
+    pub snapshots: Option<Vec<SnapshotStatus>>,
+    /// For how long it has had no work for a reader: 0 while it has some, and `None` until it can tell.
+    pub idle_ms: Option<u64>,
+    /// The time until a window or a timeout is due.
+    pub due_in_ms: Option<u64>,
 }
 
 /// What a job's batches spend their time on, or the setting that keeps them small.

@@ -1,11 +1,21 @@
-//! The liveness and readiness probes of a reader's containers.
+//! The liveness and readiness probes of a reader's containers, and of an edit's check.
 
-use axum::{Router, http::StatusCode, routing::get};
-use tokio::net::TcpListener;
+use std::sync::Arc;
+
+use axum::{Json, Router, http::StatusCode, routing::get};
+use tokio::{net::TcpListener, sync::watch};
+use weir_crds::DriverStatus;
 use weir_protocol::link::Joined;
 
 pub async fn serve(listener: TcpListener, joined: Joined) -> std::io::Result<()> {
     axum::serve(listener, routes(move || joined.get())).await
+}
+
+/// It gives its status where a driver would.
+pub async fn serve_check(listener: TcpListener, status: watch::Receiver<Arc<DriverStatus>>) -> std::io::Result<()> {
+    let probed = status.clone();
+    let answer = move || std::future::ready(Json(DriverStatus::clone(&status.borrow())));
+    axum::serve(listener, routes(move || probed.borrow().ready).route("/api/status", get(answer))).await
 }
 
 pub(crate) fn routes<S: Clone + Send + Sync + 'static>(

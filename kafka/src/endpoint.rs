@@ -18,7 +18,7 @@ pub(crate) const PASSWORD: &str = "sasl.password";
 
 #[derive(Clone)]
 pub struct Endpoint {
-    pub(crate) brokers: Vec<String>,
+    pub brokers: Vec<String>,
     /// The user's, and those that `auth` implies.
     pub(crate) properties: BTreeMap<String, String>,
     pub(crate) auth: Option<KafkaAuth>,

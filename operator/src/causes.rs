@@ -1,7 +1,12 @@
 //! Reads from a pod why it is not working.
 
+use std::net::IpAddr;
+
 use k8s_openapi::{
-    api::core::v1::{ContainerStatus, Pod},
+    api::{
+        apps::v1::Deployment,
+        core::v1::{ContainerStatus, Pod},
+    },
     jiff::{SignedDuration, Timestamp},
 };
 use kube::ResourceExt;
@@ -12,7 +17,7 @@ const CRASH_IS_RECENT: SignedDuration = SignedDuration::from_mins(5);
 /// After this long, a pod that has not started is worth a look at its events.
 const SLOW_START: SignedDuration = SignedDuration::from_secs(10);
 /// After the end of its grace period.
-const STRANDED_AFTER: SignedDuration = SignedDuration::from_secs(30);
+const STUCK_AFTER: SignedDuration = SignedDuration::from_secs(30);
 
 pub(crate) fn is_ready(pod: &Pod) -> bool {
     let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
@@ -20,9 +25,33 @@ pub(crate) fn is_ready(pod: &Pod) -> bool {
         && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
-/// Whether it should have ended long ago. Kubernetes keeps such a pod until its node is back, or is removed.
+/// It comes from the kubelet, never from the job.
+pub(crate) fn address(pod: &Pod) -> Option<IpAddr> {
+    pod.status.as_ref().filter(|_| pod.metadata.deletion_timestamp.is_none())?.pod_ip.as_ref()?.parse().ok()
+}
+
+/// Whether its grace period is over. Kubernetes keeps such a pod until its node is back, or is removed.
 pub(crate) fn is_stranded(pod: &Pod, now: Timestamp) -> bool {
-    pod.metadata.deletion_timestamp.as_ref().is_some_and(|deadline| now.duration_since(deadline.0) > STRANDED_AFTER)
+    pod.metadata.deletion_timestamp.as_ref().is_some_and(|deadline| now > deadline.0)
+}
+
+/// Names a pod that should have ended long ago.
+pub(crate) fn stuck(pod: &Pod, now: Timestamp) -> Option<String> {
+    let cause = "it does not end, so its node may be dead; the job goes on without it";
+    (now.duration_since(pod.metadata.deletion_timestamp.as_ref()?.0) > STUCK_AFTER).then(|| of_pod(pod, cause))
+}
+
+/// Why Kubernetes makes none, as for a quota.
+pub(crate) fn refusal_of_pods(deployment: &Deployment) -> Option<String> {
+    let mut conditions = deployment.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.find(|condition| condition.type_ == "ReplicaFailure")?.message.clone()
+}
+
+/// The first release takes no manifest to check. That its image starts is all that it can show.
+pub(crate) fn is_too_old_to_check(pod: &Pod) -> bool {
+    let states = containers(pod).flat_map(|container| container.state.iter().chain(&container.last_state));
+    let mut last_words = states.filter_map(|state| state.terminated.as_ref()?.message.as_ref());
+    last_words.any(|words| words.starts_with("error: unexpected argument"))
 }
 
 pub(crate) fn is_pending(pod: &Pod) -> bool {
@@ -38,8 +67,7 @@ pub(crate) fn is_slow_to_start(pod: &Pod, now: Timestamp) -> bool {
 /// What keeps the pod from running, unless it is only starting.
 pub(crate) fn problem(pod: &Pod, now: Timestamp) -> Option<String> {
     if pod.metadata.deletion_timestamp.is_some() {
-        let cause = "it does not end, so its node may be dead; remove it with kubectl delete pod --force";
-        return is_stranded(pod, now).then(|| of_pod(pod, cause));
+        return None;
     }
     let status = pod.status.as_ref()?;
     let mut conditions = status.conditions.iter().flatten();
@@ -83,7 +111,7 @@ fn crash(container: &ContainerStatus) -> Option<(Timestamp, String)> {
     let name = container.name.as_str();
     let ended = ended.filter(|ended| ended.exit_code != 0)?;
     let resources = match name {
-        "driver" => "driver.resources",
+        "driver" | "check" => "driver.resources",
         "receiver" => "readers.receiverResources",
         _ => "readers.resources",
     };

@@ -57,7 +57,7 @@ pub struct Checker {
 }
 
 impl Checker {
-    /// `program check` reads a [`Question`] and prints its answer, both as JSON.
+    /// `program admit` reads a [`Question`] and prints its answer, both as JSON.
     pub fn new(program: PathBuf) -> Self {
         let quick = Lane { turns: Semaphore::new(2), cpu: Duration::from_millis(300), mebibytes: 48 };
         let slow = Lane { turns: Semaphore::new(1), cpu: Duration::from_secs(5), mebibytes: 128 };
@@ -82,7 +82,7 @@ impl Checker {
     /// `None` if the process used too much, or crashed.
     async fn ask(&self, question: &Question, lane: &Lane) -> io::Result<Option<Option<Refusal>>> {
         let mut command = Command::new(&self.program);
-        command.arg("check").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
+        command.arg("admit").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
         let mut child = command.spawn()?;
         let question = serde_json::to_vec(question)?;
         let id = child.id().unwrap_or_default();

@@ -13,6 +13,7 @@ use k8s_openapi::{
     api::{
         apps::v1::Deployment,
         core::v1::{ConfigMap, Pod, Secret, Service},
+        policy::v1::PodDisruptionBudget,
     },
     jiff::Timestamp,
 };
@@ -88,9 +89,17 @@ impl Children {
         let _ = tokio::join!(deployments, services, self.config_maps.wait_until_ready(), self.pods.wait_until_ready());
     }
 
-    /// The job's pods that have not ended. A reader on a dead node counts as ended, since epochs fence it. A driver
-    /// does not: its Deployment waits for it.
+    /// The job's pods that have not ended. One on a dead node counts as ended, since epochs fence it.
     pub fn pods(&self, namespace: &str, job: &str, role: Role) -> Vec<Arc<Pod>> {
+        self.pods_where(namespace, job, role, false)
+    }
+
+    /// Those that are past their grace period.
+    pub fn stranded(&self, namespace: &str, job: &str, role: Role) -> Vec<Arc<Pod>> {
+        self.pods_where(namespace, job, role, true)
+    }
+
+    fn pods_where(&self, namespace: &str, job: &str, role: Role, are_stranded: bool) -> Vec<Arc<Pod>> {
         let now = Timestamp::now();
         let mut pods = self.pods.state_filter(|pod| {
             let label = |name| pod.labels().get(name).map(String::as_str);
@@ -98,10 +107,30 @@ impl Children {
             pod.metadata.namespace.as_deref() == Some(namespace)
                 && (label(JOB_LABEL), label(ROLE_LABEL)) == (Some(job), Some(role.label()))
                 && !matches!(phase, Some("Succeeded" | "Failed"))
-                && !(role == Role::Reader && causes::is_stranded(pod, now))
+                && causes::is_stranded(pod, now) == are_stranded
         });
         pods.sort_by_key(|pod| pod.name_any());
         pods
+    }
+
+    /// The driver's.
+    pub fn config_map(&self, namespace: &str, job: &str) -> Option<Arc<ConfigMap>> {
+        self.config_maps.get(&ObjectRef::new(&Role::Driver.name(job)).within(namespace))
+    }
+
+    /// Takes the pods of a role's Deployment away, if it has any.
+    pub async fn stop(&self, namespace: &str, job: &str, role: Role) -> Result<(), ApplyError> {
+        let replicas = self.deployment(namespace, job, role).and_then(|found| found.spec.as_ref()?.replicas);
+        if replicas.unwrap_or(0) == 0 {
+            return Ok(());
+        }
+        let (name, deployments) = (role.name(job), Api::<Deployment>::namespaced(self.client.clone(), namespace));
+        self.metrics.wrote("Deployment");
+        let stopped =
+            deployments.patch(&name, &PatchParams::default(), &Patch::Merge(json!({"spec": {"replicas": 0}}))).await;
+        stopped
+            .map(drop)
+            .map_err(|error| ApplyError::Api { object: format!("the Deployment {name}"), source: Box::new(error) })
     }
 
     pub fn deployment(&self, namespace: &str, job: &str, role: Role) -> Option<Arc<Deployment>> {
@@ -126,6 +155,7 @@ impl Children {
             driver_pods: has_old_pods(Role::Driver),
             reader_pods: has_old_pods(Role::Reader),
             has_readers: !self.pods(namespace, job, Role::Reader).is_empty(),
+            has_stranded_driver: !self.stranded(namespace, job, Role::Driver).is_empty(),
         }
     }
 
@@ -220,6 +250,7 @@ impl Children {
         let (resource, cached) = match kind {
             "Service" => of(&self.services, namespace, name),
             "ConfigMap" => of(&self.config_maps, namespace, name),
+            "PodDisruptionBudget" => (ApiResource::erase::<PodDisruptionBudget>(&()), None),
             _ => of(&self.deployments, namespace, name),
         };
         (format!("the {kind} {name}"), Api::namespaced_with(self.client.clone(), namespace, &resource), cached)

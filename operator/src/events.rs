@@ -57,8 +57,10 @@ pub(crate) async fn publish(client: Client, job: ObjectReference, News { is_warn
     }
 }
 
+/// A probe that fails while a pod starts is no cause.
 pub(crate) async fn last_warning(client: Client, pod: &Pod) -> Option<String> {
-    let about = ListParams::default().fields(&format!("involvedObject.uid={},type=Warning", pod.uid()?));
+    let about =
+        ListParams::default().fields(&format!("involvedObject.uid={},type=Warning,reason!=Unhealthy", pod.uid()?));
     let events = Api::<core::Event>::namespaced(client, &pod.namespace()?).list(&about).await.ok()?;
     events.into_iter().max_by_key(|event| event.last_timestamp.clone())?.message
 }

@@ -14,6 +14,7 @@ mod leader;
 mod metrics;
 mod reconcile;
 mod resources;
+mod rollout;
 mod server;
 mod status;
 
@@ -30,12 +31,15 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use weir_crds::StreamingJob;
 
-pub use self::{drivers::Prometheus, resources::Image};
+pub use self::{
+    drivers::Prometheus,
+    resources::{Image, Platform},
+};
 use self::{leader::Election, metrics::Metrics};
 
 pub struct Options {
-    /// For jobs that name none.
-    pub image: Image,
+    pub platform: Platform,
+    pub disruption_budgets: bool,
     /// Without it, the operator reads each driver's metrics itself.
     pub prometheus: Option<Prometheus>,
     pub checker: check::Checker,

@@ -69,6 +69,7 @@ impl Metrics {
         let phases = gauge("weir_job_phase", "1 for the phase that the job is in, and 0 for the others.", &["phase"])?;
         let conditions = gauge("weir_job_condition", "1 while the job's condition is true.", &["condition"])?;
         let desired = gauge("weir_job_desired_readers", "The readers that the spec or the autoscaler asks for.", &[])?;
+        let generation = gauge("weir_job_generation", "Rises with each edit of the job.", &[])?;
         for job in self.jobs.state() {
             let status = JobStatus::deserialize(&job.data["status"]).unwrap_or_default();
             let namespace = &job.namespace().unwrap_or_default();
@@ -81,11 +82,13 @@ impl Metrics {
                     .with_label_values(&[namespace, name, &condition.type_])
                     .set((condition.status == "True").into());
             }
+            generation.with_label_values(&[namespace, name]).set(job.metadata.generation.unwrap_or(0));
             desired.with_label_values(&[namespace, name]).set(status.desired_readers.into());
         }
         let memory = IntGauge::new("weir_operator_memory_bytes", "Memory that the operator has written to.")?;
         memory.set(process::own_bytes().unwrap_or_default() as i64);
-        let all: [Box<dyn Collector>; 8] = [
+        let all: [Box<dyn Collector>; 9] = [
+            Box::new(generation),
             Box::new(phases),
             Box::new(conditions),
             Box::new(desired),

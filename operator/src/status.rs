@@ -1,7 +1,7 @@
 //! Boils what was observed of a job down to its status.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use weir_crds::{Bottleneck, DriverStatus, JobStatus, Phase, Span};
+use weir_crds::{Bottleneck, DriverStatus, JobStatus, Phase, RolloutStatus, Span, Stage};
 
 use crate::{
     Image,
@@ -12,6 +12,14 @@ use crate::{
 
 const INCOMPATIBLE_EDIT: &str = "IncompatibleEdit";
 const COMPLETED: &str = "Completed";
+const IDLE: &str = "Idle";
+const EDIT_PENDING: &str = "EditPending";
+pub(crate) const HELD: &str = "Held";
+pub(crate) const ROLLED_BACK: &str = "RolledBack";
+const RESTORED: &str = "Restored";
+const PROMETHEUS_UNAVAILABLE: &str = "PrometheusUnavailable";
+/// A batch that waits for less is only slow to start.
+const STALLED_AFTER_MS: u64 = 30_000;
 const STATE_INCOMPLETE: &str = "StateIncomplete";
 const STATE_DROPPED: &str = "StateDropped";
 
@@ -42,6 +50,15 @@ pub(crate) struct Observation {
     pub selector: String,
     pub autoscales: bool,
     pub scaling_limit: Option<Limit>,
+    /// Its readers have gone for want of work.
+    pub idle: bool,
+    pub last_readers: Option<i32>,
+    pub prometheus_down: Option<String>,
+    /// The names of the pods that are being deleted.
+    pub ending: Vec<String>,
+    pub rollout: Option<RolloutStatus>,
+    /// The reason and the message that go with it.
+    pub pending_edit: Option<(&'static str, String)>,
 }
 
 /// A condition's status, reason and message.
@@ -76,6 +93,11 @@ pub(crate) fn status(seen: &Observation, previous: &JobStatus, now: &Time) -> Jo
         Some(limit) => (true, limit.reason, limit.message.clone()),
         None => (false, if seen.autoscales { "NotLimited" } else { "AutoscaleOff" }, String::new()),
     };
+    // `kubectl wait` must not take the earlier spec's readiness for the edit's.
+    let runs_earlier = seen.rollout.as_ref().is_some_and(|edit| edit.stage != Stage::Proving) && seen.refusal.is_none();
+    let pending = seen.pending_edit.clone().map(|(reason, message)| (EDIT_PENDING, (true, reason, message)));
+    let down =
+        seen.prometheus_down.clone().map(|cause| (PROMETHEUS_UNAVAILABLE, (true, PROMETHEUS_UNAVAILABLE, cause)));
     let condition = |(kind, (holds, reason, message)): (&str, Verdict)| {
         let status = if holds { "True" } else { "False" };
         let unchanged = previous.conditions.iter().find(|known| known.type_ == kind && known.status == status);
@@ -84,7 +106,7 @@ pub(crate) fn status(seen: &Observation, previous: &JobStatus, now: &Time) -> Jo
             status: status.to_owned(),
             reason: reason.to_owned(),
             message: shortened(&message),
-            observed_generation: seen.generation,
+            observed_generation: seen.generation.map(|present| present - i64::from(runs_earlier && kind == "Ready")),
             last_transition_time: unchanged.map_or(now, |known| &known.last_transition_time).clone(),
         }
     };
@@ -94,6 +116,7 @@ pub(crate) fn status(seen: &Observation, previous: &JobStatus, now: &Time) -> Jo
         conditions: [("Valid", valid), ("Ready", ready), ("Backpressured", backpressured), ("ScalingLimited", limited)]
             .into_iter()
             .chain(notices(driver, previous))
+            .chain(pending.into_iter().chain(down))
             .chain(seen.completed.then(|| (COMPLETED, (true, "EndReached", String::new()))))
             .map(condition)
             .collect(),
@@ -107,6 +130,9 @@ pub(crate) fn status(seen: &Observation, previous: &JobStatus, now: &Time) -> Jo
         limited_by: limited_by(seen).map(str::to_owned),
         image: seen.image.as_ref().map(|image| image.name.clone()),
         image_pull_policy: seen.image.as_ref().map(|image| image.pull_policy.clone()),
+        last_readers: seen.last_readers,
+        snapshots: driver.and_then(|driver| driver.snapshots.clone()).unwrap_or_else(|| previous.snapshots.clone()),
+        rollout: seen.rollout.clone(),
     }
 }
 
@@ -116,11 +142,29 @@ fn notices(driver: Option<&DriverStatus>, previous: &JobStatus) -> Vec<(&'static
     let earlier =
         |kind| previous.conditions.iter().find(|known| known.type_ == kind).map(|known| known.message.clone());
     let messages = match driver {
-        Some(driver) => [driver.watermark_held.clone(), driver.state_incomplete.clone(), driver.state_dropped.clone()],
-        None => [None, earlier(STATE_INCOMPLETE), earlier(STATE_DROPPED)],
+        Some(driver) => [
+            driver.watermark_held.clone(),
+            driver.state_incomplete.clone(),
+            driver.state_dropped.clone(),
+            driver.restored.clone(),
+        ],
+        None => [None, earlier(STATE_INCOMPLETE), earlier(STATE_DROPPED), earlier(RESTORED)],
     };
-    let notices = ["WatermarkHeld", STATE_INCOMPLETE, STATE_DROPPED].into_iter().zip(messages);
+    let notices = ["WatermarkHeld", STATE_INCOMPLETE, STATE_DROPPED, RESTORED].into_iter().zip(messages);
     notices.filter_map(|(kind, message)| Some((kind, (true, kind, message?)))).collect()
+}
+
+pub(crate) fn is_ready(status: &JobStatus) -> bool {
+    status.conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+pub(crate) fn is_idle(status: &JobStatus) -> bool {
+    kept_message(status, IDLE).is_some()
+}
+
+/// That of the condition which has this reason.
+pub(crate) fn kept_message(status: &JobStatus, reason: &str) -> Option<String> {
+    status.conditions.iter().find(|condition| condition.reason == reason).map(|condition| condition.message.clone())
 }
 
 pub(crate) fn has_completed(status: &JobStatus, generation: Option<i64>) -> bool {
@@ -143,17 +187,19 @@ pub(crate) fn news(previous: &JobStatus, next: &JobStatus) -> Vec<News> {
     let news = next.conditions.iter().filter_map(|condition| {
         let known = previous.conditions.iter().find(|known| known.type_ == condition.type_);
         let is_refusal = condition.type_ == "Valid" && condition.status == "False";
-        let is_of_state = [STATE_INCOMPLETE, STATE_DROPPED].contains(&condition.type_.as_str());
+        let is_of_state = [STATE_INCOMPLETE, STATE_DROPPED, RESTORED].contains(&condition.type_.as_str());
         let is_warning = match condition.reason.as_str() {
             "Failed" | "Retrying" | "Stalled" | "PodsNotRunning" | "DriverUnreachable" => true,
-            "Updating" | "Suspended" | "BatchesCompleting" | COMPLETED => false,
+            HELD | ROLLED_BACK | PROMETHEUS_UNAVAILABLE => true,
+            "Updating" | "Suspended" | "BatchesCompleting" | "Checking" | COMPLETED | RESTORED => false,
             _ => (is_refusal || is_of_state).then_some(true)?,
         };
         let message_counts = is_refusal || is_of_state;
         let is_known = |known: &Condition| {
             known.reason == condition.reason && (!message_counts || known.message == condition.message)
         };
-        let note = if condition.message.is_empty() { "the job is ready" } else { &condition.message }.to_owned();
+        let note =
+            if condition.reason == "BatchesCompleting" { "the job is ready" } else { &condition.message }.to_owned();
         (!known.is_some_and(is_known)).then(|| News { is_warning, reason: condition.reason.clone(), note })
     });
     news.collect()
@@ -171,13 +217,18 @@ fn limited_by(seen: &Observation) -> Option<&'static str> {
 
 fn ready(seen: &Observation) -> Verdict {
     let not = |reason, message: &str| (false, reason, message.to_owned());
+    let awaited =
+        if seen.ending.is_empty() { String::new() } else { format!("; waiting for {} to end", seen.ending.join(", ")) };
     match &seen.driver {
         _ if seen.refusal.is_some() && !seen.deployed => not("InvalidSpec", "see the condition Valid"),
         _ if seen.completed => not(COMPLETED, "every source has reached its endAt, and all output is written"),
         _ if seen.suspended => not("Suspended", "the job has no pods; set suspend to false to resume it"),
-        _ if seen.suspending => not("Suspending", "the readers drain, and then the driver stops"),
-        _ if seen.updating => not("Updating", "the readers drain, and then the driver is replaced"),
+        _ if seen.suspending => not("Suspending", &format!("the readers drain, and then the driver stops{awaited}")),
+        _ if seen.updating => not("Updating", &format!("the readers drain, and then the driver is replaced{awaited}")),
         Some(DriverStatus { failure: Some(failure), .. }) => not("Failed", failure),
+        Some(driver) if seen.idle && driver.troubles.is_empty() => {
+            (true, IDLE, "the job has no work, and no readers until it has".to_owned())
+        }
         Some(driver) if driver.ready && seen.ready_readers > 0 => {
             (true, "BatchesCompleting", seen.pod_problem.clone().unwrap_or_default())
         }
@@ -191,7 +242,7 @@ fn ready(seen: &Observation) -> Verdict {
         None => not("Starting", "waiting for the driver"),
         Some(_) if seen.desired_readers == 0 => not("NoReaders", "readers.replicas is 0"),
         Some(driver) if driver.readers == 0 || seen.ready_readers == 0 => not("Starting", "waiting for a reader"),
-        Some(driver) if driver.scheduling_delay_ms > 0 => not("Stalled", "batches are not completing"),
+        Some(driver) if driver.scheduling_delay_ms >= STALLED_AFTER_MS => not("Stalled", "batches are not completing"),
         Some(_) => not("Starting", "waiting for the first batch"),
     }
 }
@@ -204,6 +255,7 @@ pub(crate) fn differs_beyond_figures(one: &JobStatus, other: &JobStatus) -> bool
         scheduling_delay: None,
         backlog: None,
         limited_by: None,
+        rollout: status.rollout.clone().map(|edit| RolloutStatus { since: Time(Default::default()), ..edit }),
         conditions: status
             .conditions
             .iter()

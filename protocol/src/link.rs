@@ -158,6 +158,8 @@ impl Session<'_> {
                 }
                 _ = self.weighings.tick() => {
                     process::own_bytes().into_iter().for_each(|bytes| self.send(to_driver::Message::MemoryBytes(bytes)));
+                    let cpu = process::cpu_time("self").map(|used| used.as_millis() as u64);
+                    cpu.into_iter().for_each(|used| self.send(to_driver::Message::CpuMs(used)));
                 }
                 incoming = self.incoming.message() => {
                     let message = incoming.ok()??.message?;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use weir_protocol::{Millis, Timestamp};
 
-use super::{Commit, Delivery, Outbox, Part, Sources, States};
+use super::{Commit, Delivery, Outbox, Part, SnapshotPolicy, Sources, States};
 
 /// Lanes are fixed, so that a publisher finds its marker whatever the number of readers.
 pub const LANES: u32 = 8;
@@ -96,11 +96,17 @@ impl Ledger {
         self.draft.states = states;
     }
 
+    /// Has the next commit take the snapshots that are due, and let go of the others.
+    pub fn tend_snapshots(&mut self, policy: &SnapshotPolicy, now: Timestamp) {
+        policy.apply(&mut self.draft.snapshots, now);
+    }
+
     /// Whether a commit would change anything. The passing of empty batches does not count.
     pub fn has_changes(&self) -> bool {
         let draft = &self.draft;
         let committed = &self.committed;
-        draft.sources != committed.sources || draft.outputs != committed.outputs || draft.states != committed.states
+        (&draft.sources, &draft.outputs, &draft.states, &draft.snapshots)
+            != (&committed.sources, &committed.outputs, &committed.states, &committed.snapshots)
     }
 
     /// When open parts must next roll, for their age or their amount.
@@ -131,6 +137,7 @@ impl Ledger {
     /// The next commit. Only one may be under way, and it must end in [`Self::confirm`] or in the driver's exit.
     pub fn propose(&mut self, now: Timestamp, roll_all: bool) -> Commit {
         self.draft.number = self.committed.number + 1;
+        self.draft.fix_snapshots();
         let Commit { number, outputs, last_delivery, .. } = &mut self.draft;
         for (sink, outbox) in outputs {
             outbox.open.iter_mut().filter(|part| part.commit == 0).for_each(|part| part.commit = *number);

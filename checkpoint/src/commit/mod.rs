@@ -14,6 +14,7 @@ mod ledger;
 mod manifest;
 mod partitions;
 mod record;
+mod snapshots;
 mod state;
 mod write;
 
@@ -24,6 +25,7 @@ pub use self::{
     manifest::{Manifest, SortedRun},
     partitions::PartitionMap,
     record::{Commit, Consumed, Delivery, Ends, Identity, Outbox, Part, Progress, Sources},
+    snapshots::{Pins, Snapshot, SnapshotKind, SnapshotPolicy},
     state::{
         AggregateInput, BeforeEdit, ChangeFiles, EventFiles, GroupFile, Groups, KEY_GROUPS, KeyedFiles, Marks,
         PaneRuns, Run, Shape, States, StepState, WindowFiles,

@@ -9,7 +9,7 @@ use weir_protocol::{
     wire::{BlockId, Schedule},
 };
 
-use super::{PartitionMap, States, StepState};
+use super::{PartitionMap, Pins, Snapshot, States, StepState};
 use crate::layout;
 
 pub type Sources = BTreeMap<String, Progress>;
@@ -40,6 +40,12 @@ pub struct Commit {
     /// The Kafka sources that began at their group's offsets, so that state lacks the records before those.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub begun_midway: Vec<String>,
+    /// Of the spec that has written it, by which a driver knows an edit. The first release did not note that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<String>,
+    /// Oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub snapshots: Vec<Snapshot>,
 }
 
 /// Fixed by the first commit.
@@ -173,6 +179,8 @@ impl Commit {
             last_delivery: 0,
             resets: Vec::new(),
             begun_midway: Vec::new(),
+            fingerprint: None,
+            snapshots: Vec::new(),
         }
     }
 
@@ -196,14 +204,17 @@ impl Commit {
         consumed.is_some_and(|consumed| block.sequence < consumed.next)
     }
 
-    /// Those of `files` that neither this commit nor any later one, nor any work in flight, can need.
-    pub fn garbage(&self, files: &[String]) -> Vec<String> {
+    /// Those of `files` that neither this commit nor any later one, nor any work in flight, can need. `pins` are those
+    /// of its snapshots.
+    pub fn garbage(&self, files: &[String], pins: &Pins) -> Vec<String> {
         let parts = self.parts().map(|part| part.file.as_str());
-        let states = self.states.values();
-        let needed: std::collections::HashSet<&str> = parts.chain(states.flat_map(StepState::files)).collect();
-        let is_garbage = |file: &str| match layout::parse_maker(file) {
-            Some(made_by) => made_by <= (self.epoch, self.batch) && !needed.contains(file),
-            None => layout::parse_block(layout::LOG, file).is_some_and(|block| self.has_consumed(&block)),
+        let snapshots = self.snapshots.iter().map(|snapshot| snapshot.file.as_str());
+        let needed: std::collections::HashSet<&str> = parts.chain(snapshots).chain(self.state_files()).collect();
+        let is_garbage = |file: &str| match (layout::parse_maker(file), layout::parse_snapshot(file)) {
+            _ if needed.contains(file) || pins.files.contains(file) => false,
+            (Some(made_by), _) => Some(made_by) > pins.all_until && made_by <= (self.epoch, self.batch),
+            (_, Some(listed_by)) => listed_by <= self.number,
+            _ => layout::parse_block(layout::LOG, file).is_some_and(|block| self.has_consumed(&block)),
         };
         let files = files.iter().filter(|file| is_garbage(file.strip_suffix(layout::SKIP_SUFFIX).unwrap_or(file)));
         files.cloned().collect()

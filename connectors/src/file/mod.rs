@@ -10,20 +10,28 @@ mod walk;
 
 use std::sync::Arc;
 
-use datafusion::arrow::{array::RecordBatch, error::ArrowError};
+use datafusion::arrow::{array::RecordBatch, datatypes::Schema, error::ArrowError};
+use futures::future::BoxFuture;
 use weir_checkpoint::{Checkpoint, commit::RollPolicy, store};
 use weir_crds::{Faults, FileSink, Files, Job, Source};
 use weir_protocol::Result;
 
-pub(crate) use self::folder::Folder;
+pub(crate) use self::folder::{Folder, Found};
 use crate::{
     kind::{SinkKind, SourceKind},
     ranges::{RangeContext, RangeReader},
     sink::{Sink, SinkContext},
-    tracker::Tracker,
+    tracker::{Tracker, blocking},
 };
 
 impl SourceKind for Files {
+    fn reach<'a>(&'a self, _: &'a Job) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async {
+            let folder = Folder::new(self)?;
+            blocking(move || folder.list().map(drop)).await
+        })
+    }
+
     fn check(&self, path: &str, faults: &mut Faults) {
         store::check_options(&self.path, &self.options, path, faults);
     }
@@ -38,6 +46,15 @@ impl SourceKind for Files {
 }
 
 impl SinkKind for FileSink {
+    fn reach<'a>(&'a self, _: &'a Schema) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async {
+            let store = store::open(&self.path, &self.options)?;
+            store.prepare().await?;
+            // A folder without files takes one request, however much output there is.
+            Ok(store.list("_weir").await.map(drop)?)
+        })
+    }
+
     fn open(&self, sink: &weir_crds::Sink, context: SinkContext, staging: Option<Checkpoint>) -> Result<Box<dyn Sink>> {
         Ok(Box::new(sink::FileWriter::new(context, sink, self, staging)?))
     }

@@ -6,13 +6,14 @@ mod source;
 mod tracker;
 
 use crate::{Assumed, Prefetch};
+use futures::future::BoxFuture;
 use std::sync::Arc;
 use weir_crds::{
     JobSpec,
     fetch::{COMPRESSION_RATIO, FetchPlan, SMALLEST_RECORD, Spread},
 };
 
-use datafusion::arrow::{array::RecordBatch, error::ArrowError};
+use datafusion::arrow::{array::RecordBatch, datatypes::Schema, error::ArrowError};
 use weir_checkpoint::{Checkpoint, commit::RollPolicy};
 use weir_crds::{Faults, Job, KafkaSink, KafkaSource, Source};
 use weir_kafka::properties;
@@ -28,6 +29,10 @@ use crate::{
 };
 
 impl SourceKind for KafkaSource {
+    fn reach<'a>(&'a self, job: &'a Job) -> BoxFuture<'a, Result<()>> {
+        Box::pin(tracker::reach_source(self.clone(), job.kafka_group(self)))
+    }
+
     fn prefetch(&self, spec: &JobSpec, name: &str, assumed: Assumed) -> Option<Prefetch> {
         let brokers = assumed.brokers.unwrap_or(self.brokers.len() as u64);
         let partitions = assumed.partitions;
@@ -64,6 +69,10 @@ impl SourceKind for KafkaSource {
 }
 
 impl SinkKind for KafkaSink {
+    fn reach<'a>(&'a self, _: &'a Schema) -> BoxFuture<'a, Result<()>> {
+        Box::pin(tracker::reach_sink(self.clone()))
+    }
+
     fn open(&self, sink: &weir_crds::Sink, context: SinkContext, staging: Option<Checkpoint>) -> Result<Box<dyn Sink>> {
         Ok(sink::open(context, self, sink::Encoder::new(sink, self)?, staging))
     }

@@ -5,18 +5,23 @@ mod sink;
 mod table;
 mod tls;
 
-use datafusion::arrow::{array::RecordBatch, error::ArrowError};
+use datafusion::arrow::{array::RecordBatch, datatypes::Schema, error::ArrowError};
+use futures::future::BoxFuture;
 use weir_checkpoint::{Checkpoint, commit::RollPolicy};
 use weir_crds::PostgresSink;
 use weir_protocol::Result;
 
-pub(crate) use self::table::read as read_table;
+pub(crate) use self::table::{reach as reach_table, read as read_table};
 use crate::{
     kind::SinkKind,
     sink::{Sink, SinkContext, roll_in_transactions},
 };
 
 impl SinkKind for PostgresSink {
+    fn reach<'a>(&'a self, columns: &'a Schema) -> BoxFuture<'a, Result<()>> {
+        Box::pin(sink::reach(self, columns))
+    }
+
     fn open(&self, _: &weir_crds::Sink, context: SinkContext, staging: Option<Checkpoint>) -> Result<Box<dyn Sink>> {
         Ok(Box::new(sink::Postgres::new(context, self, staging)?))
     }

@@ -2,7 +2,7 @@
 
 use datafusion::arrow::array::RecordBatch;
 use futures::TryStreamExt;
-use tokio_postgres::types::Type;
+use tokio_postgres::{Client, types::Type};
 use weir_crds::{
     PostgresQuery,
     columns::{Column, Kind},
@@ -13,7 +13,6 @@ use weir_protocol::{Result, refused};
 
 use super::pool::{Pool, find_column, quoted};
 
-/// The server turns each row into JSON, so that any of its types can be read as the schema's.
 pub async fn read(
     settings: &PostgresQuery,
     columns: &[Column],
@@ -23,25 +22,11 @@ pub async fn read(
     let connection = pool.take().await?;
     let explain = |error| pool.explain(&error);
     let client = &connection.client;
-    let query = settings.query.trim().trim_end_matches(';');
     client
         .batch_execute("BEGIN READ ONLY; SET LOCAL TimeZone = 'UTC'; SET LOCAL statement_timeout = '10min'")
         .await
         .map_err(explain)?;
-    let statement = client.prepare(query).await.map_err(explain)?;
-    let given: Vec<&str> = statement.columns().iter().map(|column| column.name()).collect();
-    let selected = columns.iter().map(|Column { name, kind, .. }| {
-        let found = find_column(name, &given)
-            .ok_or_else(|| refused!("its query gives no column `{name}`; {}", suggest(name, given.clone())))?;
-        let value = match kind {
-            Kind::Binary => format!("translate(encode({}, 'base64'), E'\\n', '')", quoted(found)),
-            _ => quoted(found),
-        };
-        Ok(format!("{value} AS {}", quoted(name)))
-    });
-    let selected = selected.collect::<Result<Vec<_>>>()?.join(", ");
-    let sql =
-        format!("SELECT row_to_json(weir_row)::text FROM (SELECT {selected} FROM (\n{query}\n) weir_query) weir_row");
+    let sql = as_json(&pool, client, settings, columns).await?;
     let mut found = std::pin::pin!(client.query_typed_raw(&sql, [] as [(&str, Type); 0]).await.map_err(explain)?);
     let mut rows = Rows::json(columns);
     let mut number = 0;
@@ -56,4 +41,28 @@ pub async fn read(
     }
     pool.give_back(connection);
     emit(rows.take()?)
+}
+
+/// The query is planned, and not run.
+pub async fn reach(settings: &PostgresQuery, columns: &[Column]) -> Result<()> {
+    let pool = Pool::new(&settings.url)?;
+    as_json(&pool, &pool.take().await?.client, settings, columns).await.map(drop)
+}
+
+/// The server turns each row into JSON, so that any of its types can be read as the schema's.
+async fn as_json(pool: &Pool, client: &Client, settings: &PostgresQuery, columns: &[Column]) -> Result<String> {
+    let query = settings.query.trim().trim_end_matches(';');
+    let statement = client.prepare(query).await.map_err(|error| pool.explain(&error))?;
+    let given: Vec<&str> = statement.columns().iter().map(|column| column.name()).collect();
+    let selected = columns.iter().map(|Column { name, kind, .. }| {
+        let found = find_column(name, &given)
+            .ok_or_else(|| refused!("its query gives no column `{name}`; {}", suggest(name, given.clone())))?;
+        let value = match kind {
+            Kind::Binary => format!("translate(encode({}, 'base64'), E'\\n', '')", quoted(found)),
+            _ => quoted(found),
+        };
+        Ok(format!("{value} AS {}", quoted(name)))
+    });
+    let selected = selected.collect::<Result<Vec<_>>>()?.join(", ");
+    Ok(format!("SELECT row_to_json(weir_row)::text FROM (SELECT {selected} FROM (\n{query}\n) weir_query) weir_row"))
 }

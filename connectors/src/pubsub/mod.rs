@@ -3,9 +3,11 @@
 //! The client extends a message's lease only once the message has been read from the stream. So a task reads all that
 //! the server sends into a queue, the server's flow control bounds that, and the token bucket acts on the queue.
 
+mod rest;
 mod revisions;
 
 use crate::{Assumed, Prefetch};
+use futures::future::BoxFuture;
 use std::{
     collections::VecDeque,
     sync::{Arc, mpsc},
@@ -72,6 +74,19 @@ enum Health {
 }
 
 impl SourceKind for PubsubSource {
+    fn reach<'a>(&'a self, _: &'a Job) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async {
+            let endpoint = self.url(std::env::var("PUBSUB_EMULATOR_HOST").ok().as_deref());
+            let found =
+                async { rest::Rest::new(&endpoint)?.get(&self.path(), &[], &credentials_for(&endpoint)?).await };
+            // The role of a subscriber does not let it look a subscription up, so only "not found" counts against one.
+            match found.await.map(|answer| answer.status()) {
+                Ok(reqwest::StatusCode::NOT_FOUND) => Err(unavailable!("{endpoint} has no {}; create it", self.path())),
+                result => result.map(drop).map_err(|error| error.within(&endpoint)),
+            }
+        })
+    }
+
     fn prefetch(&self, spec: &JobSpec, name: &str, _: Assumed) -> Option<Prefetch> {
         Some(Prefetch { what: format!("messages of {name}"), bytes: Budgets::of(spec).prefetch })
     }
@@ -115,8 +130,6 @@ struct Puller {
 
 impl Pubsub {
     fn connect(context: &Context<'_>, settings: &PubsubSource) -> Result<Self> {
-        // Google's client panics unless there is a default.
-        let _ = weir_protocol::tls_provider().install_default();
         let (sender, queue) = mpsc::channel();
         let stop = CancellationToken::new();
         let budget = Budgets::of(&context.job.spec).prefetch as usize;
@@ -230,11 +243,7 @@ impl Puller {
     /// A stream that hangs looks just like an idle one, so it gets company rather than being cancelled: the emulator
     /// goes on dealing messages to a cancelled stream.
     async fn listen(self: &Arc<Self>) -> Result<()> {
-        let credentials = if self.endpoint.starts_with("http://") {
-            anonymous::Builder::new().build()
-        } else {
-            credentials::Builder::default().build().map_err(|error| Error::unavailable(chain(&error)))?
-        };
+        let credentials = credentials_for(&self.endpoint)?;
         // A stream that is opened during an outage waits ever longer between its tries.
         if matches!(*self.health.lock(), Health::Failing(_)) {
             self.check_reach(&credentials).await?;
@@ -317,6 +326,15 @@ impl Puller {
         };
         tokio::time::timeout(QUIET, check).await.unwrap_or_else(|_| Err(unavailable!("no answer")))
     }
+}
+
+fn credentials_for(endpoint: &str) -> Result<Credentials> {
+    // Google's client panics unless there is a default.
+    let _ = weir_protocol::tls_provider().install_default();
+    if endpoint.starts_with("http://") {
+        return Ok(anonymous::Builder::new().build());
+    }
+    credentials::Builder::default().build().map_err(|error| Error::unavailable(chain(&error)))
 }
 
 fn describe(error: &google_cloud_pubsub::Error) -> Error {

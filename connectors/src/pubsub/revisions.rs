@@ -1,30 +1,26 @@
 //! Looks up the revision of a topic's Avro schema that a message was published under.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc};
 
-use google_cloud_auth::credentials::{CacheableResource, Credentials};
+use google_cloud_auth::credentials::Credentials;
 use google_cloud_pubsub::model::Message;
-use reqwest::{Client, StatusCode, Url};
+use reqwest::StatusCode;
 use serde_json::Value;
 use tokio::sync::Mutex;
-use weir_protocol::{Error, Result, chain, refused, unavailable};
+use weir_protocol::{Result, unavailable};
+
+use super::rest::{Rest, failure};
 
 const MOST_REVISIONS: usize = 1_000;
 
 pub(super) struct Revisions {
-    endpoint: Url,
-    client: Client,
+    rest: Rest,
     known: Mutex<HashMap<String, Option<Arc<str>>>>,
 }
 
 impl Revisions {
     pub fn new(endpoint: &str) -> Result<Self> {
-        let client = Client::builder().user_agent("weir").timeout(Duration::from_secs(10)).build();
-        Ok(Self {
-            endpoint: endpoint.parse().map_err(|error| refused!("the endpoint is not valid: {error}"))?,
-            client: client.map_err(|error| Error::local(chain(&error)))?,
-            known: Mutex::default(),
-        })
+        Ok(Self { rest: Rest::new(endpoint)?, known: Mutex::default() })
     }
 
     /// `None` if the message names none, or the job may not read it. `avro.schema` then stands for it.
@@ -49,20 +45,7 @@ impl Revisions {
     }
 
     async fn fetch(&self, name: &str, credentials: &Credentials) -> Result<Option<Arc<str>>> {
-        let mut url = self.endpoint.clone();
-        url.path_segments_mut()
-            .map_err(|()| refused!("the endpoint has no path"))?
-            .pop_if_empty()
-            .push("v1")
-            .extend(name.split('/'));
-        let mut request = self.client.get(url).query(&[("view", "FULL")]);
-        let headers =
-            credentials.headers(Default::default()).await.map_err(|error| Error::unavailable(chain(&error)))?;
-        if let CacheableResource::New { data, .. } = headers {
-            request = request.headers(data);
-        }
-        let failure = |error: reqwest::Error| Error::unavailable(chain(&error.without_url()));
-        let response = request.send().await.map_err(failure)?;
+        let response = self.rest.get(name, &[("view", "FULL")], credentials).await?;
         match response.status() {
             StatusCode::OK => {
                 Ok(response.json::<Value>().await.map_err(failure)?["definition"].as_str().map(Arc::from))

@@ -3,15 +3,11 @@
 use crate::fields;
 use std::{collections::HashSet, path::Path};
 
-use super::{connectors, steps};
+use super::{connectors, edits, pods, steps};
 use crate::{
-    ByteSize, CHANGES_SUFFIX, CHECKPOINT_MOUNT, Checkpoint, DEAD_LETTER, Delivery, Faults, JOB_MOUNT, JobSpec,
-    KafkaSource, Place, Reset, ResetState, Resources, SCRATCH_MOUNT, STATE_TABLE, Sink, SinkConnector, SourceConnector,
-    Span, StartFrom, TLS_MOUNT, limits, parse_quantity, suggest,
+    CHANGES_SUFFIX, Checkpoint, DEAD_LETTER, Delivery, Faults, JobSpec, KafkaSource, Place, STATE_TABLE, Sink,
+    SinkConnector, SourceConnector, Span, limits, suggest,
 };
-
-/// Below this a container cannot hold the program and its smallest budgets.
-const LEAST_MEMORY: ByteSize = ByteSize::mebibytes(32);
 
 pub(crate) fn meaning(spec: &JobSpec, place: Place) -> Faults {
     let mut faults = Faults::default();
@@ -53,11 +49,8 @@ pub(crate) fn meaning(spec: &JobSpec, place: Place) -> Faults {
     if let Some(settings) = &spec.checkpoint {
         checkpoint(settings, spec, place, &mut faults);
     }
-    if let Some(settings) = &spec.reset {
-        reset(settings, spec, &mut faults);
-    }
-    readers(spec, &mut faults);
-    pod(spec, &mut faults);
+    edits::check(spec, place, &mut faults);
+    pods::check(spec, &mut faults);
     if place == Place::Cluster && spec.checkpoint.is_none() {
         for (index, _) in spec.sources.iter().enumerate().filter(|(_, source)| source.changes.is_some()) {
             let message = "needs a checkpoint to survive a restart; set spec.checkpoint.path";
@@ -174,102 +167,5 @@ fn checkpoint(checkpoint: &Checkpoint, spec: &JobSpec, place: Place, faults: &mu
             }
         }
         _ => {}
-    }
-}
-
-fn reset(reset: &Reset, spec: &JobSpec, faults: &mut Faults) {
-    const START: &str = "spec.reset.startFrom";
-    if !(1..=limits::NAME).contains(&reset.id.chars().count()) {
-        faults.add("spec.reset.id", format!("must have 1 to {} characters, as in replay-1", limits::NAME));
-    }
-    let mut movable = spec.sources.iter().filter(|source| source.connector.replays()).peekable();
-    match reset.start() {
-        Err(message) => faults.add(START, message),
-        Ok(None) if reset.state == ResetState::Keep => {
-            faults.add("spec.reset", "would change nothing; set startFrom, or state: Drop");
-        }
-        Ok(Some(_)) if movable.peek().is_none() => {
-            faults.add(START, "only Kafka, file and generator sources can be moved, and the job has none; remove this");
-        }
-        Ok(Some(start)) if start != StartFrom::Earliest => {
-            for source in movable.filter(|source| !source.connector.capabilities().seeks_by_time) {
-                if start != StartFrom::Latest {
-                    faults.add(START, format!("the source {} has no times; use Earliest or Latest", source.name));
-                } else if spec.checkpoint.is_none() {
-                    faults
-                        .add(START, format!("the source {} keeps no position; set spec.checkpoint.path", source.name));
-                }
-            }
-        }
-        Ok(_) => {}
-    }
-}
-
-fn readers(spec: &JobSpec, faults: &mut Faults) {
-    let readers = &spec.readers;
-    if readers.buffer_size < ByteSize(64 << 10) {
-        faults.add("spec.readers.bufferSize", "must be at least 64Ki");
-    }
-    if readers.block_interval.is_some_and(|interval| interval < Span::millis(5)) {
-        faults.add("spec.readers.blockInterval", "must be at least 5ms");
-    }
-    if let Some(autoscale) = &readers.autoscale {
-        if autoscale.min > autoscale.max {
-            faults
-                .add("spec.readers.autoscale.min", format!("is above max ({}); lower it or raise max", autoscale.max));
-        }
-        for (field, span) in [
-            ("targetSchedulingDelay", autoscale.target_scheduling_delay),
-            ("catchUp", Some(autoscale.catch_up)),
-            ("scaleUpAfter", Some(autoscale.scale_up_after)),
-            ("scaleDownAfter", Some(autoscale.scale_down_after)),
-        ] {
-            fields::span(span, &format!("spec.readers.autoscale.{field}"), faults);
-        }
-    }
-    resources(&readers.resources, "spec.readers.resources", faults);
-    resources(&readers.receiver_resources, "spec.readers.receiverResources", faults);
-    resources(&spec.driver.resources, "spec.driver.resources", faults);
-}
-
-fn resources(resources: &Resources, path: &str, faults: &mut Faults) {
-    for (section, quantities) in [("requests", &resources.requests), ("limits", &resources.limits)] {
-        for (name, text) in quantities {
-            let path = format!("{path}.{section}.{name}");
-            let limit = resources.limits.get(name).and_then(|limit| parse_quantity(&limit.0));
-            match parse_quantity(&text.0) {
-                None => faults.add(path, format!("`{}` is not a quantity; write it as 250m, 2 or 512Mi", text.0)),
-                Some(amount) if limit.is_some_and(|limit| amount > limit) => {
-                    faults.add(path, "is above the limit; lower it or raise the limit");
-                }
-                Some(amount) if section == "limits" && name == "memory" && amount < LEAST_MEMORY.0 as f64 => {
-                    faults.add(path, "must be at least 32Mi");
-                }
-                Some(_) => {}
-            }
-        }
-    }
-}
-
-fn pod(spec: &JobSpec, faults: &mut Faults) {
-    for (section, keys) in [("labels", &spec.pod.labels), ("annotations", &spec.pod.annotations)] {
-        for key in keys.keys().filter(|key| key.starts_with("weir.dev/")) {
-            faults.add(format!("spec.pod.{section}.{key}"), "the prefix weir.dev/ is the operator's; use another");
-        }
-    }
-    for key in spec.pod.annotations.keys().filter(|key| key.contains(".security.") && key.contains(".kubernetes.io/")) {
-        faults.add(format!("spec.pod.annotations.{key}"), "would loosen the pods' confinement; remove it");
-    }
-    let mut taken = vec![JOB_MOUNT, TLS_MOUNT, SCRATCH_MOUNT, CHECKPOINT_MOUNT];
-    for (index, mount) in spec.pod.mounts.iter().enumerate() {
-        let path = format!("spec.pod.mounts[{index}].mountPath");
-        let at = Path::new(&mount.mount_path);
-        if !at.is_absolute() {
-            faults.add(path, "must be absolute, as in /data");
-        } else if let Some(other) = taken.iter().find(|other| at.starts_with(other) || Path::new(other).starts_with(at))
-        {
-            faults.add(path, format!("overlaps the mount at {other}; choose another path"));
-        }
-        taken.push(&mount.mount_path);
     }
 }

@@ -1,7 +1,9 @@
 //! The checks that need no query engine.
 
 mod connectors;
+mod edits;
 mod meaning;
+mod pods;
 mod schemas;
 mod shape;
 mod steps;

@@ -27,6 +27,7 @@ enum Fit {
 
 fn walk(value: &mut Value, schema: &Value, path: &str, faults: &mut Faults) -> Fit {
     match (schema["type"].as_str(), &mut *value) {
+        (Some("object"), Value::Object(_)) if schema["x-kubernetes-preserve-unknown-fields"] == true => Fit::Fits,
         (Some("object"), Value::Object(fields)) => walk_object(fields, schema, path, faults),
         (Some("array"), Value::Array(items)) if items.is_empty() && schema.get("minItems").is_some() => {
             faults.add(path, "is empty; list at least one");

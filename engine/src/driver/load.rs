@@ -4,18 +4,22 @@ use std::sync::Arc;
 
 use weir_checkpoint::{
     Checkpoint,
-    commit::{Commit, Identity},
+    commit::{Commit, Identity, Outbox},
     layout,
 };
 use weir_connectors::tracker::{Rewind, Tracker};
 use weir_crds::{Job, Reset, ResetState};
-use weir_protocol::{Error, Result, Subject, Trouble, Troubles, random_id, refused};
+use weir_protocol::{Error, Result, Subject, Timestamp, Trouble, Troubles, random_id, refused};
 
-use super::machine::{Start, roll_policies};
+use super::{
+    Report,
+    machine::{Start, roll_policies},
+    restore::Restore,
+};
 use crate::{
     edit,
-    edit::{Followed, Handover},
-    pipeline::Pipeline,
+    edit::{Followed, Handover, Renames},
+    pipeline::{Graph, Pipeline},
 };
 
 #[derive(Clone)]
@@ -26,10 +30,11 @@ pub(super) struct Loader {
     pub trackers: Vec<Arc<dyn Tracker>>,
     pub pipeline: Arc<Pipeline>,
     pub troubles: Troubles,
+    pub report: Report,
 }
 
 impl Loader {
-    /// It writes no commit, so a driver that is still running may yet overtake what it has found.
+    /// It takes the checkpoint from no driver, so one that is still running may yet overtake what it has found.
     pub async fn load(&self) -> Result<Start> {
         let identity = Identity { id: random_id(), namespace: self.job.namespace.clone(), name: self.job.name.clone() };
         let origin = Commit::origin(identity);
@@ -43,11 +48,30 @@ impl Loader {
         checkpoint.probe().await?;
         let loaded = checkpoint.load(&self.job.namespace, &self.job.name).await?;
         let mut last = loaded.commit.unwrap_or(origin);
-        let reset = edit::pending_reset(&self.job.spec, &last.resets);
-        self.prepare(&mut last, reset).await?;
         let mut notes = Vec::new();
         if last.number > 0 {
             notes.push(format!("resuming from {}", checkpoint.locate(&layout::commit(last.number))));
+        }
+        let earlier = last.fingerprint.replace(self.job.fingerprint.clone());
+        // What a rollback leaves is of no use, and its snapshot would push out the one that is.
+        let is_edited = earlier != last.fingerprint && !last.sources.is_empty() && self.job.generation != Some(0);
+        let before_edit = is_edited.then(|| Commit { fingerprint: earlier, ..last.clone() });
+
+        let reset = edit::pending_reset(&self.job.spec, &last.resets);
+        let restore = match reset {
+            Some(reset) => Restore::find(&self.job, reset, checkpoint, &last, &self.troubles).await?,
+            None => None,
+        };
+        restore.iter().for_each(|restore| last.restore(restore.kept.clone()));
+        self.prepare(&mut last, reset).await?;
+        if let Some(restore) = restore {
+            restore.copy(checkpoint, &mut last).await?;
+            self.report.restored(restore.note);
+        }
+        if let Some(before_edit) = before_edit {
+            let snapshot = last.snapshot_before_edit(self.job.generation, &random_id(), Timestamp::now());
+            checkpoint.write_snapshot(&snapshot, &before_edit).await;
+            notes.push(format!("the job has been edited, and the snapshot {} keeps what it had", snapshot.name));
         }
         if let Some(reset) = reset {
             notes.push(format!("the reset {} is carried out", reset.id));
@@ -59,23 +83,12 @@ impl Loader {
         self.troubles.about(Subject::Source(self.job.spec.sources[source].name.clone()))
     }
 
-    /// Has `last` hold its positions and state under the names that the sources have now, and carries out a reset.
     async fn prepare(&self, last: &mut Commit, reset: Option<&Reset>) -> Result<()> {
-        let spec = &self.job.spec;
-        let graph = &self.pipeline.graph;
-        if let Some(reset) = reset {
-            edit::check_rewind(reset, spec, &last.states)?;
-            last.resets.push(reset.id.clone());
-            last.begun_midway.clear();
-            if reset.state == ResetState::Drop {
-                last.states.clear();
-            }
+        let (handover, renames) = fit(&self.job, &self.pipeline.graph, last, reset)?;
+        for sink in reset.iter().flat_map(|reset| &reset.drop_output) {
+            let rows: u64 = last.outputs.remove(sink).iter().flat_map(Outbox::parts).map(|part| part.rows).sum();
+            tracing::warn!("sink {sink}: up to {rows} committed rows are given up, as reset.dropOutput asks");
         }
-        let Followed { sources, renames } = edit::follow(&spec.sources, &last.sources)?;
-        last.sources = sources;
-        edit::rename_in_states(&mut last.states, &renames);
-        graph.label(&mut last.states, last.batch_time);
-        let handover = Handover::new(&last.states, graph)?;
         if let Some(checkpoint) = &self.checkpoint {
             self.check_nothing_is_orphaned(checkpoint, last).await?;
         }
@@ -100,13 +113,17 @@ impl Loader {
             let stored = last.sources.remove(name).unwrap_or_default();
             let mut begun = self.trouble_of(index).persist(|| tracker.begin(stored.clone(), rewind)).await;
             begun.place = stored.place.clone();
-            let is_new = last.number == 0;
+            let restores = reset.is_some_and(Reset::restores);
+            let is_new = last.number == 0 || restores;
             // Neither a rewind nor a new checkpoint without state has anything to hold against the group.
             let is_checked = self.checkpoint.is_some() && rewind.is_none() && (!is_new || self.job.spec.remembers());
             if is_checked {
-                let findings = self.trouble_of(index).persist(|| tracker.compare(&stored, &begun)).await;
+                let mut findings = self.trouble_of(index).persist(|| tracker.compare(&stored, &begun)).await;
                 if is_new && findings.begins_midway {
                     last.begun_midway.push(name.clone());
+                }
+                if restores {
+                    (findings.overtaken, findings.goes_back) = (Vec::new(), false);
                 }
                 let group = findings.group;
                 if !findings.overtaken.is_empty() && reset.is_none() {
@@ -135,7 +152,7 @@ impl Loader {
             if policies.get(sink).is_none_or(|policy| policy.connector != outbox.connector) {
                 return Err(refused!(
                     "{} holds output for the exactly-once {} sink `{sink}`, which the job no longer has; put the \
-                     sink back until it is published",
+                     sink back until it is published, or give that up with reset: {{id: NEW, dropOutput: [{sink}]}}",
                     checkpoint.locate(&layout::commit(last.number)),
                     outbox.connector,
                 )
@@ -160,7 +177,26 @@ impl Loader {
     }
 }
 
-fn overtaken(group: &str) -> Error {
+/// Has `last` hold its positions and state under the names that the sources have now, and drops what a reset does.
+pub(super) fn fit(job: &Job, graph: &Graph, last: &mut Commit, reset: Option<&Reset>) -> Result<(Handover, Renames)> {
+    if let Some(reset) = reset {
+        edit::check_rewind(reset, &job.spec, &last.states)?;
+        last.resets.push(reset.id.clone());
+        if reset.start_from.is_some() || reset.state == ResetState::Drop {
+            last.begun_midway.clear();
+        }
+        if reset.state == ResetState::Drop {
+            last.states.clear();
+        }
+    }
+    let Followed { sources, renames } = edit::follow(&job.spec.sources, &last.sources)?;
+    last.sources = sources;
+    edit::rename_in_states(&mut last.states, &renames);
+    graph.label(&mut last.states, last.batch_time);
+    Ok((Handover::new(&last.states, graph)?, renames))
+}
+
+pub(super) fn overtaken(group: &str) -> Error {
     refused!(
         "the job has read further under another checkpoint.path, as the offsets of the group {group} show, \
          so going on from this one would repeat output; go back to that path, or go on from those offsets with reset: \

@@ -9,7 +9,9 @@ mod http;
 mod lag_probe;
 mod load;
 mod machine;
+mod reach;
 mod report;
+mod restore;
 mod service;
 mod shell;
 #[cfg(test)]
@@ -29,6 +31,7 @@ use weir_protocol::{JobKey, link, wire::driver_server::DriverServer};
 
 pub use self::{
     machine::{Mode, Rates},
+    reach::{Finding, check},
     report::Report,
 };
 use self::{
@@ -62,8 +65,13 @@ pub async fn run(job: Arc<Job>, options: DriverOptions) -> anyhow::Result<()> {
     servers.spawn(report.clone().note_troubles());
 
     let inboxes = Inboxes { sessions, rates, stop: stop.clone() };
-    match Shell::new(job, key, mode, report.clone(), inboxes) {
-        Ok(shell) => Ok(shell.run().await?),
+    match Shell::new(job.clone(), key, mode, report.clone(), inboxes) {
+        Ok(shell) => {
+            if mode == Mode::Pod {
+                servers.spawn(reach::await_sinks(&job, shell.graph(), report));
+            }
+            Ok(shell.run().await?)
+        }
         // Only an edit can mend this. Staying up lets the job's status say what it is.
         Err(error) if mode == Mode::Pod => {
             tracing::error!("{error}");

@@ -36,7 +36,7 @@ use super::{
 };
 use crate::{
     exec::{Channels, Peer, batch_span, describe, on_large_stack},
-    pipeline::{Pipeline, Sinks},
+    pipeline::{Graph, Pipeline, Sinks},
 };
 
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
@@ -91,11 +91,11 @@ impl Shell {
             trackers: trackers.clone(),
             mode,
             writer: random_id(),
-            report,
+            report: report.clone(),
         };
         Ok(Self {
             driver: Driver::new(setup),
-            loader: Loader { job, checkpoint, trackers, pipeline, troubles },
+            loader: Loader { job, checkpoint, trackers, pipeline, troubles, report },
             inboxes,
             has_stopped: false,
             began: Instant::now(),
@@ -108,6 +108,10 @@ impl Shell {
             surveyed_from: Vec::new(),
             lane_troubles: HashMap::new(),
         })
+    }
+
+    pub fn graph(&self) -> &Graph {
+        &self.loader.pipeline.graph
     }
 
     pub async fn run(mut self) -> Result<()> {

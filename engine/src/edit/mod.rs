@@ -12,7 +12,7 @@ pub use self::outline::check_edit;
 pub(crate) use self::{
     handover::Handover,
     outline::Stored,
-    positions::{Followed, follow, rename_in_states},
+    positions::{Followed, Renames, follow, rename_in_states},
 };
 
 /// The job's reset, unless it is among those that are `done`.

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weir_checkpoint::commit::{Commit, KeyedFiles, Run, States, StepState};
-use weir_crds::{Faults, Job, JobSpec, Positions, ResetState, Source, Topics};
+use weir_crds::{Faults, Job, JobSpec, Positions, Reset, ResetState, Source, Topics};
 use weir_protocol::{Timestamp, hash::digest};
 
 use super::{
@@ -128,6 +128,10 @@ pub fn check_edit(job: &Job, stored: &Value) -> Faults {
         }
     }
     let reset = pending_reset(spec, &stored.resets);
+    // The state that it goes back to is not in the outline, so the edit's check holds the steps against that.
+    if reset.is_some_and(Reset::restores) {
+        return Faults::default();
+    }
     if let Some(Err(error)) = reset.map(|reset| check_rewind(reset, spec, &stored.states)) {
         faults.add("spec.reset", error.to_string());
     }

@@ -4,6 +4,7 @@
 //! call for readers. The rule also reads what backpressure hides: throttling, busy time and the backlog.
 
 pub(crate) mod floor;
+pub(crate) mod rest;
 mod sample;
 pub(crate) mod slow_store;
 #[cfg(test)]
@@ -28,6 +29,8 @@ const JUDGE_AFTER: f64 = 15.0;
 const READERS_ARRIVE_WITHIN: f64 = 120.0;
 const STALE_AFTER: f64 = 90.0;
 const COOLDOWNS: [f64; 3] = [300.0, 600.0, 1_200.0];
+/// A job at its limit catches up now and then, so the limit stands for this long after it was last met.
+const LIMIT_LASTS: f64 = 90.0;
 const MOST_SAMPLES: usize = 2_000;
 
 /// Why the job has fewer readers than it could use.
@@ -110,6 +113,8 @@ pub struct Autoscaler {
     failed_trials: usize,
     /// Until when no step up is tried, and why.
     cooldown: Option<(f64, String)>,
+    /// Until when a limit stands, and the readers and the `max` that it is for.
+    limited: Option<(f64, (i32, i32), Limit)>,
 }
 
 impl Autoscaler {
@@ -120,6 +125,27 @@ impl Autoscaler {
     }
 
     pub fn decide(
+        &mut self,
+        policy: &Autoscale,
+        interval: Duration,
+        current: i32,
+        reading: Result<Sample>,
+        now: Duration,
+    ) -> Decision {
+        let mut decision = self.choose(policy, interval, current, reading, now);
+        let (now, counts) = (now.as_secs_f64(), (decision.readers, policy.max));
+        self.limited.take_if(|(until, limited, _)| now >= *until || *limited != counts);
+        match &decision.limit {
+            Some(limit) if ["MaxReaders", "Partitions"].contains(&limit.reason) => {
+                self.limited = Some((now + LIMIT_LASTS, counts, limit.clone()));
+            }
+            Some(_) => {}
+            None => decision.limit = self.limited.as_ref().map(|(.., limit)| limit.clone()),
+        }
+        decision
+    }
+
+    fn choose(
         &mut self,
         policy: &Autoscale,
         interval: Duration,
@@ -144,7 +170,10 @@ impl Autoscaler {
         self.trial.take_if(|trial| trial.to != current);
         self.cooldown.take_if(|(until, _)| now >= *until);
 
-        let fewer = rule.scale_down().map(|need| need.max(policy.min)).filter(|need| *need < current);
+        let fewer = rule
+            .scale_down()
+            .map(|need| evened(need.max(policy.min), sample.partitions, policy.max))
+            .filter(|need| *need < current);
         if let Some(readers) = fewer {
             let why = format!(
                 "not throttled for {}, and the largest need in that time was {readers}",
@@ -175,7 +204,8 @@ impl Autoscaler {
         }
 
         let Some((wanted, capacity, why)) = rule.scale_up(follows_a_step) else { return hold(None) };
-        let readers = wanted.min(policy.max).min(sample.partitions.unwrap_or(i32::MAX));
+        let readers =
+            evened(wanted.min(policy.max).min(sample.partitions.unwrap_or(i32::MAX)), sample.partitions, policy.max);
         if readers > current {
             self.trial = Some(Trial { from: current, to: readers, capacity, began: now });
             Decision { readers, limit: None, why: Some(why) }
@@ -190,11 +220,13 @@ impl Autoscaler {
     }
 
     fn record(&mut self, sample: Sample, horizon: f64, now: f64) -> Result<Sample> {
+        // Two replicas of Prometheus scrape at different moments, and a balancer may ask either.
+        let is_known = |time: f64| (time - STALE_AFTER..=time).contains(&sample.time);
         match self.newest {
-            Some((time, seen)) if time == sample.time && now - seen > STALE_AFTER => {
+            Some((time, seen)) if is_known(time) && now - seen > STALE_AFTER => {
                 return Err(unavailable!("the metrics are stale"));
             }
-            Some((time, _)) if time == sample.time => return Ok(sample),
+            Some((time, _)) if is_known(time) => return Ok(self.samples.back().copied().unwrap_or(sample)),
             _ => self.newest = Some((sample.time, now)),
         }
         let continues = |last: &Sample| {
@@ -213,6 +245,15 @@ impl Autoscaler {
         }
         Ok(sample)
     }
+}
+
+/// A batch waits for the reader with the most partitions. Where that leaves the others a fifth idle, more readers share
+/// them evenly, if `max` allows it.
+fn evened(readers: i32, partitions: Option<i32>, max: i32) -> i32 {
+    let Some(partitions) = partitions.filter(|partitions| *partitions > readers && readers > 0) else { return readers };
+    let worth = |readers: i32| f64::from(partitions) / (f64::from(partitions) / f64::from(readers)).ceil();
+    let wanted = f64::from(readers);
+    (readers..=max).find(|more| worth(*more) >= TARGET_UTILISATION * wanted).unwrap_or(readers)
 }
 
 /// Why the step is to be taken back, if it is.

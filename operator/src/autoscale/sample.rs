@@ -38,9 +38,11 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// A namespace and a job's name hold nothing that PromQL would need escaped.
+    /// A namespace and a job's name hold nothing that PromQL would need escaped. Managed servers refuse a pattern over
+    /// metrics' names, and `or` ignores names, so each series gets its own as a label.
     pub(crate) fn query(namespace: &str, job: &str) -> String {
-        format!(r#"{{__name__=~"{}", namespace="{namespace}", streaming_job="{job}"}}"#, NAMES.join("|"))
+        let labels = format!(r#"namespace="{namespace}", streaming_job="{job}""#);
+        NAMES.map(|name| format!(r#"label_replace({name}{{{labels}}}, "series", "{name}", "", "")"#)).join(" or ")
     }
 
     pub(crate) fn from_query_answer(answer: &str) -> Result<Self> {
@@ -50,7 +52,7 @@ impl Sample {
         Self::from_series(
             series
                 .iter()
-                .filter_map(|series| Some((series["metric"]["__name__"].as_str()?, series["value"][1].as_str()?))),
+                .filter_map(|series| Some((series["metric"]["series"].as_str()?, series["value"][1].as_str()?))),
         )
     }
 
@@ -99,7 +101,7 @@ mod tests {
 
     fn answer(series: &[(&str, &str)]) -> Result<Sample> {
         let result: Vec<Value> =
-            series.iter().map(|(name, value)| json!({"metric": {"__name__": name}, "value": [1, value]})).collect();
+            series.iter().map(|(name, value)| json!({"metric": {"series": name}, "value": [1, value]})).collect();
         Sample::from_query_answer(&json!({"status": "success", "data": {"result": result}}).to_string())
     }
 

@@ -153,3 +153,12 @@ fn it_scales_down_to_the_busiest_minute() {
     model.run(70).arrivals = 100.0;
     assert_eq!(model.run(140).counts(), [4]);
 }
+
+#[test]
+fn readers_share_partitions_evenly_where_that_matters_and_max_allows() {
+    for (readers, partitions, max, expected) in
+        [(4, 6, 8, 6), (4, 6, 5, 4), (3, 4, 8, 4), (3, 8, 8, 3), (7, 100, 8, 7), (6, 6, 8, 6)]
+    {
+        assert_eq!(evened(readers, Some(partitions), max), expected, "{readers} on {partitions}");
+    }
+}

@@ -13,6 +13,7 @@ use weir_crds::{
 
 use super::{Error, Pass};
 use crate::{
+    Platform,
     check::{Question, Refusal},
     children::ApplyError,
     resources::Outdated,
@@ -28,6 +29,8 @@ pub(super) struct Accepted {
     pub job: Arc<Job>,
     /// As the user wrote it.
     pub spec: Arc<Value>,
+    /// Set for a spec that a job may be rolled back to.
+    pub platform: Option<Platform>,
 }
 
 impl Pass<'_> {
@@ -41,16 +44,19 @@ impl Pass<'_> {
         false
     }
 
-    /// Puts the spec into effect, or notes a refusal, or gives the API server's objection.
-    pub(super) async fn admit(&mut self, seen: &mut Observation) -> Result<Result<(), ApplyError>, Error> {
+    /// Gives the spec, or notes a refusal, or gives the API server's objection.
+    pub(super) async fn admit(
+        &mut self,
+        seen: &mut Observation,
+    ) -> Result<Result<Option<Accepted>, ApplyError>, Error> {
         let accepted = match self.check(seen.generation).await? {
             Ok(accepted) => accepted,
             Err(refusal) => {
                 seen.refusal = Some(refusal);
-                return Ok(Ok(()));
+                return Ok(Ok(None));
             }
         };
-        Ok(self.rehearse(&accepted, seen).await.map(|()| self.memory.in_effect = Some(accepted)))
+        Ok(self.rehearse(&accepted, seen).await.map(|()| Some(accepted)))
     }
 
     async fn check(&mut self, generation: Option<i64>) -> Result<Result<Accepted, Refusal>, Error> {
@@ -59,13 +65,13 @@ impl Pass<'_> {
         }
         let spec = &self.object.data["spec"];
         let stored = self.memory.stored.clone();
-        let metadata = json!({"name": self.name, "namespace": self.namespace});
+        let metadata = json!({"name": self.name, "namespace": self.namespace, "generation": generation});
         let object = json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "spec": spec});
         let checked = match status::refused_edit(&self.status, generation) {
             Some(refusal) if stored.is_none() => Err(refusal),
             _ => self.context.options.checker.check(&Question { object, stored }).await.map_err(Error::Check)?,
         };
-        let result = checked.map(|job| Accepted { job: Arc::new(job), spec: Arc::new(spec.clone()) });
+        let result = checked.map(|job| Accepted { job: Arc::new(job), spec: Arc::new(spec.clone()), platform: None });
         self.memory.checked = Some((generation, result.clone()));
         Ok(result)
     }

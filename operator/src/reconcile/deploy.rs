@@ -3,31 +3,53 @@
 use std::collections::BTreeSet;
 
 use kube::ResourceExt;
+use serde_json::Value;
 use weir_protocol::JobKey;
 
 use super::{Accepted, Pass};
 use crate::{
-    Image, causes,
+    Platform, causes,
     children::ApplyError,
-    resources::{Blueprint, Role},
+    resources::{Blueprint, DEFAULTS, Role},
     status::Observation,
 };
 
 impl<'a> Pass<'a> {
-    /// A job keeps its image for as long as nothing else restarts it, so that an upgrade of the operator does not.
+    /// Even a job whose last edit is refused can be stopped.
+    pub(super) fn is_suspended(&self) -> bool {
+        self.object.data["spec"]["suspend"] == true
+    }
+
+    /// On the platform that the job runs on, unless it restarts anyway.
     pub(super) fn blueprint<'b>(&self, accepted: &'b Accepted, seen: &Observation) -> Blueprint<'b>
     where
         'a: 'b,
     {
-        // Even a job whose last edit is refused can be stopped.
-        let suspend = self.object.data["spec"]["suspend"] == true || seen.completed;
-        let with = |image: Image| {
-            let image = Image { name: accepted.job.spec.image.clone().unwrap_or(image.name), ..image };
-            Blueprint { job: &accepted.job, uid: self.uid, spec: &accepted.spec, image, suspend }
+        let children = &self.context.children;
+        let suspend = self.is_suspended() || seen.completed;
+        let on = |mut platform: Platform| {
+            platform.image.name = accepted.job.spec.image.clone().unwrap_or(platform.image.name);
+            let (job, spec, labels) = (&accepted.job, &accepted.spec, self.object.labels());
+            let stable = self.memory.stable.as_ref().map(Accepted::as_stable_file);
+            Blueprint { job, uid: self.uid, spec, platform, suspend, labels, stable }
         };
-        let running = if seen.suspended { None } else { self.context.children.revision(&self.namespace, &self.name) };
-        let kept = seen.image.clone().map(with).filter(|kept| running == Some(kept.revision()));
-        kept.unwrap_or_else(|| with(self.context.options.image.clone()))
+        let driver = children.deployment(&self.namespace, &self.name, Role::Driver);
+        let defaults = driver.and_then(|driver| driver.annotations().get(DEFAULTS).cloned());
+        let is_fit = defaults.is_some() || !has_newer_live_fields(&accepted.spec);
+        let running = if seen.suspended { None } else { children.revision(&self.namespace, &self.name) };
+        let kept = seen.image.clone().filter(|_| is_fit).map(|image| on(Platform { image, defaults }));
+        let kept = kept.filter(|kept| running == Some(kept.revision()));
+        kept.unwrap_or_else(|| on(accepted.platform.as_ref().unwrap_or(&self.context.options.platform).clone()))
+    }
+
+    /// For a job of which no spec is known to be in effect. Its driver goes last, as always.
+    pub(super) async fn stop(&self, seen: &mut Observation) -> Result<(), ApplyError> {
+        (seen.suspending, seen.desired_readers) = (true, 0);
+        self.context.children.stop(&self.namespace, &self.name, Role::Reader).await?;
+        if self.pods(Role::Reader).is_empty() {
+            self.context.children.stop(&self.namespace, &self.name, Role::Driver).await?;
+        }
+        Ok(())
     }
 
     /// Returns whether an edit is still being rolled out.
@@ -43,6 +65,10 @@ impl<'a> Pass<'a> {
                     children.refresh_mounts(&driver, seen.generation).await;
                 }
             }
+        }
+        if self.context.options.disruption_budgets && !self.memory.has_budget {
+            children.apply(&blueprint.disruption_budget(), &mut self.memory.applied).await?;
+            self.memory.has_budget = true;
         }
         Ok(is_rolling_out)
     }
@@ -62,4 +88,11 @@ impl<'a> Pass<'a> {
         self.memory.keyed = pending;
         Ok(())
     }
+}
+
+/// These restart no job, but the pods of the first release could not read a manifest that has one.
+fn has_newer_live_fields(spec: &Value) -> bool {
+    let autoscale = &spec["readers"]["autoscale"];
+    let fields = [&spec["snapshot"], &spec["snapshots"], &spec["rollout"], &autoscale["idleAfter"]];
+    fields.iter().any(|field| !field.is_null()) || autoscale["min"] == 0
 }

@@ -2,7 +2,9 @@
 
 mod admit;
 mod deploy;
+mod edit;
 mod observe;
+mod scale;
 #[cfg(test)]
 mod tests;
 
@@ -23,14 +25,14 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use weir_crds::{
-    DriverStatus, Job, JobStatus,
+    DriverStatus, JobStatus, RolloutStatus, Stage,
     manifest::{API_VERSION, KIND},
 };
 
 use self::admit::Accepted;
 use crate::{
-    Options,
-    autoscale::{Autoscaler, Decision, Limit, floor, slow_store},
+    Image, Options,
+    autoscale::Autoscaler,
     check::Refusal,
     children::{Applied, ApplyError, Children, FIELD_MANAGER},
     drivers::Drivers,
@@ -80,8 +82,21 @@ struct Memory {
     stored: Option<Value>,
     /// The last revision that the API server has judged, and its objection.
     rehearsed: Option<(String, Option<String>)>,
-    /// The job goes on by this while a later edit is refused.
+    /// The job goes on by this while a later edit is refused or checked.
     in_effect: Option<Accepted>,
+    /// The last healthy spec, until a later one is proven.
+    stable: Option<Accepted>,
+    rollout: Option<RolloutStatus>,
+    /// What last kept that edit from going on.
+    obstacle: Option<String>,
+    /// The image that the pods were last given.
+    image: Option<Image>,
+    /// What has been said of pods on dead nodes.
+    stuck: BTreeSet<String>,
+    has_budget: bool,
+    /// Whether the readers have gone for want of work.
+    is_resting: Option<bool>,
+    unscraped_since: Option<Instant>,
     /// The uids of the pending pods for which the job's key is known to exist.
     keyed: BTreeSet<String>,
     last_crash: Option<Timestamp>,
@@ -155,6 +170,11 @@ pub(crate) fn retry(object: Arc<DynamicObject>, error: &Error, _: Arc<Context>) 
     Action::requeue(POLL_WHILE_READY)
 }
 
+/// As a status holds it.
+fn now_in_seconds() -> Timestamp {
+    Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
+}
+
 struct Pass<'a> {
     context: &'a Context,
     object: &'a DynamicObject,
@@ -168,17 +188,25 @@ struct Pass<'a> {
 
 impl Pass<'_> {
     async fn run(&mut self) -> Result<Action, Error> {
+        if self.memory.in_effect.is_none() {
+            self.recall();
+        }
         let address = self.driver_address();
         let mut seen = self.observe(address).await;
         if self.waits_for_driver(&seen) {
             return Ok(Action::requeue(POLL_WHILE_STARTING));
         }
         let admitted = self.admit(&mut seen).await?;
-        let deployed = match self.memory.in_effect.clone() {
-            Some(accepted) => self.keep_running(&accepted, &mut seen, address).await,
+        let rolled = match admitted.as_ref().ok().cloned().flatten().or(self.memory.in_effect.clone()) {
+            Some(wanted) => self.roll_out(wanted, &mut seen).await,
             None => Ok(()),
         };
-        let result = match admitted.and(deployed) {
+        let deployed = match self.memory.in_effect.clone() {
+            Some(accepted) => self.keep_running(&accepted, &mut seen, address).await,
+            None if self.is_suspended() && seen.deployed => self.stop(&mut seen).await,
+            None => Ok(()),
+        };
+        let result = match admitted.and(rolled).and(deployed) {
             Err(error @ ApplyError::Api { .. }) => {
                 seen.pod_problem = Some(error.to_string());
                 Err(Error::Apply(error))
@@ -193,6 +221,7 @@ impl Pass<'_> {
         result?;
         Ok(Action::requeue(match &seen.driver {
             _ if seen.suspended || seen.refusal.is_some() && !seen.deployed => POLL_WITHOUT_PODS,
+            _ if seen.rollout.as_ref().is_some_and(|edit| edit.stage != Stage::RolledBack) => POLL_WHILE_STARTING,
             Some(DriverStatus { ready: true, .. }) => POLL_WHILE_READY,
             // A change to a pod wakes the job anyway.
             None if address.is_none() => POLL_WHILE_READY,
@@ -217,14 +246,31 @@ impl Pass<'_> {
         seen.autoscales = job.spec.readers.autoscale.is_some();
         seen.suspending = blueprint.suspend;
         seen.suspended = blueprint.suspend && seen.suspended;
+        if blueprint.suspend {
+            seen.last_readers = Some(seen.desired_readers).filter(|readers| *readers > 0).or(self.last_readers());
+            self.memory.is_resting = Some(false);
+        }
         (seen.desired_readers, seen.scaling_limit) =
             if blueprint.suspend { (0, None) } else { self.choose_readers(job, seen, driver).await };
         self.memory.readers = Some(seen.desired_readers);
-        seen.image = Some(blueprint.image.clone());
+        let image = &blueprint.platform.image;
+        let before = self.memory.image.replace(image.clone()).or(seen.image.replace(image.clone()));
+        if let Some(before) = before.filter(|before| before.name != image.name && job.spec.image.is_none()) {
+            let note = format!(
+                "the job moves from {} to {} as it restarts; set spec.image to choose",
+                before.name, image.name
+            );
+            self.tell(News { is_warning: false, reason: "ImageChanged".to_owned(), note }).await;
+        }
         let is_rolling_out = self.deploy(&blueprint, seen).await?;
         seen.updating =
             is_rolling_out || seen.driver.as_ref().is_some_and(|driver| driver.fingerprint != job.fingerprint);
         Ok(())
+    }
+
+    /// The cache may not show a write that was only just made.
+    fn last_readers(&self) -> Option<i32> {
+        self.memory.written.as_ref().map_or(&self.status, |(written, _)| written).last_readers
     }
 
     async fn tell(&self, news: News) {
@@ -232,56 +278,12 @@ impl Pass<'_> {
         events::publish(self.context.client.clone(), self.object.object_ref(&self.context.kind), news).await;
     }
 
-    /// The choice goes to the status, never to the spec, which belongs to the user's GitOps tool.
-    async fn choose_readers(&mut self, job: &Job, seen: &Observation, driver: Option<IpAddr>) -> (i32, Option<Limit>) {
-        let floor = self.state_floor(job, seen);
-        let autoscaler = &mut self.memory.autoscaler;
-        let Some(policy) = &job.spec.readers.autoscale else {
-            *autoscaler = Autoscaler::default();
-            let decision = floor::without_autoscale(job.spec.readers.replicas, seen.desired_readers, floor);
-            return (decision.readers, decision.limit);
-        };
-        let policy = floor::above(policy, floor);
-        let current = if seen.desired_readers > 0 { seen.desired_readers } else { job.spec.readers.replicas };
-        // More readers would not bring back a sink that is down.
-        let is_well =
-            |status: &DriverStatus| status.failure.is_none() && status.troubles.is_empty() && status.readers > 0;
-        let decision = match driver.filter(|_| seen.driver.as_ref().is_some_and(is_well)) {
-            Some(driver) => {
-                let reading = self.context.drivers.sample(&self.namespace, &self.name, driver).await;
-                let now = self.context.began.elapsed();
-                let decide = |policy: &_| autoscaler.decide(policy, job.spec.batch_interval.0, current, reading, now);
-                let bottleneck = seen.driver.as_ref().and_then(|status| status.bottleneck.as_ref());
-                slow_store::decide(bottleneck, &policy, current, decide)
-            }
-            None => {
-                autoscaler.pause();
-                Decision::hold(&policy, current)
-            }
-        };
-        let decision = floor::explain(decision, current, floor);
-        if let Some(why) = &decision.why {
-            self.tell(News::scaled(current, decision.readers, why)).await;
-        }
-        (decision.readers, decision.limit)
-    }
-
-    /// It outlasts a driver that is away, but not an edit, which may change the memory limit.
-    fn state_floor(&mut self, job: &Job, seen: &Observation) -> i32 {
-        if let Some(driver) = seen.driver.as_ref().filter(|driver| driver.readers_for_state > 0) {
-            self.memory.state_floor = Some((driver.readers_for_state as i32, driver.fingerprint.clone()));
-        }
-        let known = self.memory.state_floor.as_ref().filter(|(_, fingerprint)| *fingerprint == job.fingerprint);
-        known.map_or(0, |(floor, _)| *floor)
-    }
-
     async fn write_status(&mut self, seen: &Observation) -> Result<(), Error> {
         // The cache may not show a write that was only just made.
         let recent =
             self.memory.written.as_ref().filter(|(_, at)| at.elapsed() < FIGURES_INTERVAL).map(|(written, _)| written);
         let previous = recent.unwrap_or(&self.status);
-        let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
-        let next = status::status(seen, previous, &Time(now));
+        let next = status::status(seen, previous, &Time(now_in_seconds()));
         if next == *previous || recent.is_some() && !status::differs_beyond_figures(&next, previous) {
             return Ok(());
         }

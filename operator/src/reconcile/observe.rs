@@ -21,21 +21,15 @@ impl Pass<'_> {
         self.context.children.pods(&self.namespace, &self.name, role)
     }
 
-    /// The address comes from the kubelet, never from the job.
     pub(super) fn driver_address(&self) -> Option<IpAddr> {
-        let pod = self.pods(Role::Driver).into_iter().find(|pod| pod.metadata.deletion_timestamp.is_none())?;
-        pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()
+        self.pods(Role::Driver).iter().find_map(|pod| causes::address(pod))
     }
 
     pub(super) async fn observe(&mut self, driver: Option<IpAddr>) -> Observation {
         let roles = [Role::Driver, Role::Reader];
         let [drivers, readers] = roles.map(|role| self.pods(role));
         let deployments = roles.map(|role| self.context.children.deployment(&self.namespace, &self.name, role));
-        let statuses = deployments.iter().flatten().flat_map(|deployment| &deployment.status);
-        let refused = statuses
-            .flat_map(|status| status.conditions.iter().flatten())
-            .find(|condition| condition.type_ == "ReplicaFailure")
-            .and_then(|condition| condition.message.clone());
+        let refused = deployments.iter().flatten().find_map(|deployment| causes::refusal_of_pods(deployment));
         let answer = match driver {
             Some(address) => Some(self.context.drivers.status(address).await),
             None => None,
@@ -47,6 +41,8 @@ impl Pass<'_> {
         }
         let pods = [drivers.as_slice(), &readers].concat();
         self.tell_of_crash(&pods).await;
+        self.tell_of_stuck_pods().await;
+        let ending = pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_some());
         let wanted_drivers = deployments[0].as_ref().and_then(|driver| driver.spec.as_ref()?.replicas);
         let image = self.status.image.clone().zip(self.status.image_pull_policy.clone());
         Observation {
@@ -59,6 +55,7 @@ impl Pass<'_> {
             pod_problem: self.pod_problem(&pods).await.or(refused),
             ready_readers: readers.iter().filter(|pod| causes::is_ready(pod)).count() as i32,
             desired_readers: self.memory.readers.unwrap_or(self.status.desired_readers),
+            ending: ending.map(|pod| pod.name_any()).collect(),
             selector: Role::Reader.selector(&self.name),
             ..Observation::default()
         }
@@ -76,7 +73,7 @@ impl Pass<'_> {
         self.memory.stored = Some(Value::Object(outline));
     }
 
-    async fn pod_problem(&mut self, pods: &[Arc<Pod>]) -> Option<String> {
+    pub(super) async fn pod_problem(&mut self, pods: &[Arc<Pod>]) -> Option<String> {
         let now = Timestamp::now();
         if let Some(problem) = pods.iter().find_map(|pod| causes::problem(pod, now)) {
             return Some(problem);
@@ -88,6 +85,16 @@ impl Pass<'_> {
                 Some((uid, events::last_warning(self.context.client.clone(), pod).await, Instant::now()));
         }
         Some(causes::of_pod(pod, self.memory.warning.as_ref()?.1.as_ref()?))
+    }
+
+    async fn tell_of_stuck_pods(&mut self) {
+        let stranded =
+            [Role::Driver, Role::Reader].map(|role| self.context.children.stranded(&self.namespace, &self.name, role));
+        let stuck = stranded.iter().flatten().filter_map(|pod| causes::stuck(pod, Timestamp::now())).collect();
+        let told = std::mem::replace(&mut self.memory.stuck, stuck);
+        for note in self.memory.stuck.difference(&told) {
+            self.tell(News { is_warning: true, reason: "PodStuck".to_owned(), note: note.clone() }).await;
+        }
     }
 
     /// The job may be ready again before anyone looks.

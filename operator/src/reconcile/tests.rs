@@ -13,7 +13,7 @@ use kube::runtime::reflector::store::Writer;
 use weir_crds::StreamingJob;
 
 use super::*;
-use crate::{Image, check::Checker};
+use crate::{Platform, check::Checker};
 
 /// Answers a request, given as in `PATCH deployments/job-driver`, or leaves it to a cluster that is empty and willing.
 type Script = fn(&str) -> Option<(StatusCode, Value)>;
@@ -65,7 +65,8 @@ impl Cluster {
         let (children, changes) = Children::watch(client.clone(), Some("default"), &kind, metrics.clone());
         tokio::spawn(changes.count());
         let options = Options {
-            image: Image { name: "weir:1".into(), pull_policy: "Never".into() },
+            platform: Platform::new(Image { name: "weir:1".into(), pull_policy: "Never".into() }, "{}").unwrap(),
+            disruption_budgets: false,
             prometheus: None,
             checker: Checker::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/accept-any-sql").into()),
             namespace: Some("default".into()),

@@ -3,6 +3,10 @@ use weir_crds::{Faults, Place, Setting};
 use super::*;
 
 fn objects(extra: Value, readers: i32, outdated: Outdated) -> Vec<Value> {
+    objects_with(None, extra, readers, outdated)
+}
+
+fn objects_with(defaults: Option<Value>, extra: Value, readers: i32, outdated: Outdated) -> Vec<Value> {
     let mut spec =
         json!({"sources": [{"name": "in", "generator": {}}], "sinks": [{"name": "out", "from": "in", "console": {}}]});
     spec.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
@@ -10,7 +14,11 @@ fn objects(extra: Value, readers: i32, outdated: Outdated) -> Vec<Value> {
     let job = Job::parse(&object, Setting { place: Place::Cluster, environment: None, streams: |_| Faults::default() })
         .unwrap();
     let image = Image { name: "weir:1".into(), pull_policy: "Never".into() };
-    Blueprint { job: &job, uid: "uid", spec: &spec, image, suspend: job.spec.suspend }.objects(readers, outdated)
+    let platform = Platform { image, defaults: defaults.map(|defaults| defaults.to_string()) };
+    let labels =
+        &[("team", "a"), ("app.kubernetes.io/instance", "b")].map(|(name, value)| (name.into(), value.into())).into();
+    Blueprint { job: &job, uid: "uid", spec: &spec, platform, suspend: job.spec.suspend, labels, stable: None }
+        .objects(readers, outdated)
 }
 
 fn reader_pod(extra: Value) -> Value {
@@ -20,8 +28,11 @@ fn reader_pod(extra: Value) -> Value {
 #[test]
 fn an_edit_drains_the_readers_then_replaces_the_driver_then_starts_readers() {
     let step = |driver_deployment, driver_pods, reader_pods| {
-        let objects =
-            objects(json!({}), 3, Outdated { driver_deployment, driver_pods, reader_pods, has_readers: reader_pods });
+        let objects = objects(
+            json!({}),
+            3,
+            Outdated { driver_deployment, driver_pods, reader_pods, has_readers: reader_pods, ..Outdated::default() },
+        );
         (objects.len(), objects[objects.len() - 1]["spec"]["replicas"].as_i64().unwrap())
     };
     assert_eq!(
@@ -82,4 +93,29 @@ fn a_claim_that_is_mounted_twice_is_one_volume() {
         pod["spec"]["containers"][0]["volumeMounts"][4],
         json!({"name": "checkpoint", "mountPath": "/data", "readOnly": false})
     );
+}
+
+#[test]
+fn a_role_overrides_the_job_which_overrides_the_defaults() {
+    let defaults = json!({
+        "assignedIds": true,
+        "pod": {"priorityClassName": "low", "nodeSelector": {"pool": "any", "os": "linux"}},
+        "readers": {"resources": {"requests": {"memory": "2Gi"}, "limits": {"cpu": 2}}, "scratch": {"size": "2Gi"}},
+    });
+    let job = json!({
+        "pod": {"nodeSelector": {"pool": "steady"}},
+        "readers": {"pod": {"nodeSelector": {"pool": "spot"}, "runAsUser": 7}, "resources": {"requests": {"cpu": 3}}},
+    });
+    let objects = objects_with(Some(defaults), job, 1, Outdated::default());
+    let [driver, reader] = [2, 3].map(|place| &objects[place]["spec"]["template"]["spec"]);
+    assert_eq!([&driver["nodeSelector"]["pool"], &reader["nodeSelector"]["pool"]], ["steady", "spot"]);
+    assert_eq!([&reader["nodeSelector"]["os"], &reader["priorityClassName"]], ["linux", "low"]);
+    assert_eq!(
+        [&driver["securityContext"]["runAsUser"], &reader["securityContext"]["runAsUser"]],
+        [&Value::Null, &json!(7)]
+    );
+    let requests = json!({"cpu": "3", "memory": "2Gi", "ephemeral-storage": "2147483648"});
+    assert_eq!(reader["containers"][0]["resources"], json!({"requests": requests, "limits": {}}));
+    let labels = &objects[1]["metadata"]["labels"];
+    assert!(labels["team"] == "a" && labels["app.kubernetes.io/instance"].is_null());
 }

@@ -13,7 +13,7 @@ use rdkafka::{
     error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code},
     metadata::{Metadata, MetadataTopic},
 };
-use weir_crds::{KafkaSource, StartFrom, Topics};
+use weir_crds::{StartFrom, Topics};
 use weir_kafka::{Config, Consumer, Endpoint, positions, topic_ids::topic_ids};
 use weir_protocol::{
     Result,
@@ -36,10 +36,11 @@ pub(super) struct Brokers {
 }
 
 impl Brokers {
-    pub fn new(settings: &KafkaSource, group: String) -> Result<Self> {
-        let config = Config::new(Endpoint::of_source(settings), &[]);
+    pub fn new(endpoint: Endpoint, group: String) -> Result<Self> {
+        let addresses = endpoint.brokers.join(",");
+        let config = Config::new(endpoint, &[]);
         let consumer = Mutex::new(config.consumer(&group)?);
-        Ok(Self { config, consumer, group, addresses: settings.brokers.join(","), count: AtomicU32::default() })
+        Ok(Self { config, consumer, group, addresses, count: AtomicU32::default() })
     }
 
     /// As of the last look at a topic.

@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 use weir_checkpoint::commit::{Ends, PartitionMap, Progress};
 use weir_crds::{Job, KafkaSource, StartFrom, Topics};
-use weir_kafka::positions;
+use weir_kafka::{Endpoint, positions};
 use weir_protocol::{Error, Result, now_ms, partition::parse_partition, unavailable};
 
 use super::{
@@ -42,7 +42,7 @@ fn topic_of(partition: &str) -> &str {
 impl Client {
     pub fn new(job: &Job, source: &str, settings: &KafkaSource) -> Result<Self> {
         Ok(Self {
-            brokers: Brokers::new(settings, job.kafka_group(settings))?,
+            brokers: Brokers::new(Endpoint::of_source(settings), job.kafka_group(settings))?,
             settings: settings.clone(),
             source: source.to_owned(),
             committer: Committer::of(job),

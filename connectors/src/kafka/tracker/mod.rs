@@ -5,6 +5,7 @@ mod client;
 mod epochs;
 mod group;
 mod lag;
+mod reach;
 mod resets;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use weir_crds::{Job, KafkaSource, OnDataLoss};
 use weir_protocol::{Result, data_loss, partition::parse_partition};
 
 pub use self::lag::LagShares;
+pub(super) use self::reach::{reach_sink, reach_source};
 use self::{client::Client, epochs::Epochs, group::Committer};
 use super::{ranges::KafkaOrder, source::Range};
 use crate::{

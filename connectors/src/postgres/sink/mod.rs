@@ -9,7 +9,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use datafusion::{
-    arrow::array::{Array, BinaryArray},
+    arrow::{
+        array::{Array, BinaryArray},
+        datatypes::Schema,
+    },
     execution::SendableRecordBatchStream,
 };
 use futures::TryStreamExt;
@@ -73,9 +76,7 @@ impl Postgres {
 
     /// It is looked up for every batch, so that a table that is made or altered meanwhile needs no restart.
     async fn table(&self, client: &Client) -> Result<Table> {
-        self.call(Table::look_up(client, &self.settings))
-            .await?
-            .ok_or_else(|| self.pool.unavailable(format_args!("there is no table {}; create it", self.settings.table)))
+        self.call(Table::look_up(client, &self.settings)).await?.ok_or_else(|| no_table(&self.pool, &self.settings))
     }
 
     fn statement(&self, table: &Table, columns: &[StreamColumn]) -> Result<String> {
@@ -267,6 +268,18 @@ impl Sink for Postgres {
         };
         self.context.trouble().watch(transaction).await
     }
+}
+
+pub(super) async fn reach(settings: &PostgresSink, columns: &Schema) -> Result<()> {
+    let pool = Pool::new(&settings.url)?;
+    let table = Table::look_up(&pool.take().await?.client, settings).await.map_err(|error| pool.explain(&error))?;
+    let statement =
+        table.ok_or_else(|| no_table(&pool, settings))?.statement(&StreamColumn::all_of(columns), &settings.upsert_key);
+    statement.map(drop).map_err(|cause| pool.unavailable(cause))
+}
+
+fn no_table(pool: &Pool, settings: &PostgresSink) -> Error {
+    pool.unavailable(format_args!("there is no table {}; create it", settings.table))
 }
 
 /// Last first.

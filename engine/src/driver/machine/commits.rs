@@ -72,6 +72,7 @@ struct Gathered {
 #[derive(Clone, Copy, Debug)]
 struct Sweep {
     commit: u64,
+    has_snapshots: bool,
     at: Timestamp,
     is_under_way: bool,
 }
@@ -208,7 +209,8 @@ impl Commits {
         spec.checkpoint.as_ref()?;
         let Some(last) = self.last_sweep else { return Some(now) };
         let has_committed_since = last.commit != self.ledger.committed().number;
-        let leaves_files = spec.remembers() || self.sinks.iter().any(|sink| spec.stages(sink));
+        let has_snapshots = last.has_snapshots || !self.ledger.committed().snapshots.is_empty();
+        let leaves_files = has_snapshots || spec.remembers() || self.sinks.iter().any(|sink| spec.stages(sink));
         if last.is_under_way {
             None
         } else if has_committed_since && urgency == Urgency::Everything {
@@ -225,6 +227,9 @@ impl Commits {
     pub fn advance(&mut self, urgency: Urgency, shared: &mut Shared) -> Option<Timestamp> {
         let now = shared.now.wall;
         self.follow_clock(now);
+        if self.job.spec.checkpoint.is_some() {
+            self.ledger.tend_snapshots(&shared.snapshots, now);
+        }
         if self.commit_at(urgency, now).is_some_and(|due| due <= now) {
             self.propose(urgency, shared);
         }
@@ -250,7 +255,12 @@ impl Commits {
 
         if self.sweep_at(urgency, now).is_some_and(|due| due <= now) {
             let commit = self.ledger.committed();
-            self.last_sweep = Some(Sweep { commit: commit.number, at: now, is_under_way: true });
+            self.last_sweep = Some(Sweep {
+                commit: commit.number,
+                has_snapshots: !commit.snapshots.is_empty(),
+                at: now,
+                is_under_way: true,
+            });
             shared.command(Command::Sweep(Box::new(commit.clone())));
         }
         self.commit_at(urgency, now).into_iter().chain(self.sweep_at(urgency, now)).min()

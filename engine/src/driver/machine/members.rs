@@ -13,6 +13,7 @@ struct Session {
     id: u64,
     troubles: Vec<String>,
     memory_bytes: Option<u64>,
+    cpu_ms: Option<u64>,
     clients: Vec<Client>,
 }
 
@@ -80,7 +81,7 @@ impl Members {
         let has_restarted = self.readers.get(&hello.reader).is_some_and(|reader| reader.admitted);
         let event = has_restarted.then(|| self.evict(hello.reader.clone()));
         let reader = self.readers.entry(hello.reader).or_default();
-        let session = Session { id, troubles: Vec::new(), memory_bytes: None, clients: Vec::new() };
+        let session = Session { id, troubles: Vec::new(), memory_bytes: None, cpu_ms: None, clients: Vec::new() };
         let replaced = match hello.executor_url {
             Some(url) => {
                 reader.executor_url = url;
@@ -123,6 +124,7 @@ impl Members {
         match message? {
             Up::Troubles(troubles) => sender.troubles = troubles.messages,
             Up::MemoryBytes(bytes) => sender.memory_bytes = Some(bytes),
+            Up::CpuMs(used) => sender.cpu_ms = Some(used),
             Up::Clients(in_use) => sender.clients = in_use.clients,
             Up::Leaving(_) => reader.leaving = true,
             Up::Stopped(_) if is_current => reader.intake = IntakeState::Stopped,
@@ -232,6 +234,7 @@ impl Members {
             },
             executor_bytes: reader.executor.as_ref().and_then(|session| session.memory_bytes),
             receiver_bytes: reader.receiver.as_ref().and_then(|session| session.memory_bytes),
+            cpu_ms: [&reader.executor, &reader.receiver].map(|session| session.as_ref()?.cpu_ms),
             troubles: reader.sessions().flat_map(|session| session.troubles.clone()).collect(),
             clients: reader.sessions().flat_map(|session| session.clients.clone()).collect(),
         };

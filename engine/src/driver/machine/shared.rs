@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use weir_checkpoint::commit::Commit;
+use weir_checkpoint::commit::{Commit, SnapshotPolicy};
 use weir_crds::{Job, memory::Budgets};
 use weir_protocol::{Backoff, Error, Subject, Timestamp};
 
@@ -37,6 +37,7 @@ pub(super) struct Shared {
     pub sources: Vec<Source>,
     pub pacing: Pacing,
     pub width: Width,
+    pub snapshots: SnapshotPolicy,
     ceiling: BatchCeiling,
     /// No more records are taken in. That is asked for, or follows the end of the sources.
     pub is_draining: bool,
@@ -68,6 +69,7 @@ impl Shared {
                 .collect(),
             pacing: Pacing::new(spec.batch_interval.0),
             width: Width::new(spec.batch_interval.0),
+            snapshots: SnapshotPolicy::of(spec),
             ceiling: BatchCeiling::default(),
             job,
             pipeline,
@@ -106,7 +108,10 @@ impl Shared {
                 self.sources[source].survey = Some(Arc::new(bounds));
                 self.report.readers(self.members.figures());
             }
-            Event::RatesEdited(rates) => self.sources.iter_mut().for_each(|source| source.reconfigure(&rates)),
+            Event::RatesEdited(rates) => {
+                self.sources.iter_mut().for_each(|source| source.reconfigure(&rates));
+                self.snapshots = rates.snapshots;
+            }
             Event::Troubles(troubles) => self.own_troubles = troubles,
             Event::StopAsked => {
                 self.stop_asked_at.get_or_insert(self.now.steady);
@@ -178,7 +183,7 @@ impl Shared {
     }
 
     pub fn note_commit(&mut self, commit: &Commit) {
-        self.report.committed(self.now.wall);
+        self.report.committed(commit, self.now.wall);
         let dropped: Vec<String> = self.gone_steps.extract_if(.., |step| !commit.states.contains_key(step)).collect();
         self.report.state_dropped(&dropped);
     }

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use weir_checkpoint::commit::PartitionMap;
+use weir_checkpoint::commit::{PartitionMap, SnapshotPolicy};
 use weir_connectors::tracker::{SourceBounds, Tracker};
 use weir_crds::{Backpressure, Intake, JobSpec, Payload, SourceCapabilities, SourceConnector};
 use weir_protocol::wire::{Assignment, Limit, to_reader::Message as Down};
@@ -24,13 +24,18 @@ pub struct Rates {
     backpressure: Backpressure,
     /// By source.
     per_partition: BTreeMap<String, f64>,
+    pub(super) snapshots: SnapshotPolicy,
 }
 
 impl Rates {
     pub fn of(spec: &JobSpec) -> Self {
         let per_partition =
             spec.sources.iter().filter_map(|source| Some((source.name.clone(), partition_rate(source)?)));
-        Self { backpressure: spec.backpressure.clone(), per_partition: per_partition.collect() }
+        Self {
+            backpressure: spec.backpressure.clone(),
+            per_partition: per_partition.collect(),
+            snapshots: SnapshotPolicy::of(spec),
+        }
     }
 }
 

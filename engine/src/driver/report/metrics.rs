@@ -25,6 +25,7 @@ pub(super) struct Metrics {
     pub source_throttled: CounterVec,
     pub source_limit: GaugeVec,
     pub source_backlog: GaugeVec,
+    pub source_lag: GaugeVec,
     pub source_partitions: GaugeVec,
     pub step_records: IntCounterVec,
     pub sink_records: IntCounterVec,
@@ -40,6 +41,7 @@ pub(super) struct Metrics {
     pub watermark: GaugeVec,
     pub watermark_holder: GaugeVec,
     pub memory: GaugeVec,
+    pub cpu: CounterVec,
 }
 
 impl Metrics {
@@ -69,7 +71,9 @@ impl Metrics {
         }
         let holder = options("watermark_holder", "1 for the partition that is furthest behind in a step's event time.");
         let client = options("kafka_client", "1 for each Kafka client that a source or a sink is using on any reader.");
+        let cpu = options("cpu_seconds_total", "CPU time of all such processes.");
         Ok(Self {
+            cpu: registered(&registry, CounterVec::new(cpu, &["process"])?)?,
             client: registered(&registry, GaugeVec::new(client, &["origin", "client"])?)?,
             state_readers: gauge(
                 "state_min_readers",
@@ -110,6 +114,10 @@ impl Metrics {
                 "Records a second that the source may take, over all readers.",
             )?,
             source_backlog: source_gauge("source_backlog_records", "Records that wait to be processed.")?,
+            source_lag: source_gauge(
+                "source_lag_seconds",
+                "How long the oldest waiting record has been seen to wait.",
+            )?,
             source_partitions: source_gauge("source_partitions", "The most readers that the source can feed.")?,
             step_records: counter("step_records_total", "Rows that a step has given.", &["step"])?,
             sink_records: counter("sink_records_total", "Rows written.", &["sink"])?,

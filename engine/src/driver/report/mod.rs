@@ -1,8 +1,10 @@
 //! What the driver shows of itself: metrics, recent batches, and its status.
 
+mod lag;
 mod metrics;
 mod notices;
 mod overview;
+mod readiness;
 mod sources;
 mod watermarks;
 
@@ -15,13 +17,16 @@ use weir_protocol::Warnings;
 
 use parking_lot::Mutex;
 use serde::Serialize;
-use weir_crds::{Bottleneck, DriverStatus, Job};
+use weir_checkpoint::commit::{Commit, Snapshot};
+use weir_crds::{Bottleneck, DriverStatus, Job, SnapshotStatus};
 use weir_protocol::{
     Millis, Timestamp, Troubles, process,
     wire::{Client, Tally},
 };
 
+pub(super) use self::readiness::Work;
 use self::{
+    lag::Arrivals,
     metrics::{Metrics, set_or_remove},
     overview::{Errors, Node},
 };
@@ -55,6 +60,9 @@ pub(super) struct ReaderFigures {
     pub state: &'static str,
     pub executor_bytes: Option<u64>,
     pub receiver_bytes: Option<u64>,
+    /// Of the executor, and of the receiver.
+    #[serde(skip)]
+    pub cpu_ms: [Option<u64>; 2],
     #[serde(skip)]
     pub troubles: Vec<String>,
     #[serde(skip)]
@@ -66,6 +74,7 @@ struct SourceFigures {
     limit: Option<f64>,
     backlog: Option<u64>,
     throttled_at: Option<Timestamp>,
+    arrivals: Arrivals,
 }
 
 struct State {
@@ -89,6 +98,12 @@ struct State {
     watermark_held: Option<String>,
     state_incomplete: Option<String>,
     state_dropped: Option<String>,
+    restored: Option<String>,
+    snapshots: Option<Vec<SnapshotStatus>>,
+    /// The sinks that have not been reached yet, each with the last cause.
+    unreached: BTreeMap<String, Option<String>>,
+    work: Work,
+    idle_since: Option<Timestamp>,
     readers_for_state: usize,
     /// Why batches wait for more readers.
     state_shortage: Option<String>,
@@ -131,6 +146,11 @@ impl Report {
             watermark_held: None,
             state_incomplete: None,
             state_dropped: None,
+            restored: None,
+            snapshots: None,
+            unreached: BTreeMap::new(),
+            work: Work::Unknown,
+            idle_since: None,
             readers_for_state: 0,
             state_shortage: None,
             stored: None,
@@ -161,7 +181,7 @@ impl Report {
         let state = self.0.state.lock();
         let mut troubles: BTreeSet<String> =
             self.0.troubles.messages().into_iter().chain(state.reader_troubles().cloned()).collect();
-        troubles.extend(state.state_shortage.clone());
+        troubles.extend(state.state_shortage.iter().chain(state.unreached.values().flatten()).cloned());
         if state.losses > 2 {
             troubles.insert(state.last_loss.clone());
         }
@@ -178,6 +198,7 @@ impl Report {
             ready: (completing || state.is_completed)
                 && state.readers > 0
                 && troubles.is_empty()
+                && state.unreached.is_empty()
                 && state.failure.is_none(),
             failure: state.failure.as_deref().map(|failure| self.redact(failure)),
             troubles: troubles.iter().map(|trouble| self.redact(trouble)).collect(),
@@ -191,6 +212,14 @@ impl Report {
             watermark_held: state.watermark_held.as_deref().map(|held| self.redact(held)),
             state_incomplete: state.state_incomplete.clone(),
             state_dropped: state.state_dropped.clone(),
+            restored: state.restored.as_deref().map(|note| self.redact(note)),
+            snapshots: state.snapshots.clone(),
+            idle_ms: (state.work != Work::Unknown)
+                .then(|| state.idle_since.map_or(0, |since| (now - since).0.max(1) as u64)),
+            due_in_ms: match state.work {
+                Work::None { due } => due.map(|due| (due - now).0.max(0) as u64),
+                Work::Unknown | Work::Waiting => None,
+            },
             throttled: state
                 .sources
                 .iter()
@@ -240,6 +269,11 @@ impl Report {
         ] {
             set_or_remove(&metrics.memory, container, bytes.map(|bytes| bytes as f64));
         }
+        for (source, figures) in &state.sources {
+            set_or_remove(&metrics.source_lag, source, figures.backlog.map(|_| figures.arrivals.lag_seconds(now)));
+        }
+        let own_cpu = metrics.cpu.with_label_values(&["driver"]);
+        own_cpu.inc_by((process::cpu_time("self").unwrap_or_default().as_secs_f64() - own_cpu.get()).max(0.0));
         metrics.client.reset();
         for Client { origin, name } in state.members.iter().flat_map(|reader| &reader.clients) {
             metrics.client.with_label_values(&[origin, name]).set(1.0);
@@ -261,6 +295,14 @@ impl Report {
     pub(super) fn readers(&self, members: Vec<ReaderFigures>) {
         let mut state = self.0.state.lock();
         let old = std::mem::replace(&mut state.members, members);
+        for reader in &state.members {
+            let Some(before) = old.iter().find(|before| before.name == reader.name) else { continue };
+            for (place, process) in ["executor", "receiver"].into_iter().enumerate() {
+                if let (Some(before), Some(now)) = (before.cpu_ms[place], reader.cpu_ms[place]) {
+                    self.0.metrics.cpu.with_label_values(&[process]).inc_by(now.saturating_sub(before) as f64 / 1e3);
+                }
+            }
+        }
         let is_new = |trouble: &&String| old.iter().all(|reader| !reader.troubles.contains(trouble));
         let new: Vec<String> = state.reader_troubles().filter(is_new).cloned().collect();
         new.iter().for_each(|trouble| state.errors.note(trouble, Timestamp::now()));
@@ -288,9 +330,14 @@ impl Report {
         state.errors.note(cause, Timestamp::now());
     }
 
-    pub(super) fn committed(&self, now: Timestamp) {
+    pub(super) fn committed(&self, commit: &Commit, now: Timestamp) {
         self.0.metrics.last_commit.set(now.as_secs_f64());
-        self.0.state.lock().has_begun = true;
+        let shown = |snapshot: &Snapshot| {
+            let time = snapshot.taken_at.round_down(Millis::seconds(1)).to_string();
+            SnapshotStatus { name: snapshot.name.clone(), time }
+        };
+        let mut state = self.0.state.lock();
+        (state.has_begun, state.snapshots) = (true, Some(commit.snapshots.iter().map(shown).collect()));
     }
 
     pub(super) fn read(&self, source: &str, records: u64, rejected: u64) {
@@ -323,6 +370,9 @@ impl Report {
     pub(super) fn wrote(&self, sink: &str, rows: u64, rejected: u64) {
         self.0.metrics.sink_records.with_label_values(&[sink]).inc_by(rows);
         self.0.metrics.rejected.with_label_values(&[sink, REJECTED_BY_SINK]).inc_by(rejected);
+        if rows > 0 {
+            self.sink_tried(sink, None);
+        }
     }
 
     pub(super) fn state(&self, step: &str, size: &StateSize, compacted_bytes: u64) {
@@ -353,6 +403,8 @@ impl Report {
         if let Some(figures) = self.0.state.lock().sources.get_mut(source) {
             figures.limit = limit;
             figures.backlog = backlog;
+            let processed = metrics.source_records.with_label_values(&[source]).get();
+            figures.arrivals.note(processed, backlog.unwrap_or(0), Timestamp::now());
         }
     }
 
@@ -371,6 +423,9 @@ impl Report {
         self.0.metrics.last_batch.set(now.as_secs_f64());
         let mut state = self.0.state.lock();
         state.losses = 0;
+        if summary.records > 0 {
+            state.idle_since = None;
+        }
         summary.backlog = state.backlog();
         // A batch's early parts make one entry with it.
         if let Some(part) = state.batches.pop_back_if(|last| last.time == summary.time) {
@@ -395,13 +450,15 @@ impl Report {
         self.0.metrics.buffered.set(buffered as f64);
         let mut state = self.0.state.lock();
         // A job that has run, and now cannot cut batches, is falling behind all the same.
-        let stalled = (readers == 0 && !state.batches.is_empty()).then(|| state.waiting_since.unwrap_or(now));
+        let stalled = (readers == 0 && !state.batches.is_empty() && state.idle_since.is_none())
+            .then(|| state.waiting_since.unwrap_or(now));
         state.readers = readers;
         state.waiting_since = waiting_since.or(stalled);
         self.count_busy(&mut state, busy, now);
     }
 
     pub(super) fn between_epochs(&self, now: Timestamp) {
+        self.work(Work::Unknown, now);
         self.epoch(0, 0, None, false, now);
         self.completed(false);
     }

@@ -48,6 +48,11 @@ impl Report {
         self.0.state.lock().state_dropped = Some(message);
     }
 
+    pub(in crate::driver) fn restored(&self, note: String) {
+        self.warn(&note);
+        self.0.state.lock().restored = Some(note);
+    }
+
     pub(in crate::driver) fn turned_back(&self, by: Millis) {
         self.warn(&format!(
             "the clock is {} behind the last batch's time, so batch time goes back to it, with the rows that windows hold",

@@ -29,6 +29,7 @@ static JOB: LazyLock<Arc<Job>> = LazyLock::new(|| {
     let spec = json!({
         "batchInterval": "200ms",
         "checkpoint": {"path": "s3://bucket/checkpoint", "interval": "200ms", "writeAheadLog": true},
+        "snapshots": {"every": "1s", "keep": 6},
         "sources": [
             {"name": world::KAFKA, "format": "Text", "kafka": {"brokers": ["broker:9092"], "topics": ["in"], "mode": "Direct"}},
             {"name": world::SOCKET, "format": "Text", "socket": {"address": "server:1"}},
@@ -64,6 +65,8 @@ enum Sabotage {
     LaneFence,
     /// The marker always reads as absent.
     MarkerCheck,
+    /// Clean-up does not know what snapshots need.
+    Pins,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -75,6 +78,10 @@ enum Harm {
     Lost {
         sink: &'static str,
         record: u64,
+    },
+    /// A snapshot of the newest commit lacks a file, or its state is not that of its positions.
+    SnapshotBroken {
+        name: String,
     },
     /// The ledger holds positions that wait for no output.
     LedgerGrows {
@@ -155,8 +162,15 @@ fn every_record_is_published_once_under_every_schedule() {
 
 #[test]
 fn the_simulation_notices_when_a_safeguard_is_removed() {
-    for sabotage in [Sabotage::CreateIfAbsent, Sabotage::DriverFence, Sabotage::LaneFence, Sabotage::MarkerCheck] {
-        let does_harm = |seed| matches!(simulate(seed, sabotage), Err(Harm::Duplicated { .. } | Harm::Lost { .. }));
+    for sabotage in
+        [Sabotage::CreateIfAbsent, Sabotage::DriverFence, Sabotage::LaneFence, Sabotage::MarkerCheck, Sabotage::Pins]
+    {
+        let does_harm = |seed| {
+            matches!(
+                simulate(seed, sabotage),
+                Err(Harm::Duplicated { .. } | Harm::Lost { .. } | Harm::SnapshotBroken { .. })
+            )
+        };
         assert!((0..SCHEDULES).any(does_harm), "{sabotage:?} went unnoticed");
     }
 }

@@ -35,6 +35,7 @@ use crate::driver::{
 enum Task {
     ListCommits,
     ReadCommit(u64),
+    WriteSnapshots(Box<Commit>),
     WriteCommit(Box<Commit>, CommitWrite),
     RunBatch(Box<BatchOrder>),
     AwaitPublisher(Lane, Rc<Cell<Attempt>>),
@@ -50,7 +51,7 @@ impl Task {
     }
 
     fn outlasts_epoch(&self) -> bool {
-        matches!(self, Self::WriteCommit(..) | Self::Answer(Event::Surveyed { .. }))
+        matches!(self, Self::WriteSnapshots(_) | Self::WriteCommit(..) | Self::Answer(Event::Surveyed { .. }))
     }
 }
 
@@ -147,10 +148,7 @@ impl Shell {
             Command::Send { session, order } => self.readers.obey(session, order),
             Command::Disconnect { session } => self.readers.close(session),
             Command::Load => self.tasks.push(Task::ListCommits),
-            Command::WriteCommit { commit, .. } => {
-                let write = CommitWrite::new(commit.number);
-                self.tasks.push(Task::WriteCommit(commit, write));
-            }
+            Command::WriteCommit { commit, .. } => self.tasks.push(Task::WriteSnapshots(commit)),
             Command::StartSurveys(_) => {
                 let survey = |source| Task::Answer(Event::Surveyed { source, bounds: OnePartition::bounds() });
                 self.tasks.extend([0, 1].map(survey));
@@ -192,6 +190,11 @@ impl Shell {
                 Some(commit) => Break(loaded(commit.clone())),
                 None => Continue(Task::ListCommits),
             },
+            Task::WriteSnapshots(commit) => {
+                world.snapshots.extend(commit.new_snapshots().map(|new| (new.file.clone(), commit.as_snapshot())));
+                let write = CommitWrite::new(commit.number);
+                Continue(Task::WriteCommit(commit, write))
+            }
             Task::WriteCommit(commit, mut write) => match write.step().clone() {
                 Step::Ask(request) => {
                     write.answer(world.perform(&request, &commit));
@@ -216,12 +219,14 @@ impl Shell {
             }
             Task::ListFiles(commit) => {
                 let mut log: Vec<String> = world.files.keys().cloned().collect();
-                let garbage = commit.garbage(&log);
+                log.extend(world.snapshots.keys().cloned());
+                let garbage = commit.garbage(&log, &world.pins(&commit));
                 log.retain(|file| file.starts_with(layout::LOG) && !garbage.contains(file));
                 Continue(Task::DeleteFiles { garbage, log })
             }
             Task::DeleteFiles { garbage, log } => {
                 world.files.retain(|file, _| !garbage.contains(file));
+                world.snapshots.retain(|file, _| !garbage.contains(file));
                 Break(Event::Swept(log))
             }
             Task::Answer(event) => Break(event),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use weir_checkpoint::{
-    commit::{Commit, Found, LANES, Reply, Request, StepState},
+    commit::{Commit, Found, LANES, Pins, Reply, Request, StepState},
     layout,
 };
 use weir_protocol::{Millis, Timestamp, wire::BlockId};
@@ -40,6 +40,8 @@ pub(super) struct World {
     late: Vec<Commit>,
     /// Staged parts, logged blocks and runs of state, with their records.
     pub files: BTreeMap<String, Vec<u64>>,
+    /// By file.
+    pub snapshots: BTreeMap<String, Commit>,
     /// How many blocks the socket has given.
     pub logged: u64,
     pub group_offset: u64,
@@ -64,6 +66,7 @@ impl World {
             commits: BTreeMap::new(),
             late: Vec::new(),
             files: BTreeMap::new(),
+            snapshots: BTreeMap::new(),
             logged: 0,
             group_offset: 0,
             is_group_down: false,
@@ -150,7 +153,31 @@ impl World {
 
     /// Holds at every step: no record is published twice, and none is acknowledged before it is published.
     pub fn check(&self) -> Result<(), Harm> {
-        self.check_all_before(self.group_offset)
+        self.check_snapshots().and_then(|()| self.check_all_before(self.group_offset))
+    }
+
+    pub fn pins(&self, commit: &Commit) -> Pins {
+        let mut pins = Pins::default();
+        for snapshot in commit.snapshots.iter().filter(|_| self.sabotage != Sabotage::Pins) {
+            match self.snapshots.get(&snapshot.file) {
+                Some(kept) => pins.files.extend(kept.state_files().map(str::to_owned)),
+                None => pins.all_until = pins.all_until.max(Some(snapshot.made_by)),
+            }
+        }
+        pins
+    }
+
+    fn check_snapshots(&self) -> Result<(), Harm> {
+        let is_whole = |file: &String| {
+            let kept = self.snapshots.get(file)?;
+            let runs = kept.state_files().map(|run| self.files.get(run)).collect::<Option<Vec<_>>>()?;
+            let from_topic = runs.into_iter().flatten().filter(|record| **record < REPLAYABLE).count();
+            let offset = kept.sources.get(KAFKA).and_then(|source| source.offsets.values().next()).unwrap_or(&0);
+            (from_topic as i64 == *offset).then_some(())
+        };
+        let mut listed = self.commits.values().next_back().into_iter().flat_map(|newest| &newest.snapshots);
+        let broken = listed.find(|snapshot| is_whole(&snapshot.file).is_none());
+        broken.map_or(Ok(()), |broken| Err(Harm::SnapshotBroken { name: broken.name.clone() }))
     }
 
     /// Whether the only files are the runs that the newest commit names, and those have every record once.

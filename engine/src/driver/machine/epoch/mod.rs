@@ -13,6 +13,7 @@ mod batches;
 mod buffered;
 mod ending;
 mod readers;
+mod resting;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -331,6 +332,7 @@ impl Epoch {
             let backlog = source.backlog(&progress.processed.offsets);
             shared.report.source(&source.name, source.limit(readers), backlog, source.partitions());
         }
+        self.report_work(shared);
         shared.report.readers_for_state(shared.state_room.wanted());
         shared.report.completed(self.has_closed && self.is_quiet(shared) && self.is_settled(shared));
         let waiting_since = self.waiting.as_ref().and_then(|batch| batch.tick_at);

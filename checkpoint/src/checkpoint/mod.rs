@@ -1,5 +1,7 @@
 //! A job's checkpoint: the I/O around the commit protocol. Every call waits out a store that is down.
 
+mod snapshots;
+
 use std::{collections::HashSet, ops::Range, sync::Arc, time::Duration};
 
 use arrow_array::RecordBatch;
@@ -12,6 +14,8 @@ use weir_protocol::{
     random_id, refused,
 };
 
+pub use self::snapshots::Copies;
+use self::snapshots::Swept;
 use crate::{
     commit::{Baseline, Commit, CommitWrite, Found, Identity, Reply, Request, Sources, Step, StoredCommit, Verdict},
     layout, store,
@@ -37,11 +41,13 @@ pub struct Checkpoint {
     uploads: Arc<Uploads>,
     /// Of the last commit that it has loaded or written.
     baseline: Arc<Mutex<Option<Baseline>>>,
+    swept: Arc<Mutex<Option<Swept>>>,
 }
 
 impl Checkpoint {
     pub fn new(store: Arc<dyn Store>, troubles: Troubles) -> Self {
-        Self { store, troubles, uploads: Arc::new(Uploads::new(DEFAULT_UPLOAD_BYTES)), baseline: Arc::default() }
+        let uploads = Arc::new(Uploads::new(DEFAULT_UPLOAD_BYTES));
+        Self { store, troubles, uploads, baseline: Arc::default(), swept: Arc::default() }
     }
 
     /// A handle whose [writes](Self::write_behind) hold so many bytes at most, and end with it and its clones.
@@ -98,6 +104,24 @@ impl Checkpoint {
 
     /// Reads the newest commit, and checks that it is the named job's.
     pub async fn load(&self, namespace: &str, name: &str) -> Result<Loaded> {
+        let loaded = self.load_any().await?;
+        match &loaded.commit {
+            Some(Commit { identity: owner, number, .. }) if owner.namespace != namespace || owner.name != name => {
+                Err(refused!(
+                    "{} belongs to the job {}/{}, not to {namespace}/{name}; give this job a checkpoint \
+                     path of its own",
+                    self.locate(&layout::commit(*number)),
+                    owner.namespace,
+                    owner.name,
+                )
+                .about(Subject::Checkpoint))
+            }
+            _ => Ok(loaded),
+        }
+    }
+
+    /// Reads the newest commit, whichever job's it is.
+    pub async fn load_any(&self) -> Result<Loaded> {
         let mut vanished = None;
         loop {
             // Traces are looked for first: they are written after a commit, so a rival's first one is not missed.
@@ -137,23 +161,15 @@ impl Checkpoint {
             }
             let commit = stored.whole(baseline.as_ref().map(|baseline| baseline.sources.clone()).unwrap_or_default());
             *self.baseline.lock() = baseline;
-            let owner = &commit.identity;
-            if (owner.namespace.as_str(), owner.name.as_str()) != (namespace, name) {
-                return Err(refused!(
-                    "{} belongs to the job {}/{}, not to {namespace}/{name}; give this job a checkpoint \
-                     path of its own",
-                    self.locate(&file),
-                    owner.namespace,
-                    owner.name,
-                )
-                .about(Subject::Checkpoint));
-            }
             return Ok(Loaded { commit: Some(commit), has_identity });
         }
     }
 
     /// Writes the commit, however long that takes.
     pub async fn commit(&self, commit: &Commit) -> Verdict {
+        for snapshot in commit.new_snapshots() {
+            self.write_snapshot(snapshot, commit).await;
+        }
         let last = self.baseline.lock().clone();
         let last_file = last.as_ref().map(|last| last.file.clone());
         let (stored, baseline) = StoredCommit::of(commit, last);
@@ -312,10 +328,11 @@ impl Checkpoint {
     /// Deletes what `commit` has made needless, and returns what is left of the log.
     pub async fn sweep(&self, commit: &Commit) -> Vec<String> {
         let mut log = self.list(layout::LOG).await;
-        let mut garbage = commit.garbage(&log);
+        let (pins, have_changed) = self.pins(commit).await;
+        let mut garbage = commit.garbage(&log, &pins);
         log.retain(|file| garbage.binary_search(file).is_err());
-        for folder in [layout::STAGED, layout::STATE] {
-            garbage.extend(commit.garbage(&self.list(folder).await));
+        for folder in [layout::STAGED, layout::STATE].into_iter().chain(have_changed.then_some(layout::SNAPSHOTS)) {
+            garbage.extend(commit.garbage(&self.list(folder).await, &pins));
         }
         self.delete(&garbage).await;
         log

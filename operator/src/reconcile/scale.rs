@@ -1,0 +1,106 @@
+//! Chooses a job's readers. The choice goes to the status, never to the spec, which belongs to the user's GitOps tool.
+
+use std::{
+    net::IpAddr,
+    time::{Duration, Instant},
+};
+
+use weir_crds::{DriverStatus, Job, Stage};
+use weir_protocol::{ErrorKind, Result};
+
+use super::Pass;
+use crate::{
+    autoscale::{Autoscaler, Decision, Limit, Sample, floor, rest, slow_store},
+    events::News,
+    status,
+    status::Observation,
+};
+
+/// For how long Prometheus may lack a driver's series, or have an earlier one's too, before that is worth a word.
+const SCRAPE_PATIENCE: Duration = Duration::from_secs(360);
+
+impl Pass<'_> {
+    pub(super) async fn choose_readers(
+        &mut self,
+        job: &Job,
+        seen: &mut Observation,
+        driver: Option<IpAddr>,
+    ) -> (i32, Option<Limit>) {
+        let floor = self.state_floor(job, seen);
+        let was_resting = *self.memory.is_resting.get_or_insert_with(|| status::is_idle(&self.status));
+        // An edit is proven only by a batch.
+        let may_rest =
+            job.spec.scales_to_zero() && seen.rollout.as_ref().is_none_or(|edit| edit.stage != Stage::Proving);
+        let Some(policy) = &job.spec.readers.autoscale else {
+            (self.memory.autoscaler, self.memory.is_resting) = (Autoscaler::default(), Some(false));
+            let decision = floor::without_autoscale(job.spec.readers.replicas, seen.desired_readers, floor);
+            return (decision.readers, decision.limit);
+        };
+        seen.idle = may_rest && rest::rests(policy.idle_after.0, seen.driver.as_ref(), was_resting);
+        self.memory.is_resting = Some(seen.idle);
+        let policy = floor::above(policy, floor.max(1));
+        if seen.idle || was_resting {
+            self.memory.autoscaler.pause();
+            let (readers, why) = if seen.idle {
+                (0, format!("no work for {}", policy.idle_after))
+            } else {
+                (policy.min, "it has work".to_owned())
+            };
+            if readers != seen.desired_readers {
+                self.tell(News::scaled(seen.desired_readers, readers, &why)).await;
+            }
+            return (readers, None);
+        }
+        let at_start = self.last_readers().unwrap_or(job.spec.readers.replicas);
+        let current = if seen.desired_readers > 0 { seen.desired_readers } else { at_start };
+        // More readers would not bring back a sink that is down.
+        let is_well =
+            |status: &DriverStatus| status.failure.is_none() && status.troubles.is_empty() && status.readers > 0;
+        let decision = match driver.filter(|_| seen.driver.as_ref().is_some_and(is_well)) {
+            Some(driver) => {
+                let reading = self.sample(driver, seen).await;
+                let (now, autoscaler) = (self.context.began.elapsed(), &mut self.memory.autoscaler);
+                let decide = |policy: &_| autoscaler.decide(policy, job.spec.batch_interval.0, current, reading, now);
+                let bottleneck = seen.driver.as_ref().and_then(|status| status.bottleneck.as_ref());
+                slow_store::decide(bottleneck, &policy, current, decide)
+            }
+            None => {
+                self.memory.autoscaler.pause();
+                Decision::hold(&policy, current)
+            }
+        };
+        let decision = floor::explain(decision, current, floor);
+        if let Some(why) = &decision.why {
+            self.tell(News::scaled(current, decision.readers, why)).await;
+        }
+        (decision.readers, decision.limit)
+    }
+
+    /// From Prometheus, or else from the driver.
+    async fn sample(&mut self, driver: IpAddr, seen: &mut Observation) -> Result<Sample> {
+        match self.context.drivers.sample_from_prometheus(&self.namespace, &self.name).await {
+            Some(Ok(sample)) => {
+                self.memory.unscraped_since = None;
+                return Ok(sample);
+            }
+            Some(Err(cause)) => {
+                let is_overdue =
+                    self.memory.unscraped_since.get_or_insert_with(Instant::now).elapsed() > SCRAPE_PATIENCE;
+                let is_down = cause.kind() == ErrorKind::Disconnected;
+                seen.prometheus_down =
+                    (is_down || is_overdue).then(|| format!("{cause}; the operator reads the driver instead"));
+            }
+            None => {}
+        }
+        self.context.drivers.sample(driver).await
+    }
+
+    /// It outlasts a driver that is away, but not an edit, which may change the memory limit.
+    fn state_floor(&mut self, job: &Job, seen: &Observation) -> i32 {
+        if let Some(driver) = seen.driver.as_ref().filter(|driver| driver.readers_for_state > 0) {
+            self.memory.state_floor = Some((driver.readers_for_state as i32, driver.fingerprint.clone()));
+        }
+        let known = self.memory.state_floor.as_ref().filter(|(_, fingerprint)| *fingerprint == job.fingerprint);
+        known.map_or(0, |(floor, _)| *floor)
+    }
+}
