@@ -1,4 +1,5 @@
-FROM rust:1.95-bookworm AS build
+# The binary is also released alone, and must not need a newer glibc than RHEL 9 has.
+FROM rust:1.95-bullseye AS build
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \

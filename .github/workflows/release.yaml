@@ -39,8 +39,12 @@ jobs:
     runs-on: ubuntu-24.04
     permissions:
       contents: write
+      # Signatures are made with the workflow's identity, so there is no key to keep.
+      id-token: write
     steps:
       - uses: actions/checkout@v4
+      - uses: sigstore/cosign-installer@v3
+      - uses: anchore/sbom-action/download-syft@v0
       - uses: actions/download-artifact@v4
         with: {path: dist, merge-multiple: true}
       - uses: docker/login-action@v3

@@ -4,6 +4,8 @@ image:
   repository: weir
   # Default: the chart's appVersion.
   tag: ""
+  # As in sha256:…. It outranks the tag.
+  digest: ""
   pullPolicy: IfNotPresent
 
 # For the operator's pod. A job names its own in spec.pod.imagePullSecrets.
@@ -20,6 +22,41 @@ prometheus:
   # A Prometheus that scrapes the drivers, as in http://prometheus.monitoring:9090.
   # Unset, the operator reads each driver's /metrics itself.
   url: ""
+  # A Secret with any of the keys token, ca.crt and header.NAME, as in header.X-Scope-OrgID.
+  secretName: ""
+
+# For what a job does not set itself. A running job keeps those that it has until it is next edited or resumed.
+jobs:
+  # As spec.pod, spec.driver and spec.readers of a job: pod, resources, receiverResources and scratch.
+  pod: {}
+  driver: {}
+  readers:
+    # The memory that containers without a limit budget for. To have them take less, give a limit in its place.
+    resources:
+      requests: {memory: 2Gi}
+    receiverResources:
+      requests: {memory: 256Mi}
+
+# Lets a node's drain evict one of a job's readers at a time. A pod that two budgets select cannot be evicted.
+disruptionBudgets: false
+# Leaves the user and the group of all pods, the operator's too, for the cluster to assign, as OpenShift demands.
+assignedIds: false
+
+rbac:
+  # With false, give the service account the rights of templates/rbac.yaml yourself.
+  create: true
+  # Whoever has the role view, edit or admin in a namespace may read its jobs.
+  aggregateToView: true
+  # Whoever has edit or admin may write them, and so run pods, as they may already.
+  aggregateToEdit: false
+serviceAccount:
+  create: true
+  # Default: RELEASE-operator.
+  name: ""
+  annotations: {}
+
+# For every object of the chart.
+commonLabels: {}
 
 # These two need the Prometheus Operator's CRDs. Its Prometheus usually selects them by a label.
 podMonitor:
@@ -65,3 +102,9 @@ nodeSelector: {}
 tolerations: []
 affinity: {}
 priorityClassName: ""
+topologySpreadConstraints: []
+podLabels: {}
+podAnnotations: {}
+# These add to the settings of the restricted level, or replace them.
+podSecurityContext: {}
+extraEnv: []

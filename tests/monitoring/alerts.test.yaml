@@ -22,6 +22,12 @@ tests:
         values: "0x20"
       - series: weir_job_condition{namespace="n", streaming_job="paused", condition="Ready"}
         values: "0x20"
+      - series: weir_job_condition{namespace="n", streaming_job="unmanned", condition="Ready"}
+        values: "0x20"
+      - series: weir_job_desired_readers{namespace="n", streaming_job="unmanned"}
+        values: "0x20"
+      - series: weir_readers{namespace="n", streaming_job="unmanned"}
+        values: "0x20"
       - series: weir_job_phase{namespace="n", streaming_job="paused", phase="Suspended"}
         values: "1x20"
       - series: weir_job_phase{namespace="n", streaming_job="bad", phase="Suspended"}
@@ -205,3 +211,67 @@ tests:
       - expr: *WeirOperatorErrors
         eval_time: 40m
         exp_samples: [{labels: '{}', value: 1}]
+  - name: an edit that stays pending
+    interval: 1m
+    input_series:
+      - series: weir_job_condition{namespace="n", streaming_job="bad", condition="EditPending"}
+        values: "1x20"
+      - series: weir_job_condition{namespace="n", streaming_job="good", condition="EditPending"}
+        values: "1x2 stale"
+    promql_expr_test:
+      - expr: &WeirEditPending count by (streaming_job) (ALERTS{alertname="WeirEditPending", alertstate="firing"})
+        eval_time: 14m
+        exp_samples: []
+      - expr: *WeirEditPending
+        eval_time: 16m
+        exp_samples: [{labels: '{streaming_job="bad"}', value: 1}]
+  - name: a limit on scaling that lasts
+    interval: 1m
+    input_series:
+      - series: weir_job_condition{namespace="n", streaming_job="bad", condition="ScalingLimited"}
+        values: "1x40"
+      - series: weir_job_condition{namespace="n", streaming_job="peak", condition="ScalingLimited"}
+        values: "1x20 0x20"
+    promql_expr_test:
+      - expr: &WeirScalingLimited count by (streaming_job) (ALERTS{alertname="WeirScalingLimited", alertstate="firing"})
+        eval_time: 29m
+        exp_samples: []
+      - expr: *WeirScalingLimited
+        eval_time: 31m
+        exp_samples: [{labels: '{streaming_job="bad"}', value: 1}]
+  - name: records that wait long
+    interval: 1m
+    input_series:
+      - series: weir_source_lag_seconds{namespace="n", streaming_job="bad", source="s"}
+        values: "0+60x40"
+      - series: weir_source_lag_seconds{namespace="n", streaming_job="steady", source="s"}
+        values: "600x40"
+    promql_expr_test:
+      - expr: &WeirLagHigh count by (streaming_job) (ALERTS{alertname="WeirLagHigh", alertstate="firing"})
+        eval_time: 29m
+        exp_samples: []
+      - expr: *WeirLagHigh
+        eval_time: 33m
+        exp_samples: [{labels: '{streaming_job="bad"}', value: 1}]
+  - name: a watermark that stands while records come
+    interval: 1m
+    input_series:
+      - series: weir_watermark_timestamp_seconds{namespace="n", streaming_job="bad", step="s"}
+        values: "5x30"
+      - series: weir_watermark_timestamp_seconds{namespace="n", streaming_job="quiet", step="s"}
+        values: "5x30"
+      - series: weir_watermark_timestamp_seconds{namespace="n", streaming_job="moving", step="s"}
+        values: "0+60x30"
+      - series: weir_source_records_total{namespace="n", streaming_job="bad"}
+        values: "0+9x30"
+      - series: weir_source_records_total{namespace="n", streaming_job="quiet"}
+        values: "9x30"
+      - series: weir_source_records_total{namespace="n", streaming_job="moving"}
+        values: "0+9x30"
+    promql_expr_test:
+      - expr: &WeirWatermarkStuck count by (streaming_job) (ALERTS{alertname="WeirWatermarkStuck", alertstate="firing"})
+        eval_time: 14m
+        exp_samples: []
+      - expr: *WeirWatermarkStuck
+        eval_time: 20m
+        exp_samples: [{labels: '{streaming_job="bad"}', value: 1}]

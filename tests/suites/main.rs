@@ -26,6 +26,7 @@ mod released;
 mod resets;
 mod s3;
 mod security;
+mod snapshots;
 mod spark;
 mod sql;
 mod steps;

@@ -244,6 +244,7 @@ fn tls_is_verified_where_the_url_asks_and_mistakes_are_named_without_the_passwor
         (url.clone(), "other", "the table other has no column `id`"),
     ] {
         let project = job(url, table);
+        assert_contains(&project.weir(&["check", "job.yaml"]).expect(1).stdout, expected);
         let run = project.start(&[]);
         project.wait_for_trouble(expected);
         assert!(!(run.stderr() + &project.api("status").to_string()).contains("hunter2"));

@@ -15,6 +15,7 @@ groups:
         expr: |
           max by (namespace, streaming_job) (weir_job_condition{condition="Ready"}) == 0
           unless on (namespace, streaming_job) weir_job_phase{phase=~"Failed|Suspended|Completed"} == 1
+          unless on (namespace, streaming_job) (weir_job_desired_readers == 0 and on (namespace, streaming_job) weir_readers)
         for: 10m
         labels: {severity: critical}
         annotations:
@@ -33,10 +34,48 @@ groups:
           description: |
             The condition Valid in kubectl describe sj names the field.
             The job runs its earlier spec until the edit is corrected or undone.
+      - alert: WeirEditPending
+        expr: |
+          max by (namespace, streaming_job) (weir_job_condition{condition="EditPending"}) == 1
+          unless on (namespace, streaming_job) weir_job_phase{phase="Suspended"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "An edit of {{ $labels.namespace }}/{{ $labels.streaming_job }} is held or rolled back."
+          description: |
+            The condition EditPending in kubectl describe sj names the cause, and says which spec runs.
+            Mend that, or undo the edit.
+      - alert: WeirScalingLimited
+        expr: max by (namespace, streaming_job) (weir_job_condition{condition="ScalingLimited"}) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.streaming_job }} cannot get the readers that it needs."
+          description: |
+            The condition ScalingLimited in kubectl describe sj names the limit and the way out.
+      - alert: WeirLagHigh
+        expr: max by (namespace, streaming_job, source) (weir_source_lag_seconds) > 900
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Records of {{ $labels.namespace }}/{{ $labels.streaming_job }} wait in {{ $labels.source }} for over 15 minutes."
+          description: |
+            kubectl get sj shows what limits the job under LIMITED-BY. A replay does this too, until it has caught up.
+      - alert: WeirWatermarkStuck
+        expr: |
+          max by (namespace, streaming_job, step) (changes(weir_watermark_timestamp_seconds[15m])) == 0
+          and on (namespace, streaming_job) sum by (namespace, streaming_job) (rate(weir_source_records_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The step {{ $labels.step }} of {{ $labels.namespace }}/{{ $labels.streaming_job }} gets records, and closes no window."
+          description: |
+            The status page shows the partition that holds its watermark back. For a silent source, set idleTimeout.
       - alert: WeirSchedulingDelayHigh
         expr: |
           max by (namespace, streaming_job) (weir_scheduling_delay_seconds)
           > max by (namespace, streaming_job) (clamp_min(5 * weir_batch_interval_seconds, 10))
+          unless on (namespace, streaming_job) weir_job_desired_readers == 0
         for: 10m
         labels: {severity: warning}
         annotations:

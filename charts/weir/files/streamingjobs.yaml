@@ -417,6 +417,146 @@ spec:
               driver:
                 description: The pod that cuts batches, sets rates and commits.
                 properties:
+                  pod:
+                    description: Settings for the driver's pod, which override those of spec.pod.
+                    properties:
+                      affinity:
+                        description: As on a pod, but only towards pods of the job's own namespace.
+                        nullable: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: More annotations for the pods.
+                        type: object
+                      fsGroup:
+                        description: "The group that owns their volumes. Default: 65532."
+                        format: int32
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      imagePullSecrets:
+                        description: Secrets for pulling the image.
+                        items:
+                          description: >-
+                            LocalObjectReference contains enough information to let you locate the
+                            referenced object inside the same namespace.
+                          properties:
+                            name:
+                              description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: More labels for the pods.
+                        type: object
+                      mounts:
+                        description: Secrets, ConfigMaps and claims to mount in every container.
+                        items:
+                          description: One object of the job's namespace, and where it appears.
+                          oneOf:
+                          - required:
+                            - secret
+                          - required:
+                            - configMap
+                          - required:
+                            - claim
+                          properties:
+                            claim:
+                              description: The name of a PersistentVolumeClaim that every pod can mount.
+                              type: string
+                            configMap:
+                              description: The name of a ConfigMap.
+                              type: string
+                            mountPath:
+                              description: An absolute path in the containers.
+                              type: string
+                            readOnly:
+                              description: "Whether a claim is mounted read-only. Default: false."
+                              type: boolean
+                            secret:
+                              description: The name of a Secret.
+                              type: string
+                          required:
+                          - mountPath
+                          type: object
+                        type: array
+                      nodeSelector:
+                        additionalProperties:
+                          type: string
+                        description: Labels that a node must have to run the pods.
+                        type: object
+                      priorityClassName:
+                        description: A PriorityClass, other than Kubernetes's own.
+                        nullable: true
+                        type: string
+                      runAsGroup:
+                        description: "Their group id. Default: 65532."
+                        format: int32
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      runAsUser:
+                        description: "The user id of the containers. Default: 65532."
+                        format: int32
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      serviceAccountName:
+                        description: The pods' service account. Without it they hold no Kubernetes token.
+                        nullable: true
+                        type: string
+                      tolerations:
+                        description: Taints that the pods tolerate.
+                        items:
+                          description: >-
+                            The pod this Toleration is attached to tolerates any taint that matches the
+                            triple <key,value,effect> using the matching operator <operator>.
+                          properties:
+                            effect:
+                              description: >-
+                                Effect indicates the taint effect to match. Empty means match all taint
+                                effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                              type: string
+                            key:
+                              description: >-
+                                Key is the taint key that the toleration applies to. Empty means match all
+                                taint keys. If the key is empty, operator must be Exists; this combination means to
+                                match all values and all keys.
+                              type: string
+                            operator:
+                              description: >-
+                                Operator represents a key's relationship to the value. Valid operators are
+                                Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                                that a pod can tolerate all taints of a particular category.
+                              type: string
+                            tolerationSeconds:
+                              description: >-
+                                TolerationSeconds represents the period of time the toleration (which must be
+                                of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                                default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                                and negative values will be treated as 0 (evict immediately) by the system.
+                              format: int64
+                              type: integer
+                            value:
+                              description: >-
+                                Value is the taint value the toleration matches to. If the operator is Exists,
+                                the value should be empty, otherwise just a regular string.
+                              type: string
+                          type: object
+                        type: array
+                      topologySpreadConstraints:
+                        description: As on a pod.
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                    type: object
                   resources:
                     description: Resources of the driver container.
                     properties:
@@ -428,7 +568,7 @@ spec:
                       requests:
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
-                        description: "What the scheduler reserves, such as cpu: 250m. Default: a little CPU and memory."
+                        description: "What the scheduler reserves, such as cpu: 250m. Default: the chart's jobs values."
                         type: object
                     type: object
                 type: object
@@ -564,13 +704,24 @@ spec:
                 - Skip
                 type: string
               pod:
-                description: Settings for all of the job's pods.
+                description: Settings for all of the job's pods. driver.pod and readers.pod override them.
                 properties:
+                  affinity:
+                    description: As on a pod, but only towards pods of the job's own namespace.
+                    nullable: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   annotations:
                     additionalProperties:
                       type: string
                     description: More annotations for the pods.
                     type: object
+                  fsGroup:
+                    description: "The group that owns their volumes. Default: 65532."
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
                   imagePullSecrets:
                     description: Secrets for pulling the image.
                     items:
@@ -626,6 +777,22 @@ spec:
                       type: string
                     description: Labels that a node must have to run the pods.
                     type: object
+                  priorityClassName:
+                    description: A PriorityClass, other than Kubernetes's own.
+                    nullable: true
+                    type: string
+                  runAsGroup:
+                    description: "Their group id. Default: 65532."
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  runAsUser:
+                    description: "The user id of the containers. Default: 65532."
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
                   serviceAccountName:
                     description: The pods' service account. Without it they hold no Kubernetes token.
                     nullable: true
@@ -669,6 +836,12 @@ spec:
                           type: string
                       type: object
                     type: array
+                  topologySpreadConstraints:
+                    description: As on a pod.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
                 type: object
               readers:
                 default: {}
@@ -682,6 +855,10 @@ spec:
                         description: "The time in which a backlog should be cleared. Default: 5m."
                         pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                         type: string
+                      idleAfter:
+                        description: "With min: 0, how long the job must have no work before its readers go. Default: 5m."
+                        pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                        type: string
                       max:
                         description: "The most readers. Default: 8."
                         format: int32
@@ -689,10 +866,10 @@ spec:
                         minimum: 1.0
                         type: integer
                       min:
-                        description: "The fewest readers. Default: 1."
+                        description: "The fewest readers. With 0, all go while the job has no work. Default: 1."
                         format: int32
                         maximum: 1000.0
-                        minimum: 1.0
+                        minimum: 0.0
                         type: integer
                       scaleDownAfter:
                         description: "How long the job must run unthrottled before readers are removed. Default: 5m."
@@ -721,6 +898,146 @@ spec:
                     nullable: true
                     pattern: ^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$
                     x-kubernetes-int-or-string: true
+                  pod:
+                    description: Settings for the readers' pods, which override those of spec.pod.
+                    properties:
+                      affinity:
+                        description: As on a pod, but only towards pods of the job's own namespace.
+                        nullable: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: More annotations for the pods.
+                        type: object
+                      fsGroup:
+                        description: "The group that owns their volumes. Default: 65532."
+                        format: int32
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      imagePullSecrets:
+                        description: Secrets for pulling the image.
+                        items:
+                          description: >-
+                            LocalObjectReference contains enough information to let you locate the
+                            referenced object inside the same namespace.
+                          properties:
+                            name:
+                              description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: More labels for the pods.
+                        type: object
+                      mounts:
+                        description: Secrets, ConfigMaps and claims to mount in every container.
+                        items:
+                          description: One object of the job's namespace, and where it appears.
+                          oneOf:
+                          - required:
+                            - secret
+                          - required:
+                            - configMap
+                          - required:
+                            - claim
+                          properties:
+                            claim:
+                              description: The name of a PersistentVolumeClaim that every pod can mount.
+                              type: string
+                            configMap:
+                              description: The name of a ConfigMap.
+                              type: string
+                            mountPath:
+                              description: An absolute path in the containers.
+                              type: string
+                            readOnly:
+                              description: "Whether a claim is mounted read-only. Default: false."
+                              type: boolean
+                            secret:
+                              description: The name of a Secret.
+                              type: string
+                          required:
+                          - mountPath
+                          type: object
+                        type: array
+                      nodeSelector:
+                        additionalProperties:
+                          type: string
+                        description: Labels that a node must have to run the pods.
+                        type: object
+                      priorityClassName:
+                        description: A PriorityClass, other than Kubernetes's own.
+                        nullable: true
+                        type: string
+                      runAsGroup:
+                        description: "Their group id. Default: 65532."
+                        format: int32
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      runAsUser:
+                        description: "The user id of the containers. Default: 65532."
+                        format: int32
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      serviceAccountName:
+                        description: The pods' service account. Without it they hold no Kubernetes token.
+                        nullable: true
+                        type: string
+                      tolerations:
+                        description: Taints that the pods tolerate.
+                        items:
+                          description: >-
+                            The pod this Toleration is attached to tolerates any taint that matches the
+                            triple <key,value,effect> using the matching operator <operator>.
+                          properties:
+                            effect:
+                              description: >-
+                                Effect indicates the taint effect to match. Empty means match all taint
+                                effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                              type: string
+                            key:
+                              description: >-
+                                Key is the taint key that the toleration applies to. Empty means match all
+                                taint keys. If the key is empty, operator must be Exists; this combination means to
+                                match all values and all keys.
+                              type: string
+                            operator:
+                              description: >-
+                                Operator represents a key's relationship to the value. Valid operators are
+                                Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                                that a pod can tolerate all taints of a particular category.
+                              type: string
+                            tolerationSeconds:
+                              description: >-
+                                TolerationSeconds represents the period of time the toleration (which must be
+                                of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                                default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                                and negative values will be treated as 0 (evict immediately) by the system.
+                              format: int64
+                              type: integer
+                            value:
+                              description: >-
+                                Value is the taint value the toleration matches to. If the operator is Exists,
+                                the value should be empty, otherwise just a regular string.
+                              type: string
+                          type: object
+                        type: array
+                      topologySpreadConstraints:
+                        description: As on a pod.
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                    type: object
                   receiverResources:
                     description: Resources of the receiver container. Its memory budgets follow the limit.
                     properties:
@@ -732,7 +1049,7 @@ spec:
                       requests:
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
-                        description: "What the scheduler reserves, such as cpu: 250m. Default: a little CPU and memory."
+                        description: "What the scheduler reserves, such as cpu: 250m. Default: the chart's jobs values."
                         type: object
                     type: object
                   replicas:
@@ -753,20 +1070,52 @@ spec:
                       requests:
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
-                        description: "What the scheduler reserves, such as cpu: 250m. Default: a little CPU and memory."
+                        description: "What the scheduler reserves, such as cpu: 250m. Default: the chart's jobs values."
                         type: object
+                    type: object
+                  scratch:
+                    description: "The volume for buffered input, spills and copies of state. Default: an emptyDir without a bound."
+                    nullable: true
+                    properties:
+                      size:
+                        description: What each reader reserves and may use. It must be above bufferSize.
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$
+                        x-kubernetes-int-or-string: true
+                      storageClassName:
+                        description: "Makes it a claim of this class, which goes with its pod. Default: the node's disk."
+                        nullable: true
+                        type: string
+                    required:
+                    - size
                     type: object
                 type: object
               reset:
-                description: Rewinds the job or drops its state, once for each id.
+                description: Rewinds the job, restores a snapshot or drops its state, once for each id.
                 nullable: true
                 properties:
+                  dropOutput:
+                    description: Sinks whose committed output is given up, where it can never be published.
+                    items:
+                      type: string
+                    type: array
+                  from:
+                    description: |-
+                      Another job's checkpoint.path, to copy state and positions from: those of `snapshot`, or else its last. It is
+                      only read.
+                    nullable: true
+                    type: string
                   id:
                     description: >-
                       Any text that the job has not seen here before. The reset can then stay in the
                       manifest.
                     maxLength: 63
                     minLength: 1
+                    type: string
+                  snapshot:
+                    description: >-
+                      A snapshot to go back to, with its state and positions. The output since then
+                      is written again.
+                    nullable: true
                     type: string
                   startFrom:
                     description: |-
@@ -784,8 +1133,32 @@ spec:
                 - id
                 type: object
                 x-kubernetes-validations:
-                - message: "would change nothing; set startFrom, or state: Drop"
-                  rule: has(self.startFrom) || has(self.state) && self.state == 'Drop'
+                - message: "would change nothing; set startFrom, snapshot, from, dropOutput or state: Drop"
+                  rule: >-
+                    has(self.startFrom) || has(self.snapshot) || has(self.from) ||
+                    has(self.dropOutput) || has(self.state) && self.state == 'Drop'
+              restartNonce:
+                description: Any change to it drains and restarts the job.
+                x-kubernetes-preserve-unknown-fields: true
+              rollout:
+                description: How an edit takes effect.
+                properties:
+                  check:
+                    description: |-
+                      Whether one pod of an edit proves that it starts and reaches what it needs, before a healthy job is drained.
+                      Default: true.
+                    type: boolean
+                  deadline:
+                    description: "How long that check may take, and then the edit's first batch. Default: 5m."
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                    type: string
+                  onFailure:
+                    description: "Past the deadline, Hold goes on trying the edit, and RollBack runs the earlier spec. Default: Hold."
+                    enum:
+                    - Hold
+                    - RollBack
+                    type: string
+                type: object
               sinks:
                 description: Where results go. A job needs at least one.
                 items:
@@ -1174,6 +1547,32 @@ spec:
                 x-kubernetes-validations:
                 - message: a name is used twice; choose another
                   rule: self.all(a, self.exists_one(b, a.name == b.name))
+              snapshot:
+                description: Takes a snapshot of this name, unless there is one, with no restart.
+                nullable: true
+                type: string
+              snapshots:
+                description: >-
+                  Snapshots by the clock. One named before-GENERATION is taken at each edit in
+                  any case.
+                properties:
+                  delete:
+                    description: The names of snapshots to delete, of any kind.
+                    items:
+                      type: string
+                    type: array
+                  every:
+                    description: "How often one is taken, named as in at-20260131-090000. Default: never."
+                    nullable: true
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                    type: string
+                  keep:
+                    description: "How many of those are kept. Default: 3."
+                    format: uint32
+                    maximum: 100.0
+                    minimum: 1.0
+                    type: integer
+                type: object
               sources:
                 description: Where records come from. Each source is a table in SQL.
                 items:
@@ -1982,8 +2381,8 @@ spec:
                 type: integer
               conditions:
                 description: |-
-                  Valid, Ready (batches are completing), Backpressured and ScalingLimited. WatermarkHeld, StateIncomplete,
-                  StateDropped and Completed are there only while they are true.
+                  Valid, Ready (batches are completing), Backpressured and ScalingLimited. EditPending, Restored,
+                  WatermarkHeld, StateIncomplete, StateDropped, PrometheusUnavailable and Completed are there only while they are true.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -2052,6 +2451,11 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              lastReaders:
+                description: The readers that a suspended job had, with which the autoscaler resumes it.
+                format: int32
+                nullable: true
+                type: integer
               limitedBy:
                 description: |-
                   What keeps the job from going faster: Source (it keeps up, or fetching is slow), CPU, Sink, Store, MaxRate, FixedCost,
@@ -2083,6 +2487,37 @@ spec:
                 description: The readers that are ready.
                 format: int32
                 type: integer
+              rollout:
+                description: An edit that has not completed a batch yet. The condition EditPending says more.
+                nullable: true
+                properties:
+                  fingerprint:
+                    description: Names the version of the spec.
+                    type: string
+                  since:
+                    description: When that stage began.
+                    format: date-time
+                    type: string
+                  stage:
+                    description: >-
+                      Checking while the earlier spec runs on, Proving once this one is in effect, or
+                      RolledBack.
+                    enum:
+                    - Checking
+                    - Proving
+                    - RolledBack
+                    type: string
+                  wasHealthy:
+                    description: >-
+                      Whether the job was healthy before the edit, so that there is a spec to roll
+                      back to.
+                    type: boolean
+                required:
+                - fingerprint
+                - since
+                - stage
+                - wasHealthy
+                type: object
               schedulingDelay:
                 description: The time from a batch's tick to its start.
                 nullable: true
@@ -2090,6 +2525,21 @@ spec:
               selector:
                 description: The label selector of the reader pods, for the scale subresource.
                 type: string
+              snapshots:
+                description: The snapshots in the checkpoint, oldest first.
+                items:
+                  properties:
+                    name:
+                      description: What reset.snapshot takes.
+                      type: string
+                    time:
+                      description: When it was taken.
+                      type: string
+                  required:
+                  - name
+                  - time
+                  type: object
+                type: array
             type: object
         required:
         - spec

@@ -1,7 +1,14 @@
 {{- $role := ternary "ClusterRole" "Role" (empty .Values.watchNamespace) -}}
+{{- if dig "create" true (.Values.serviceAccount | default dict) }}
 apiVersion: v1
 kind: ServiceAccount
-metadata: {{- include "weir.metadata" . | nindent 2 }}
+metadata:
+  name: {{ include "weir.serviceAccount" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "weir.labels" . | nindent 4 }}
+  annotations: {{ (.Values.serviceAccount).annotations | default dict | toJson }}
+{{- end }}
+{{- if dig "create" true (.Values.rbac | default dict) }}
 ---
 # The operator reads no Secret and deletes nothing: the kubelet resolves a job's references, and Kubernetes
 # removes what a job owns.
@@ -26,6 +33,11 @@ rules:
   - apiGroups: [""]
     resources: [services, configmaps]
     verbs: [get, list, watch, create, patch]
+  {{- if .Values.disruptionBudgets }}
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, create, patch]
+  {{- end }}
   # For each job's key.
   - apiGroups: [""]
     resources: [secrets]
@@ -56,7 +68,7 @@ roleRef:
   name: {{ include "weir.clusterName" . }}-jobs
 subjects:
   - kind: ServiceAccount
-    name: {{ include "weir.name" . }}
+    name: {{ include "weir.serviceAccount" . }}
     namespace: {{ .Release.Namespace | quote }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -80,5 +92,6 @@ roleRef:
   name: {{ include "weir.name" . }}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "weir.name" . }}
+    name: {{ include "weir.serviceAccount" . }}
     namespace: {{ .Release.Namespace | quote }}
+{{- end }}

@@ -53,12 +53,39 @@ fn each_mistake_gives_one_fault_with_its_path_and_a_way_out() {
         ("spec.checkpoint.path", json!("hdfs://x/y"), "spec.checkpoint.path: must be a directory, or an s3://"),
         ("spec.checkpoint.writeAheadLog", json!(true), "spec.checkpoint.path: is required"),
         ("spec.pod.mounts", json!([{"mountPath": "/etc", "secret": "s"}]), "spec.pod.mounts[0].mountPath: overlaps"),
+        ("spec.pod.runAsUser", json!(0), "spec.pod.runAsUser: must be at least 1"),
+        (
+            "spec.driver.pod.priorityClassName",
+            json!("system-node-critical"),
+            "spec.driver.pod.priorityClassName: is for",
+        ),
+        (
+            "spec.readers.pod.affinity",
+            json!({"nodeAfinity": {}}),
+            "spec.readers.pod.affinity.nodeAfinity: unknown field",
+        ),
+        (
+            "spec.pod.affinity.podAffinity.requiredDuringSchedulingIgnoredDuringExecution",
+            json!([{"topologyKey": "zone", "namespaces": ["other"]}]),
+            "spec.pod.affinity.podAffinity.requiredDuringSchedulingIgnoredDuringExecution[0].namespaces: would reach",
+        ),
+        ("spec.readers.scratch.size", json!("1Gi"), "spec.readers.scratch.size: must be above bufferSize"),
+        ("spec.snapshot", json!("mine"), "spec.snapshot: needs a checkpoint"),
         ("metadata.name", json!("a".repeat(57)), "metadata.name: has 57 characters"),
         ("metadata.name", json!("a.b"), "metadata.name: cannot name the job's Service"),
     ] {
         let found = faults(&with(job(), path, value));
         assert!(found.starts_with(expected) && found.lines().count() == 1, "{path}: {found}");
     }
+}
+
+#[test]
+fn a_job_whose_records_only_a_reader_sees_cannot_do_without_readers() {
+    let resting = with(job(), "spec.readers.autoscale.min", json!(0));
+    assert!(Job::parse(&resting, SETTING).is_ok());
+    let socket = json!({"name": "events", "socket": {"host": "h", "port": 1}});
+    let found = faults(&with(resting, "spec.sources.0", socket));
+    assert!(found.starts_with("spec.readers.autoscale.min: cannot be 0"), "{found}");
 }
 
 #[test]

@@ -10,7 +10,7 @@ const TOTAL: &str =
     "SELECT k, sum(n) AS n FROM (SELECT k, 1 AS n FROM keyed UNION ALL SELECT k, n FROM state) GROUP BY k";
 
 /// Counts the rows of `source` in state, and writes the total to `topic`.
-fn count_into(spec: &mut Value, source: &str, kafka: &Kafka, topic: &str) {
+pub(super) fn count_into(spec: &mut Value, source: &str, kafka: &Kafka, topic: &str) {
     spec["steps"] = json!([
         {"name": "keyed", "sql": format!("SELECT 'all' AS k FROM {source}")},
         {"name": "total", "state": {"key": ["k"], "schema": "k STRING, n INT"}, "sql": TOTAL},
@@ -20,17 +20,17 @@ fn count_into(spec: &mut Value, source: &str, kafka: &Kafka, topic: &str) {
 }
 
 #[track_caller]
-fn wait_for_total(kafka: &Kafka, topic: &str, total: i64) {
+pub(super) fn wait_for_total(kafka: &Kafka, topic: &str, total: i64) {
     wait(&format!("a total of {total}"), || kafka.rows(topic).last().is_some_and(|row| row["n"] == total));
 }
 
-fn suspend(job: &str, spec: &Value) {
+pub(super) fn suspend(job: &str, spec: &Value) {
     apply(job, &with(spec.clone(), "suspend", json!(true)));
     kubectl(&["wait", &format!("sj/{job}"), "--for", "jsonpath={.status.phase}=Suspended", "--timeout", "180s"]);
     assert!(pods(job, "driver").iter().chain(&pods(job, "reader")).all(|pod| pod["status"]["phase"] == "Succeeded"));
 }
 
-fn apply_and_wait(job: &str, spec: &Value) {
+pub(super) fn apply_and_wait(job: &str, spec: &Value) {
     apply(job, spec);
     kubectl(&["wait", &format!("sj/{job}"), "--for", "condition=Ready", "--timeout", "180s"]);
 }
@@ -108,7 +108,7 @@ fn edits_and_suspension_lose_nothing_and_a_refused_edit_stops_nothing() {
     ["IncompatibleEdit", "Updating", "Suspended"].iter().for_each(|reason| assert_contains(&events, reason));
 }
 
-fn copying(kafka: &Kafka, input: &str, output: &str) -> Value {
+pub(super) fn copying(kafka: &Kafka, input: &str, output: &str) -> Value {
     let source = json!({"brokers": [kafka.0], "topics": [input], "startFrom": "Earliest"});
     json!({
         "sources": [{"name": "rows", "kafka": source, "format": "Json", "schema": "id BIGINT"}],

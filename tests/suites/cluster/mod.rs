@@ -6,9 +6,12 @@ mod edits;
 mod jobs;
 mod monitoring;
 mod operator;
+mod platform;
 mod recovery;
+mod rollouts;
 mod scaling;
 mod security;
+mod upgrade;
 
 use std::{
     io::Write,
@@ -19,7 +22,9 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::support::{
-    assert_contains, free_address, http, manifest, process::Process, repository, setting, ticking, until, wait,
+    assert_contains, free_address, http, manifest,
+    process::{Process, Project},
+    repository, setting, ticking, until, wait,
 };
 
 const OPERATOR: &str = "weir-test-operator";
@@ -117,21 +122,19 @@ fn prometheus(query: &str) -> Vec<f64> {
 
 /// What the check in the docs tells Argo CD.
 fn argo_health(job: &str) -> String {
-    fn lua(value: &Value) -> String {
-        match value {
-            Value::Object(fields) => format!(
-                "{{{}}}",
-                fields.iter().map(|(name, value)| format!("['{name}']={}", lua(value))).collect::<Vec<_>>().join(",")
-            ),
-            Value::Array(items) => format!("{{{}}}", items.iter().map(lua).collect::<Vec<_>>().join(",")),
-            Value::String(text) => format!("[====[{text}]====]"),
-            value => value.to_string(),
-        }
-    }
     let page = std::fs::read_to_string(repository("docs/operating.md")).unwrap();
-    let check = page.split_once("weir.dev_StreamingJob: |").unwrap().1.split_once("```").unwrap().0;
-    run("lua5.1", &["-"], &format!("obj = {} io.write((function() {check} end)().status)", lua(&get(&["sj", job]))))
-        .unwrap()
+    let (name, check) = page.split_once("```yaml\nresource.").unwrap().1.split_once(": |").unwrap();
+    let data = json!({format!("resource.{name}"): check.split_once("```").unwrap().0});
+    let files = Project::new(json!({}));
+    files.write("job.json", get(&["sj", job]).to_string());
+    files.write(
+        "map.json",
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "argocd-cm"}, "data": data}).to_string(),
+    );
+    let [job, map] = ["job.json", "map.json"].map(|name| files.path(name).display().to_string());
+    let call = ["argocd", "admin", "settings", "resource-overrides", "health", &job, "--argocd-cm-path", &map];
+    let answer = Process::server(&call).end().expect(0).stdout;
+    answer.lines().find_map(|line| line.strip_prefix("STATUS: ")).unwrap().to_owned()
 }
 
 fn status(job: &str) -> Value {
@@ -176,6 +179,12 @@ struct Release;
 
 impl Release {
     fn install(values: &[&str], apply_crd: bool) -> Self {
+        // One small node runs a dozen jobs at a time.
+        let small = ["--set", "jobs.readers.resources.requests.memory=64Mi"];
+        Self::of("charts/weir", "WEIR_TEST_IMAGE", &[&small, values].concat(), apply_crd)
+    }
+
+    fn of(chart: &str, image_variable: &str, values: &[&str], apply_crd: bool) -> Self {
         // The tests delete the CRD when they end, and every job with it.
         assert!(get(&[CRD]).is_null(), "this cluster has weir installed already; name one that does not");
         let release = Self;
@@ -183,8 +192,8 @@ impl Release {
         if apply_crd {
             kubectl(&["apply", "--filename", "crds/"]);
         }
-        let image = image_values("WEIR_TEST_IMAGE");
-        let install = ["install", "weir", "charts/weir", "--namespace", OPERATOR, "--wait", "--set-string", &image];
+        let image = image_values(image_variable);
+        let install = ["install", "weir", chart, "--namespace", OPERATOR, "--wait", "--set-string", &image];
         run("helm", &[&install, values].concat(), "").unwrap();
         // A new CRD's short name and schema reach kubectl some time after the CRD itself.
         wait("the CRD", || [["get", "sj"], ["explain", "sj.spec"]].iter().all(|call| try_kubectl(call, "").is_ok()));

@@ -120,7 +120,7 @@ fn a_job_with_a_backlog_scales_up_clears_it_and_scales_down() {
 
 #[test]
 #[ignore = "needs a cluster: tests/run cluster"]
-fn it_scales_from_the_drivers_own_metrics_and_holds_when_prometheus_is_down() {
+fn it_scales_from_the_drivers_own_metrics_also_when_prometheus_is_down_and_resumes_at_its_last_count() {
     let release = Release::install(&[], false);
     let spec = json!({
         "sources": [{"name": "rows", "generator": {"rate": 500_000}}],
@@ -141,8 +141,13 @@ fn it_scales_from_the_drivers_own_metrics_and_holds_when_prometheus_is_down() {
     let before = generation();
     apply("flood", &spec);
     release.upgrade("charts/weir", &["--set", "prometheus.url=http://127.0.0.1:1"]);
-    assert_eq!(wait_for_condition("flood", "ScalingLimited", "True", "is held")["desiredReaders"], 2);
+    wait_for_condition("flood", "PrometheusUnavailable", "True", "the operator reads the driver instead");
+    assert_eq!(wait_for_condition("flood", "ScalingLimited", "True", "needs more than its 2")["desiredReaders"], 2);
     assert_eq!(generation(), before);
+
+    super::edits::suspend("flood", &spec);
+    apply("flood", &spec);
+    assert_eq!(wait_for_condition("flood", "Valid", "True", "")["desiredReaders"], 2);
 }
 
 #[test]
@@ -175,4 +180,40 @@ fn a_flood_without_backpressure_gets_no_container_killed_under_256_mib() {
     });
     assert_eq!(kubectl(&["get", "pods", "--output", restarts]), "0 0 0");
     wait("the status to name the source", || status("flood")["limitedBy"] == "Source");
+}
+
+#[test]
+#[ignore = "needs a cluster: tests/run cluster"]
+fn an_idle_job_is_ready_without_readers_and_gets_them_for_a_record_or_a_timeout() {
+    use super::edits::{apply_and_wait, copying, count_into, wait_for_total};
+
+    let kafka = Kafka::shared();
+    let release = Release::install(&[], false);
+    let [input, copies, totals, expired] = ["in", "copies", "totals", "expired"].map(|name| kafka.topic(name, 1));
+    let mut spec = with(copying(&kafka, &input, &copies), "checkpoint", checkpoint(""));
+    count_into(&mut spec, "rows", &kafka, &totals);
+    spec["steps"][1]["state"]["timeout"] = json!("35s");
+    let sink = json!({"name": "expired", "from": "total_expired", "kafka": {"brokers": [kafka.0], "topic": expired}});
+    spec["sinks"].as_array_mut().unwrap().push(sink);
+    spec["readers"] = json!({"autoscale": {"min": 0, "idleAfter": "3s"}});
+    apply_and_wait("job", &spec);
+    let wait_for_rest = || {
+        wait_for_condition("job", "Ready", "True", "no work");
+        wait("the readers to go", || pods("job", "reader").is_empty());
+    };
+    for total in [5, 10] {
+        wait_for_rest();
+        let began = std::time::Instant::now();
+        kafka.produce(&input, crate::support::numbers(total - 5..total));
+        wait_for_total(&kafka, &totals, total);
+        println!("measured: a job without readers published its first record after {:.1?}", began.elapsed());
+    }
+    wait_for_rest();
+    release.restart_operator();
+    wait_for_passes(3.0);
+    assert_eq!(
+        (argo_health("job").as_str(), from_driver("job", "/api/status")["schedulingDelayMs"].as_u64() < Some(1_000)),
+        ("Healthy", true)
+    );
+    wait("the timeout", || kafka.rows(&expired) == [json!({"k": "all", "n": 10})]);
 }

@@ -132,6 +132,7 @@ fn missing_topics_are_named_and_waited_for() {
             "Earliest",
             json!({"kafka": {"brokers": [kafka.0], "topic": output}, "delivery": delivery}),
         ));
+        assert_eq!(project.weir(&["check", "job.yaml"]).expect(1).stdout.matches("has no topic").count(), 2);
         let mut run = project.start(&[]);
         project.wait_for_trouble(&format!("source rows: Kafka at {} has no topic {input}", kafka.0));
         kafka.create(&input, 1);
@@ -140,6 +141,7 @@ fn missing_topics_are_named_and_waited_for() {
         kafka.create(&output, 1);
         wait("the output", || project.metric(&["weir_sink_records_total"]) == 50.0);
         run.drain();
+        project.weir(&["check", "job.yaml"]).expect(0);
         assert_each_once(&ids(&kafka.rows(&output)), 50);
     }
 }

@@ -97,7 +97,11 @@ fn an_avro_message_is_read_by_the_revision_that_it_was_published_under() {
     let mut spec = pulling(emulator.address, "typed");
     spec["sources"][0]["format"] = json!("Avro");
     spec["sources"][0]["avro"] = json!({"schema": schema(["id", "other"])});
-    assert_eq!(Project::new(spec).run_to_end(&[]).expect(0).rows(), [json!({"id": 7})]);
+    let project = Project::new(spec);
+    project.weir(&["check", "job.yaml"]).expect(0);
+    assert_eq!(project.run_to_end(&[]).expect(0).rows(), [json!({"id": 7})]);
+    project.edit(pulling(emulator.address, "absent"));
+    assert!(project.weir(&["check", "job.yaml"]).expect(1).stdout.contains("subscriptions/absent; create it"));
 }
 
 #[test]

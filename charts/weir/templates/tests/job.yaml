@@ -12,6 +12,7 @@ spec:
   sources: [{name: rows, generator: {rate: 10}}]
   steps: [{name: total, sql: SELECT count(*) AS records FROM rows}]
   sinks: [{name: out, from: total, console: {}}]
+  readers: {resources: {limits: {memory: 256Mi}}}
   pod:
     imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
     nodeSelector: {{ toJson .Values.nodeSelector }}
