@@ -1,6 +1,6 @@
 //! The names of the files in a checkpoint. Numbers are padded, so that names sort as numbers do.
 
-use weir_protocol::{hash::digest, random_id, wire::BlockId};
+use weir_protocol::{random_id, wire::BlockId};
 
 /// Proves that the place once held a commit, should that commit go missing.
 pub const IDENTITY: &str = "identity";
@@ -10,6 +10,7 @@ pub const LOG: &str = "log";
 pub const STAGED: &str = "staged";
 pub const STATE: &str = "state";
 pub const SNAPSHOTS: &str = "snapshots";
+const COPY_OF: &str = "-copy-of-";
 pub const PROBES: &str = "probes";
 /// A user appends this to the name of a damaged file to give up its records.
 pub const SKIP_SUFFIX: &str = ".skip";
@@ -72,7 +73,13 @@ pub fn run(epoch: u64, batch: u64) -> String {
 /// The name of the copy that this epoch takes of another checkpoint's file of state. `place` keeps their order.
 pub fn copied_state(epoch: u64, place: usize, original: &str) -> String {
     let extension = original.rsplit('.').next().unwrap_or_default();
-    format!("{STATE}/{epoch:020}.{:020}.{place:08}-{}.{extension}", 0, digest(original))
+    format!("{STATE}/{epoch:020}.{:020}.{place:08}{COPY_OF}{:08x}.{extension}", 0, name_checksum(original))
+}
+
+/// What the checksums in a run begin with. A copy has the bytes of its original, and so keeps that one's in its name.
+pub fn name_checksum(file: &str) -> u32 {
+    let inherited = file.split_once(COPY_OF).and_then(|(_, rest)| u32::from_str_radix(rest.get(..8)?, 16).ok());
+    inherited.unwrap_or_else(|| crc32fast::hash(file.as_bytes()))
 }
 
 /// The epoch and batch that made a file of staged output or of state.

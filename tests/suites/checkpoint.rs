@@ -64,7 +64,7 @@ fn a_checkpoint_of_format_version_1_opens_whole() {
     project.run_to_end(&["--readers", "2"]).expect(0);
     assert_each_once(&ids(&rows_in(&project.path("out"))), 120);
     assert_eq!(all_files(&project.path("tables")).len(), 3);
-    assert_eq!(all_files(&project.path("state")).len(), 2, "a commit and the identity");
+    assert_eq!(all_files(&project.path("state")).len(), 3, "a commit, the identity, and a snapshot of the upgrade");
 }
 
 #[test]

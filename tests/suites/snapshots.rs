@@ -58,10 +58,11 @@ fn a_snapshot_outlasts_compaction_and_an_edit_that_drops_the_state() {
 fn an_unknown_or_damaged_snapshot_is_refused_and_what_it_may_need_is_kept() {
     let project = Project::new(json!({}));
     total_after(&project, 1, counting("total", json!({})));
-    let needed = all_files(&project.path("state/state"));
     total_after(&project, 2, counting("total", json!({"snapshot": "ten"})));
     let file = all_files(&project.path("state/snapshots")).remove(0);
     let whole = fs::read(&file).unwrap();
+    let mut needed = all_files(&project.path("state/state"));
+    needed.retain(|run| String::from_utf8_lossy(&whole).contains(run.file_name().unwrap().to_str().unwrap()));
     fs::write(&file, &whole[..100]).unwrap();
     let back_to = |snapshot: &str| counting("total", json!({"reset": {"id": "a", "snapshot": snapshot}}));
     for (snapshot, expected) in
@@ -72,8 +73,14 @@ fn an_unknown_or_damaged_snapshot_is_refused_and_what_it_may_need_is_kept() {
         assert_contains(&project.run_to_end(&[]).expect(1).stderr, expected);
     }
     (3..9).for_each(|file| assert_eq!(total_after(&project, file, counting("total", json!({}))), 10 * file));
-    assert!(needed.iter().all(|file| file.exists()));
     fs::write(&file, whole).unwrap();
+
+    let run = fs::read(&needed[0]).unwrap();
+    fs::write(&needed[0], &run[..run.len() - 1]).unwrap();
+    project.edit(back_to("ten"));
+    assert_contains(&project.weir(&["check", "job.yaml"]).expect(1).stdout, "is torn");
+    assert_contains(&project.run_to_end(&[]).expect(1).stderr, "or go back to another snapshot");
+    fs::write(&needed[0], run).unwrap();
     assert_eq!(total_after(&project, 9, back_to("ten")), 90);
 }
 
@@ -92,7 +99,10 @@ fn another_job_starts_from_a_checkpoint_which_it_neither_changes_nor_needs_after
     assert_eq!(all_files(&project.path("state")), original);
     fs::remove_dir_all(project.path("state")).unwrap();
     project.write("in/last", "{}\n");
+    assert_eq!(run("grandchild", json!({"id": "b", "from": "heir"})), [json!({"k": "all", "n": 31})]);
     assert_eq!(run("heir", json!({"id": "a", "from": "state"})), [json!({"k": "all", "n": 31})]);
+    project.edit(counting("total", json!({"reset": {"id": "a", "from": "typo"}})));
+    assert_contains(&project.weir(&["check", "job.yaml"]).expect(1).stdout, "there is no folder typo");
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use bytes::Bytes;
 use serde_json::{Value, json};
 use weir_crds::suggest;
 use weir_protocol::{
@@ -38,7 +39,8 @@ impl Checkpoint {
         decode_json(Kind::Commit, &self.read(&snapshot.file).await?)
     }
 
-    /// The commit that one of `last`'s snapshots keeps, if all its files are there.
+    /// The commit that one of `last`'s snapshots keeps, if all its files are whole. Going back to it cannot be
+    /// undone by removing the reset, so each is read first.
     pub async fn snapshot(&self, last: &Commit, name: &str) -> Result<Commit> {
         let Some(snapshot) = last.snapshots.iter().find(|snapshot| snapshot.name == name) else {
             let names: Vec<&str> = last.snapshots.iter().map(|snapshot| snapshot.name.as_str()).collect();
@@ -49,11 +51,16 @@ impl Checkpoint {
         let kept =
             self.read_snapshot(snapshot).await.map_err(|damage| self.damage(&snapshot.file, &damage, way_out))?;
         let files = self.list(layout::STATE).await;
-        let there: HashSet<&str> = files.iter().map(|file| file.trim_end_matches(layout::SKIP_SUFFIX)).collect();
-        if let Some(missing) = kept.state_files().find(|file| !there.contains(file)) {
-            return Err(self.damage(missing, &FileDamage::Missing, way_out));
+        let given_up: HashSet<&str> = files.iter().filter_map(|file| file.strip_suffix(layout::SKIP_SUFFIX)).collect();
+        let needed: BTreeSet<&str> = kept.state_files().filter(|file| !given_up.contains(file)).collect();
+        for file in needed {
+            self.read_state(file).await.map_err(|damage| self.damage(file, &damage, way_out))?;
         }
         Ok(kept)
+    }
+
+    async fn read_state(&self, file: &str) -> Result<Bytes, FileDamage> {
+        self.read_whole(if file.ends_with(".run") { Kind::Run } else { Kind::Rows }, file).await
     }
 
     /// Also says whether the snapshots are others than at the last call.
@@ -82,7 +89,7 @@ impl Checkpoint {
     /// One file at a time, which bounds the driver's memory.
     pub async fn copy_state(&self, other: &Self, copies: &Copies) -> Result<()> {
         for (original, copy) in copies {
-            let contents = other.read(original).await.map_err(|damage| {
+            let contents = other.read_state(original).await.map_err(|damage| {
                 let file = other.locate(original);
                 data_loss!("{file} {damage}; if its job still runs, suspend that, or name one of its snapshots")
             });

@@ -5,7 +5,7 @@ mod program;
 mod sink;
 mod source;
 
-use std::sync::Arc;
+use std::{os::unix::fs::MetadataExt, path::PathBuf, sync::Arc};
 
 use datafusion::arrow::datatypes::Schema;
 use futures::future::BoxFuture;
@@ -57,9 +57,15 @@ impl SinkKind for ExecSink {
 pub fn find_program(command: &[String]) -> Result<()> {
     let program = command.first().map_or("", String::as_str);
     let path = std::env::var_os("PATH").unwrap_or_default();
+    let runs = |file: PathBuf| file.metadata().is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0);
     let is_found = match program.contains('/') {
-        true => std::path::Path::new(program).is_file(),
-        false => std::env::split_paths(&path).any(|folder| folder.join(program).is_file()),
+        true => runs(program.into()),
+        false => std::env::split_paths(&path).any(|folder| runs(folder.join(program))),
     };
-    if is_found { Ok(()) } else { Err(weir_protocol::refused!("there is no program {program}; add it to the image")) }
+    match is_found {
+        true => Ok(()),
+        false => {
+            Err(weir_protocol::refused!("there is no program {program}; add it to the image, and make it executable"))
+        }
+    }
 }

@@ -12,7 +12,7 @@ use weir_checkpoint::{
     commit::{Commit, Identity},
 };
 use weir_connectors::{find_program, sink::LETTER_SCHEMA, sink_kind, source_kind, table};
-use weir_crds::{DEAD_LETTER, Faults, Job, Sink, StepWork};
+use weir_crds::{DEAD_LETTER, Faults, Job, Reset, Sink, StepWork};
 use weir_protocol::{Backoff, Error, Result, Subject, Troubles, unavailable};
 
 use super::{
@@ -52,12 +52,17 @@ pub async fn check(job: &Job) -> Vec<Finding> {
     if job.checkpoint_location().is_some() {
         checks.push((Subject::Checkpoint, goes_on(job, &graph, &troubles).boxed()));
     }
-    let finding = async |(subject, check): (Subject, BoxFuture<'_, Result<()>>)| {
-        // Only the checkpoint's calls wait out an outage, and say so meanwhile.
-        let waited_for = || troubles.messages().pop().filter(|_| subject == Subject::Checkpoint);
-        let problem = match tokio::time::timeout(PATIENCE, check).await {
-            Ok(result) => result.err().map(|error| error.about(subject.clone()).to_string()),
-            Err(_) => Some(waited_for().unwrap_or_else(|| no_answer().about(subject.clone()).to_string())),
+    let finding = async |(subject, mut check): (Subject, BoxFuture<'_, Result<()>>)| {
+        // The checkpoint may have a large snapshot to read. Its calls wait out an outage, and say so meanwhile.
+        let is_reading = subject == Subject::Checkpoint && spec.reset.as_ref().is_some_and(Reset::restores);
+        let problem = loop {
+            let ended = tokio::time::timeout(PATIENCE, &mut check).await;
+            match (ended, troubles.messages().pop().filter(|_| subject == Subject::Checkpoint)) {
+                (Ok(result), _) => break result.err().map(|error| error.about(subject.clone()).to_string()),
+                (Err(_), Some(outage)) => break Some(outage),
+                (Err(_), None) if is_reading => {}
+                (Err(_), None) => break Some(no_answer().about(subject.clone()).to_string()),
+            }
         };
         Finding { subject: subject.to_string(), problem: problem.map(|text| job.secrets.redact(&text).into_owned()) }
     };
@@ -96,7 +101,8 @@ async fn goes_on(job: &Job, graph: &Graph, troubles: &Troubles) -> Result<()> {
     for source in job.spec.sources.iter().filter(|_| reset.is_none()) {
         let Some(stored) = last.sources.get(&source.name) else { continue };
         // A source that is out of reach is named by its own check.
-        if let Ok(found) = source_kind(source).tracker(job, source, false)?.compare(stored, stored).await
+        let tracker = source_kind(source).tracker(job, source, false)?;
+        if let Ok(Ok(found)) = tokio::time::timeout(PATIENCE, tracker.compare(stored, stored)).await
             && !found.overtaken.is_empty()
         {
             return Err(overtaken(&found.group));

@@ -1,5 +1,7 @@
 //! Finds the state and the positions that a reset goes back to.
 
+use std::path::Path;
+
 use weir_checkpoint::{
     Checkpoint, Copies,
     commit::{Commit, Verdict},
@@ -55,7 +57,10 @@ impl Restore {
                 (kept, Some(Other { checkpoint, copies, is_undrained }), what)
             }
         };
-        let mut note = format!("the job goes on from {what}, so any output that came after that is written again");
+        let mut note = format!("the job goes on from {what}");
+        if reset.snapshot.is_some() || last.batch > 0 {
+            note += ", so any output that came after that is written again";
+        }
         for source in job.spec.sources.iter().filter(|source| !source.connector.replays()) {
             note += &format!("; the source {} cannot be read again, so state lacks its records since", source.name);
         }
@@ -87,6 +92,9 @@ impl Restore {
 /// It has the options of the job's own checkpoint, if both are in one kind of store.
 fn open(job: &Job, path: &str, troubles: &Troubles) -> Result<Checkpoint> {
     let scheme = |location: &str| location.split_once("://").map(|(scheme, _)| scheme.to_owned());
+    if scheme(path).is_none() && !Path::new(path).is_dir() {
+        return Err(refused!("there is no folder {path}; correct it"));
+    }
     let own = job.spec.checkpoint.clone().filter(|own| own.path.as_deref().and_then(scheme) == scheme(path));
     let store = store::open(path, &own.unwrap_or_default().options).map_err(Error::refused)?;
     Ok(Checkpoint::new(store, troubles.clone()))

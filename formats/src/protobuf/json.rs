@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, io};
 
 use prost::Message;
 use prost_reflect::{DynamicMessage, FieldDescriptor, MessageDescriptor, SerializeOptions};
-use serde_json::{ser::Formatter, value::RawValue};
+use serde_json::{Value, ser::Formatter, value::RawValue};
 use weir_crds::memory::{MAX_NESTING, MAX_RECORD_BYTES};
 use weir_protocol::{Result, bad_row};
 
@@ -32,7 +32,12 @@ pub(super) fn of_message(descriptor: &MessageDescriptor, message: &[u8]) -> Resu
     let mut serializer = serde_json::Serializer::with_formatter(Bounded(Vec::new()), Shallow(0));
     let written = decode(descriptor, message)?.serialize_with_options(&mut serializer, &OPTIONS);
     written.map_err(|error| bad_row!("its {} has no JSON: {error}", descriptor.name()))?;
-    Ok(serializer.into_inner().0)
+    // Maps come in a random order, and the same message must give the same text.
+    let sorted = serde_json::from_slice(&serializer.into_inner().0).and_then(|mut json: Value| {
+        json.sort_all_objects();
+        serde_json::to_vec(&json)
+    });
+    sorted.map_err(|error| bad_row!("its {} has no JSON: {error}", descriptor.name()))
 }
 
 /// One field of the `message`, with all its values.

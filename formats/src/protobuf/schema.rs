@@ -77,6 +77,11 @@ pub(crate) fn compile(document: &Document) -> Result<FileDescriptor> {
         [] => refused!("the .proto text is not valid: {error}"),
         _ => refused!("{error}; weir has no {}, so declare what is needed of that in the schema", absent.join(" or ")),
     })?;
+    // The library takes these two fields for granted.
+    let lacks_field = |entry: &MessageDescriptor| entry.get_field(1).is_none() || entry.get_field(2).is_none();
+    if let Some(entry) = pool.all_messages().filter(MessageDescriptor::is_map_entry).find(lacks_field) {
+        return Err(refused!("the .proto text is not valid: the map entry {} lacks a key or a value", entry.name()));
+    }
     pool.get_file_by_name(MAIN).ok_or_else(|| refused!("the .proto text is empty"))
 }
 

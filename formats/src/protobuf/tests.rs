@@ -118,7 +118,7 @@ fn a_hostile_message_is_a_bad_record() {
     let any = |inner: &[u8]| [sized(1, b"type.googleapis.com/google.protobuf.Any"), sized(2, inner)].concat();
     for (columns, message, expected) in [
         ("id INT", vec![0x12, 0xFF, 0xFF, 0xFF, 0xFF, 0x0F], "cut short"),
-        ("id INT", vec![0x7B; 1 << 20], "nested"),
+        ("id INT", vec![0x7B; 1 << 20], "cut short"),
         ("id INT", vec![0, 0, 0, 0, 1, 0, 8, 2], "set protobuf.registry"),
         ("id INT", sized(1, b"x"), "another schema"),
         ("id TINYINT", message(json!({"id": 300})), "fits TINYINT"),

@@ -14,6 +14,7 @@ mod footer;
 mod writer;
 
 use bytes::Bytes;
+use weir_checkpoint::layout;
 use weir_protocol::{Timestamp, envelope::FileDamage};
 
 pub(crate) use self::{footer::Footer, writer::RunWriter};
@@ -23,7 +24,7 @@ const CHECKSUM_BYTES: usize = 4;
 
 /// It covers the file's name and the block's place too, so that a whole block from elsewhere does not pass.
 pub(crate) fn checksum(file: &str, offset: u64, block: &[u8]) -> [u8; CHECKSUM_BYTES] {
-    let mut hasher = crc32fast::Hasher::new_with_initial(crc32fast::hash(file.as_bytes()) ^ offset as u32);
+    let mut hasher = crc32fast::Hasher::new_with_initial(layout::name_checksum(file) ^ offset as u32);
     hasher.update(block);
     hasher.finalize().to_le_bytes()
 }
