@@ -4,7 +4,9 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{all_files, assert_contains, free_address, http, manifest, numbers, process::Project, wait};
+use crate::support::{
+    all_files, assert_contains, copy_folder, free_address, http, manifest, numbers, process::Project, repository, wait,
+};
 
 const TOTAL: &str =
     "SELECT k, sum(n) AS n FROM (SELECT k, 1 AS n FROM keyed UNION ALL SELECT k, n FROM state) GROUP BY k";
@@ -164,4 +166,14 @@ fn a_check_names_all_that_is_missing_and_moves_no_data() {
     );
     assert!(found.matches(": ok").count() == 3 && !found.contains("hunter2"), "{found}");
     assert!(server.accepted().is_empty() && all_files(&project.path("state")).is_empty());
+}
+
+/// Its job began from another's checkpoint, took the snapshot `ten` after ten rows, and has counted twenty.
+#[test]
+fn a_stored_snapshot_of_copied_state_opens_whole() {
+    let sources = json!([{"name": "rows", "generator": {"count": 15}}]);
+    let project =
+        Project::new(counting("total", json!({"sources": sources, "reset": {"id": "back", "snapshot": "ten"}})));
+    copy_folder(&repository("tests/fixtures/checkpoint-v3-snapshots"), &project.path("state"));
+    assert_eq!(project.run_to_end(&[]).expect(0).rows().pop(), Some(json!({"k": "all", "n": 15})));
 }

@@ -83,7 +83,7 @@ fn each_mistake_gives_one_fault_with_its_path_and_a_way_out() {
 fn a_job_whose_records_only_a_reader_sees_cannot_do_without_readers() {
     let resting = with(job(), "spec.readers.autoscale.min", json!(0));
     assert!(Job::parse(&resting, SETTING).is_ok());
-    let socket = json!({"name": "events", "socket": {"address": "h:1"}});
+    let socket = json!({"name": "events", "socket": {"address": "h:1"}, "format": "Text"});
     let found = faults(&with(resting, "spec.sources.0", socket));
     assert!(found.starts_with("spec.readers.autoscale.min: cannot be 0"), "{found}");
 }

@@ -116,6 +116,8 @@ fn a_damaged_message_never_changes_its_neighbours() {
 fn a_hostile_message_is_a_bad_record() {
     let nested = |wrap: &dyn Fn(&[u8]) -> Vec<u8>| (0..2_000).fold(Vec::new(), |inner, _| wrap(&inner));
     let any = |inner: &[u8]| [sized(1, b"type.googleapis.com/google.protobuf.Any"), sized(2, inner)].concat();
+    let wide: String = (0..40).map(|field| format!(", absent{field}: DOUBLE")).collect();
+    let wide = format!("points ARRAY<STRUCT<x: DOUBLE{wide}>>");
     for (columns, message, expected) in [
         ("id INT", vec![0x12, 0xFF, 0xFF, 0xFF, 0xFF, 0x0F], "cut short"),
         ("id INT", vec![0x7B; 1 << 20], "cut short"),
@@ -126,9 +128,9 @@ fn a_hostile_message_is_a_bad_record() {
         ("at TIMESTAMP", sized(11, &[8, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 0xFF, 0x7F]), "years 1 to 9999"),
         ("points STRING", sized(5, &nested(&|inner| sized(2, inner))), "recursion limit"),
         ("any STRING", sized(14, &nested(&any)), "nested more than 32"),
-        ("points ARRAY<STRUCT<x: DOUBLE, next: STRING>>", sized(5, &[]).repeat(7 << 20), "MiB"),
+        (&wide, sized(5, &[]).repeat(1 << 20), "MiB"),
     ] {
-        let error = read(EVERY_TYPE, columns, &message).unwrap_err().to_string();
+        let error = read(EVERY_TYPE, columns, &message).map(drop).unwrap_err().to_string();
         assert!(error.contains(expected), "{columns}: {error}");
     }
 }

@@ -25,7 +25,7 @@ fn pods_take_the_jobs_settings_and_the_charts_defaults_and_users_may_view_jobs()
         (&reader["spec"]["affinity"], &reader["spec"]["topologySpreadConstraints"]),
         (&affinity, &json!([spread]))
     );
-    assert_contains(&reader["spec"]["volumes"].to_string(), r#""sizeLimit":"64Mi""#);
+    assert_contains(&reader["spec"]["volumes"].to_string(), r#""sizeLimit":"67108864""#);
     assert_eq!(reader["spec"]["initContainers"][0]["resources"]["requests"]["memory"], "256Mi");
     assert_eq!(reader["metadata"]["labels"]["cost"], "shared");
     let labelled = kubectl(&["get", "deployments,services,configmaps,pdb", "--selector", "team=a", "--output", "name"]);
