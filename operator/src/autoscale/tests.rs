@@ -126,6 +126,16 @@ fn partitions_and_the_maximum_bound_the_count_and_say_so() {
 }
 
 #[test]
+fn a_limit_outlasts_a_short_relief_and_not_a_long_one() {
+    let mut model = Model::new(1_500.0, 0.0);
+    model.policy.max = 1;
+    assert_eq!(model.run(60).limit, Some("MaxReaders"));
+    (model.arrivals, model.backlog) = (500.0, 0.0);
+    assert!((0..12).all(|_| model.run(5).limit == Some("MaxReaders")));
+    assert_eq!(model.run(60).limit, None);
+}
+
+#[test]
 fn missing_or_stale_metrics_hold_the_count() {
     for stale in [false, true] {
         let mut model = Model::new(10.0, 0.0);

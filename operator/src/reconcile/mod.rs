@@ -94,6 +94,8 @@ struct Memory {
     /// What has been said of pods on dead nodes.
     stuck: BTreeSet<String>,
     has_budget: bool,
+    /// The spec's `replicas` at the last pass.
+    replicas: Option<i32>,
     /// Whether the readers have gone for want of work.
     is_resting: Option<bool>,
     unscraped_since: Option<Instant>,

@@ -31,11 +31,17 @@ impl Pass<'_> {
         // An edit is proven only by a batch.
         let may_rest =
             job.spec.scales_to_zero() && seen.rollout.as_ref().is_none_or(|edit| edit.stage != Stage::Proving);
+        let replicas = job.spec.readers.replicas;
+        let was_scaled = self.memory.replicas.replace(replicas).is_some_and(|before| before != replicas);
         let Some(policy) = &job.spec.readers.autoscale else {
             (self.memory.autoscaler, self.memory.is_resting) = (Autoscaler::default(), Some(false));
-            let decision = floor::without_autoscale(job.spec.readers.replicas, seen.desired_readers, floor);
+            let decision = floor::without_autoscale(replicas, seen.desired_readers, floor);
             return (decision.readers, decision.limit);
         };
+        if was_scaled {
+            let note = "under autoscale, replicas is only a new job's count; set autoscale.min or max".to_owned();
+            self.tell(News { is_warning: true, reason: "ReplicasIgnored".to_owned(), note }).await;
+        }
         seen.idle = may_rest && rest::rests(policy.idle_after.0, seen.driver.as_ref(), was_resting);
         self.memory.is_resting = Some(seen.idle);
         let policy = floor::above(policy, floor.max(1));
@@ -51,7 +57,7 @@ impl Pass<'_> {
             }
             return (readers, None);
         }
-        let at_start = self.last_readers().unwrap_or(job.spec.readers.replicas);
+        let at_start = self.last_readers().unwrap_or(replicas);
         let current = if seen.desired_readers > 0 { seen.desired_readers } else { at_start };
         // More readers would not bring back a sink that is down.
         let is_well =

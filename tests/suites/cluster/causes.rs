@@ -21,7 +21,10 @@ fn describe_names_the_cause_and_such_jobs_can_be_deleted() {
         "readers": {"resources": {"limits": {"memory": "64Mi"}}},
     });
     let set = |field, value| with(ticking(), field, value);
+    let mut silent = set("steps", json!([{"name": "none", "sql": "SELECT id FROM rows WHERE id < 0"}]));
+    silent["sinks"] = json!([{"name": "out", "from": "none", "http": {"url": "http://127.0.0.1:1"}}]);
     let jobs = [
+        ("silent", silent, "sink out: "),
         ("image", set("image", json!("127.0.0.1:1/nothing:1")), "127.0.0.1:1/nothing:1"),
         ("env", set("envFrom", json!([{"secretRef": {"name": "absent"}}])), "secret \"absent\" not found"),
         ("mount", set("pod", json!({"mounts": [{"mountPath": "/in", "secret": "gone"}]})), "secret \"gone\" not found"),

@@ -209,6 +209,8 @@ fn an_idle_job_is_ready_without_readers_and_gets_them_for_a_record_or_a_timeout(
         println!("measured: a job without readers published its first record after {:.1?}", began.elapsed());
     }
     wait_for_rest();
+    kubectl(&["scale", "sj/job", "--replicas", "3"]);
+    wait("a word on replicas", || kubectl(&["events", "--for", "sj/job"]).contains("ReplicasIgnored"));
     release.restart_operator();
     wait_for_passes(3.0);
     assert_eq!(

@@ -18,6 +18,8 @@ fn a_job_of_the_first_release_runs_on_under_this_operator_and_takes_this_engine_
     let judge = Judge::start(&kafka);
     let totals = kafka.topic("totals", 1);
     let mut spec = json!({"sources": [judge.source()], "sinks": [judge.sink()], "checkpoint": checkpoint("")});
+    // The first release does not find the topic's limit out by itself.
+    spec["sinks"][0]["kafka"]["properties"] = json!({"message.max.bytes": "20000"});
     count_into(&mut spec, "numbers", &kafka, &totals);
     apply_and_wait("job", &spec);
     judge.wait_for_flow();
