@@ -89,6 +89,8 @@ impl Outputs {
                 self.body(&Document { text: text.clone(), ..Document::default() }, &cells).map(drop)
             }
             Some(_) => Ok(()),
+            // It names a message of the subject's schema.
+            None if self.message.is_some() => Ok(()),
             None => self.body(&Document { text: self.derive(rows, None)?, ..Document::default() }, &cells).map(drop),
         }
     }
