@@ -1,7 +1,7 @@
 //! Writes and reads snapshots, and copies another checkpoint's state.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
@@ -50,9 +50,8 @@ impl Checkpoint {
         let way_out = "or go back to another snapshot";
         let kept =
             self.read_snapshot(snapshot).await.map_err(|damage| self.damage(&snapshot.file, &damage, way_out))?;
-        let files = self.list(layout::STATE).await;
-        let given_up: HashSet<&str> = files.iter().filter_map(|file| file.strip_suffix(layout::SKIP_SUFFIX)).collect();
-        let needed: BTreeSet<&str> = kept.state_files().filter(|file| !given_up.contains(file)).collect();
+        let given_up = self.given_up_state().await;
+        let needed: BTreeSet<&str> = kept.state_files().filter(|file| !given_up.contains(*file)).collect();
         for file in needed {
             self.read_state(file).await.map_err(|damage| self.damage(file, &damage, way_out))?;
         }
