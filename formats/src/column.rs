@@ -7,7 +7,7 @@ use datafusion::arrow::{
         Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Decimal128Array, Float64Array, Int64Array, ListArray,
         MapArray, StringArray, StructArray, UInt32Array, make_comparator,
     },
-    buffer::{NullBuffer, OffsetBuffer},
+    buffer::{BooleanBuffer, NullBuffer, OffsetBuffer},
     compute::{SortOptions, cast, take},
     datatypes::DataType,
     error::ArrowError,
@@ -49,6 +49,7 @@ pub(crate) enum Values {
         ends: Vec<i32>,
         children: Vec<Builder>,
     },
+    /// They may be shorter than the struct, since its nulls reach them only when they are next needed.
     Fields(Vec<Builder>),
 }
 
@@ -88,15 +89,33 @@ impl Builder {
         }
     }
 
+    /// Makes room for so many rows, but for their text and their lists.
+    pub fn reserve(&mut self, rows: usize) {
+        self.valid.reserve(rows);
+        match &mut self.values {
+            Values::Booleans(values) => values.reserve(rows),
+            Values::Integers(values) => values.reserve(rows),
+            Values::Floats(values) => values.reserve(rows),
+            Values::Decimals(values) => values.reserve(rows),
+            Values::Bytes { ends, .. } | Values::Repeated { ends, .. } => ends.reserve(rows),
+            Values::Fields(fields) => fields.iter_mut().for_each(|field| field.reserve(rows)),
+        }
+    }
+
+    #[inline]
     pub fn len(&self) -> usize {
         self.valid.len()
     }
 
+    #[inline]
     pub fn push_null(&mut self) -> Result<()> {
         if self.required {
             return Err(bad_row!("`{}` is NOT NULL, but has no value", self.path));
         }
-        self.pad();
+        match self.values {
+            Values::Fields(_) => self.valid.push(false),
+            _ => self.pad_to(self.len() + 1),
+        }
         Ok(())
     }
 
@@ -120,15 +139,16 @@ impl Builder {
         }
     }
 
-    fn pad(&mut self) {
-        self.valid.push(false);
+    /// Appends nulls, up to so many rows.
+    fn pad_to(&mut self, rows: usize) {
+        self.valid.resize(rows, false);
         match &mut self.values {
-            Values::Booleans(values) => values.push(false),
-            Values::Integers(values) => values.push(0),
-            Values::Floats(values) => values.push(0.0),
-            Values::Decimals(values) => values.push(0),
-            Values::Bytes { ends, .. } | Values::Repeated { ends, .. } => ends.push(ends[ends.len() - 1]),
-            Values::Fields(fields) => fields.iter_mut().for_each(Self::pad),
+            Values::Booleans(values) => values.resize(rows, false),
+            Values::Integers(values) => values.resize(rows, 0),
+            Values::Floats(values) => values.resize(rows, 0.0),
+            Values::Decimals(values) => values.resize(rows, 0),
+            Values::Bytes { ends, .. } | Values::Repeated { ends, .. } => ends.resize(rows + 1, ends[ends.len() - 1]),
+            Values::Fields(_) => {}
         }
     }
 
@@ -203,9 +223,17 @@ impl Builder {
     }
 
     /// The builders of a struct's fields, a list's items, or a map's keys and values.
+    #[inline]
     pub fn children(&mut self) -> &mut [Builder] {
+        let rows = self.len();
         match &mut self.values {
-            Values::Repeated { children, .. } | Values::Fields(children) => children,
+            Values::Repeated { children, .. } => children,
+            Values::Fields(fields) => {
+                if fields.first().is_some_and(|first| first.len() < rows) {
+                    fields.iter_mut().for_each(|field| field.pad_to(rows));
+                }
+                fields
+            }
             _ => &mut [],
         }
     }
@@ -220,6 +248,9 @@ impl Builder {
 
     /// Drops everything from row `rows` on, including a row that is half done.
     pub fn truncate(&mut self, rows: usize) {
+        if rows > self.len() {
+            return;
+        }
         self.valid.truncate(rows);
         match &mut self.values {
             Values::Booleans(values) => values.truncate(rows),
@@ -238,8 +269,9 @@ impl Builder {
         }
     }
 
-    pub fn finish(self) -> Result<ArrayRef, ArrowError> {
-        let nulls = self.valid.contains(&false).then(|| NullBuffer::from(self.valid));
+    pub fn finish(mut self) -> Result<ArrayRef, ArrowError> {
+        self.children();
+        let nulls = Some(packed(&self.valid)).filter(|nulls| nulls.null_count() > 0);
         let finish_all = |builders: Vec<Self>| builders.into_iter().map(Self::finish).collect::<Result<Vec<_>, _>>();
         let offsets = |ends: Vec<i32>| OffsetBuffer::new(ends.into());
         let target = data_type(&self.kind);
@@ -274,6 +306,16 @@ impl Builder {
             _ => return Err(ArrowError::SchemaError(format!("`{}` does not hold its type", self.path))),
         })
     }
+}
+
+fn packed(valid: &[bool]) -> NullBuffer {
+    // The product has the lowest bit of each of eight bytes in its highest byte.
+    let pack =
+        |eight: &[bool; 8]| (u64::from_le_bytes(eight.map(u8::from)).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;
+    let (whole, rest) = valid.as_chunks();
+    let last = std::array::from_fn(|place| rest.get(place) == Some(&true));
+    let bits: Vec<u8> = whole.iter().chain([&last]).map(pack).collect();
+    NullBuffer::new(BooleanBuffer::new(bits.into(), 0, valid.len()))
 }
 
 /// Of a map's entries with one key, the last counts, as it does for most JSON parsers and for Kafka's headers.

@@ -65,6 +65,26 @@ pub(crate) fn standard(text: &str) -> Option<Written> {
     Some(if has_zone { Written::Utc(time) } else { Written::Local(time) })
 }
 
+/// Reads `2026-01-31T21:05:00`, with up to six decimals, as UTC.
+#[inline]
+pub(crate) fn usual_micros(text: &[u8]) -> Option<i64> {
+    let number = |digits: &[u8]| {
+        digits.iter().try_fold(0, |number, digit| digit.is_ascii_digit().then(|| number * 10 + u32::from(digit - b'0')))
+    };
+    let (whole, fraction) = text.split_first_chunk::<19>()?;
+    let [_, _, _, _, b'-', _, _, b'-', _, _, b'T' | b' ', _, _, b':', _, _, b':', _, _] = whole else { return None };
+    let micros = match fraction {
+        [] => 0,
+        [b'.', digits @ ..] if (1..=6).contains(&digits.len()) => {
+            number(digits)? * [100_000, 10_000, 1_000, 100, 10, 1][digits.len() - 1]
+        }
+        _ => return None,
+    };
+    let pair = |at: usize| number(&whole[at..at + 2]);
+    let date = NaiveDate::from_ymd_opt(number(&whole[..4])? as i32, pair(5)?, pair(8)?)?;
+    Some(date.and_hms_micro_opt(pair(11)?, pair(14)?, pair(17)?, micros)?.and_utc().timestamp_micros())
+}
+
 fn logged(text: &str) -> Option<Written> {
     // Java names the zone after its offset, as in `+01:00[Europe/Paris]`.
     let zoned = text.strip_suffix(']').and_then(|text| text.rsplit_once('[')).map_or(text, |(time, _)| time);
@@ -114,6 +134,25 @@ fn parse_as(text: &str, formats: &[&str]) -> Option<Written> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_quick_way_reads_a_time_as_the_standard_one_does() {
+        let mut random = fastrand::Rng::with_seed(4);
+        let mut taken = 0;
+        for _ in 0..50_000 {
+            let mut text = b"2024-02-29T23:59:59.1234567"[..random.usize(18..=27)].to_vec();
+            for _ in 0..random.usize(..3) {
+                let at = random.usize(..text.len());
+                text[at] = random.choice(*b"0001234569 T-:.+").unwrap();
+            }
+            if let Some(micros) = usual_micros(&text) {
+                let time = standard(std::str::from_utf8(&text).unwrap());
+                assert_eq!(time, Some(Written::Local(DateTime::from_timestamp_micros(micros).unwrap().naive_utc())));
+                taken += 1;
+            }
+        }
+        assert!((10_000..30_000).contains(&taken), "{taken}");
+    }
 
     #[test]
     fn common_spellings_give_one_time_and_doubtful_ones_none() {

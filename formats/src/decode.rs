@@ -50,6 +50,8 @@ use crate::{
 
 /// A topic may well hold records that are not for this job, so they must not flood the log.
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
+/// The most that is set aside for rows before they are known to be good.
+const RESERVED_BYTES: usize = 4 << 20;
 
 /// Where a block's records came from, so that a bad one can be named.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -131,6 +133,8 @@ pub struct Decoder {
     keeps_rejects: bool,
     /// What a record, or a block of them, may take once decoded.
     most_bytes: usize,
+    /// What a row takes, whatever its text.
+    width: usize,
     last_warning: Mutex<Option<Instant>>,
 }
 
@@ -150,6 +154,7 @@ impl Decoder {
             binary: [Binary::of_values(source, &in_payload)?, Binary::of_keys(source)?],
             keys,
             changes,
+            width: settings.columns.iter().map(|column| room::width(&column.kind)).sum(),
             settings,
             last_warning: Mutex::default(),
             stops_at_bad_record: !spec.sets_bad_records_aside(),
@@ -251,7 +256,8 @@ impl Decoder {
         let mut parts = Vec::new();
         let mut from_key = Vec::new();
         for column in &self.settings.columns {
-            let builder = Builder::new(column, &self.settings.times);
+            let mut builder = Builder::new(column, &self.settings.times);
+            builder.reserve(messages.values.len().min(RESERVED_BYTES / self.width.max(1)));
             match self.source.message_part(&column.name) {
                 _ if self.source.is_from_key(column) => from_key.push(builder),
                 Some(part) => parts.push((part, builder)),

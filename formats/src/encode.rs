@@ -1,6 +1,7 @@
 //! Encodes rows for sinks.
 
 mod json;
+mod quick;
 
 use std::sync::Arc;
 

@@ -1,5 +1,5 @@
-//! A fast path for JSON objects of scalars without escapes. It takes a record only if the plain path would give the
-//! same row, and leaves every other, and so every error, to that.
+//! A fast path for JSON objects of scalars without escapes, and of structs of those. It takes a record only if the
+//! plain path would give the same row, and leaves every other, and so every error, to that.
 
 use weir_crds::columns::Kind;
 use wide::i8x16;
@@ -31,6 +31,16 @@ struct Field {
     is_exact: bool,
     /// It is passed over, since another field seemed to have this column's name exactly, as `e` has beside `E`.
     yields_to: Option<usize>,
+    /// For a struct.
+    inner: Layout,
+}
+
+/// A record, while it is being read.
+#[derive(Clone, Copy)]
+struct Record<'a> {
+    bytes: &'a [u8],
+    /// The [`stops`] of its last 16 bytes, or 0 if it is shorter.
+    last_stops: u32,
 }
 
 impl Layout {
@@ -38,33 +48,58 @@ impl Layout {
     #[inline]
     pub fn read(&mut self, record: &[u8], columns: &mut [Builder], row: usize) -> Option<Matched> {
         let mut rest = record;
+        let record = Record { bytes: record, last_stops: record.last_chunk().map_or(0, stops) };
+        let matched = self.read_object(&mut rest, record, columns, row)?;
+        (rest.is_empty() || is_end(rest)).then_some(matched)
+    }
+
+    /// Takes an object off the front of `text`.
+    fn read_object(
+        &mut self,
+        text: &mut &[u8],
+        record: Record<'_>,
+        columns: &mut [Builder],
+        row: usize,
+    ) -> Option<Matched> {
+        let mut rest = *text;
         let mut filled = 0;
-        let last_stops = record.last_chunk().map_or(0, stops);
         for index in 0..MOST_FIELDS {
             if !self.fields.get(index).is_some_and(|field| field.leads(rest)) {
-                if index > 0 && (rest == b"}" || skip_spaces(rest).strip_prefix(b"}").is_some_and(is_end)) {
+                if index > 0
+                    && let Some(after) = rest.strip_prefix(b"}").or_else(|| skip_spaces(rest).strip_prefix(b"}"))
+                {
                     if self.has_rivals && !yielded_rightly(&self.fields[..index]) {
                         return None;
                     }
                     let missing = columns.len() - filled;
                     let unfilled = columns.iter_mut().filter(|column| column.len() == row);
                     unfilled.take(missing).try_for_each(Builder::push_missing).ok()?;
+                    *text = after;
                     return Some(if filled > 0 { Matched::Yes } else { Matched::No });
                 }
-                let field = Field::parse(rest, if index == 0 { b"{" } else { b"," }, columns, record)?;
+                let field = Field::parse(rest, if index == 0 { b"{" } else { b"," }, columns, record.bytes)?;
                 self.has_rivals |= field.yields_to.is_some();
                 match self.fields.get_mut(index) {
                     Some(old) => *old = field,
                     None => self.fields.push(field),
                 }
             }
-            let Field { lead, column, .. } = &self.fields[index];
-            let (value, is_quoted);
-            (value, is_quoted, rest) = split_value(&rest[lead.len()..], last_stops)?;
-            if let Some(column) = column {
-                push(columns.get_mut(*column).filter(|column| column.len() == row)?, value, is_quoted)?;
-                filled += 1;
+            let Field { lead, column, inner, .. } = &mut self.fields[index];
+            rest = &rest[lead.len()..];
+            let Some(column) = column else {
+                (_, _, rest) = split_value(rest, record.last_stops)?;
+                continue;
+            };
+            let column = columns.get_mut(*column).filter(|column| column.len() == row)?;
+            if rest.first() == Some(&b'{') && matches!(column.values, Values::Fields(_)) {
+                inner.read_object(&mut rest, record, column.children(), row)?;
+                column.close();
+            } else {
+                let (value, is_quoted);
+                (value, is_quoted, rest) = split_value(rest, record.last_stops)?;
+                push(column, value, is_quoted)?;
             }
+            filled += 1;
         }
         None
     }
@@ -86,7 +121,8 @@ impl Field {
         let mut mask = [0; 16];
         lead.iter().zip(head.iter_mut().zip(&mut mask)).for_each(|(byte, (head, mask))| (*head, *mask) = (*byte, 0xff));
         let head = (u128::from_ne_bytes(head), u128::from_ne_bytes(mask));
-        let unread = Self { lead: lead.into(), head, column: None, is_exact: false, yields_to: None };
+        let unread =
+            Self { lead: lead.into(), head, column: None, is_exact: false, yields_to: None, inner: Layout::default() };
         let is_in_record = |name: &str| memchr::memmem::find(record, format!("\"{name}\":").as_bytes()).is_some();
         Some(match names::find(std::str::from_utf8(name).ok()?, columns.iter().map(|column| column.name.as_str())) {
             Some(Found::Exact(column)) => Self { column: Some(column), is_exact: true, ..unread },
@@ -100,8 +136,12 @@ impl Field {
 
     #[inline]
     fn leads(&self, text: &[u8]) -> bool {
-        let begins = match text.first_chunk().filter(|_| self.lead.len() <= 16) {
-            Some(first) => u128::from_ne_bytes(*first) & self.head.1 == self.head.0,
+        let begins = match text.first_chunk() {
+            Some(first) => {
+                u128::from_ne_bytes(*first) & self.head.1 == self.head.0
+                    && (self.lead.len() <= 16 || text.starts_with(&self.lead))
+            }
+            None if text.first() == Some(&b'}') => false,
             None => text.starts_with(&self.lead),
         };
         begins && text.get(self.lead.len()).is_some_and(|next| *next != b' ')
@@ -117,19 +157,22 @@ fn is_end(text: &[u8]) -> bool {
 }
 
 /// The scalar that `text` begins with, whether it is a string, and the rest.
-#[inline]
+#[inline(always)]
 fn split_value(text: &[u8], last_stops: u32) -> Option<(&[u8], bool, &[u8])> {
     if let Some(rest) = text.strip_prefix(b"\"") {
         return string(rest, last_stops).map(|string| (string, true, &rest[string.len() + 1..]));
     }
-    let word = || [&b"null"[..], b"true", b"false"].into_iter().find(|word| text.starts_with(word));
+    if let Some(rest) = text.strip_prefix(b"null") {
+        return Some((b"null", false, rest));
+    }
+    let word = || [&b"true"[..], b"false"].into_iter().find(|word| text.starts_with(word));
     let (value, rest) = text.split_at(number_length(text).or_else(|| word().map(<[u8]>::len))?);
     Some((value, false, rest))
 }
 
 /// As `any_string`, but 16 bytes at a time. `text` ends a record, and `last_stops` are those of that record's last 16
 /// bytes, or 0 if it is shorter.
-#[inline]
+#[inline(always)]
 fn string(text: &[u8], last_stops: u32) -> Option<&[u8]> {
     let (chunks, tail) = text.as_chunks();
     let first = chunks.iter().map(stops).enumerate().find(|(_, stops)| *stops != 0);
@@ -153,6 +196,7 @@ fn any_string(text: &[u8]) -> Option<&[u8]> {
 }
 
 /// By JSON's grammar, which is stricter than Rust's.
+#[inline(always)]
 fn number_length(text: &[u8]) -> Option<usize> {
     let digits = |from: usize| {
         Some(from + text.get(from..)?.iter().take_while(|byte| byte.is_ascii_digit()).count()).filter(|end| *end > from)
@@ -179,6 +223,12 @@ fn push(column: &mut Builder, value: &[u8], is_quoted: bool) -> Option<()> {
             ends.push(data.len() as i32);
         }
         (Values::Integers(numbers), Kind::BigInt) if let Some(number) = plain_digits(value) => numbers.push(number),
+        (Values::Integers(numbers), Kind::Int) if let Some(number @ ..=0x7fff_ffff) = plain_digits(value) => {
+            numbers.push(number)
+        }
+        (Values::Integers(times), Kind::Timestamp) if let Some(micros) = column.times.usual(value) => {
+            times.push(micros)
+        }
         _ => return column.push_text(std::str::from_utf8(value).ok()?, is_quoted).ok(),
     }
     column.valid.push(true);
@@ -200,8 +250,8 @@ mod tests {
     use super::*;
     use crate::json;
 
-    const SCHEMA: &str =
-        "s STRING, i INT NOT NULL, a_rather_long_name BIGINT, d DOUBLE, b BOOLEAN, t TIMESTAMP, x BINARY, a ARRAY<INT>";
+    const SCHEMA: &str = "s STRING, i INT NOT NULL, a_rather_long_name BIGINT, d DOUBLE, b BOOLEAN, t TIMESTAMP, x BINARY, a ARRAY<INT>, \
+        n STRUCT<s: STRING, t: TIMESTAMP, n: STRUCT<i: INT>>";
 
     fn record(random: &mut Rng) -> Vec<u8> {
         let usual = [
@@ -215,6 +265,7 @@ mod tests {
             ("x", "\"AA==\""),
             ("a", "null"),
             ("S", "\"upper\""),
+            ("n", r#"{"s":"inner","t":"2026-02-28 23:59:59.25","n":{"i":2147483647}}"#),
         ];
         let odd = [
             "null",
@@ -233,6 +284,9 @@ mod tests {
             "1e999",
             "[1]",
             "{}",
+            r#"{"n":null,"S":"","other":1 }"#,
+            r#"{"n":{"i":2147483648}}"#,
+            r#"{"s":"a","s":"b"}"#,
             "\"a\\n\"",
             "\"a,b}\"",
             "\"\t\"",
@@ -287,7 +341,7 @@ mod tests {
             }
             fast.iter_mut().for_each(|column| column.truncate(taken));
         }
-        assert!((rounds / 5..rounds * 3 / 4).contains(&taken), "{taken}");
+        assert!((rounds / 8..rounds * 3 / 4).contains(&taken), "{taken}");
         let finish =
             |builders: Vec<Builder>| builders.into_iter().map(|column| column.finish().unwrap()).collect::<Vec<_>>();
         assert!(finish(fast) == finish(plain));

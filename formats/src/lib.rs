@@ -29,7 +29,6 @@ mod scalar;
 pub mod settings;
 pub mod times;
 pub mod types;
-mod varint;
 
 use std::sync::Arc;
 

@@ -64,6 +64,14 @@ impl Times {
         }
     }
 
+    /// As [`Self::timestamp`], but quick, and only for RFC 3339 without an offset.
+    #[inline]
+    pub(crate) fn usual(&self, text: &[u8]) -> Option<i64> {
+        let text =
+            text.strip_suffix(b"Z").or(self.zone.is_none().then_some(text)).filter(|_| self.pattern.is_none())?;
+        dates::usual_micros(text)
+    }
+
     /// Days since 1970.
     pub(crate) fn date(&self, text: &str, quoted: bool) -> Option<i32> {
         let date = match &self.pattern {

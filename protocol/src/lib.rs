@@ -15,6 +15,7 @@ pub mod scratch;
 mod time;
 mod tls;
 mod trouble;
+pub mod varint;
 pub mod volume;
 mod warnings;
 

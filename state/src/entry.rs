@@ -4,9 +4,7 @@ use std::ops::RangeInclusive;
 
 use twox_hash::XxHash64;
 use weir_checkpoint::commit::{Groups, KEY_GROUPS};
-use weir_protocol::Timestamp;
-
-use crate::varint;
+use weir_protocol::{Timestamp, varint};
 
 /// The low bits of a position, which are of the key's hash. The others are its group.
 pub(crate) const HASH_BITS: u32 = u32::BITS - KEY_GROUPS.ilog2();
@@ -71,8 +69,8 @@ impl<'a> Entry<'a> {
     /// A search thus passes over an entry without reading its time.
     #[inline]
     pub(crate) fn write(&self, out: &mut Vec<u8>) {
-        let time = (self.touched_at.0 << 1 ^ self.touched_at.0 >> 63) as u64;
-        let time_bytes = (time | 1).ilog2() as usize / 7 + 1;
+        let time = varint::to_zigzag(self.touched_at.0);
+        let time_bytes = varint::length(time);
         out.extend_from_slice(&self.key.position.to_le_bytes());
         varint::write(out, self.key.bytes.len() as u64);
         varint::write(out, self.value.map_or(0, |value| time_bytes + value.len()) as u64);
@@ -96,7 +94,7 @@ impl<'a> Unread<'a> {
     pub fn read(mut self) -> Entry<'a> {
         match varint::read(&mut self.rest) {
             Some(time) => {
-                let touched_at = Timestamp((time >> 1) as i64 ^ -((time & 1) as i64));
+                let touched_at = Timestamp(varint::from_zigzag(time));
                 Entry { key: self.key, value: Some(self.rest), touched_at }
             }
             None => Entry::removal(self.key),

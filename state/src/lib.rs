@@ -29,7 +29,6 @@ mod run;
 mod store;
 #[cfg(test)]
 mod tests;
-pub mod varint;
 
 pub use cache::Cache;
 pub use entry::{Entry, Key};

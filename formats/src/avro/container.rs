@@ -9,14 +9,13 @@ use std::{
 
 use datafusion::arrow::array::RecordBatch;
 use weir_crds::AvroOptions;
-use weir_protocol::{Error, Result, bad_row};
+use weir_protocol::{Error, Result, bad_row, varint};
 
 use super::{Avro, Schema, datum::Datum};
 use crate::{
     column::Matched,
     rows::{Rows, Unmatched},
     settings::Settings,
-    varint,
 };
 
 const MAGIC: &[u8; 4] = b"Obj\x01";

@@ -10,13 +10,13 @@ use weir_crds::{
     columns::Kind,
     memory::{MAX_NESTING, MAX_RECORD_BYTES},
 };
-use weir_protocol::{Result, bad_row};
+use weir_protocol::{Result, bad_row, varint};
 
 use super::{
     Target,
     schema::{Field, Schema, Time, Type},
 };
-use crate::{decimals, varint};
+use crate::decimals;
 
 /// A few bytes can stand for any number of nulls.
 const LARGEST_JSON: usize = 2 * MAX_RECORD_BYTES;

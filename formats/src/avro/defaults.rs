@@ -1,9 +1,9 @@
 //! Encodes a field's default as a writer would have, so that it is read as any other value is.
 
 use serde_json::Value;
+use weir_protocol::varint;
 
 use super::schema::{Schema, Type};
-use crate::varint;
 
 /// A record's default may be made of its fields' defaults, and so of itself.
 const DEEPEST: usize = 16;

@@ -1,6 +1,6 @@
 //! Writes rows as Avro datums. Columns are matched with fields by name.
 
-use weir_protocol::{Result, refused};
+use weir_protocol::{Result, refused, varint::write_signed};
 
 use super::{
     defaults,
@@ -10,7 +10,6 @@ use crate::{
     cells::{Cells, Values, Write, always, items},
     decimals, names,
     names::Found,
-    varint::write_signed,
 };
 
 /// It fails if the columns' types cannot be the schema's. The `optional` columns need not have a field.

@@ -15,7 +15,10 @@ use datafusion::arrow::{
     json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder},
 };
 
-use super::{TIMESTAMP_FORMAT, bytes, is_binary};
+use super::{TIMESTAMP_FORMAT, bytes, is_binary, quick};
+
+const SAMPLED_ROWS: usize = 64;
+const MOST_RESERVED: usize = 4 << 20;
 
 /// Without the spellings below.
 static PLAIN: LazyLock<EncoderOptions> = LazyLock::new(EncoderOptions::default);
@@ -32,6 +35,10 @@ pub(super) fn rows(batch: &RecordBatch) -> Result<BinaryArray, ArrowError> {
     let mut ends = Vec::with_capacity(rows.len() + 1);
     ends.push(0);
     for row in 0..rows.len() {
+        // A buffer that grows by doubling is copied again and again.
+        if row == SAMPLED_ROWS {
+            data.reserve((data.len() / row * rows.len()).min(MOST_RESERVED));
+        }
         encoder.encode(row, &mut data);
         ends.push(i32::try_from(data.len()).map_err(|_| ArrowError::OffsetOverflowError(data.len()))?);
     }
@@ -161,6 +168,8 @@ impl EncoderFactory for Spellings {
                 keys: dictionary.normalized_keys(),
                 values: make_encoder(field, dictionary.values(), options)?,
             })
+        } else if let Some(encoder) = quick::encoder(array)? {
+            encoder
         } else {
             return Ok(None);
         };

@@ -14,13 +14,10 @@ use std::sync::Arc;
 
 use prost_reflect::MessageDescriptor;
 use weir_crds::{ProtobufOptions, columns::Column};
-use weir_protocol::{Result, Trouble, bad_row};
+use weir_protocol::{Result, Trouble, bad_row, varint};
 
 use self::plan::MessagePlan;
-use crate::{
-    registry::{ById, Catalog, Document, PROTOBUF},
-    varint,
-};
+use crate::registry::{ById, Catalog, Document, PROTOBUF};
 
 #[derive(Debug)]
 pub struct Protobuf {

@@ -2,7 +2,7 @@
 
 use prost_reflect::Kind as Type;
 use weir_crds::columns::Kind;
-use weir_protocol::{Error, Result, bad_row};
+use weir_protocol::{Error, Result, bad_row, varint};
 
 use super::{
     json,
@@ -10,7 +10,7 @@ use super::{
     wire,
     wire::{Raw, SIZED, VARINT},
 };
-use crate::{column::Builder, decimals, json::read_value, room::Room, times::YEARS, varint};
+use crate::{column::Builder, decimals, json::read_value, room::Room, times::YEARS};
 
 impl MessagePlan {
     /// Appends row number `row`. If none of the fields has a column, it lists them. After an error the caller must

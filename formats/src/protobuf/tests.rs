@@ -58,7 +58,7 @@ fn full() -> Vec<u8> {
 
 fn sized(field: u8, bytes: &[u8]) -> Vec<u8> {
     let mut message = vec![field << 3 | 2];
-    crate::varint::write(&mut message, bytes.len() as u64);
+    weir_protocol::varint::write(&mut message, bytes.len() as u64);
     [&message, bytes].concat()
 }
 

@@ -1,9 +1,7 @@
 //! Protobuf's wire format.
 
 use prost_reflect::Kind;
-use weir_protocol::{Error, Result, bad_row};
-
-use crate::varint;
+use weir_protocol::{Error, Result, bad_row, varint};
 
 pub(super) const VARINT: u8 = 0;
 pub(super) const FIXED64: u8 = 1;

@@ -2,7 +2,7 @@
 
 use chrono::{Datelike, NaiveDate};
 use prost_reflect::{Cardinality, FieldDescriptor, Kind as Type, MessageDescriptor};
-use weir_protocol::{Result, bad_row, refused};
+use weir_protocol::{Result, bad_row, refused, varint};
 
 use super::{
     json,
@@ -15,7 +15,6 @@ use crate::{
     decimals,
     names::Found,
     times::{DAYS, YEARS},
-    varint,
 };
 
 /// It fails if the columns' types cannot be the message's. The `optional` columns need not have a field.

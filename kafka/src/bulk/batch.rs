@@ -3,6 +3,7 @@
 use std::{collections::HashSet, io};
 
 use bytes::{Buf, BufMut, Bytes};
+use weir_protocol::varint;
 
 use super::{compression, errors::invalid};
 use crate::positions;
@@ -149,9 +150,10 @@ impl Batch {
     fn record<'a>(&self, rest: &mut &'a [u8]) -> Option<Record<'a>> {
         // Its first byte is not in use.
         let mut record = sized(rest)??.get(1..)?;
-        let time_ms = self.first_ms.wrapping_add(varint(&mut record)?);
+        let time_ms = self.first_ms.wrapping_add(varint::read_signed(&mut record)?);
         let time_ms = Some(self.append_ms.unwrap_or(time_ms)).filter(|time_ms| *time_ms != -1);
-        let offset = self.first_offset.checked_add(varint(&mut record)?).filter(|offset| *offset < self.end)?;
+        let offset =
+            self.first_offset.checked_add(varint::read_signed(&mut record)?).filter(|offset| *offset < self.end)?;
         Some(Record { offset, time_ms, key: sized(&mut record)?, value: sized(&mut record)?, headers: record })
     }
 }
@@ -164,37 +166,24 @@ impl<'a> Record<'a> {
 
 /// A name that is not UTF-8, which the protocol forbids, is left out.
 pub fn read_headers(mut rest: &[u8]) -> impl Iterator<Item = (&str, Option<&[u8]>)> {
-    let count = varint(&mut rest).unwrap_or(0);
+    let count = varint::read_signed(&mut rest).unwrap_or(0);
     (0..count)
         .map_while(move |_| Some((sized(&mut rest)??, sized(&mut rest)?)))
         .filter_map(|(name, value)| Some((std::str::from_utf8(name).ok()?, value)))
 }
 
 pub fn write_headers<'a>(out: &mut Vec<u8>, headers: impl ExactSizeIterator<Item = (&'a [u8], Option<&'a [u8]>)>) {
-    put_varint(out, headers.len() as i64);
+    varint::write_signed(out, headers.len() as i64);
     for (name, value) in headers {
         put_sized(out, Some(name));
         put_sized(out, value);
     }
 }
 
-#[inline]
-fn varint(rest: &mut &[u8]) -> Option<i64> {
-    let mut zigzag = 0_u64;
-    for shift in (0..64).step_by(7) {
-        let byte = *rest.split_off_first()?;
-        zigzag |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
-        }
-    }
-    None
-}
-
 /// The inner `None` is a null.
 #[inline(always)]
 fn sized<'a>(rest: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
-    match usize::try_from(varint(rest)?) {
+    match usize::try_from(varint::read_signed(rest)?) {
         Ok(length) => rest.split_off(..length).map(Some),
         Err(_) => Some(None),
     }
@@ -221,11 +210,11 @@ pub(super) fn write(out: &mut Vec<u8>, messages: &[Message<'_>], now_ms: i64, co
         let headers = if headers.is_empty() { &[0] } else { *headers };
         let sized = |part: &Option<&[u8]>| part.map_or(1, |part| varint_bytes(part.len() as i64) + part.len());
         let length = 1 + varint_bytes(time_ms - first_ms) + varint_bytes(offset) + sized(key) + sized(value);
-        put_varint(out, (length + headers.len()) as i64);
+        varint::write_signed(out, (length + headers.len()) as i64);
         // Attributes that are not in use.
         out.push(0);
-        put_varint(out, time_ms - first_ms);
-        put_varint(out, offset);
+        varint::write_signed(out, time_ms - first_ms);
+        varint::write_signed(out, offset);
         put_sized(out, *key);
         put_sized(out, *value);
         out.extend_from_slice(headers);
@@ -258,29 +247,14 @@ fn seal(batch: &mut [u8]) {
 }
 
 #[inline]
-fn zigzag(number: i64) -> u64 {
-    (number << 1 ^ number >> 63) as u64
-}
-
-#[inline]
 fn varint_bytes(number: i64) -> usize {
-    (zigzag(number) | 1).ilog2() as usize / 7 + 1
+    varint::length(varint::to_zigzag(number))
 }
 
 #[inline]
 fn put_sized(out: &mut Vec<u8>, part: Option<&[u8]>) {
-    put_varint(out, part.map_or(-1, |part| part.len() as i64));
+    varint::write_signed(out, part.map_or(-1, |part| part.len() as i64));
     out.extend_from_slice(part.unwrap_or_default());
-}
-
-#[inline]
-fn put_varint(out: &mut Vec<u8>, number: i64) {
-    let mut zigzag = zigzag(number);
-    while zigzag >= 0x80 {
-        out.push(zigzag as u8 | 0x80);
-        zigzag >>= 7;
-    }
-    out.push(zigzag as u8);
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@
 //! | leaf   | 0                                 | a row                                     | how often it is there |
 //! | branch | in a root, the next free page's id | no row of that child or a later one is less | the child's id     |
 
-use crate::varint;
+use weir_protocol::varint;
 
 /// A change of a row writes its whole page again.
 const PAGE_BYTES: usize = 2 << 10;

@@ -15,10 +15,9 @@ mod writer;
 
 use bytes::Bytes;
 use weir_checkpoint::layout;
-use weir_protocol::{Timestamp, envelope::FileDamage};
+use weir_protocol::{Timestamp, envelope::FileDamage, varint};
 
 pub(crate) use self::{footer::Footer, writer::RunWriter};
-use crate::varint;
 
 const CHECKSUM_BYTES: usize = 4;
 

@@ -2,13 +2,12 @@
 
 use bytes::Bytes;
 use weir_checkpoint::commit::{Groups, SortedRun};
-use weir_protocol::{Timestamp, envelope, envelope::Kind};
+use weir_protocol::{Timestamp, envelope, envelope::Kind, varint};
 
 use super::{CHECKSUM_BYTES, Footer, checksum};
 use crate::{
     entry::{Entries, Entry},
     filter::{Filter, Fingerprint},
-    varint,
 };
 
 /// A lookup reads a whole block, and memory holds 8 bytes for each.

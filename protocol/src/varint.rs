@@ -1,8 +1,8 @@
-//! Numbers of variable length, as Avro and Protobuf write them.
+//! Numbers of variable length, as Avro, Protobuf and Kafka write them: seven bits to a byte, the lowest first.
 
 /// `None` if it is cut short, or is longer than ten bytes.
 #[inline]
-pub(crate) fn read(rest: &mut &[u8]) -> Option<u64> {
+pub fn read(rest: &mut &[u8]) -> Option<u64> {
     let first = *rest.split_off_first()?;
     if first < 0x80 {
         return Some(first.into());
@@ -19,17 +19,17 @@ pub(crate) fn read(rest: &mut &[u8]) -> Option<u64> {
 }
 
 #[inline]
-pub(crate) fn read_signed(rest: &mut &[u8]) -> Option<i64> {
+pub fn read_signed(rest: &mut &[u8]) -> Option<i64> {
     read(rest).map(from_zigzag)
 }
 
 #[inline]
-pub(crate) fn from_zigzag(bits: u64) -> i64 {
+pub fn from_zigzag(bits: u64) -> i64 {
     (bits >> 1) as i64 ^ -((bits & 1) as i64)
 }
 
 #[inline]
-pub(crate) fn write(out: &mut Vec<u8>, mut bits: u64) {
+pub fn write(out: &mut Vec<u8>, mut bits: u64) {
     while bits >= 0x80 {
         out.push(bits as u8 | 0x80);
         bits >>= 7;
@@ -38,6 +38,17 @@ pub(crate) fn write(out: &mut Vec<u8>, mut bits: u64) {
 }
 
 #[inline]
-pub(crate) fn write_signed(out: &mut Vec<u8>, number: i64) {
-    write(out, (number << 1 ^ number >> 63) as u64);
+pub fn write_signed(out: &mut Vec<u8>, number: i64) {
+    write(out, to_zigzag(number));
+}
+
+#[inline]
+pub fn to_zigzag(number: i64) -> u64 {
+    (number << 1 ^ number >> 63) as u64
+}
+
+/// The bytes that [`write`] takes.
+#[inline]
+pub fn length(bits: u64) -> usize {
+    (bits | 1).ilog2() as usize / 7 + 1
 }
