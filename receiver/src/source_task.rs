@@ -8,6 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use tokio::{runtime::Handle, sync::mpsc};
+use tokio_util::sync::CancellationToken;
 use weir_checkpoint::{Checkpoint, layout};
 use weir_protocol::{
     Backoff, Error, Result, Subject, Troubles, block,
@@ -29,6 +30,8 @@ const LONGEST_RUN: u64 = 8_192;
 const LONGEST_WAIT: Duration = Duration::from_millis(200);
 /// A connector that has not failed again for this long is well, even if it has nothing to read.
 const QUIET_AFTER_ERROR: Duration = Duration::from_secs(3);
+/// A disk takes twice as much from four writers that sync as from one.
+const LOGGED_AT_ONCE: usize = 4;
 /// After this much silence a new incarnation begins, well before a driver may forget the old one.
 const INCARNATION_IDLE: Duration = Duration::from_secs(3_600);
 
@@ -102,16 +105,36 @@ impl SourceTask {
         spawned.map(drop)
     }
 
-    /// The log is written on another thread, one block at a time, while the next block fills. So a gap in it is
-    /// always damage, and never a write that a crash overtook.
+    /// Several blocks are on their way to the log while the next one fills, and each appears only after the one before.
+    /// So a gap in the log is always damage, and never a write that a crash overtook.
     fn run(&self, connector: &mut dyn Connector) -> Result<Flow> {
-        if self.log().is_none() {
-            return self.read_until_stopped(connector, &|sealed| self.store(sealed));
-        }
-        let (sender, blocks) = std::sync::mpsc::sync_channel(0);
+        let Some(log) = self.log() else {
+            return self.read_until_stopped(connector, &mut |sealed| self.store(sealed));
+        };
+        let runtime = &self.context.runtime;
+        let (sender, blocks) = std::sync::mpsc::sync_channel::<(Sealed, CancellationToken)>(LOGGED_AT_ONCE - 2);
+        // Each token is cancelled once its block is in the log.
+        let mut last = CancellationToken::new();
+        last.cancel();
+        let mut write_to_log = move |sealed: Sealed| {
+            if let Some((id, contents)) = sealed.block.id.as_ref().zip(sealed.contents.clone()) {
+                let (log, file) = (log.clone(), layout::block(layout::LOG, id));
+                let (before, own) = (std::mem::take(&mut last), last.clone());
+                runtime.spawn(async move {
+                    log.write_in_turn(&file, contents, || before.cancelled()).await;
+                    own.cancel();
+                });
+            }
+            _ = sender.send((sealed, last.clone()));
+        };
         std::thread::scope(move |scope| {
-            scope.spawn(|| blocks.into_iter().for_each(|sealed| self.store(sealed)));
-            self.read_until_stopped(connector, &move |sealed| _ = sender.send(sealed))
+            scope.spawn(move || {
+                for (sealed, is_logged) in blocks {
+                    runtime.block_on(is_logged.cancelled());
+                    self.store(sealed);
+                }
+            });
+            self.read_until_stopped(connector, &mut write_to_log)
         })
     }
 
@@ -119,7 +142,7 @@ impl SourceTask {
         if self.replays { None } else { self.context.log.as_ref() }
     }
 
-    fn read_until_stopped(&self, connector: &mut dyn Connector, store: &dyn Fn(Sealed)) -> Result<Flow> {
+    fn read_until_stopped(&self, connector: &mut dyn Connector, store: &mut dyn FnMut(Sealed)) -> Result<Flow> {
         let ReceiverContext { gate, block_interval, block_bytes, .. } = &*self.context;
         let mut trouble = self.context.troubles.about(Subject::Source(self.source.clone()));
         let id = BlockId { source: self.source.clone(), incarnation: random_id(), sequence: 0 };
@@ -161,7 +184,7 @@ impl SourceTask {
 
             let due = Instant::now() >= seal_at;
             if due || open.records.bytes() >= *block_bytes {
-                self.seal(connector, &mut open)?.into_iter().for_each(store);
+                self.seal(connector, &mut open)?.into_iter().for_each(&mut *store);
             }
             if due {
                 seal_at = Instant::now() + until_next_seal(now_ms(), *block_interval);
@@ -197,12 +220,9 @@ impl SourceTask {
         Ok(Some(Sealed { block, contents, acknowledgement: connector.take_acknowledgement() }))
     }
 
-    /// Waits out a store that is down or a disk that is full; intake stops meanwhile.
+    /// Waits out a disk that is full; intake stops meanwhile.
     fn store(&self, Sealed { block, contents, mut acknowledgement }: Sealed) {
         if let Some((id, contents)) = block.id.as_ref().zip(contents) {
-            if let Some(log) = self.log() {
-                self.context.runtime.block_on(log.write(&layout::block(layout::LOG, id), contents.clone()));
-            }
             let file = layout::block(scratch::block_folder(self.replays), id);
             let mut backoff = Backoff::quick();
             let mut trouble = self.context.troubles.about(Subject::Source(self.source.clone()));

@@ -241,8 +241,22 @@ impl Checkpoint {
 
     /// Stores a file whose name no other writer uses for other contents.
     pub async fn write(&self, file: &str, contents: Bytes) {
+        self.write_with(file, || self.store.create(file, contents.clone())).await;
+    }
+
+    /// As [`Self::write`], but the file appears only once a future of `turn` is ready.
+    pub async fn write_in_turn<F: Future<Output = ()> + Send>(
+        &self,
+        file: &str,
+        contents: Bytes,
+        turn: impl Fn() -> F,
+    ) {
+        self.write_with(file, || self.store.create_in_turn(file, contents.clone(), Box::pin(turn()))).await;
+    }
+
+    async fn write_with<F: Future<Output = Result<bool, StoreError>>>(&self, file: &str, create: impl Fn() -> F) {
         let attempt = || async {
-            if self.store.create(file, contents.clone()).await? || self.store.exists(file).await? {
+            if create().await? || self.store.exists(file).await? {
                 return Ok(());
             }
             let cause = "the store reported a conflict".to_owned();

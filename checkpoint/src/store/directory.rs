@@ -15,6 +15,7 @@ use std::{
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use weir_protocol::random_id;
 
 use super::{Store, StoreError};
@@ -78,21 +79,23 @@ impl Store for Directory {
 
     async fn create(&self, file: &str, contents: Bytes) -> Result<bool, StoreError> {
         self.run("write", file, move |root, path| {
-            // Unlike a rename, a link fails if the name is taken.
-            let link = |partial: &Path| match fs::hard_link(partial, path) {
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-                result => result.map(|()| true),
-            };
-            write_durably(root, path, |partial| partial.write_all(&contents), link)
+            Partial::write(root, |out| out.write_all(&contents))?.link(root, path)
         })
         .await
+    }
+
+    async fn create_in_turn(&self, file: &str, contents: Bytes, turn: BoxFuture<'_, ()>) -> Result<bool, StoreError> {
+        let partial =
+            self.run("write", file, move |root, _| Partial::write(root, |out| out.write_all(&contents))).await?;
+        turn.await;
+        self.run("write", file, move |root, path| partial.link(root, path)).await
     }
 
     async fn upload(&self, file: &str, local: &Path) -> Result<(), StoreError> {
         let local = local.to_owned();
         self.run("write", file, move |root, path| {
             let copy = |partial: &mut File| io::copy(&mut File::open(local)?, partial).map(drop);
-            write_durably(root, path, copy, |partial| fs::rename(partial, path))
+            Partial::write(root, copy)?.name(root, path, |partial| fs::rename(partial, path))
         })
         .await
     }
@@ -145,25 +148,39 @@ fn unless_absent<T>(root: &Path, result: io::Result<T>) -> io::Result<Option<T>>
     }
 }
 
-/// Fills and syncs a hidden file, has `name` give it its place, and syncs the folder.
-fn write_durably<T>(
-    root: &Path,
-    path: &Path,
-    fill: impl FnOnce(&mut File) -> io::Result<()>,
-    name: impl FnOnce(&Path) -> io::Result<T>,
-) -> io::Result<T> {
-    let folder = path.parent().unwrap_or(root);
-    let partial = root.join(format!("{PARTIAL_PREFIX}{}", random_id()));
-    let result = File::create_new(&partial).and_then(|mut file| {
+/// A hidden file that is whole and synced. It loses that name when it is dropped.
+struct Partial(PathBuf);
+
+impl Partial {
+    fn write(root: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<Self> {
+        let partial = Self(root.join(format!("{PARTIAL_PREFIX}{}", random_id())));
+        let mut file = File::create_new(&partial.0)?;
         fill(&mut file)?;
-        file.sync_all()?;
+        file.sync_all().map(|()| partial)
+    }
+
+    /// Has `name` give it its place, and syncs the folder.
+    fn name<T>(self, root: &Path, path: &Path, name: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+        let folder = path.parent().unwrap_or(root);
         make_folders(root, folder)?;
-        name(&partial)
-    });
-    let _ = fs::remove_file(&partial);
-    let named = result?;
-    File::open(folder)?.sync_all()?;
-    Ok(named)
+        let named = name(&self.0)?;
+        drop(self);
+        File::open(folder)?.sync_all().map(|()| named)
+    }
+
+    /// Unlike a rename, a link fails if the name is taken.
+    fn link(self, root: &Path, path: &Path) -> io::Result<bool> {
+        self.name(root, path, |partial| match fs::hard_link(partial, path) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+            result => result.map(|()| true),
+        })
+    }
+}
+
+impl Drop for Partial {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
 }
 
 /// Makes the folders below `root`, and never `root` itself.
@@ -191,6 +208,19 @@ mod tests {
         assert!(!store.create("a/b", "second".into()).await.unwrap());
         assert_eq!(store.read("a/b").await.unwrap().unwrap(), "first");
         assert_eq!(fs::read_dir(root.path()).unwrap().count(), 1);
+    }
+
+    #[tokio::test]
+    async fn a_file_is_written_ahead_of_its_turn_and_appears_only_then() {
+        let root = tempfile::tempdir().unwrap();
+        let store = Directory::new(root.path().to_str().unwrap());
+        let turn = Box::pin(async {
+            let files: Vec<PathBuf> = fs::read_dir(root.path()).unwrap().map(|entry| entry.unwrap().path()).collect();
+            assert_eq!((files.len(), fs::read_to_string(&files[0]).unwrap()), (1, "block".to_owned()));
+            assert!(!store.exists("log/1").await.unwrap());
+        });
+        assert!(store.create_in_turn("log/1", "block".into(), turn).await.unwrap());
+        assert_eq!(store.read("log/1").await.unwrap().unwrap(), "block");
     }
 
     #[tokio::test]

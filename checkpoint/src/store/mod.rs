@@ -8,6 +8,7 @@ use std::{collections::BTreeMap, fmt::Debug, ops::Range, path::Path, sync::Arc};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::future::BoxFuture;
 pub use object_store::aws::{AwsCredential, AwsCredentialProvider};
 use weir_crds::Scalar;
 use weir_protocol::{Error, ErrorKind, Result};
@@ -45,6 +46,12 @@ pub trait Store: Debug + Send + Sync {
 
     /// Writes the file unless it exists. `false` proves no rival: a retried request can meet its own write.
     async fn create(&self, file: &str, contents: Bytes) -> Result<bool, StoreError>;
+
+    /// As [`Self::create`], but the file does not appear before `turn` has come. Its bytes may be written meanwhile.
+    async fn create_in_turn(&self, file: &str, contents: Bytes, turn: BoxFuture<'_, ()>) -> Result<bool, StoreError> {
+        turn.await;
+        self.create(file, contents).await
+    }
 
     /// Copies a local file of any size, replacing one of the same name.
     async fn upload(&self, file: &str, local: &Path) -> Result<(), StoreError>;
