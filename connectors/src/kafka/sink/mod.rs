@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::{arrow::array::Array, execution::SendableRecordBatchStream};
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, future::try_join, stream::Fuse};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use weir_checkpoint::Checkpoint;
@@ -28,7 +28,7 @@ const ABOVE_PROPERTY: &str = "it is larger than the property message.max.bytes";
 const ABOVE_TOPIC_LIMIT: &str = "it is larger than the topic's max.message.bytes";
 const OUTSIDE_TOPIC_TIMES: &str =
     "its timestamp is further from the present than the topic's message.timestamp.before.max.ms or after.max.ms allows";
-/// The most that is staged in one part; twice this is sent at a time. More would only hold memory.
+/// The most that is staged in one part, or sent while the next is encoded. More would only hold memory.
 const PART_BYTES: usize = 4 << 20;
 
 pub(super) fn open(
@@ -71,6 +71,25 @@ struct AtLeastOnce {
 }
 
 impl AtLeastOnce {
+    /// Encodes the next rows. There are no more if it gives nothing.
+    async fn gather(
+        &self,
+        rows: &mut Fuse<SendableRecordBatchStream>,
+        receipt: &mut SinkReceipt,
+    ) -> Result<Vec<Pairs>> {
+        let mut gathered = Vec::new();
+        let mut bytes = 0;
+        while bytes < (self.context.buffer / 2).min(PART_BYTES)
+            && let Some(batch) = rows.try_next().await?
+        {
+            receipt.written += batch.num_rows() as u64;
+            let (pairs, _) = self.encoder.encode(&self.context, batch, &mut receipt.rejected).await?;
+            bytes += pairs.bytes() + pairs.values.len() * MESSAGE_OVERHEAD;
+            gathered.push(pairs);
+        }
+        Ok(gathered)
+    }
+
     /// Sends until the broker has acknowledged everything, and returns how many records were refused.
     async fn deliver(&self, messages: Vec<Pairs>) -> Result<u64> {
         if messages.iter().all(|pairs| pairs.values.is_empty()) {
@@ -130,21 +149,15 @@ impl AtLeastOnce {
 
 #[async_trait]
 impl Sink for AtLeastOnce {
-    async fn write(&self, mut rows: SendableRecordBatchStream, _: WritePosition) -> Result<SinkReceipt> {
+    async fn write(&self, rows: SendableRecordBatchStream, _: WritePosition) -> Result<SinkReceipt> {
+        let mut rows = rows.fuse();
         let mut receipt = SinkReceipt::default();
-        let mut gathered = Vec::new();
-        let mut bytes = 0;
-        while let Some(batch) = rows.try_next().await? {
-            receipt.written += batch.num_rows() as u64;
-            let (pairs, _) = self.encoder.encode(&self.context, batch, &mut receipt.rejected).await?;
-            bytes += pairs.bytes() + pairs.values.len() * MESSAGE_OVERHEAD;
-            gathered.push(pairs);
-            if bytes >= self.context.buffer.min(2 * PART_BYTES) {
-                receipt.rejected += self.deliver(std::mem::take(&mut gathered)).await?;
-                bytes = 0;
-            }
+        let mut gathered = self.gather(&mut rows, &mut receipt).await?;
+        while !gathered.is_empty() {
+            let refused;
+            (refused, gathered) = try_join(self.deliver(gathered), self.gather(&mut rows, &mut receipt)).await?;
+            receipt.rejected += refused;
         }
-        receipt.rejected += self.deliver(gathered).await?;
         receipt.written -= receipt.rejected;
         Ok(receipt)
     }
