@@ -45,8 +45,8 @@ const RULES: [(&str, (&str, &str)); 23] = [
         "batchInterval",
         // CEL's durations have no days.
         (
-            "self.contains('d') || duration(self) >= duration('50ms') && duration(self) <= duration('1h')",
-            "must be from 50ms to 1h",
+            "self.contains('d') || duration(self) >= duration('10ms') && duration(self) <= duration('1h')",
+            "must be from 10ms to 1h",
         ),
     ),
     ("backpressure.minRate", RATE),

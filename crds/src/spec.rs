@@ -25,7 +25,7 @@ use crate::{
 )]
 #[serde(rename_all = "camelCase")]
 pub struct JobSpec {
-    /// The length of a batch, from 50ms to 1h. Batch times are multiples of it. Default: 1s.
+    /// The length of a batch, from 10ms to 1h. Batch times are multiples of it. Default: 1s.
     #[serde(default = "default_batch_interval")]
     pub batch_interval: Span,
     /// Where records come from. Each source is a table in SQL.

@@ -11,8 +11,8 @@ use crate::{
 
 pub(crate) fn meaning(spec: &JobSpec, place: Place) -> Faults {
     let mut faults = Faults::default();
-    if !(Span::millis(50)..=Span::seconds(3600)).contains(&spec.batch_interval) {
-        faults.add("spec.batchInterval", "must be from 50ms to 1h");
+    if !(Span::millis(10)..=Span::seconds(3600)).contains(&spec.batch_interval) {
+        faults.add("spec.batchInterval", "must be from 10ms to 1h");
     }
     let lengths = [spec.sources.len(), spec.tables.len(), spec.steps.len(), spec.sinks.len()];
     for ((list, most), length) in limits::LISTS.into_iter().zip(lengths).filter(|((_, most), length)| length > most) {

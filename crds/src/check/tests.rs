@@ -33,7 +33,7 @@ fn each_mistake_gives_one_fault_with_its_path_and_a_way_out() {
         ("spec.sinks", json!([]), "spec.sinks: the job has no sink; add one"),
         ("spec.batchIntervall", json!("1s"), "spec.batchIntervall: unknown field; did you mean `batchInterval`?"),
         ("spec.batchInterval", json!(5), "spec.batchInterval: `5` is not a duration"),
-        ("spec.batchInterval", json!("10ms"), "spec.batchInterval: must be from 50ms to 1h"),
+        ("spec.batchInterval", json!("9ms"), "spec.batchInterval: must be from 10ms to 1h"),
         ("spec.sinks.0.from", json!("event"), "spec.sinks[0].from: unknown stream `event`; did you mean `events`?"),
         ("spec.sinks.0.console", json!({}), "spec.sinks[0]: has console and http; keep one"),
         ("spec.sinks.0.http", Value::Null, "spec.sinks[0].http: is empty; write `http: {}`"),
