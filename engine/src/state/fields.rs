@@ -14,13 +14,13 @@ use datafusion::{
             Array, ArrayRef, AsArray, BinaryArray, Decimal128Array, Float64Array, Int64Array, ListArray, MapArray,
             StringArray, StructArray, new_null_array,
         },
-        buffer::{NullBuffer, OffsetBuffer},
+        buffer::{BooleanBuffer, NullBuffer, OffsetBuffer},
         datatypes::{DataType, Decimal128Type, Float64Type, Int64Type},
     },
     common::Result,
 };
 use weir_formats::types::convert;
-use weir_state::varint;
+use weir_protocol::varint;
 
 /// A column, ready to be written row by row.
 pub(super) struct Column {
@@ -67,12 +67,13 @@ impl Column {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
+    #[inline]
     pub fn write(&self, row: usize, out: &mut Vec<u8>) {
         if self.is_null(row) {
             return write_null(out);
         }
         match &self.values {
-            Values::Whole(numbers) => write_whole(i128::from(numbers.value(row)), out),
+            Values::Whole(numbers) => write_long(numbers.value(row), out),
             Values::Decimal(numbers) => write_whole(numbers.value(row), out),
             Values::Float(numbers) => write_bytes(&numbers.value(row).to_le_bytes(), out),
             Values::Bytes(texts) => write_bytes(texts.value(row), out),
@@ -102,13 +103,37 @@ pub(super) fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
 
 #[inline]
 pub(super) fn write_whole(number: i128, out: &mut Vec<u8>) {
+    if let Ok(number) = i64::try_from(number) {
+        return write_long(number, out);
+    }
     let bits_with_sign = i128::BITS + 1 - (number ^ number >> 127).leading_zeros();
-    let length = if number == 0 { 0 } else { bits_with_sign.div_ceil(8) };
-    write_bytes(&number.to_le_bytes()[..length as usize], out);
+    write_bytes(&number.to_le_bytes()[..bits_with_sign.div_ceil(8) as usize], out);
+}
+
+/// A copy of a fixed length needs no call.
+#[inline]
+fn write_long(number: i64, out: &mut Vec<u8>) {
+    let bits_with_sign = i64::BITS + 1 - (number ^ number >> 63).leading_zeros();
+    let length = if number == 0 { 0 } else { bits_with_sign.div_ceil(8) as usize };
+    let mut field = [length as u8 + 1; 9];
+    field[1..].copy_from_slice(&number.to_le_bytes());
+    let end = out.len() + 1 + length;
+    out.extend_from_slice(&field);
+    out.truncate(end);
+}
+
+/// Of a longer number, the lowest 64 bits.
+#[inline]
+fn read_long(bytes: &[u8]) -> i64 {
+    let sign = bytes.last().map_or(0, |highest| -i64::from(highest >> 7));
+    bytes.iter().rev().fold(sign, |number, byte| number << 8 | i64::from(*byte))
 }
 
 #[inline]
 pub(super) fn read_whole(bytes: &[u8]) -> i128 {
+    if bytes.len() <= size_of::<i64>() {
+        return read_long(bytes).into();
+    }
     let sign = bytes.last().map_or(0, |highest| -i128::from(highest >> 7));
     bytes.iter().rev().fold(sign, |number, byte| number << 8 | i128::from(*byte))
 }
@@ -125,12 +150,27 @@ pub(super) fn next_field<'a>(row: &mut &'a [u8]) -> Option<&'a [u8]> {
 }
 
 pub(super) fn read(fields: &[Option<&[u8]>], data_type: &DataType) -> Result<ArrayRef> {
-    let nulls = || Some(fields.iter().map(Option::is_some).collect::<NullBuffer>());
-    let wholes = fields.iter().map(|field| field.map(read_whole));
+    let nulls = || {
+        let valid = BooleanBuffer::collect_bool(fields.len(), |row| fields[row].is_some());
+        Some(NullBuffer::new(valid)).filter(|nulls| nulls.null_count() > 0)
+    };
+    let values = fields.iter().map(|field| field.unwrap_or_default());
+    let joined = || {
+        let offsets = OffsetBuffer::<i32>::from_lengths(values.clone().map(<[u8]>::len));
+        let mut bytes = Vec::with_capacity(offsets[fields.len()] as usize);
+        values.clone().for_each(|value| bytes.extend_from_slice(value));
+        (offsets, bytes.into())
+    };
     Ok(match data_type {
-        DataType::Binary => Arc::new(fields.iter().copied().collect::<BinaryArray>()),
-        DataType::Utf8 => Arc::new(StringArray::try_from_binary(fields.iter().copied().collect::<BinaryArray>())?),
-        DataType::Decimal128(..) => Arc::new(wholes.collect::<Decimal128Array>().with_data_type(data_type.clone())),
+        DataType::Binary | DataType::Utf8 => match joined() {
+            (offsets, bytes) if *data_type == DataType::Utf8 => {
+                Arc::new(StringArray::try_new(offsets, bytes, nulls())?)
+            }
+            (offsets, bytes) => Arc::new(BinaryArray::try_new(offsets, bytes, nulls())?),
+        },
+        DataType::Decimal128(..) => {
+            Arc::new(Decimal128Array::new(values.map(read_whole).collect(), nulls()).with_data_type(data_type.clone()))
+        }
         DataType::Float32 | DataType::Float64 => {
             let numbers = fields.iter().map(|field| (*field)?.first_chunk().copied().map(f64::from_le_bytes));
             convert(&(Arc::new(numbers.collect::<Float64Array>()) as ArrayRef), data_type)?
@@ -155,7 +195,7 @@ pub(super) fn read(fields: &[Option<&[u8]>], data_type: &DataType) -> Result<Arr
         }
         DataType::Null => new_null_array(data_type, fields.len()),
         _ => {
-            let numbers: Int64Array = wholes.map(|number| number.map(|number| number as i64)).collect();
+            let numbers = Int64Array::new(values.map(read_long).collect(), nulls());
             convert(&(Arc::new(numbers) as ArrayRef), data_type)?
         }
     })
@@ -184,7 +224,9 @@ mod tests {
 
     #[test]
     fn whole_numbers_take_the_documented_bytes() {
-        let expected: [(i128, &[u8]); 6] = [
+        let expected: [(i128, &[u8]); 8] = [
+            (i64::MIN.into(), &[9, 0, 0, 0, 0, 0, 0, 0, 128]),
+            (1 << 63, &[10, 0, 0, 0, 0, 0, 0, 0, 128, 0]),
             (0, &[1]),
             (-1, &[2, 255]),
             (127, &[2, 127]),

@@ -6,6 +6,7 @@
 
 mod calendar;
 mod casts;
+mod format;
 mod lower;
 mod parse;
 mod zones;
@@ -69,7 +70,7 @@ pub(super) fn functions() -> impl Iterator<Item = Arc<ScalarUDF>> {
         &calendar::TRUNCATE,
         &calendar::BIN,
     ];
-    kernels.into_iter().map(|kernel| Arc::clone(kernel)).chain(zones::functions())
+    kernels.into_iter().map(|kernel| Arc::clone(kernel)).chain(zones::functions()).chain([format::function()])
 }
 
 pub(super) fn rewrite(plan: LogicalPlan, precision: Precision) -> Result<LogicalPlan> {

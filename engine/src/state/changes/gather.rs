@@ -1,19 +1,23 @@
 //! A round's changes as bytes, by key.
 
-use std::{hash::BuildHasher, ops::Range, sync::Arc};
+use std::{cmp::Ordering, hash::BuildHasher, ops::Range, sync::Arc};
 
 use datafusion::arrow::{
-    array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch},
+    array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array},
+    compute::take_arrays,
     datatypes::{DataType, Float64Type, Int64Type},
 };
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use weir_formats::types::convert;
-use weir_protocol::{Result, internal};
+use weir_protocol::{Result, block, internal};
 use weir_state::{Change, Key, VisitRow};
 
 use super::Turn;
 use crate::state::{fields::Column, keyed::groups_of};
+
+/// About so many changes go to the store at a time.
+const ROWS_AT_ONCE: usize = 1 << 14;
 
 /// The distinct keys of a round. Each has a slot, which is its place here.
 #[derive(Default)]
@@ -42,6 +46,32 @@ pub(super) struct Part {
 pub(super) struct RowChanges {
     bytes: Vec<u8>,
     rows: Vec<(u32, Range<usize>, i64)>,
+    /// The places of the rows that have come by [`Self::push_merged`].
+    index: HashTable<u32>,
+    hasher: RandomState,
+}
+
+/// One of [`RowChanges`], or the sum of all that have its slot and its row.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Net<'a> {
+    pub slot: u32,
+    pub row: &'a [u8],
+    pub weight: i64,
+    /// The row's first bytes, by which most rows are sorted without a look at the rest.
+    head: u64,
+}
+
+impl<'a> Net<'a> {
+    pub fn new(slot: u32, row: &'a [u8], weight: i64) -> Self {
+        let head =
+            row.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|at| row.get(at).copied().unwrap_or(0)));
+        Self { slot, row, weight, head: u64::from_be_bytes(head) }
+    }
+
+    #[inline]
+    pub fn order(&self, other: &Self) -> Ordering {
+        self.head.cmp(&other.head).then_with(|| self.row.cmp(other.row))
+    }
 }
 
 /// The net change of one row.
@@ -100,10 +130,10 @@ impl Keys {
 
     fn add_columns(&mut self, key: &[ArrayRef]) -> Result<Vec<u32>> {
         let Self { bytes, slots, index, hasher } = self;
-        let flat: Vec<ArrayRef> = key.iter().filter(|column| !column.data_type().is_nested()).cloned().collect();
         let fields = Fields::of(&key.iter().map(canonical).collect::<Result<Vec<_>>>()?)?;
-        let mut found = Vec::new();
-        for (row, group) in groups_of(&flat)?.into_iter().enumerate() {
+        let mut found = Vec::with_capacity(key[0].len());
+        let mut new_rows = Vec::new();
+        for row in 0..key[0].len() {
             let start = bytes.len();
             fields.write(row, bytes);
             let key_of = |slot: &u32| &bytes[slots[*slot as usize].bytes.clone()];
@@ -112,12 +142,17 @@ impl Keys {
             let slot = *entry.or_insert(slots.len() as u32).get();
             if slot as usize == slots.len() {
                 let has_null = fields.0.iter().any(|column| column.is_null(row));
-                slots.push(Slot { bytes: start..bytes.len(), group, has_null });
+                slots.push(Slot { bytes: start..bytes.len(), group: 0, has_null });
+                new_rows.push(row as u32);
             } else {
                 bytes.truncate(start);
             }
             found.push(slot);
         }
+        let first_new = slots.len() - new_rows.len();
+        let flat: Vec<ArrayRef> = key.iter().filter(|column| !column.data_type().is_nested()).cloned().collect();
+        let groups = groups_of(&take_arrays(&flat, &UInt32Array::from(new_rows), None)?)?;
+        slots[first_new..].iter_mut().zip(groups).for_each(|(slot, group)| slot.group = group);
         Ok(found)
     }
 
@@ -156,11 +191,20 @@ impl Part {
         Key { position: *position, bytes: &self.bytes[bytes.clone()] }
     }
 
-    /// The slots and their keys, in the store's order.
+    /// The slots in the store's order.
+    pub fn in_order(&self, slots: impl IntoIterator<Item = u32>) -> Vec<u32> {
+        let mut order: Vec<(u32, u32)> = slots.into_iter().map(|slot| (self.keys[slot as usize].1, slot)).collect();
+        order.sort_unstable_by_key(|(position, _)| *position);
+        for same_position in order.chunk_by_mut(|a, b| a.0 == b.0) {
+            same_position.sort_unstable_by_key(|(_, slot)| self.key(*slot));
+        }
+        order.into_iter().map(|(_, slot)| slot).collect()
+    }
+
     fn sorted(&self, slots: Vec<u32>) -> (Vec<u32>, Vec<Key<'_>>) {
-        let mut order: Vec<(Key<'_>, u32)> = slots.into_iter().map(|slot| (self.key(slot), slot)).collect();
-        order.sort_unstable();
-        order.into_iter().map(|(key, slot)| (slot, key)).unzip()
+        let slots = self.in_order(slots);
+        let keys = slots.iter().map(|slot| self.key(*slot)).collect();
+        (slots, keys)
     }
 
     /// Gives the first rows of each of these slots, until their counts add up to `most`.
@@ -202,25 +246,34 @@ impl Part {
 
     /// Returns the changes that have had an effect, with those of a slot side by side.
     pub async fn change<'a>(&self, turn: &mut Turn<'_>, rows: &'a RowChanges) -> Result<Vec<Applied<'a>>> {
-        let mut net: Vec<(Key<'_>, &[u8], u32, i64)> =
-            rows.iter().map(|(slot, row, weight)| (self.key(slot), row, slot, weight)).collect();
-        net.sort_unstable();
+        let mut net = rows.by_slot(self);
+        net.chunk_by_mut(|a, b| a.slot == b.slot).for_each(|of_slot| of_slot.sort_unstable_by(Net::order));
+        self.change_sorted(turn, net).await
+    }
+
+    /// Likewise, for rows in the order of their keys in the store, and then in their own.
+    pub async fn change_sorted<'a>(&self, turn: &mut Turn<'_>, mut net: Vec<Net<'a>>) -> Result<Vec<Applied<'a>>> {
         net.dedup_by(|next, first| {
-            let is_same = (next.2, next.1) == (first.2, first.1);
-            first.3 += if is_same { next.3 } else { 0 };
+            let is_same = next.slot == first.slot && next.order(first).is_eq();
+            first.weight += if is_same { next.weight } else { 0 };
             is_same
         });
-        net.retain(|(.., weight)| *weight != 0);
-        let mut changes: Vec<Change<'_>> =
-            net.iter().map(|&(key, row, _, weight)| Change { key, row, weight, before: 0 }).collect();
-        turn.store.change_rows(&mut changes, turn.time).await?;
-        let applied = net.iter().zip(&changes).map(|(&(_, row, slot, weight), change)| Applied {
-            slot,
-            row,
-            before: change.before,
-            after: change.before.saturating_add_signed(weight),
-        });
-        Ok(applied.filter(|applied| applied.before != applied.after).collect())
+        net.retain(|change| change.weight != 0);
+        let mut applied = Vec::with_capacity(net.len());
+        let mut rest = &net[..];
+        while let Some(last) = rest.get(ROWS_AT_ONCE).or(rest.last()) {
+            let count = rest.iter().skip(ROWS_AT_ONCE).take_while(|change| change.slot == last.slot).count();
+            let some = rest.split_off(..rest.len().min(ROWS_AT_ONCE) + count).unwrap_or_default();
+            let change =
+                |&Net { slot, row, weight, .. }: &Net<'a>| Change { key: self.key(slot), row, weight, before: 0 };
+            let mut changes: Vec<Change<'_>> = some.iter().map(change).collect();
+            turn.store.change_rows(&mut changes, turn.time).await?;
+            for (&Net { slot, row, weight, .. }, Change { before, .. }) in some.iter().zip(changes) {
+                let after = before.saturating_add_signed(weight);
+                applied.extend((before != after).then_some(Applied { slot, row, before, after }));
+            }
+        }
+        Ok(applied)
     }
 }
 
@@ -236,6 +289,12 @@ impl Values {
 }
 
 impl RowChanges {
+    /// With about the room that these take.
+    pub fn for_rows_of(batches: &[RecordBatch]) -> Self {
+        let bytes = Vec::with_capacity(batches.iter().map(block::size_of_rows).sum());
+        Self { bytes, rows: Vec::with_capacity(batches.iter().map(RecordBatch::num_rows).sum()), ..Self::default() }
+    }
+
     #[inline]
     pub fn push(&mut self, slot: u32, weight: i64, write: impl FnOnce(&mut Vec<u8>)) {
         let start = self.bytes.len();
@@ -243,9 +302,43 @@ impl RowChanges {
         self.rows.push((slot, start..self.bytes.len(), weight));
     }
 
+    /// For rows that repeat often.
+    #[inline]
+    pub fn push_merged(&mut self, slot: u32, weight: i64, row: &[u8]) {
+        let Self { bytes, rows, index, hasher } = self;
+        let of = |place: &u32| (rows[*place as usize].0, &bytes[rows[*place as usize].1.clone()]);
+        let entry = index.entry(
+            hasher.hash_one((slot, row)),
+            |place| of(place) == (slot, row),
+            |place| hasher.hash_one(of(place)),
+        );
+        let place = *entry.or_insert(rows.len() as u32).get() as usize;
+        match rows.get_mut(place) {
+            Some((.., sum)) => *sum += weight,
+            None => self.push(slot, weight, |out| out.extend_from_slice(row)),
+        }
+    }
+
+    /// With those of a slot side by side, and the slots in the order that `part` has in the store.
+    pub fn by_slot(&self, part: &Part) -> Vec<Net<'_>> {
+        // Each slot's count, and then the place of its next row.
+        let mut places = vec![0_u32; part.keys.len()];
+        self.rows.iter().for_each(|(slot, ..)| places[*slot as usize] += 1);
+        let mut next = 0;
+        for slot in part.in_order((0..places.len() as u32).filter(|slot| places[*slot as usize] > 0)) {
+            next += std::mem::replace(&mut places[slot as usize], next);
+        }
+        let mut sorted = vec![Net::default(); self.rows.len()];
+        for (slot, row, weight) in self.iter() {
+            sorted[places[slot as usize] as usize] = Net::new(slot, row, weight);
+            places[slot as usize] += 1;
+        }
+        sorted
+    }
+
     /// The batches' rows without their keys, which it adds to `keys`.
     pub fn of(batches: &[RecordBatch], width: usize, keys: &mut Keys) -> Result<Self> {
-        let mut changes = Self::default();
+        let mut changes = Self::for_rows_of(batches);
         for rows in batches {
             let fields = Fields::after(width, rows)?;
             for (row, (slot, weight)) in keys.add(rows, width)?.into_iter().zip(weights(rows)?).enumerate() {

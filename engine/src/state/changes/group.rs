@@ -117,7 +117,7 @@ impl Group<'_> {
                     value = &ordered;
                 }
                 if counts_values {
-                    counted.push(*slot, *weight, |out| out.extend_from_slice(value));
+                    counted.push_merged(*slot, *weight, value);
                 } else {
                     totals.add(function, *slot as usize, value, *weight)?;
                 }

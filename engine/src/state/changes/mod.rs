@@ -15,6 +15,7 @@ mod order;
 mod output;
 mod partitions;
 mod sessions;
+mod top;
 mod trailing;
 mod upsert;
 
@@ -57,6 +58,8 @@ pub enum Kind {
     /// Keeps rows. It gives the present rows of each key that has changed, with their keys, and secondly those keys.
     /// The key is followed by a column for each of `order`, which is not given back.
     Partitions { order: Vec<SortOptions>, first: Option<u64>, retracts: bool, is_global: bool },
+    /// Takes rows as `Partitions` does. It gives the first of each key without the key, and with their numbers from 1.
+    Top { order: Vec<SortOptions>, first: u64, retracts: bool },
     /// Takes keys, and secondly all their rows. It gives how those differ from the ones before, without the key.
     Replace,
     /// Takes rows whose first column after the key is their time. It gives them without the key, and with the weight 0
@@ -153,6 +156,11 @@ impl Operator {
                     partitions::Partitions { width, order, first: *first, retracts: *retracts, is_global: *is_global };
                 kept.run(turn, &inputs[0], outputs).await
             }
+            Kind::Top { order, first, retracts } => {
+                top::Top { width, order, first: *first, retracts: *retracts }
+                    .run(turn, &inputs[0], &mut outputs[0])
+                    .await
+            }
             Kind::Replace => partitions::replace(turn, width, inputs, &mut outputs[0]).await,
             Kind::Trailing { trail } => trailing::run(turn, width, *trail, &inputs[0], &mut outputs[0]).await,
             Kind::Sessions { gap } => sessions::run(turn, width, *gap, inputs, &mut outputs[0]).await,
@@ -188,6 +196,7 @@ impl Operator {
             }
             Kind::Join { .. } => "join".to_owned(),
             Kind::Partitions { order, .. } => format!("partitions ordered by {}", order.len()),
+            Kind::Top { order, .. } => format!("first rows ordered by {}", order.len()),
             Kind::Replace => "results".to_owned(),
             Kind::Trailing { .. } => "trailing rows".to_owned(),
             Kind::Sessions { .. } => "sessions".to_owned(),

@@ -11,7 +11,7 @@ use super::{
     order,
 };
 
-const ROWS: u8 = VALUES + 1;
+pub(super) const ROWS: u8 = VALUES + 1;
 
 pub(super) struct Partitions<'a> {
     pub width: usize,
@@ -28,7 +28,7 @@ impl Partitions<'_> {
         if self.is_global && turn.owns_constant {
             keys.add_constant()?;
         }
-        let changes = self.ordered(input, &mut keys)?;
+        let changes = ordered(input, self.width, self.order, &mut keys)?;
         let part = keys.part(turn, ROWS);
         let mut changed = slots_of(&part.change(turn, &changes).await?);
         // Its row for no rows may not have been given yet.
@@ -53,30 +53,36 @@ impl Partitions<'_> {
         .await?;
         part.change(turn, &needless).await.map(drop)
     }
+}
 
-    fn ordered(&self, input: &[RecordBatch], keys: &mut Keys) -> Result<RowChanges> {
-        let mut changes = RowChanges::default();
-        let mut field = Vec::new();
-        for rows in input {
-            let by = &rows.columns()[self.width..][..self.order.len()];
-            let by_fields = by.iter().map(|column| Fields::of(&[canonical(column)?])).collect::<Result<Vec<_>>>()?;
-            let fields = Fields::after(self.width + by.len(), rows)?;
-            for (row, (slot, weight)) in keys.add(rows, self.width)?.into_iter().zip(weights(rows)?).enumerate() {
-                changes.push(slot, *weight, |out| {
-                    let start = out.len();
-                    for ((column, by_field), options) in by.iter().zip(&by_fields).zip(self.order) {
-                        field.clear();
-                        by_field.write(row, &mut field);
-                        order::write(&field, column.data_type(), *options, out);
-                    }
-                    let fields_at = out.len();
-                    fields.write(row, out);
-                    order::end_row(start, fields_at, out);
-                });
-            }
+/// The rows without their keys, each after the bytes of its order. The columns of that follow the key.
+pub(super) fn ordered(
+    input: &[RecordBatch],
+    width: usize,
+    options: &[SortOptions],
+    keys: &mut Keys,
+) -> Result<RowChanges> {
+    let mut changes = RowChanges::for_rows_of(input);
+    let mut field = Vec::new();
+    for rows in input {
+        let by = &rows.columns()[width..][..options.len()];
+        let by_fields = by.iter().map(|column| Fields::of(&[canonical(column)?])).collect::<Result<Vec<_>>>()?;
+        let fields = Fields::after(width + by.len(), rows)?;
+        for (row, (slot, weight)) in keys.add(rows, width)?.into_iter().zip(weights(rows)?).enumerate() {
+            changes.push(slot, *weight, |out| {
+                let start = out.len();
+                for ((column, by_field), options) in by.iter().zip(&by_fields).zip(options) {
+                    field.clear();
+                    by_field.write(row, &mut field);
+                    order::write(&field, column.data_type(), *options, out);
+                }
+                let fields_at = out.len();
+                fields.write(row, out);
+                order::end_row(start, fields_at, out);
+            });
         }
-        Ok(changes)
     }
+    Ok(changes)
 }
 
 pub(super) async fn replace(

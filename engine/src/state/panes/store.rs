@@ -90,6 +90,7 @@ impl PaneRound<'_, '_> {
             None => {}
         }
         let mut window = Vec::new();
+        let rows = rows_in(self.runs) + passing.iter().map(|held| held.kept.rows).sum::<u64>();
         if fires {
             window = match &store.slide {
                 Some(slide) => self.slide_totals(slide).await?,
@@ -103,7 +104,7 @@ impl PaneRound<'_, '_> {
             let merged = self.runs.split_off(self.runs.len() - count);
             self.merge(merged, Timestamp::MIN, false).await?;
         }
-        self.round.provide(store.stream.clone(), window);
+        self.round.provide_counted(store.stream.clone(), window, rows);
         Ok(())
     }
 
@@ -166,7 +167,7 @@ impl PaneRound<'_, '_> {
     /// Stores `splits` of the `old` runs in their stead.
     async fn replace(&mut self, old: Vec<Run>, splits: Vec<(usize, InputSplit)>, apart: bool) -> Result<()> {
         let first_new = self.runs.len();
-        self.round.provide(self.store.stream.clone(), splits);
+        self.round.provide_counted(self.store.stream.clone(), splits, rows_in(&old));
         self.add_runs(&self.store.merge, None, apart).await?;
         for run in &mut self.runs[first_new..] {
             run.pane_length = old.iter().filter_map(|old| old.pane_length).max();
@@ -238,8 +239,9 @@ impl PaneRound<'_, '_> {
             }
             _ => (self.panes(end - length, end), Vec::new()),
         };
-        self.round.provide(self.store.stream.clone(), adding);
-        self.round.provide(self.store.stream.part(StorePart::Leaving), leaving);
+        let rows = rows_in(self.runs) + last.iter().map(|held| held.kept.rows).sum::<u64>();
+        self.round.provide_counted(self.store.stream.clone(), adding, rows);
+        self.round.provide_counted(self.store.stream.part(StorePart::Leaving), leaving, rows);
         let totals = self.round.keep(slide, Target::Lasting).await?;
         self.round.release.extend(last.into_iter().map(|held| held.kept.file));
         let splits = self.round.splits(&totals).unwrap_or_default();
@@ -268,6 +270,10 @@ impl PaneRound<'_, '_> {
             self.round.release.push(file);
         }
     }
+}
+
+fn rows_in(runs: &[Run]) -> u64 {
+    runs.iter().map(|run| run.rows).sum()
 }
 
 /// Each file is read by the executor that has a copy. Those of one that is gone are dealt out to the rest.

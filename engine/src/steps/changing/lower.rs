@@ -14,6 +14,7 @@ use super::{
     Input,
     aggregate::union_of_sets,
     keys::{self, Key, origin_of},
+    recompute::is_always_one,
 };
 use crate::{
     sql::{StreamId, StreamTable, project},
@@ -133,9 +134,10 @@ impl<'a> Lowering<'a> {
                         .filter(|at| origin_of(&projection.expr[*at], below) == Some(place))
                         .collect()
                 };
+                let is_kept = |place| !copies(place).is_empty() || is_always_one(&projection.input, place);
                 Ok(Changes {
                     keys: keys::through(&input.keys, copies),
-                    is_net: input.is_net && (0..below.fields().len()).all(|place| !copies(place).is_empty()),
+                    is_net: input.is_net && (0..below.fields().len()).all(is_kept),
                     only_grows: input.only_grows,
                     plan: self.restore(node.schema(), input.plan.clone(), projection.expr.clone(), input.weight())?,
                 })
@@ -272,6 +274,7 @@ impl<'a> Lowering<'a> {
                     !accumulators.iter().any(|each| each.counts_values(*retracts))
                 }
                 Kind::Partitions { first, retracts, .. } => first.is_some() && !retracts,
+                Kind::Top { retracts, .. } => !retracts,
                 Kind::Join { .. }
                 | Kind::Trailing { .. }
                 | Kind::Sessions { .. }

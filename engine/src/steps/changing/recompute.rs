@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::{
-    arrow::compute::SortOptions,
+    arrow::{compute::SortOptions, datatypes::DataType},
     common::{DFSchema, Result, plan_err},
     logical_expr::{
         BinaryExpr, Expr, FetchType, Limit, LogicalPlan, Operator, SkipType, Sort, SortExpr, Window,
@@ -49,26 +49,16 @@ impl Lowering<'_> {
         answer: impl FnOnce(LogicalPlan, Vec<Expr>) -> Result<Answer>,
     ) -> Result<Changes> {
         let below = input.plan.schema();
-        let is_ordered = |(order, _): &(Vec<SortExpr>, u64)| {
-            order
-                .iter()
-                .all(|by| types_of(std::slice::from_ref(&by.expr), below).is_ok_and(|types| has_order(&types[0])))
-        };
-        let (order, first) = first.filter(is_ordered).unzip();
+        let (order, first) = first.filter(|(order, _)| is_storable(order, below)).unzip();
         let order = order.unwrap_or_default();
         let retracts = !input.only_grows;
-        let keeps = match first {
-            Some(first) if !retracts => format!("the first {first} rows{}", by(&key)),
-            _ => format!("all rows{}", by(&key)),
-        };
+        let keeps = keeps_rows(&key, first, retracts);
         let keeps_results = format!("the results{}", by(&key));
         let has_few_results = key.is_empty() && (is_global || first.is_some());
         let key = routable(key, below)?;
         let key_types = types_of(&key, below)?;
         let types = [key_types.clone(), types_of(&input.own(), below)?].concat();
-        let mut feed = input.feed(key);
-        feed.others.splice(..0, order.iter().map(|by| by.expr.clone()));
-        let order = order.iter().map(|by| SortOptions { descending: !by.asc, nulls_first: by.nulls_first }).collect();
+        let (feed, order) = feed_in_order(input, key, &order);
         let kind = Kind::Partitions { order, first, retracts, is_global };
         let width = key_types.len();
         let mut outputs = self.add(kind, keeps, vec![feed], vec![types, key_types])?;
@@ -128,14 +118,45 @@ impl Lowering<'_> {
             let partition: Option<Key> = key.iter().map(|part| place_of(part, &window.schema)).collect();
             keys.extend(partition.map(|key| if last == Some(1) { key } else { &key | &Key::from([number]) }));
         }
-        let changes =
-            self.recompute(&input, Partitioning { key, first, is_global: false }, &window.schema, |rows, key| {
+        if let Some((order, first)) = first.filter(|(order, _)| is_storable(order, input.plan.schema())) {
+            return Ok(Changes {
+                plan: self.top(window, &input, key, &order, first)?,
+                keys,
+                only_grows: false,
+                is_net: true,
+            });
+        }
+        let changes = self.recompute(
+            &input,
+            Partitioning { key, first: None, is_global: false },
+            &window.schema,
+            |rows, key| {
                 let rows = LogicalPlan::Window(Window::try_new(window.window_expr.clone(), Arc::new(rows))?);
                 let mut own = columns(&rows);
                 own.drain(window.input.schema().fields().len()..own.len() - calls.len());
                 Ok(Answer { rows, own, key })
-            })?;
+            },
+        )?;
         Ok(Changes { keys, is_net: true, ..changes })
+    }
+
+    /// The window's one function is `row_number`, of which only the `first` are wanted.
+    fn top(
+        &mut self,
+        window: &Window,
+        input: &Changes,
+        key: Vec<Expr>,
+        order: &[SortExpr],
+        first: u64,
+    ) -> Result<LogicalPlan> {
+        let retracts = !input.only_grows;
+        let keeps = keeps_rows(&key, Some(first), retracts);
+        let mut types = types_of(&input.own(), input.plan.schema())?;
+        types.push(DataType::Int64);
+        let (feed, order) = feed_in_order(input, routable(key, input.plan.schema())?, order);
+        let rows = self.add(Kind::Top { order, first, retracts }, keeps, vec![feed], vec![types])?.remove(0);
+        let (own, weight) = (columns(&rows), weight_of(&rows));
+        self.restore(&window.schema, rows, own, weight)
     }
 
     pub fn limit(&mut self, limit: &Limit) -> Result<Changes> {
@@ -163,6 +184,33 @@ impl Lowering<'_> {
         let keys = if fetch == Some(1) { vec![Key::new()] } else { input.keys };
         Ok(Changes { keys, is_net: true, ..changes })
     }
+}
+
+fn keeps_rows(key: &[Expr], first: Option<u64>, retracts: bool) -> String {
+    match first {
+        Some(first) if !retracts => format!("the first {first} rows{}", by(key)),
+        _ => format!("all rows{}", by(key)),
+    }
+}
+
+fn is_storable(order: &[SortExpr], schema: &DFSchema) -> bool {
+    order.iter().all(|by| types_of(std::slice::from_ref(&by.expr), schema).is_ok_and(|types| has_order(&types[0])))
+}
+
+fn feed_in_order(input: &Changes, key: Vec<Expr>, order: &[SortExpr]) -> (Feed, Vec<SortOptions>) {
+    let mut feed = input.feed(key);
+    feed.others.splice(..0, order.iter().map(|by| by.expr.clone()));
+    (feed, order.iter().map(|by| SortOptions { descending: !by.asc, nulls_first: by.nulls_first }).collect())
+}
+
+/// Whether the plan's column at this place is a `row_number` of which a filter has left only the first.
+pub(super) fn is_always_one(plan: &LogicalPlan, place: usize) -> bool {
+    let LogicalPlan::Filter(filter) = plan else { return false };
+    let LogicalPlan::Window(window) = filter.input.as_ref() else { return false };
+    let is_number = |call: Expr| matches!(call, Expr::WindowFunction(call) if call.fun.name() == "row_number");
+    place == window.schema.fields().len() - 1
+        && window.window_expr.last().is_some_and(|call| is_number(call.clone().unalias_nested().data))
+        && last_number(&filter.predicate, place, &window.schema) == Some(1)
 }
 
 pub(super) fn without_casts(expr: &Expr) -> &Expr {

@@ -315,7 +315,9 @@ impl EventStage {
                     panes.panes(after, until)
                 }
             };
-            round.provide(store.stream.clone(), splits);
+            let rows = panes.runs.iter().map(|run| run.rows).sum::<u64>();
+            let copies = if is_one { 1 } else { self.stored.frame.overlap() as u64 };
+            round.provide_counted(store.stream.clone(), splits, rows.saturating_mul(copies));
         }
         match &mut self.operator {
             Operator::Windows { one, several } => {
