@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::{TryFutureExt, future::try_join_all};
 use weir_connectors::tracker::Tracker;
 use weir_protocol::{Result, hash::place_of};
 
@@ -28,19 +29,22 @@ pub(super) async fn run(
     let BatchOrder { mut plan, inputs, small_batch, mut state } = order;
     let began = Instant::now();
     let round = pipeline.round(&plan, plan.time);
+    let fetches = inputs.iter().zip(&trackers).map(|(input, tracker)| {
+        let fetch = fetch::fetch(input, tracker.as_ref(), pipeline.columns_read(&input.source), &round);
+        fetch.map_ok(|fetched| (fetched, began.elapsed()))
+    });
+    let all_fetched = match try_join_all(fetches.collect::<Vec<_>>()).await {
+        Ok(all_fetched) => all_fetched,
+        Err(error) => return Err(round.fail(error).await),
+    };
     let mut taken = Vec::new();
-    for (input, tracker) in inputs.iter().zip(&trackers) {
-        let asked = Instant::now();
-        let fetched = match fetch::fetch(input, tracker.as_ref(), pipeline.columns_read(&input.source), &round).await {
-            Ok(fetched) => fetched,
-            Err(error) => return Err(round.fail(error).await),
-        };
+    for (input, (fetched, elapsed)) in inputs.iter().zip(all_fetched) {
         let mut splits = place_blocks(input, &plan.peers);
         let mut of_source = Taken { records: 0, rejected: 0, fetching: Duration::ZERO, ranged: None };
         if let Some(SourceFetched { splits: mut more, mut files, taken: ranged, decoding }) = fetched {
             splits.append(&mut more);
             plan.release.append(&mut files);
-            of_source.fetching = asked.elapsed().saturating_sub(decoding);
+            of_source.fetching = elapsed.saturating_sub(decoding);
             of_source.ranged = Some(ranged);
         }
         plan.splits.insert(input.source.clone(), splits);

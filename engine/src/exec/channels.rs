@@ -13,14 +13,15 @@ use datafusion_distributed::{
     grpc::{BoxCloneSyncChannel, create_worker_client},
 };
 use parking_lot::Mutex;
-use tonic::transport::Channel;
+use serde::de::DeserializeOwned;
+use tonic::{Response, Status, transport::Channel};
 use url::Url;
 use weir_protocol::{
     Error, JobKey, disconnected,
-    wire::{TaskRequest, executor_client::ExecutorClient},
+    wire::{Answer, PlanRequest, TaskRequest, executor_client::ExecutorClient},
 };
 
-use super::{Peer, task::Call};
+use super::{Peer, Receipt, task::Call};
 
 /// Readers come and go, so a channel that is not used for this long is closed.
 const IDLE: Duration = Duration::from_secs(300);
@@ -43,10 +44,11 @@ impl Channels {
 
     pub async fn perform<C: Call>(&self, peer: &Peer, epoch: u64, batch: u64, call: C) -> Result<C::Answer, Error> {
         let task = serde_json::to_vec(&call.into()).map_err(Error::internal)?.into();
-        let answer = self.executor(&peer.url)?.perform(TaskRequest { epoch, batch, task }).await;
-        let answer = answer
-            .map_err(|status| disconnected!("a call to reader {} has failed: {}", peer.reader, status.message()))?;
-        serde_json::from_slice(&answer.into_inner().result).map_err(Error::internal)?
+        read_answer(peer, self.executor(&peer.url)?.perform(TaskRequest { epoch, batch, task }).await)
+    }
+
+    pub(super) async fn run(&self, peer: &Peer, request: PlanRequest) -> Result<Vec<Receipt>, Error> {
+        read_answer(peer, self.executor(&peer.url)?.run(request).await)
     }
 
     /// A new process may have taken over an old address.
@@ -73,6 +75,12 @@ impl Channels {
         channels.insert(url.to_owned(), (channel.clone(), Instant::now()));
         Ok(channel)
     }
+}
+
+fn read_answer<T: DeserializeOwned>(peer: &Peer, answer: Result<Response<Answer>, Status>) -> Result<T, Error> {
+    let answer =
+        answer.map_err(|status| disconnected!("a call to reader {} has failed: {}", peer.reader, status.message()))?;
+    serde_json::from_slice(&answer.into_inner().result).map_err(Error::internal)?
 }
 
 #[async_trait]

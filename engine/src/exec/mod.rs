@@ -1,8 +1,8 @@
 //! Runs queries on the executors. It knows nothing of steps.
 //!
 //! A [`Query`] is compiled once. In each [`Round`] it is planned anew over that round's [`InputSplit`]s, cut into stages
-//! by datafusion-distributed, and sent to the executors. Its leaves scan, its root writes, and only [`Receipt`]s come
-//! back: no row passes through the driver.
+//! by datafusion-distributed if it has a shuffle, and sent to the executors. Its leaves scan, its root writes, and only
+//! [`Receipt`]s come back: no row passes through the driver.
 //!
 //! ```text
 //! WriteExec  ─ to a sink, or to files on the executor ─▶ Receipt
@@ -20,6 +20,7 @@ mod count;
 mod frame;
 pub mod guard;
 mod host;
+mod local;
 mod placement;
 mod query;
 mod reach;
@@ -39,6 +40,7 @@ pub use self::{
     channels::Channels,
     frame::{Frame, PANE, pane_field},
     host::{Host, set_host},
+    local::run_task,
     placement::driver_session,
     query::{BadRowPolicy, Compiler, Query, QueryOwner, columns_read, mentioned_columns},
     round::{Firing, Pace, PeerFile, Round},

@@ -62,8 +62,8 @@ pub(super) fn prepare(
     destination: Destination,
 ) -> SessionState {
     let mut session = session.clone();
+    set_tasks(&mut session, tasks);
     let config = session.config_mut();
-    config.options_mut().execution.target_partitions = tasks.clamp(1, 2);
     config.set_distributed_worker_resolver(Workers(inputs.clone()));
     config.set_extension(Arc::new(Scans(inputs.clone())));
     config.set_extension(inputs);
@@ -71,11 +71,14 @@ pub(super) fn prepare(
     session
 }
 
-/// `plan` is optimised. A physical plan runs only once, so each batch needs a new one.
+pub(super) fn set_tasks(session: &mut SessionState, tasks: usize) {
+    session.config_mut().options_mut().execution.target_partitions = tasks.clamp(1, 2);
+}
+
+/// `plan` is optimised, and for several tasks. A physical plan runs only once, so each batch needs a new one.
 pub(super) async fn place(session: &SessionState, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-    // A single task needs no shuffle, keeps rows in order, and fetches what other peers hold.
     if session.config().target_partitions() == 1 {
-        return send_whole(plan_whole(session, plan).await?);
+        return send_whole(plan_whole(session, plan).await?); // TMP
     }
     let plan = session.query_planner().create_physical_plan(plan, session).await?;
     let head = if plan.is::<DistributedExec>() { plan.children()[0].clone() } else { plan.clone() };

@@ -1,10 +1,13 @@
 //! One pass through a job's steps at one time, and the calls that it makes on the executors.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use chrono::DateTime;
 use datafusion::{
-    common::tree_node::TreeNode, execution::SessionState, logical_expr::LogicalPlan, physical_plan::collect,
+    common::{Result as PlanResult, tree_node::TreeNode},
+    execution::SessionState,
+    logical_expr::LogicalPlan,
+    physical_plan::collect,
 };
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
@@ -16,7 +19,7 @@ use weir_protocol::{
 use super::{
     Admission, Channels, InputSplit, KeptFile, Peer, Query, Receipt, Target, WriteSpec, advice, describe,
     guard::{Attempt, ROW_ID},
-    placement,
+    local, placement,
     placement::Destination,
     scan::{Input, Inputs},
     task::{Call, WriteDeadLetters},
@@ -173,6 +176,12 @@ impl<'a> Round<'a> {
         self.provide(stream, self.splits(files).unwrap_or_default());
     }
 
+    /// As [`Self::provide`], for a store's splits, which have no more than so many rows.
+    pub fn provide_counted(&mut self, store: StreamId, splits: Vec<(usize, InputSplit)>, rows: u64) {
+        self.kept_rows.insert(store.clone(), rows);
+        self.provide(store, splits);
+    }
+
     /// For files that many rounds read. Only the round of a batch's input counts their rows.
     pub fn provide_lasting(&mut self, stream: impl Into<StreamId>, files: &[PeerFile]) {
         if self.has_input {
@@ -235,8 +244,9 @@ impl<'a> Round<'a> {
     /// Runs the steps that are spliced into the query one by one, to find the first that fails in the same way.
     async fn blame_step<'q>(&self, query: &'q Query, error: Error) -> (&'q str, Error) {
         for (step, plan) in query.parts.iter().filter(|(step, _)| *step != query.stream) {
-            let session = self.session_for(query, plan, Run::trial(Attempt::Strict), self.tasks_for(plan));
-            let alone = async { run_plan(&session, &crate::sql::optimize(&session, plan)?).await };
+            let run = Run::trial(Attempt::Strict);
+            let optimize = |session: &SessionState| crate::sql::optimize(session, plan).map(Cow::Owned);
+            let alone = self.run_plan(query, plan, run, optimize);
             if let Err(own) = alone.await
                 && advice::are_alike(&own, &error)
             {
@@ -248,13 +258,29 @@ impl<'a> Round<'a> {
 
     async fn execute(&self, query: &Query, run: Run) -> Result<Vec<Receipt>> {
         let is_thorough = run.is_thorough;
-        let tasks = if run.is_one_task { 1 } else { self.tasks_for(&query.plan) };
-        let session = self.session_for(query, &query.plan, run, tasks);
-        run_plan(&session, &*query.prepare(&session, is_thorough)?).await
+        self.run_plan(query, &query.plan, run, |session| query.prepare(session, is_thorough)).await
     }
 
-    fn tasks_for(&self, plan: &LogicalPlan) -> usize {
-        if self.is_for_one_task(plan) { 1 } else { self.peers().len() }
+    /// `prepare` makes `plan` ready to run, given the round's time.
+    async fn run_plan<'q>(
+        &self,
+        query: &Query,
+        plan: &LogicalPlan,
+        run: Run,
+        prepare: impl FnOnce(&SessionState) -> PlanResult<Cow<'q, LogicalPlan>>,
+    ) -> Result<Vec<Receipt>> {
+        // A single task needs no shuffle, keeps rows in order, and fetches what other peers hold.
+        let is_one_task = run.is_one_task || self.is_for_one_task(plan);
+        let peers = if is_one_task { self.peers().get(..1).unwrap_or_default() } else { self.peers() };
+        let gathers = run.gathers;
+        let mut session = self.session_for(query, plan, run, 1);
+        let plan = prepare(&session)?;
+        if (peers.len() == 1 || !gathers && local::is_row_by_row(&plan)) && std::env::var_os("WEIR_TMP").is_none() {
+            return local::send(&session, &plan, self.channels, peers).await;
+        }
+        placement::set_tasks(&mut session, peers.len());
+        let placed = placement::place(&session, &plan).await?;
+        Ok(Receipt::read_all(&collect(placed, session.task_ctx()).await?)?)
     }
 
     /// `plan` is the query's, or a part of it.
@@ -277,8 +303,7 @@ impl<'a> Round<'a> {
         session
     }
 
-    /// Rows that pass straight through stay where they are, which keeps their order. A window's rows are not known to
-    /// be few, and stay too.
+    /// Rows that pass straight through stay where they are, which keeps their order.
     fn is_for_one_task(&self, plan: &LogicalPlan) -> bool {
         let Some(sources) = &self.small_sources else { return false };
         let is_small = |stream: &StreamId| {
@@ -343,9 +368,4 @@ impl<'a> Round<'a> {
         }
         self.finish().await.err().unwrap_or(error)
     }
-}
-
-async fn run_plan(session: &SessionState, plan: &LogicalPlan) -> Result<Vec<Receipt>> {
-    let placed = placement::place(session, plan).await?;
-    Ok(Receipt::read_all(&collect(placed, session.task_ctx()).await?)?)
 }

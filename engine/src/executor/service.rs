@@ -6,22 +6,26 @@ use std::{
     time::Duration,
 };
 
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::{
+    common::runtime::SpawnedTask,
+    execution::{SessionState, SessionStateBuilder, runtime_env::RuntimeEnvBuilder},
+};
 use datafusion_distributed::{Worker, WorkerQueryContext};
+use serde::Serialize;
 use tokio::runtime::Runtime;
 use tonic::{Request, Response, Status, transport::server::TcpIncoming};
 use tracing::Instrument;
 use weir_connectors::sink::PublishError;
 use weir_protocol::{
-    JobKey, scratch,
+    Error, JobKey, scratch,
     wire::{
-        Answer, BatchKey, Empty, FetchRequest, FileContents, FlushRequest, Outcome, PublishRequest, Tallies,
-        TaskRequest, executor_server, executor_server::ExecutorServer, outcome::Problem,
+        Answer, BatchKey, Empty, FetchRequest, FileContents, FlushRequest, Outcome, PlanRequest, PublishRequest,
+        Tallies, TaskRequest, executor_server, executor_server::ExecutorServer, outcome::Problem,
     },
 };
 
 use super::{Executor, epoch::Epoch, pool::QueryPool};
-use crate::exec::{PLANNING_STACK, batch_span, configure, set_host};
+use crate::exec::{PLANNING_STACK, batch_span, configure, run_task, set_host};
 
 /// What each compute thread does when it runs out of work. It is for whoever chooses the allocator.
 pub static ON_IDLE: OnceLock<fn()> = OnceLock::new();
@@ -43,19 +47,17 @@ impl Server {
             .with_memory_pool(Arc::new(QueryPool::new(executor.budgets.query_pool as usize)))
             .with_temp_file_path(executor.scratch.path(scratch::WORK))
             .build_arc()?;
-        let shared = executor.clone();
+        let mut session = SessionStateBuilder::new().with_default_features().with_runtime_env(memory.clone());
+        configure_for(&executor, &mut session);
+        let calls = Calls { executor: executor.clone(), session: Arc::new(session.build()) };
         let worker = Worker::from_session_builder(move |mut query: WorkerQueryContext| {
-            configure(&mut query.builder, &shared.channels);
-            let config = query.builder.config().get_or_insert_default();
-            let kept_for_merging = &mut config.options_mut().execution.sort_spill_reservation_bytes;
-            *kept_for_merging = (shared.budgets.query_pool as usize / SORT_SHARE).min(*kept_for_merging);
-            set_host(config, shared.clone());
+            configure_for(&executor, &mut query.builder);
             std::future::ready(Ok(query.builder.build()))
         });
         let router = key
             .server()?
             .add_service(worker.with_runtime_env(memory).into_worker_server())
-            .add_service(ExecutorServer::new(Calls(executor)).max_decoding_message_size(usize::MAX));
+            .add_service(ExecutorServer::new(calls).max_decoding_message_size(usize::MAX));
 
         // Queries hold a thread for long stretches. With none to spare, an executor under a CPU limit would ask its
         // peers for their rows only after computing its own, and the readers would take turns.
@@ -83,12 +85,32 @@ impl Drop for Server {
     }
 }
 
-struct Calls(Arc<Executor>);
+fn configure_for(executor: &Arc<Executor>, session: &mut SessionStateBuilder) {
+    configure(session, &executor.channels);
+    let config = session.config().get_or_insert_default();
+    let kept_for_merging = &mut config.options_mut().execution.sort_spill_reservation_bytes;
+    *kept_for_merging = (executor.budgets.query_pool as usize / SORT_SHARE).min(*kept_for_merging);
+    set_host(config, executor.clone());
+}
+
+struct Calls {
+    executor: Arc<Executor>,
+    /// For plans without a shuffle.
+    session: Arc<SessionState>,
+}
 
 impl Calls {
     async fn epoch(&self, number: u64) -> Result<Arc<Epoch>, Status> {
-        self.0.in_epoch(number).await.map_err(|error| Status::failed_precondition(error.to_string()))
+        self.executor.in_epoch(number).await.map_err(|error| Status::failed_precondition(error.to_string()))
     }
+}
+
+fn malformed(error: serde_json::Error) -> Status {
+    Status::invalid_argument(error.to_string())
+}
+
+fn answer(result: &Result<impl Serialize, Error>) -> Result<Response<Answer>, Status> {
+    Ok(Response::new(Answer { result: serde_json::to_vec(result).map_err(malformed)?.into() }))
 }
 
 /// Runs a sink's call for as long as its epoch lasts.
@@ -115,18 +137,23 @@ impl executor_server::Executor for Calls {
 
     async fn fetch(&self, request: Request<FetchRequest>) -> Result<Response<FileContents>, Status> {
         let FetchRequest { epoch, file } = request.into_inner();
-        Ok(Response::new(FileContents { contents: self.0.read_own(&*self.epoch(epoch).await?, &file)? }))
+        Ok(Response::new(FileContents { contents: self.executor.read_own(&*self.epoch(epoch).await?, &file)? }))
     }
 
     async fn perform(&self, request: Request<TaskRequest>) -> Result<Response<Answer>, Status> {
         let TaskRequest { epoch, batch, task } = request.into_inner();
-        let malformed = |error: serde_json::Error| Status::invalid_argument(error.to_string());
         let epoch = self.epoch(epoch).await?;
         let task = serde_json::from_slice(&task).map_err(malformed)?;
-        let work = self.0.perform(&epoch, batch, task).instrument(batch_span(epoch.number, batch));
+        let work = self.executor.perform(&epoch, batch, task).instrument(batch_span(epoch.number, batch));
         let result = epoch.ended.run_until_cancelled(work).await;
-        let result = result.ok_or_else(|| Status::failed_precondition("the epoch has ended"))?;
-        Ok(Response::new(Answer { result: serde_json::to_vec(&result).map_err(malformed)?.into() }))
+        answer(&result.ok_or_else(|| Status::failed_precondition("the epoch has ended"))?)
+    }
+
+    async fn run(&self, request: Request<PlanRequest>) -> Result<Response<Answer>, Status> {
+        let session = self.session.clone();
+        // In a task of its own, a panic fails the query, and does not pass for a lost connection.
+        let task = SpawnedTask::spawn(async move { Ok::<_, Error>(run_task(&session, request.into_inner()).await?) });
+        answer(&task.join().await.unwrap_or_else(|crash| Err(crash.into())))
     }
 
     async fn flush(&self, request: Request<FlushRequest>) -> Result<Response<Outcome>, Status> {

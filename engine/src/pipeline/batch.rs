@@ -122,6 +122,7 @@ impl Pipeline {
     pub fn round(&self, plan: &BatchPlan, time: Timestamp) -> Round<'_> {
         let inputs = Inputs { epoch: plan.epoch, batch: plan.batch, peers: plan.peers.clone(), ..Inputs::default() };
         let mut round = Round::new(&self.session, &self.channels, inputs, time);
+        round.small_sources = plan.is_small.then(Vec::new);
         round.wall = plan.watermark_inputs.moment.and_then(|moment| moment.wall);
         round
     }

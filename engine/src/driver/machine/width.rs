@@ -1,5 +1,5 @@
 //! Decides whether a batch is small enough for one executor. A shuffle's fixed cost grows with the square of the
-//! readers. Windows stay spread whatever the batch.
+//! readers.
 
 use std::time::Duration;
 

@@ -17,6 +17,7 @@ mod node;
 mod probe;
 mod rewrite;
 
+use datafusion::logical_expr::LogicalPlan;
 use serde::{Deserialize, Serialize};
 
 pub use self::index::TableIndexes;
@@ -49,4 +50,10 @@ pub(super) struct TableJoinSpec {
     epoch: u64,
     version: Option<String>,
     table: String,
+}
+
+/// The stream of a join with a table.
+pub(super) fn streamed_input(plan: &LogicalPlan) -> Option<&LogicalPlan> {
+    let LogicalPlan::Extension(extension) = plan else { return None };
+    extension.node.as_any().downcast_ref::<node::TableJoin>().map(|join| &join.stream)
 }
