@@ -10,13 +10,26 @@ import java.util.List;
 import java.util.concurrent.atomic.LongAdder;
 
 /** What the harness asks of a peer, and what the peers share. */
-public record Task(String workload, String broker, String input, String output, String folder) implements Serializable {
+public record Task(String workload, String broker, String input, String output, String folder, String certificate)
+        implements Serializable {
     static final int CORES = Runtime.getRuntime().availableProcessors();
     static final LongAdder RECORDS = new LongAdder();
     private static final JsonFactory JSON = new JsonFactory();
 
     static Task of(String[] arguments) {
-        return new Task(arguments[0], arguments[1], arguments[2], arguments[3], arguments[4]);
+        return new Task(arguments[0], arguments[1], arguments[2], arguments[3], arguments[4], arguments[5]);
+    }
+
+    /** The properties of every Kafka client, each with this prefix. */
+    HashMap<String, String> kafka(String prefix) {
+        var properties = new HashMap<String, String>();
+        properties.put(prefix + "bootstrap.servers", broker);
+        if (!certificate.isEmpty()) {
+            properties.put(prefix + "security.protocol", "SSL");
+            properties.put(prefix + "ssl.truststore.type", "PEM");
+            properties.put(prefix + "ssl.truststore.location", certificate);
+        }
+        return properties;
     }
 
     boolean measuresLatency() {
@@ -28,7 +41,7 @@ public record Task(String workload, String broker, String input, String output, 
     }
 
     /** The harness follows a job by these lines. */
-    static void report(long moreRecords) {
+    static synchronized void report(long moreRecords) {
         RECORDS.add(moreRecords);
         System.out.println("records " + RECORDS.sum());
     }

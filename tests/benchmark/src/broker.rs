@@ -17,19 +17,24 @@ use rdkafka::{
 pub const PARTITIONS: i32 = 8;
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-pub struct Broker(pub String);
+pub struct Broker {
+    pub address: String,
+    /// The address of its listener for TLS, and the file of that one's certificate.
+    pub tls: Option<(String, String)>,
+}
 
 /// It is deleted when it is dropped.
 pub struct Topic<'a> {
     broker: &'a Broker,
     pub name: String,
     partitions: i32,
+    codec: &'static str,
 }
 
 impl Broker {
     fn config(&self) -> ClientConfig {
         let mut config = ClientConfig::new();
-        config.set("bootstrap.servers", &self.0).set("log_level", "2");
+        config.set("bootstrap.servers", &self.address).set("log_level", "2");
         config
     }
 
@@ -54,7 +59,7 @@ impl Broker {
         for partition in 0..partitions {
             persist(|| consumer.fetch_watermarks(&name, partition, TIMEOUT).context("a new topic has no leader"))?;
         }
-        Ok(Topic { broker: self, name, partitions })
+        Ok(Topic { broker: self, name, partitions, codec: "none" })
     }
 
     pub fn consumer(&self, topic: &str, partitions: i32) -> Result<BaseConsumer> {
@@ -69,6 +74,12 @@ impl Broker {
 }
 
 impl Topic<'_> {
+    /// It is then filled with batches that are compressed in this way.
+    pub fn compressed(mut self, codec: &'static str) -> Self {
+        self.codec = codec;
+        self
+    }
+
     /// `next` writes a message. With a `rate`, they are spread over time.
     pub fn fill<T>(&self, records: u64, rate: Option<f64>, mut next: impl FnMut(&mut String) -> T) -> Result<()> {
         self.fill_with(records, rate, |index, message| {
@@ -99,7 +110,9 @@ impl Topic<'_> {
         rate: Option<f64>,
         mut next: impl FnMut(u64, &mut Vec<u8>) -> Result<i32>,
     ) -> Result<()> {
-        let producer: BaseProducer = self.broker.config().set("enable.idempotence", "true").create()?;
+        let mut config = self.broker.config();
+        let producer: BaseProducer =
+            config.set("enable.idempotence", "true").set("compression.type", self.codec).create()?;
         let began = Instant::now();
         let mut message = Vec::new();
         for index in 0..records {

@@ -6,7 +6,7 @@ use std::{
     net::TcpListener,
     path::{Path, PathBuf},
     thread::sleep,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
@@ -20,7 +20,7 @@ use crate::{
     measure::{Course, Figures, PER_SECOND, per_second},
     replay,
     report::{Report, median},
-    workload::{Task, Workload},
+    workload::{Task, Topics, Workload},
 };
 
 const READER_CORES: f64 = 0.15;
@@ -32,6 +32,7 @@ pub enum Cost {
     Readers,
     Growth,
     Shuffle,
+    Spread,
     Replay,
     Formats,
 }
@@ -48,7 +49,7 @@ impl Costs<'_> {
         let output = self.broker.topic(PARTITIONS)?;
         let empty = self.broker.topic(PARTITIONS)?;
         let job = |workload, input: &Topic<'_>, mode| {
-            Task { workload, broker: &self.broker.0, input: &input.name, output: &output.name }.spec(mode)
+            Task { workload, topics: Topics::new(self.broker, input, &output) }.spec(mode)
         };
         match cost {
             Cost::Idle => ["Receiver", "Direct"].into_iter().try_for_each(|mode| {
@@ -66,6 +67,14 @@ impl Costs<'_> {
             Cost::Shuffle => [1, 2, 4, 8, 16].into_iter().try_for_each(|readers| {
                 shuffle(readers).map(|figures| report.add("shuffle", &format!("{readers} readers"), figures))
             }),
+            Cost::Spread => {
+                let cpu = |readers| cost_on(job(Workload::Totals, self.events, "Receiver"), self.records, readers);
+                let (one, eight) = (cpu(1)?, cpu(8)?);
+                let ratio = eight[0].1 / one[0].1;
+                report.add("totals on several readers", "1", one);
+                report.add("totals on several readers", "8", [eight, vec![("CPU ÷ one reader", ratio)]].concat());
+                Ok(())
+            }
             Cost::Replay => replay::measure(self.broker, self.records, report),
             Cost::Formats => crate::formats::measure(self.broker, self.records, report),
         }
@@ -107,13 +116,19 @@ impl Costs<'_> {
             events.next(0, &mut lines);
             lines.push('\n');
         }
+        let record_bytes = lines.len() as f64 / 1e4;
         spec["sources"][0]["kafka"] = Value::Null;
         spec["sources"][0]["socket"] = json!({"address": server.local_addr()?});
         spec["checkpoint"]["writeAheadLog"] = json!(logs);
         std::thread::spawn(move || {
             server.accept().map(|(mut client, _)| while client.write_all(lines.as_bytes()).is_ok() {})
         });
-        self.steady(&mut Running::weir(spec, 1)?, u64::MAX)
+        let mut figures = self.steady(&mut Running::weir(spec, 1)?, u64::MAX)?;
+        if logs {
+            let [log, disk] = [figures[0].1 * record_bytes, synced_bytes_per_second(self.duration / 2)?];
+            figures.extend([("log, MB/s", log / 1e6), ("disk, MB/s", disk / 1e6), ("log ÷ disk", log / disk)]);
+        }
+        Ok(figures)
     }
 
     fn limited(&self, spec: Value, readers: usize) -> Result<Figures> {
@@ -133,12 +148,38 @@ impl Costs<'_> {
 }
 
 fn cost(spec: Value, records: u64) -> Result<Figures> {
-    let mut running = Running::weir(spec, 1)?;
+    cost_on(spec, records, 1)
+}
+
+/// Its first figure is the CPU time.
+fn cost_on(spec: Value, records: u64, readers: usize) -> Result<Figures> {
+    let mut running = Running::weir(spec, readers)?;
     let course = Course::follow(&mut running, records, Duration::MAX)?;
     Ok([("CPU-s", running.cpu().as_secs_f64())].into_iter().chain(course.peaks()).collect())
 }
 
-/// The time of a batch of 200 rows. A window is spread over all readers, however small it is.
+/// Of four threads that each write and sync one new file of 4 MiB after another. More threads gain nothing.
+fn synced_bytes_per_second(duration: Duration) -> Result<f64> {
+    let folder = tempfile::tempdir()?;
+    let contents = vec![7; 4 << 20];
+    let began = Instant::now();
+    let write = || {
+        let mut bytes = 0;
+        while began.elapsed() < duration {
+            let mut file = tempfile::NamedTempFile::new_in(&folder)?;
+            file.write_all(&contents).and_then(|()| file.as_file().sync_all())?;
+            bytes += contents.len();
+        }
+        anyhow::Ok(bytes)
+    };
+    let bytes = std::thread::scope(|scope| {
+        let threads = [(); 4].map(|()| scope.spawn(write));
+        threads.into_iter().map(|thread| thread.join().ok().context("a writer has crashed")?).sum::<Result<usize>>()
+    })?;
+    Ok(bytes as f64 / began.elapsed().as_secs_f64())
+}
+
+/// The time of a batch of 200 rows.
 fn shuffle(readers: usize) -> Result<Figures> {
     let time = |sql: &str, window: Value| {
         let spec = json!({

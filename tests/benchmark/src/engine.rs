@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     sync::atomic::{AtomicU16, Ordering},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -18,10 +18,12 @@ use weir_protocol::{JobKey, process};
 
 use crate::{
     data,
+    measure::PATIENCE,
+    nexmark,
     workload::{Task, Workload},
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
 pub enum Engine {
     /// A loop over rdkafka's `poll` that does nothing else
     Bare,
@@ -32,6 +34,9 @@ pub enum Engine {
     Flink,
 }
 
+/// What a session prints once it has stopped a query.
+const STOPPED: &str = "stopped\n";
+
 /// Spark needs these of Java 17 and later.
 const OPENED: [&str; 7] =
     ["java.lang", "java.lang.invoke", "java.nio", "java.net", "java.util", "sun.nio.ch", "sun.util.calendar"];
@@ -39,19 +44,18 @@ const OPENED: [&str; 7] =
 impl Engine {
     pub fn start(self, task: &Task<'_>) -> Result<Running> {
         let mut running = Running::new()?;
-        let arguments = [&crate::name(task.workload), task.broker, task.input, task.output];
         match self {
             Self::WeirReceiver => return Running::weir(task.spec("Receiver"), 1),
             Self::WeirDirect => return Running::weir(task.spec("Direct"), 1),
             Self::Bare => running.spawn(Command::new(std::env::current_exe()?).args([
                 "--broker",
-                task.broker,
+                task.topics.broker,
                 "--consume",
-                task.input,
+                task.topics.input,
             ]))?,
-            Self::SparkStructured => running.java("spark", "Structured", task.workload, arguments)?,
-            Self::SparkDstreams => running.java("spark", "DStreams", task.workload, arguments)?,
-            Self::Flink => running.java("flink", "Flink", task.workload, arguments)?,
+            Self::SparkStructured => running.run_task("spark", "Structured", task)?,
+            Self::SparkDstreams => running.run_task("spark", "DStreams", task)?,
+            Self::Flink => running.run_task("flink", "Flink", task)?,
         }
         Ok(running)
     }
@@ -67,7 +71,7 @@ pub fn build_peer(peer: &str) -> Result<String> {
     let built = beside_this("peers")?.join(peer);
     let classes = format!("{0}:{0}/lib/*", built.display());
     let stamp = built.join("stamp");
-    let mut files = vec![source.join("Task.java")];
+    let mut files = vec![source.join("Task.java"), source.join("Query.java")];
     files.extend(fs::read_dir(source.join(peer))?.flatten().map(|entry| entry.path()));
     files.sort();
     let version = files.iter().map(fs::read_to_string).collect::<Result<String, _>>()?;
@@ -77,7 +81,8 @@ pub fn build_peer(peer: &str) -> Result<String> {
     let _ = fs::remove_dir_all(&built);
     let mut maven = Command::new("mvn");
     let mut javac = Command::new("javac");
-    maven.args(["-q", "-B", "dependency:copy-dependencies", "-f"]).arg(source.join(peer).join("pom.xml"));
+    maven.args(["-q", "-B", "-gs"]).arg(source.join("settings.xml"));
+    maven.args(["dependency:copy-dependencies", "-f"]).arg(source.join(peer).join("pom.xml"));
     maven.arg(format!("-DoutputDirectory={}/lib", built.display()));
     javac.args(["-proc:none", "-nowarn", "-cp", &classes, "-d"]).arg(&built);
     javac.args(files.iter().filter(|file| file.extension().is_some_and(|end| end == "java")));
@@ -106,13 +111,15 @@ pub struct Running {
     children: Vec<Child>,
     driver: Option<SocketAddr>,
     folder: TempDir,
+    pub began_ms: i64,
 }
 
 impl Running {
     fn new() -> Result<Self> {
         let folder = tempfile::tempdir()?;
         fs::write(folder.path().join("ads.csv"), data::ads_csv())?;
-        Ok(Self { children: Vec::new(), driver: None, folder })
+        fs::write(folder.path().join("side.csv"), nexmark::side_csv())?;
+        Ok(Self { children: Vec::new(), driver: None, folder, began_ms: weir_protocol::now_ms() })
     }
 
     /// As its pods would run it.
@@ -146,23 +153,52 @@ impl Running {
     }
 
     /// The heaps are small enough to be fair on memory, and large enough that collecting takes little time.
-    fn java(&mut self, peer: &str, class: &str, workload: Workload, arguments: [&str; 4]) -> Result<()> {
+    fn run_task(&mut self, peer: &str, class: &str, Task { workload, topics }: &Task<'_>) -> Result<()> {
         let heap = match (peer, workload) {
             ("spark", Workload::Totals) => "2g",
             ("spark", _) | (_, Workload::Totals) => "768m",
             _ => "384m",
         };
+        let mut java = self.java(peer, class, heap)?;
+        java.args([&crate::name(workload.job()), topics.broker, topics.input, topics.output]).arg(self.folder.path());
+        self.spawn(java.arg(topics.certificate.unwrap_or_default()))
+    }
+
+    /// A JVM that runs Nexmark's queries, one after another.
+    pub fn session(peer: &str) -> Result<Self> {
+        let mut running = Self::new()?;
+        running.spawn(&mut running.java(peer, "Nexmark", "8g")?)?;
+        Ok(running)
+    }
+
+    /// Has a session start the query of these fields.
+    pub fn order(&mut self, fields: &[&str]) -> Result<()> {
+        Ok(writeln!(self.children[0].stdin.as_mut().context("it takes no orders")?, "{}", fields.join("\t"))?)
+    }
+
+    pub fn stop_query(&mut self) -> Result<()> {
+        self.order(&[])?;
+        let began = Instant::now();
+        while self.records()? > 0 {
+            ensure!(began.elapsed() < PATIENCE, "its query does not stop:\n{}", self.log());
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        Ok(())
+    }
+
+    fn java(&self, peer: &str, class: &str, heap: &str) -> Result<Command> {
         let mut java = Command::new("java");
         java.args([&format!("-Xmx{heap}"), "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"]);
         java.args(OPENED.map(|package| format!("--add-opens=java.base/{package}=ALL-UNNAMED")))
             .env("SPARK_LOCAL_IP", "127.0.0.1");
         java.arg(format!("-Djava.io.tmpdir={}", self.folder.path().display()));
-        self.spawn(java.args(["-cp", &build_peer(peer)?, class]).args(arguments).arg(self.folder.path()))
+        java.args(["-cp", &build_peer(peer)?, class]);
+        Ok(java)
     }
 
     fn spawn(&mut self, command: &mut Command) -> Result<()> {
         let open = |name| File::options().create(true).append(true).open(self.folder.path().join(name));
-        command.current_dir(self.folder.path()).stdin(Stdio::null()).stdout(open("out")?).stderr(open("log")?);
+        command.current_dir(self.folder.path()).stdin(Stdio::piped()).stdout(open("out")?).stderr(open("log")?);
         self.children.push(command.spawn().with_context(|| format!("cannot start {:?}", command.get_program()))?);
         Ok(())
     }
@@ -171,18 +207,20 @@ impl Running {
         self.children.iter().map(Child::id).collect()
     }
 
-    /// Empty while the driver does not answer.
+    /// `None` while the driver does not answer.
+    fn get(&self, path: &str) -> Option<String> {
+        let mut stream = TcpStream::connect(self.driver?).ok()?;
+        let mut answer = String::new();
+        stream
+            .write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())
+            .and_then(|()| stream.read_to_string(&mut answer))
+            .ok()?;
+        Some(answer.split_once("\r\n\r\n")?.1.to_owned())
+    }
+
+    /// The latest ones.
     pub fn batches(&self) -> Vec<Value> {
-        let ask = |driver| {
-            let mut stream = TcpStream::connect(driver).ok()?;
-            let mut answer = String::new();
-            stream
-                .write_all(b"GET /api/batches HTTP/1.0\r\n\r\n")
-                .and_then(|()| stream.read_to_string(&mut answer))
-                .ok()?;
-            serde_json::from_str(answer.split_once("\r\n\r\n")?.1).ok()
-        };
-        self.driver.and_then(ask).unwrap_or_default()
+        self.get("/api/batches").and_then(|batches| serde_json::from_str(&batches).ok()).unwrap_or_default()
     }
 
     /// How many it has processed. It fails if a process has ended.
@@ -191,10 +229,21 @@ impl Running {
             bail!("a process has ended:\n{}", self.log());
         }
         if self.driver.is_some() {
-            return Ok(self.batches().iter().filter_map(|batch| batch["records"].as_u64()).sum());
+            let metrics = self.get("/metrics").unwrap_or_default();
+            let counters = metrics.lines().filter(|line| line.starts_with("weir_source_records_total"));
+            return Ok(counters.filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok()).sum());
         }
         let printed = fs::read_to_string(self.folder.path().join("out"))?;
-        Ok(printed.lines().filter_map(|line| line.strip_prefix("records ")?.parse().ok()).max().unwrap_or(0))
+        let of_this_query = printed.rsplit(STOPPED).next().unwrap_or_default();
+        Ok(of_this_query.lines().filter_map(|line| line.strip_prefix("records ")?.parse().ok()).max().unwrap_or(0))
+    }
+
+    pub fn is_weir(&self) -> bool {
+        self.driver.is_some()
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
     }
 
     pub fn log(&self) -> String {

@@ -12,7 +12,7 @@ use crate::{
     engine::Running,
     measure::{self, PER_CPU_SECOND},
     report::Report,
-    workload::{Task, Workload},
+    workload::{Task, Topics, Workload},
 };
 
 const TABLE: &str = "formats";
@@ -69,15 +69,15 @@ pub fn measure(broker: &Broker, records: u64, report: &mut Report) -> Result<()>
         let [views, ..] = events.answers();
         for mode in ["Receiver", "Direct"] {
             let output = broker.topic(PARTITIONS)?;
-            let task = Task { workload: Workload::Yahoo, broker: &broker.0, input: &input.name, output: &output.name };
+            let task = Task { workload: Workload::Yahoo, topics: Topics::new(broker, &input, &output) };
             let mut spec = task.spec(mode);
             spec["sources"][0]["format"] = json!(format);
             if let Some(schema) = &schema {
                 spec["sources"][0][format.to_lowercase()] = json!({"schema": schema});
             }
             let [row, of_json] = [format, "Json"].map(|format| format!("{mode}, {format}"));
-            let answer = (&output, Workload::Yahoo, &views);
-            report.add(TABLE, &row, measure::work_off(|| Running::weir(spec, 1), None, answer, records)?);
+            let check = |running: &mut Running| measure::check(running, &output, Workload::Yahoo, &views);
+            report.add(TABLE, &row, measure::work_off(&mut Running::weir(spec, 1)?, records, check)?);
             if let [Some(own), Some(json)] = [&row, &of_json].map(|row| report.last(TABLE, row, PER_CPU_SECOND)) {
                 report.add(TABLE, &row, vec![("records/CPU-s ÷ Json", own / json)]);
             }

@@ -1,4 +1,4 @@
-//! weir against Spark and Flink on one Kafka topic. `tests/benchmark/run` builds it and starts the broker.
+//! weir against Spark and Flink on Kafka. `tests/benchmark/run` builds it and starts the broker.
 
 mod broker;
 mod costs;
@@ -6,22 +6,25 @@ mod data;
 mod engine;
 mod formats;
 mod measure;
+mod nexmark;
+mod plot;
 mod replay;
 mod report;
+mod rounds;
 mod workload;
 
-use std::time::Duration;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 
 use self::{
     broker::{Broker, PARTITIONS},
-    costs::{Cost, Costs},
-    data::{Events, Lines},
+    costs::Cost,
     engine::Engine,
-    measure::{MEMORY, PER_CPU_SECOND, PER_SECOND},
+    nexmark::Nexmark,
     report::Report,
+    rounds::{Inputs, Rounds, TO_BEST_PEER},
     workload::Workload,
 };
 
@@ -34,9 +37,18 @@ struct Options {
     /// Kafka, as host:port
     #[arg(long)]
     broker: String,
+    /// Its listener for TLS
+    #[arg(long, requires = "certificate")]
+    tls_broker: Option<String>,
+    /// The file of that one's certificate
+    #[arg(long)]
+    certificate: Option<String>,
     /// Ad events in the topic. There are half as many lines of words
     #[arg(long, default_value_t = 12_000_000, value_parser = clap::value_parser!(u64).range(1_000..))]
     records: u64,
+    /// Nexmark's events in their topic
+    #[arg(long, default_value_t = 3_000_000, value_parser = clap::value_parser!(u64).range(10_000..))]
+    events: u64,
     /// Each figure is the median of this many
     #[arg(long, default_value_t = 3)]
     rounds: usize,
@@ -47,11 +59,20 @@ struct Options {
     engines: Vec<Engine>,
     #[arg(long, value_delimiter = ',', num_args = 0.., default_values_t = Workload::value_variants().to_vec(), value_enum)]
     workloads: Vec<Workload>,
+    /// Nexmark's queries
+    #[arg(long, value_delimiter = ',', num_args = 0.., default_values_t = nexmark::query_names())]
+    queries: Vec<String>,
+    /// Those that also run with little memory for their state, and in Flink on RocksDB
+    #[arg(long, value_delimiter = ',', num_args = 0.., default_values = ["q9", "q18", "q20"])]
+    beyond_memory: Vec<String>,
+    /// That memory
+    #[arg(long, default_value_t = 48)]
+    state_mib: u64,
     /// Records a second under which latency is measured [default: half of what the slowest engine takes of yahoo]
     #[arg(long)]
     rate: Option<f64>,
     /// What weir alone is measured for
-    #[arg(long, value_delimiter = ',', default_values_t = Cost::value_variants().to_vec(), value_enum)]
+    #[arg(long, value_delimiter = ',', num_args = 0.., default_values_t = Cost::value_variants().to_vec(), value_enum)]
     costs: Vec<Cost>,
     /// Leave all of those out
     #[arg(long)]
@@ -59,6 +80,9 @@ struct Options {
     /// Print every round's figures as JSON, in place of the tables
     #[arg(long)]
     json: bool,
+    /// Draw Nexmark's ratios in this SVG file
+    #[arg(long)]
+    plot: Option<PathBuf>,
     /// Be the bare loop on this topic
     #[arg(long, hide = true)]
     consume: Option<String>,
@@ -69,93 +93,39 @@ fn name(choice: impl ValueEnum) -> String {
 }
 
 fn main() -> Result<()> {
-    let options = Options::parse();
-    let broker = Broker(options.broker.clone());
-    let records = options.records;
-    let duration = Duration::from_secs(options.seconds);
+    let mut options = Options::parse();
+    options.costs.retain(|_| !options.no_costs);
+    let broker =
+        Broker { address: options.broker.clone(), tls: options.tls_broker.clone().zip(options.certificate.clone()) };
     if let Some(topic) = &options.consume {
         return consume(&broker, topic);
     }
     if options.engines.iter().any(|engine| engine.is_peer()) {
         ["spark", "flink"].into_iter().try_for_each(|peer| engine::build_peer(peer).map(drop))?;
     }
-    eprintln!("filling the topics");
-    let event_topic = broker.topic(PARTITIONS)?;
-    let line_topic = broker.topic(PARTITIONS)?;
-    let mut events = Events::new();
-    let mut lines = Lines::new();
-    event_topic.fill(records, None, |event| events.next(weir_protocol::now_ms(), event))?;
-    if options.workloads.contains(&Workload::Words) {
-        line_topic.fill(records / 2, None, |line| lines.next(line))?;
+    let mut rounds = Rounds { broker: &broker, options: &options, report: Report::default(), failures: Vec::new() };
+    if !options.workloads.is_empty() || !options.costs.is_empty() {
+        eprintln!("filling the topics");
+        let inputs = Inputs::fill(&broker, &options)?;
+        (0..options.rounds).for_each(|_| rounds.workloads(&inputs));
     }
-    let [views, visits, copies] = events.answers();
-    let words = lines.answer();
-    let mut report = Report::default();
-
-    // One failure should not cost the other figures of a long run.
-    let mut failures = Vec::new();
-    for _ in 0..options.rounds {
-        for &workload in &options.workloads {
-            for &engine in
-                options.engines.iter().filter(|engine| **engine != Engine::Bare || workload == Workload::Yahoo)
-            {
-                let backlog = |input, answer| measure::throughput(&broker, engine, workload, input, answer);
-                let figures = match workload {
-                    Workload::Yahoo => backlog((&event_topic, records), &views),
-                    Workload::Words => backlog((&line_topic, records / 2), &words),
-                    Workload::Totals => backlog((&event_topic, records), &visits),
-                    Workload::Copy => backlog((&event_topic, records), &copies),
-                    Workload::Latency => measure::latency(&broker, engine, half_load(&options, &report)?, duration),
-                };
-                let workload = name(workload);
-                let engine = name(engine);
-                match figures {
-                    Ok(figures) => report.add(&workload, &engine, figures),
-                    Err(error) => {
-                        eprintln!("{workload} on {engine} failed");
-                        failures.push(format!("{workload}, {engine}: {error:#}"));
-                    }
-                }
-            }
-            compare(&mut report, &name(workload), &options.engines);
-        }
-        for cost in options.costs.iter().filter(|_| !options.no_costs) {
-            Costs { broker: &broker, events: &event_topic, records, duration }
-                .measure(*cost, &mut report)
-                .unwrap_or_else(|error| failures.push(format!("{error:#}")));
-        }
+    let mut queries = [&options.queries[..], &options.beyond_memory].concat();
+    queries.sort();
+    queries.dedup();
+    if !queries.is_empty() {
+        eprintln!("filling Nexmark's topic, and working out its answers");
+        let mut nexmark = Nexmark::prepare(&broker, options.events, &queries)?;
+        (0..options.rounds).for_each(|_| rounds.nexmark(&mut nexmark));
     }
+    let Rounds { report, failures, .. } = rounds;
     println!("{}", if options.json { serde_json::to_string_pretty(&report)? } else { report.tables() });
+    if let Some(file) = &options.plot {
+        let ratio = |query| report.median(query, &name(Engine::WeirReceiver), TO_BEST_PEER);
+        let ratios = options.queries.iter().filter_map(|query| Some((query.as_str(), ratio(query)?)));
+        std::fs::write(file, plot::draw(&ratios.collect::<Vec<_>>()))?;
+    }
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
-}
-
-fn half_load(options: &Options, report: &Report) -> Result<f64> {
-    let rates = options.engines.iter().filter_map(|engine| report.last("yahoo", &name(*engine), PER_SECOND));
-    options
-        .rate
-        .or(rates.reduce(f64::min).map(|slowest| slowest / 2.0))
-        .context("latency needs --rate, or yahoo before it")
-}
-
-/// The machine's speed drifts, so each ratio is taken within one round.
-fn compare(report: &mut Report, workload: &str, engines: &[Engine]) {
-    for weir in [Engine::WeirReceiver, Engine::WeirDirect].map(name) {
-        let of = |engine: &str, figure| report.last(workload, engine, figure);
-        let peers =
-            |figure| engines.iter().filter(|engine| engine.is_peer()).filter_map(move |peer| of(&name(*peer), figure));
-        let ratios = [
-            ("÷ best peer", PER_CPU_SECOND, peers(PER_CPU_SECOND).reduce(f64::max)),
-            ("÷ bare loop", PER_CPU_SECOND, of(&name(Engine::Bare), PER_CPU_SECOND)),
-            ("resident ÷ leanest peer", MEMORY[0], peers(MEMORY[0]).reduce(f64::min)),
-            ("private ÷ leanest peer", MEMORY[1], peers(MEMORY[1]).reduce(f64::min)),
-        ];
-        let ratios = ratios.into_iter().filter_map(|(ratio, figure, other)| Some((ratio, of(&weir, figure)? / other?)));
-        let ratios: measure::Figures = ratios.collect();
-        if !ratios.is_empty() {
-            report.add(workload, &weir, ratios);
-        }
-    }
 }
 
 fn consume(broker: &Broker, topic: &str) -> Result<()> {

@@ -13,7 +13,7 @@ use crate::{
     broker::{self, Broker, PARTITIONS, Topic},
     data::{Answer, Events},
     engine::{Engine, Running},
-    workload::{Row, Tally, Task, Workload},
+    workload::{Row, Tally, Task, Topics, Workload},
 };
 
 /// Each by its name in the report.
@@ -24,7 +24,7 @@ pub const PER_SECOND: &str = "records/s";
 pub const MEMORY: [&str; 2] = ["resident MiB", "private MiB"];
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
-const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 #[derive(Clone, Copy)]
 pub struct Mark {
@@ -35,6 +35,7 @@ pub struct Mark {
 
 /// A mark for each time that the engine told of progress.
 pub struct Course {
+    start: Mark,
     marks: Vec<Mark>,
     peak_mebibytes: [f64; 2],
 }
@@ -43,6 +44,7 @@ impl Course {
     /// Follows the engine until it has processed `records`, or has been at work for `longest`.
     pub fn follow(running: &mut Running, records: u64, longest: Duration) -> Result<Self> {
         let began = Instant::now();
+        let start = Mark { records: 0, time: Duration::ZERO, cpu: running.cpu() };
         let mut marks = Vec::<Mark>::new();
         let mut peak_mebibytes = [0_f64; 2];
         for look in 0_u64.. {
@@ -59,7 +61,7 @@ impl Course {
             }
             sleep(LOOK_INTERVAL);
         }
-        Ok(Self { marks, peak_mebibytes })
+        Ok(Self { start, marks, peak_mebibytes })
     }
 
     pub fn peaks(&self) -> impl Iterator<Item = (&'static str, f64)> {
@@ -69,8 +71,7 @@ impl Course {
     /// From the last mark within the first half of the records, by which a JVM is warm and a rate limit found.
     pub fn second_half(&self) -> Result<Mark> {
         let last = self.marks.last().context("it has processed nothing")?;
-        let start = Mark { records: 0, time: Duration::ZERO, cpu: Duration::ZERO };
-        let from = self.marks.iter().rfind(|mark| mark.records <= last.records / 2).unwrap_or(&start);
+        let from = self.marks.iter().rfind(|mark| mark.records <= last.records / 2).unwrap_or(&self.start);
         Ok(Mark { records: last.records - from.records, time: last.time - from.time, cpu: last.cpu - from.cpu })
     }
 }
@@ -88,36 +89,37 @@ pub fn throughput(
     answer: &Answer,
 ) -> Result<Figures> {
     let output = broker.topic(PARTITIONS)?;
-    let task = Task { workload, broker: &broker.0, input: &input.name, output: &output.name };
-    work_off(|| engine.start(&task), Some(engine), (&output, workload, answer), records)
+    let mut topics = Topics::new(broker, input, &output);
+    if workload == Workload::YahooTls {
+        let (address, certificate) = broker.tls.as_ref().context("it needs --tls-broker")?;
+        topics = Topics { broker: address, certificate: Some(certificate), ..topics };
+    }
+    let mut running = engine.start(&Task { workload, topics })?;
+    work_off(&mut running, records, |running| match engine {
+        Engine::Bare => Ok(Figures::new()),
+        _ => check(running, &output, workload, answer),
+    })
 }
 
-/// Without an `engine`, it is weir.
+/// For an engine that has just been started. `check` waits for the right output.
 pub fn work_off(
-    start: impl FnOnce() -> Result<Running>,
-    engine: Option<Engine>,
-    (output, workload, answer): (&Topic<'_>, Workload, &Answer),
+    running: &mut Running,
     records: u64,
+    check: impl FnOnce(&mut Running) -> Result<Figures>,
 ) -> Result<Figures> {
-    let began_ms = now_ms();
-    let mut running = start()?;
-    let course = Course::follow(&mut running, records, Duration::MAX)?;
+    let course = Course::follow(running, records, Duration::MAX)?;
     let warm = course.second_half()?;
     let mut figures = vec![(PER_SECOND, per_second(warm.records, warm.time))];
     figures.extend(course.peaks());
-    if engine != Some(Engine::Bare) {
-        let first_ms = check(&mut running, output, workload, answer)?;
-        figures.push(("first output, s", (first_ms - began_ms) as f64 / 1e3));
-    }
+    figures.extend(check(running)?);
     // weir reads ahead of its batches and publishes after them, so only its whole life is a fair measure.
-    let (records, cpu) =
-        if engine.is_some_and(Engine::is_peer) { (warm.records, warm.cpu) } else { (records, running.cpu()) };
+    let (records, cpu) = if running.is_weir() { (records, running.cpu()) } else { (warm.records, warm.cpu) };
     figures.insert(0, (PER_CPU_SECOND, per_second(records, cpu)));
     Ok(figures)
 }
 
-/// Returns the time of the first output.
-fn check(running: &mut Running, output: &Topic<'_>, workload: Workload, answer: &Answer) -> Result<i64> {
+/// Waits until the output adds up to the answer.
+pub fn check(running: &mut Running, output: &Topic<'_>, workload: Workload, answer: &Answer) -> Result<Figures> {
     let consumer = output.consumer()?;
     let mut tally = Tally::default();
     let mut first_ms = i64::MAX;
@@ -135,7 +137,7 @@ fn check(running: &mut Running, output: &Topic<'_>, workload: Workload, answer: 
         })?;
         heard = if messages > 0 { Instant::now() } else { heard };
     }
-    Ok(first_ms)
+    Ok(vec![("first output, s", (first_ms - running.began_ms) as f64 / 1e3)])
 }
 
 /// Produces at `rate` for twice `duration`, and takes the time from each record of the second half to its output.
@@ -144,12 +146,8 @@ pub fn latency(broker: &Broker, engine: Engine, rate: f64, duration: Duration) -
     let input = broker.topic(PARTITIONS)?;
     let output = broker.topic(1)?;
     let mut events = Events::new();
-    let mut running = engine.start(&Task {
-        workload: Workload::Latency,
-        broker: &broker.0,
-        input: &input.name,
-        output: &output.name,
-    })?;
+    let mut running =
+        engine.start(&Task { workload: Workload::Latency, topics: Topics::new(broker, &input, &output) })?;
     input.fill(FIRST, None, |event| events.next(now_ms(), event))?;
     Course::follow(&mut running, FIRST, Duration::MAX)?;
     let records = (2.0 * rate * duration.as_secs_f64()) as u64;
@@ -175,5 +173,5 @@ pub fn latency(broker: &Broker, engine: Engine, rate: f64, duration: Duration) -
     ensure!(!latencies.is_empty(), "no row came after the warm-up; raise --rate or --seconds");
     latencies.sort_unstable();
     let percentile = |percent: usize| latencies[latencies.len() * percent / 100] as f64;
-    Ok(vec![(PER_SECOND, rate), ("p50, ms", percentile(50)), ("p99, ms", percentile(99))])
+    Ok(vec![("records/s sent", rate), ("p50, ms", percentile(50)), ("p99, ms", percentile(99))])
 }

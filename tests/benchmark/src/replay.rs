@@ -9,7 +9,7 @@ use crate::{
     engine::Running,
     measure::{self, PER_CPU_SECOND, PER_SECOND},
     report::Report,
-    workload::{Task, VIEWS, Workload},
+    workload::{Task, Topics, VIEWS, Workload},
 };
 
 const TABLE: &str = "replay of a day";
@@ -39,8 +39,7 @@ pub fn measure(broker: &Broker, records: u64, report: &mut Report) -> Result<()>
             for (row, answer) in [(&by_batch, &by_campaign), (&by_event, &by_window)] {
                 let output = broker.topic(PARTITIONS)?;
                 let mut spec =
-                    Task { workload: Workload::Yahoo, broker: &broker.0, input: &input.name, output: &output.name }
-                        .spec(mode);
+                    Task { workload: Workload::Yahoo, topics: Topics::new(broker, &input, &output) }.spec(mode);
                 if *row == by_event {
                     let key = format!("campaign || ' ' || (to_unixtime(window_start()) * 1000 / {WINDOW_MS})");
                     let sql = format!(
@@ -52,12 +51,8 @@ pub fn measure(broker: &Broker, records: u64, report: &mut Report) -> Result<()>
                         {"name": "result", "window": {"length": "5m", "eventTime": "time", "lateness": "1m"}, "sql": sql},
                     ]);
                 }
-                let figures = measure::work_off(
-                    || Running::weir(spec, 1),
-                    None,
-                    (&output, Workload::Yahoo, answer),
-                    records + CLOSING_RECORDS,
-                )?;
+                let check = |running: &mut Running| measure::check(running, &output, Workload::Yahoo, answer);
+                let figures = measure::work_off(&mut Running::weir(spec, 1)?, records + CLOSING_RECORDS, check)?;
                 report.add(TABLE, row, figures);
             }
             let ratio = |figure| Some(report.last(TABLE, &by_event, figure)? / report.last(TABLE, &by_batch, figure)?);

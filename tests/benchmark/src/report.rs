@@ -46,6 +46,10 @@ impl Report {
         self.find(table, row, figure)?.rounds.last().copied()
     }
 
+    pub fn median(&self, table: &str, row: &str, figure: &str) -> Option<f64> {
+        self.find(table, row, figure).map(|series| series.median)
+    }
+
     fn find(&self, table: &str, row: &str, figure: &str) -> Option<&Series> {
         self.0.iter().find(|known| (&*known.table, &*known.row, known.figure) == (table, row, figure))
     }

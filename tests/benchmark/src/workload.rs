@@ -7,27 +7,75 @@ use clap::ValueEnum;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::data::{self, Answer};
+use crate::{
+    broker::{Broker, Topic},
+    data::{self, Answer},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
 pub enum Workload {
     /// Filter ad events, join them with 1,000 ads, and count by campaign in 10 s windows
     Yahoo,
+    /// The same, from a topic that is compressed with lz4
+    YahooLz4,
+    /// With zstd
+    YahooZstd,
+    /// Over TLS
+    YahooTls,
     /// Count words
     Words,
     /// Keep a running count for each of a million users
     Totals,
     /// Copy a topic exactly once
     Copy,
-    /// Filter and join at a 100 ms interval, and pass on the times of one campaign's views
+    /// Filter and join at a short interval, and pass on the times of one campaign's views
     Latency,
+}
+
+impl Workload {
+    /// The one whose job it runs.
+    pub fn job(self) -> Self {
+        if matches!(self, Self::YahooLz4 | Self::YahooZstd | Self::YahooTls) { Self::Yahoo } else { self }
+    }
+}
+
+/// Where a job reads and writes.
+#[derive(Clone, Copy)]
+pub struct Topics<'a> {
+    pub broker: &'a str,
+    /// Set for TLS.
+    pub certificate: Option<&'a str>,
+    pub input: &'a str,
+    pub output: &'a str,
+}
+
+impl<'a> Topics<'a> {
+    pub fn new(broker: &'a Broker, input: &'a Topic<'_>, output: &'a Topic<'_>) -> Self {
+        Self { broker: &broker.address, certificate: None, input: &input.name, output: &output.name }
+    }
+
+    /// It is named `events`.
+    pub fn source(self, mode: &str, schema: &str) -> Value {
+        let kafka = json!({
+            "brokers": [self.broker], "topics": [self.input], "startFrom": "Earliest", "mode": mode, "properties": self.properties(),
+        });
+        json!({"name": "events", "kafka": kafka, "format": "Json", "schema": schema})
+    }
+
+    /// It writes the step `result`.
+    pub fn sink(self) -> Value {
+        let kafka = json!({"brokers": [self.broker], "topic": self.output, "properties": self.properties()});
+        json!({"name": "out", "from": "result", "kafka": kafka})
+    }
+
+    fn properties(self) -> Value {
+        self.certificate.map_or(json!({}), |file| json!({"security.protocol": "SSL", "ssl.ca.location": file}))
+    }
 }
 
 pub struct Task<'a> {
     pub workload: Workload,
-    pub broker: &'a str,
-    pub input: &'a str,
-    pub output: &'a str,
+    pub topics: Topics<'a>,
 }
 
 const EVENT: &str = "user_id STRING, page_id STRING, ad_id STRING, ad_type STRING, event_type STRING, event_time BIGINT, \
@@ -37,16 +85,15 @@ pub const VIEWS: &str = "FROM events JOIN ads USING (ad_id) WHERE event_type = '
 impl Task<'_> {
     /// Every setting that is not here is the default.
     pub fn spec(&self, mode: &str) -> Value {
-        let kafka = json!({"brokers": [self.broker], "topics": [self.input], "startFrom": "Earliest", "mode": mode});
         let mut spec = json!({
-            "sources": [{"name": "events", "kafka": kafka, "format": "Json", "schema": EVENT}],
+            "sources": [self.topics.source(mode, EVENT)],
             "tables": [{"name": "ads", "file": {"path": "ads.csv"}, "format": "Csv", "csv": {"header": false}, "schema": "ad_id STRING, campaign STRING"}],
-            "sinks": [{"name": "out", "from": "result", "kafka": {"brokers": [self.broker], "topic": self.output}}],
+            "sinks": [self.topics.sink()],
             "checkpoint": {"path": "checkpoint"},
         });
         let result = |sql: &str| json!({"name": "result", "sql": sql});
         spec["steps"] = match self.workload {
-            Workload::Yahoo => {
+            Workload::Yahoo | Workload::YahooLz4 | Workload::YahooZstd | Workload::YahooTls => {
                 let sql = format!("SELECT campaign AS key, count(*) AS n {VIEWS} GROUP BY campaign");
                 json!([{"name": "result", "window": {"length": "10s"}, "sql": sql}])
             }
@@ -69,7 +116,7 @@ impl Task<'_> {
                 json!([result("SELECT value FROM events")])
             }
             Workload::Latency => {
-                spec["batchInterval"] = json!("100ms");
+                spec["batchInterval"] = json!("20ms");
                 json!([result(&format!("SELECT campaign AS key, event_time AS n {VIEWS} AND campaign = 'campaign-0'"))])
             }
         };

@@ -2,6 +2,7 @@ import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.Map;
+import java.util.Properties;
 import java.util.concurrent.Executors;
 import java.util.concurrent.TimeUnit;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
@@ -24,20 +25,9 @@ import org.apache.flink.streaming.api.windowing.assigners.TumblingProcessingTime
 public class Flink {
     public static void main(String[] arguments) throws Exception {
         Task task = Task.of(arguments);
-        Configuration settings = Configuration.fromMap(Map.of(
-                "execution.checkpointing.interval", "1s",
-                "execution.checkpointing.dir", "file://" + task.folder() + "/checkpoint",
-                "pipeline.object-reuse", "true",
-                "restart-strategy.type", "none",
-                "taskmanager.memory.network.min", "16m",
-                "taskmanager.memory.network.max", "16m",
-                "rest.bind-address", "127.0.0.1",
-                "jobmanager.bind-host", "127.0.0.1",
-                "taskmanager.bind-host", "127.0.0.1",
-                "taskmanager.host", "127.0.0.1"));
-        var environment = StreamExecutionEnvironment.createLocalEnvironment(Task.CORES, settings);
+        var environment = StreamExecutionEnvironment.createLocalEnvironment(Task.CORES, settings(task.folder()));
         KafkaSource<byte[]> source = KafkaSource.<byte[]>builder()
-                .setBootstrapServers(task.broker())
+                .setProperties(properties(task))
                 .setTopics(task.input())
                 .setGroupId(task.output())
                 .setStartingOffsets(OffsetsInitializer.earliest())
@@ -78,13 +68,37 @@ public class Flink {
         } else {
             rows.sinkTo(sink(task, DeliveryGuarantee.AT_LEAST_ONCE, new AsJson()));
         }
-        var reports = Executors.newSingleThreadScheduledExecutor();
-        reports.scheduleAtFixedRate(() -> Task.report(0), 0, 200, TimeUnit.MILLISECONDS);
+        reportRegularly();
         try {
             environment.execute();
-        } finally {
-            reports.shutdown();
+        } catch (Exception failure) {
+            failure.printStackTrace();
+            System.exit(1);
         }
+    }
+
+    static Configuration settings(String folder) {
+        return Configuration.fromMap(Map.of(
+                "execution.checkpointing.interval", "1s",
+                "execution.checkpointing.dir", "file://" + folder + "/checkpoint",
+                "pipeline.object-reuse", "true",
+                "restart-strategy.type", "none",
+                "taskmanager.memory.network.min", "16m",
+                "taskmanager.memory.network.max", "16m",
+                "rest.bind-address", "127.0.0.1",
+                "jobmanager.bind-host", "127.0.0.1",
+                "taskmanager.bind-host", "127.0.0.1",
+                "taskmanager.host", "127.0.0.1"));
+    }
+
+    static void reportRegularly() {
+        Executors.newSingleThreadScheduledExecutor().scheduleAtFixedRate(() -> Task.report(0), 0, 200, TimeUnit.MILLISECONDS);
+    }
+
+    static Properties properties(Task task) {
+        var properties = new Properties();
+        properties.putAll(task.kafka(""));
+        return properties;
     }
 
     static DataStream<Tuple2<String, Long>> pairs(
@@ -98,7 +112,7 @@ public class Flink {
 
     static <T> KafkaSink<T> sink(Task task, DeliveryGuarantee guarantee, SerializationSchema<T> encoding) {
         return KafkaSink.<T>builder()
-                .setBootstrapServers(task.broker())
+                .setKafkaProducerConfig(properties(task))
                 .setDeliveryGuarantee(guarantee)
                 .setTransactionalIdPrefix(task.output())
                 .setProperty("transaction.timeout.ms", "60000")

@@ -1,6 +1,7 @@
 import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
 import java.util.Collections;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import org.apache.kafka.clients.producer.KafkaProducer;
@@ -48,14 +49,14 @@ public class DStreams {
                 Task.report(batch.batchInfo().numRecords());
             }
         });
-        Map<String, Object> consumer = Map.of(
-                "bootstrap.servers", task.broker(),
+        Map<String, Object> consumer = new HashMap<>(task.kafka(""));
+        consumer.putAll(Map.of(
                 "group.id", task.output(),
                 "auto.offset.reset", "earliest",
                 "enable.auto.commit", false,
                 "max.poll.records", 10_000,
                 "key.deserializer", ByteArrayDeserializer.class,
-                "value.deserializer", ByteArrayDeserializer.class);
+                "value.deserializer", ByteArrayDeserializer.class));
         JavaDStream<byte[]> messages = KafkaUtils.createDirectStream(
                         context,
                         LocationStrategies.PreferConsistent(),
@@ -108,7 +109,8 @@ public class DStreams {
 
     static synchronized KafkaProducer<byte[], byte[]> producer(Task task) {
         if (producer == null) {
-            Map<String, Object> settings = Map.of("bootstrap.servers", task.broker(), "batch.size", 1_000_000);
+            Map<String, Object> settings = new HashMap<>(task.kafka(""));
+            settings.put("batch.size", 1_000_000);
             producer = new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer());
         }
         return producer;

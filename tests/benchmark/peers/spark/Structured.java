@@ -3,6 +3,7 @@ import static org.apache.spark.sql.functions.broadcast;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
 import org.apache.spark.sql.SparkSession;
+import org.apache.spark.sql.streaming.DataStreamReader;
 import org.apache.spark.sql.streaming.StreamingQueryListener;
 import org.apache.spark.sql.streaming.Trigger;
 
@@ -10,25 +11,9 @@ import org.apache.spark.sql.streaming.Trigger;
 public class Structured {
     public static void main(String[] arguments) throws Exception {
         Task task = Task.of(arguments);
-        SparkSession spark = SparkSession.builder()
-                .master("local[*]")
-                .config("spark.ui.enabled", false)
-                .config("spark.driver.host", "127.0.0.1")
-                .config("spark.log.level", "ERROR")
-                .config("spark.sql.shuffle.partitions", Task.CORES)
-                .config("spark.sql.streaming.minBatchesToRetain", 2)
-                .config("spark.sql.streaming.maxBatchesToRetainInMemory", 1)
-                .getOrCreate();
+        SparkSession spark = session();
         spark.streams().addListener(new Progress());
-        spark.readStream()
-                .format("kafka")
-                .option("kafka.bootstrap.servers", task.broker())
-                .option("subscribe", task.input())
-                .option("startingOffsets", "earliest")
-                .option("maxOffsetsPerTrigger", 500_000)
-                .option("kafka.max.poll.records", 10_000)
-                .load()
-                .createTempView("messages");
+        messages(spark, task.broker(), task.input()).options(task.kafka("kafka.")).load().createTempView("messages");
         Dataset<Row> ads = spark.read().schema("ad_id STRING, campaign STRING").csv(task.folder() + "/ads.csv");
         broadcast(ads.cache()).createTempView("ads");
 
@@ -52,13 +37,35 @@ public class Structured {
                 .writeStream()
                 .format("kafka")
                 .outputMode("update")
-                .option("kafka.bootstrap.servers", task.broker())
+                .options(task.kafka("kafka."))
                 .option("kafka.batch.size", 1_000_000)
                 .option("topic", task.output())
                 .option("checkpointLocation", task.folder() + "/checkpoint")
                 .trigger(Trigger.ProcessingTime(task.intervalMs()))
                 .start()
                 .awaitTermination();
+    }
+
+    static SparkSession session() {
+        return SparkSession.builder()
+                .master("local[*]")
+                .config("spark.ui.enabled", false)
+                .config("spark.driver.host", "127.0.0.1")
+                .config("spark.log.level", "ERROR")
+                .config("spark.sql.shuffle.partitions", Task.CORES)
+                .config("spark.sql.streaming.minBatchesToRetain", 2)
+                .config("spark.sql.streaming.maxBatchesToRetainInMemory", 1)
+                .getOrCreate();
+    }
+
+    static DataStreamReader messages(SparkSession spark, String broker, String topic) {
+        return spark.readStream()
+                .format("kafka")
+                .option("kafka.bootstrap.servers", broker)
+                .option("subscribe", topic)
+                .option("startingOffsets", "earliest")
+                .option("maxOffsetsPerTrigger", 500_000)
+                .option("kafka.max.poll.records", 10_000);
     }
 
     static class Progress extends StreamingQueryListener {
