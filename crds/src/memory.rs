@@ -24,6 +24,8 @@ pub struct Budgets {
     pub block: u64,
     /// The size at which a file of rows is. Those may go to the checkpoint, where each costs a request.
     pub file: u64,
+    /// What the rows between a batch's queries may hold. The rest go to the volume.
+    pub held_rows: u64,
     /// What one record may grow to when it is decoded or exploded. Several copies of it are in memory at a time.
     pub row: u64,
     /// What the open pages of one Parquet file may take. With more, the kernel would kill the executor.
@@ -56,6 +58,7 @@ impl Budgets {
             // Several copies of a block are in memory at a time, so only one that is stored is worth making large.
             block: block.clamp(16 << 10, if spec.logs_blocks() { 4 * MIB } else { MIB }),
             file: block.clamp(MIB, 4 * MIB),
+            held_rows: executor / 32,
             row: (executor / 8).max(2 * MAX_RECORD_BYTES as u64),
             pages: executor / 4 * 3,
             query_pool: executor / if has_state { 4 } else { 2 } / if clients(false) > 0 { 2 } else { 1 },

@@ -66,12 +66,21 @@ pub struct Firing {
     pub is_last: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Tasks {
+    /// As the plan and the size of its input call for.
+    Planned,
+    One,
+    /// Each executor runs the whole plan on its own splits.
+    Apart,
+}
+
 /// How a query is run this time.
 #[derive(Clone, Debug)]
 pub(super) struct Run {
     pub target: Target,
     pub gathers: bool,
-    pub is_one_task: bool,
+    pub tasks: Tasks,
     pub attempt: Attempt,
     /// Set once the query has failed.
     pub is_thorough: bool,
@@ -84,7 +93,7 @@ impl Run {
 
     /// Its rows go nowhere.
     pub fn trial(attempt: Attempt) -> Self {
-        Self { target: Target::Nowhere, gathers: false, is_one_task: false, attempt, is_thorough: true }
+        Self { target: Target::Nowhere, gathers: false, tasks: Tasks::Planned, attempt, is_thorough: true }
     }
 }
 
@@ -203,6 +212,23 @@ impl<'a> Round<'a> {
         self.files_of(self.write(query, target, false).await?)
     }
 
+    /// Has each executor run the query alone. In place of these streams it reads its copies of the files that it owns.
+    pub async fn keep_at_owners(
+        &mut self,
+        query: &Query,
+        target: Target,
+        inputs: Vec<(StreamId, Vec<PeerFile>)>,
+    ) -> Result<Vec<PeerFile>> {
+        let streams = self.inputs.streams.clone();
+        for (stream, files) in inputs {
+            let at_owner = |PeerFile { kept, .. }| (kept.owner, InputSplit::Rows { file: kept.file });
+            self.provide(stream, files.into_iter().map(at_owner).collect());
+        }
+        let receipts = self.execute(query, Run { tasks: Tasks::Apart, ..Run::first(query, target) }).await;
+        Arc::make_mut(&mut self.inputs).streams = streams;
+        self.files_of(receipts?)
+    }
+
     pub(super) fn files_of(&self, receipts: Vec<Receipt>) -> Result<Vec<PeerFile>> {
         let mut files = Vec::new();
         for receipt in receipts {
@@ -219,7 +245,7 @@ impl<'a> Round<'a> {
 
     /// The splits of a query that only passes rows on are written in their order.
     pub async fn write_in_order(&self, query: &Query, target: Target) -> Result<Vec<Receipt>> {
-        self.run(query, Run { is_one_task: true, ..Run::first(query, target) }).await
+        self.run(query, Run { tasks: Tasks::One, ..Run::first(query, target) }).await
     }
 
     /// An error that has no subject of its own gets the step that failed.
@@ -270,12 +296,14 @@ impl<'a> Round<'a> {
         prepare: impl FnOnce(&SessionState) -> PlanResult<Cow<'q, LogicalPlan>>,
     ) -> Result<Vec<Receipt>> {
         // A single task needs no shuffle, keeps rows in order, and fetches what other peers hold.
-        let is_one_task = run.is_one_task || self.is_for_one_task(plan);
+        let Run { tasks, gathers, .. } = run;
+        let is_one_task = tasks == Tasks::One || tasks == Tasks::Planned && self.is_for_one_task(plan);
         let peers = if is_one_task { self.peers().get(..1).unwrap_or_default() } else { self.peers() };
-        let gathers = run.gathers;
         let mut session = self.session_for(query, plan, run, 1);
         let plan = prepare(&session)?;
-        if (peers.len() == 1 || !gathers && local::is_row_by_row(&plan)) && std::env::var_os("WEIR_TMP").is_none() {
+        if (peers.len() == 1 || tasks == Tasks::Apart || !gathers && local::is_row_by_row(&plan))
+            && std::env::var_os("WEIR_TMP").is_none()
+        {
             return local::send(&session, &plan, self.channels, peers).await;
         }
         placement::set_tasks(&mut session, peers.len());

@@ -108,6 +108,8 @@ pub struct ReadState {
     pub time: Timestamp,
     pub expires: bool,
     pub keys: Vec<PeerFile>,
+    /// The executor keeps a copy of those files for the round, under the same names.
+    pub copies_keys: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

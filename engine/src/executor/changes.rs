@@ -65,6 +65,10 @@ impl Executor {
                 for rows in self.rows_of(epoch, &held.peer, &held.kept.file).await? {
                     batches.push(conform(&rows, schema)?);
                 }
+                // Nothing else reads it, and the operator's output can take its room.
+                if held.peer.reader == self.reader {
+                    epoch.free(&held.kept.file);
+                }
             }
             inputs.push(batches);
         }

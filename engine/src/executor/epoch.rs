@@ -7,7 +7,7 @@ use std::{
     time::Instant,
 };
 
-use datafusion::execution::SendableRecordBatchStream;
+use datafusion::{arrow::array::RecordBatch, execution::SendableRecordBatchStream};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
@@ -23,7 +23,10 @@ use weir_formats::{Decoder, settings::Settings};
 use weir_protocol::{Error, Result, Subject, Warnings, internal, scratch, volume::Volume, wire::Tally};
 use weir_state::Files;
 
-use super::{Executor, bad_rows::BadRowLog, changes::ChangeStores, matches::KeptIndexes, state::Stores, waiting};
+use super::{
+    Executor, bad_rows::BadRowLog, changes::ChangeStores, held::HeldRows, keep::encode_rows, matches::KeptIndexes,
+    state::Stores, waiting,
+};
 use crate::{
     exec::{Receipt, TableIndexes, Target, WriteSpec, on_large_stack, task::StoreUse},
     pipeline::Graph,
@@ -54,6 +57,7 @@ pub(super) struct Epoch {
     pub operators: HashMap<String, Vec<Operator>>,
     pub change_stores: tokio::sync::Mutex<ChangeStores>,
     pub warnings: Arc<Warnings>,
+    pub held: Mutex<HeldRows>,
     volume: Volume,
     folder: TempDir,
     batches: Mutex<BTreeMap<u64, BatchScratch>>,
@@ -169,6 +173,7 @@ impl Epoch {
             operators,
             change_stores: ChangeStores::new().into(),
             warnings,
+            held: Mutex::new(HeldRows::new(executor.budgets.held_rows as usize)),
             volume: Volume::new(executor.scratch.clone(), &in_scratch(&folder), spec.readers.buffer_size.0),
             folder,
             batches: Mutex::default(),
@@ -208,12 +213,19 @@ impl Epoch {
         format!("{}/{}", in_scratch(&self.folder), file.rsplit('/').next().unwrap_or_default())
     }
 
-    pub fn save(&self, file: &str, contents: &[u8]) -> std::io::Result<()> {
-        self.volume.write(&self.local(file), contents, Instant::now())
+    pub fn save(&self, file: &str, rows: &[RecordBatch]) -> Result<()> {
+        Ok(self.volume.write(&self.local(file), &encode_rows(rows)?, Instant::now())?)
+    }
+
+    /// For rows that are read within the batch.
+    pub fn hold_or_save(&self, file: &str, rows: &[RecordBatch]) -> Result<()> {
+        if self.held.lock().hold(file, rows) { Ok(()) } else { self.save(file, rows) }
     }
 
     pub fn free(&self, file: &str) {
-        self.volume.free(&self.local(file));
+        if !self.held.lock().free(file) {
+            self.volume.free(&self.local(file));
+        }
     }
 
     pub fn free_after(&self, batch: u64, file: &str) {

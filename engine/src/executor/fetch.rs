@@ -67,7 +67,7 @@ fn fetch(executor: &Arc<Executor>, epoch: &Arc<Epoch>, batch: u64, task: FetchRa
         wanted: Arc::new(Schema::new(fields)),
         marks,
         blocks: Vec::new(),
-        rows: RowFileWriter::new(executor, epoch, batch, Lifetime::Lasting),
+        rows: RowFileWriter::new(executor, epoch, batch, Lifetime::Batch),
         decoding: VecDeque::new(),
         waited: Duration::ZERO,
     };

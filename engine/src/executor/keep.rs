@@ -1,7 +1,8 @@
-//! Leaves rows on the executor's volume, in files small enough to be fetched whole.
+//! Leaves rows with the executor, in files small enough to be fetched whole.
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use datafusion::{
     arrow::{
         array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array},
@@ -25,6 +26,8 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Lifetime {
     Round,
+    /// Until the driver releases the file, which it does with the batch.
+    Batch,
     /// Until the driver releases the file.
     Lasting,
     /// Likewise, under a name in the checkpoint.
@@ -63,7 +66,9 @@ impl<'a> RowFileWriter<'a> {
 
     fn seal(&mut self) -> Result<()> {
         let rows = std::mem::take(&mut self.gathered);
-        let Some(first) = rows.first() else { return Ok(()) };
+        if rows.is_empty() {
+            return Ok(());
+        }
         let mut kept = std::mem::take(&mut self.open);
         kept.file = if self.lifetime == Lifetime::Stored {
             let panes = rows.iter().filter_map(|rows| rows.column_by_name(PANE)?.as_primitive_opt::<Int64Type>());
@@ -74,14 +79,21 @@ impl<'a> RowFileWriter<'a> {
         } else {
             format!("{}.rows", random_id())
         };
-        let contents = block::encode(Kind::Rows, &first.schema(), &rows)?;
-        self.epoch.save(&kept.file, &contents)?;
+        match self.lifetime {
+            Lifetime::Round | Lifetime::Batch => self.epoch.hold_or_save(&kept.file, &rows)?,
+            Lifetime::Lasting | Lifetime::Stored => self.epoch.save(&kept.file, &rows)?,
+        }
         if self.lifetime == Lifetime::Round {
             self.epoch.free_after(self.batch, &kept.file);
         }
         self.files.push(kept);
         Ok(())
     }
+}
+
+pub(super) fn encode_rows(rows: &[RecordBatch]) -> Result<Bytes> {
+    let first = rows.first().ok_or_else(|| internal!("a file has no rows"))?;
+    Ok(block::encode(Kind::Rows, &first.schema(), rows)?)
 }
 
 impl Epoch {

@@ -4,6 +4,7 @@ mod bad_rows;
 mod changes;
 mod epoch;
 mod fetch;
+mod held;
 mod keep;
 mod late;
 mod matches;

@@ -184,7 +184,11 @@ impl Executor {
     }
 
     pub(super) async fn rows_of(&self, epoch: &Epoch, peer: &Peer, file: &str) -> Result<Vec<RecordBatch>> {
-        self.load(epoch, peer, Kind::Rows, file).await
+        let held = epoch.held.lock().get(file);
+        match held {
+            Some(rows) => Ok(rows),
+            None => self.load(epoch, peer, Kind::Rows, file).await,
+        }
     }
 
     /// A missing file is an error, never an empty split.

@@ -24,7 +24,7 @@ use weir_protocol::{
     },
 };
 
-use super::{Executor, epoch::Epoch, pool::QueryPool};
+use super::{Executor, epoch::Epoch, keep::encode_rows, pool::QueryPool};
 use crate::exec::{PLANNING_STACK, batch_span, configure, run_task, set_host};
 
 /// What each compute thread does when it runs out of work. It is for whoever chooses the allocator.
@@ -137,7 +137,13 @@ impl executor_server::Executor for Calls {
 
     async fn fetch(&self, request: Request<FetchRequest>) -> Result<Response<FileContents>, Status> {
         let FetchRequest { epoch, file } = request.into_inner();
-        Ok(Response::new(FileContents { contents: self.executor.read_own(&*self.epoch(epoch).await?, &file)? }))
+        let epoch = self.epoch(epoch).await?;
+        let held = epoch.held.lock().get(&file);
+        let contents = match held {
+            Some(rows) => encode_rows(&rows).map_err(|error| Status::internal(error.to_string()))?,
+            None => self.executor.read_own(&epoch, &file)?,
+        };
+        Ok(Response::new(FileContents { contents }))
     }
 
     async fn perform(&self, request: Request<TaskRequest>) -> Result<Response<Answer>, Status> {

@@ -60,8 +60,11 @@ impl Executor {
         let store = stores.get_mut(&task.step).ok_or_else(|| internal!("its state is not open"))?;
         store.begin(batch, task.time);
         for held in &task.keys {
-            for keys in self.rows_of(epoch, &held.peer, &held.kept.file).await? {
-                store.ask(&keys)?;
+            let rows = self.rows_of(epoch, &held.peer, &held.kept.file).await?;
+            rows.iter().try_for_each(|keys| store.ask(keys))?;
+            if task.copies_keys && held.peer.reader != self.reader {
+                epoch.hold_or_save(&held.kept.file, &rows)?;
+                epoch.free_after(batch, &held.kept.file);
             }
         }
         self.run_cache.limit_memory(store.spare_memory());

@@ -82,6 +82,7 @@ fn memory(spec: &JobSpec, assumed: Assumed) -> Vec<String> {
             3 * budgets.block * MOST_DECODERS as u64,
         ),
         ("executor: queries, which then spill".to_owned(), budgets.query_pool),
+        ("executor: rows between steps".to_owned(), budgets.held_rows),
         ("executor: keyed state".to_owned(), budgets.state),
         ("executor: writes to the checkpoint".to_owned(), if spec.checkpoint.is_some() { budgets.uploads } else { 0 }),
         ("executor: sinks' buffers".to_owned(), budgets.sink_buffer * spec.outlets().len() as u64),

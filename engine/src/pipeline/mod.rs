@@ -83,14 +83,21 @@ impl Pipeline {
         };
         let reads = count_reads(spec, &graph);
         let compiler = Compiler::new(&session, policy);
-        let mut compilation = Compilation { spec, compiler, stages: Vec::new(), reads: 0, may_mix_windows: false };
+        let mut compilation = Compilation {
+            spec,
+            compiler,
+            stages: Vec::new(),
+            shared_sources: Vec::new(),
+            reads: 0,
+            may_mix_windows: false,
+        };
         for stream in &graph.streams {
             let Some(reads) = reads.get(&stream.name) else { continue };
             compilation.reads = *reads;
             compilation.may_mix_windows = graph.may_mix_windows(&stream.name, &spec.sinks);
             stream.plan.compile(stream, &mut compilation)?;
         }
-        let Compilation { mut compiler, stages, .. } = compilation;
+        let compiler = &mut compilation.compiler;
 
         let is_written = destination == Sinks::Written;
         let mut sinks = Vec::new();
@@ -114,7 +121,11 @@ impl Pipeline {
                 pace: stream.pace.clone(),
             });
         }
-        let queries = compiler.queries;
+        for source in std::mem::take(&mut compilation.shared_sources).iter().rev().filter_map(|name| graph.stream(name))
+        {
+            compilation.share_source(source)?;
+        }
+        let Compilation { compiler: Compiler { queries, .. }, stages, .. } = compilation;
         let has_dead_letter = is_written && spec.dead_letter.is_some();
         let mut columns_read = columns_read(&queries);
         if policy.traces {

@@ -136,6 +136,17 @@ impl StreamTable {
             .build()
     }
 
+    /// Only these columns, or else the first.
+    pub fn plan_columns(self, wanted: &[String]) -> Result<LogicalPlan> {
+        let all = || self.schema.fields().iter().map(|field| field.name());
+        let mut names: Vec<&String> = all().filter(|name| wanted.contains(name)).collect();
+        if names.is_empty() {
+            names.extend(all().next());
+        }
+        let columns: Vec<Expr> = names.into_iter().map(|name| Column::new_unqualified(name).into()).collect();
+        LogicalPlanBuilder::from(self.plan()?).project(columns)?.build()
+    }
+
     /// As `SELECT *` would plan it, with each column named.
     pub fn plan_all_columns(self) -> Result<LogicalPlan> {
         let names: Vec<Expr> =

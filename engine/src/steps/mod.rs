@@ -206,6 +206,8 @@ pub struct Compilation<'a> {
     pub spec: &'a JobSpec,
     pub compiler: Compiler<'a>,
     pub stages: Vec<Box<dyn Stage>>,
+    /// Those that are read more than once. Their stages are made last.
+    pub shared_sources: Vec<String>,
     /// How often the stream is read on the way to the sinks.
     pub reads: usize,
     /// Whether all that runs by the stream's watermark [may mix windows](StepPlan::may_mix_windows).

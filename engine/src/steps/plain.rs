@@ -8,7 +8,8 @@ use weir_protocol::Result;
 
 use super::{Compilation, Lineage, Role, Stage, StepPlan, Storage, Stream};
 use crate::{
-    exec::{Pace, Query, Round, Target, guard::needs_rerun},
+    exec::{Pace, Query, Round, Target, columns_read, describe, guard::needs_rerun},
+    sql::StreamTable,
     state::panes::varies_by_batch,
 };
 
@@ -28,10 +29,9 @@ impl StepPlan for SourcePlan {
         format!("a source, {when}")
     }
 
-    /// A source that is read more than once is decoded once.
     fn compile(&self, stream: &Stream, compilation: &mut Compilation<'_>) -> Result<(), Faults> {
         if compilation.reads > 1 {
-            compilation.keep(stream, &stream.scan()?, false)?;
+            compilation.shared_sources.push(stream.name.clone());
         }
         Ok(())
     }
@@ -133,6 +133,15 @@ impl Compilation<'_> {
         } else {
             self.keep(stream, plan, reruns)
         }
+    }
+
+    /// Has a source decoded once, ahead of all stages. All that read it are compiled, so only their columns are kept.
+    pub fn share_source(&mut self, source: &Stream) -> Result<(), Faults> {
+        let columns = columns_read(&self.compiler.queries).remove(&source.name).unwrap_or_default();
+        let rows = StreamTable::new(&source.name, source.schema.clone()).plan_columns(&columns);
+        self.keep(source, &rows.map_err(|error| Faults::one(&source.path, describe(&error)))?, false)?;
+        self.stages.rotate_right(1);
+        Ok(())
     }
 
     fn keep(&mut self, stream: &Stream, plan: &LogicalPlan, reruns: bool) -> Result<(), Faults> {

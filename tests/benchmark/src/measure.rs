@@ -21,6 +21,7 @@ pub type Figures = Vec<(&'static str, f64)>;
 
 pub const PER_CPU_SECOND: &str = "records/CPU-s";
 pub const PER_SECOND: &str = "records/s";
+pub const P99: &str = "p99, ms";
 pub const MEMORY: [&str; 2] = ["resident MiB", "private MiB"];
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
@@ -173,5 +174,5 @@ pub fn latency(broker: &Broker, engine: Engine, rate: f64, duration: Duration) -
     ensure!(!latencies.is_empty(), "no row came after the warm-up; raise --rate or --seconds");
     latencies.sort_unstable();
     let percentile = |percent: usize| latencies[latencies.len() * percent / 100] as f64;
-    Ok(vec![("records/s sent", rate), ("p50, ms", percentile(50)), ("p99, ms", percentile(99))])
+    Ok(vec![("records/s sent", rate), ("p50, ms", percentile(50)), (P99, percentile(99))])
 }

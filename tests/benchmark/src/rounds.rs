@@ -19,6 +19,7 @@ use crate::{
 
 pub const TO_BEST_PEER: &str = "÷ best peer";
 const RATE_TO_BEST_PEER: &str = "records/s ÷ best peer";
+const FAR_BEHIND: f64 = 0.8;
 const WEIRS: [Engine; 2] = [Engine::WeirReceiver, Engine::WeirDirect];
 
 /// The topics of the workloads, and their answers.
@@ -127,6 +128,19 @@ impl Rounds<'_> {
         self.options.rate.or(rates.reduce(f64::min).map(|slowest| slowest / 2.0))
     }
 
+    /// Whether one of Spark's has been so far behind another peer on this job that more rounds of it would only take time.
+    fn trails(&self, table: &str, engine: Engine) -> bool {
+        let job = table.split('-').next().unwrap_or(table);
+        let of = |engine: Engine, figure| self.report.median(job, &name(engine), figure);
+        let is_behind = |peer: Engine, figure| {
+            of(engine, figure).zip(of(peer, figure)).is_some_and(|(own, other)| own < other * FAR_BEHIND)
+        };
+        let mut peers = self.options.engines.iter().filter(|peer| peer.is_peer());
+        matches!(engine, Engine::SparkStructured | Engine::SparkDstreams)
+            && (peers.any(|peer| is_behind(*peer, PER_CPU_SECOND) && is_behind(*peer, PER_SECOND))
+                || of(engine, measure::P99).is_some_and(|millis| millis > 1_000.0))
+    }
+
     /// Runs each engine that can, and returns weir's ratios to the others.
     fn compare(
         &mut self,
@@ -135,6 +149,9 @@ impl Rounds<'_> {
     ) -> HashMap<Engine, Figures> {
         let mut measured = HashMap::new();
         for &engine in &self.options.engines {
+            if self.trails(table, engine) {
+                continue;
+            }
             match run(engine) {
                 Ok(None) => {}
                 Ok(Some(figures)) => {

@@ -46,8 +46,8 @@ pub(super) struct Part {
 pub(super) struct RowChanges {
     bytes: Vec<u8>,
     rows: Vec<(u32, Range<usize>, i64)>,
-    /// The places of the rows that have come by [`Self::push_merged`].
-    index: HashTable<u32>,
+    /// The hashes and places of the rows that have come by [`Self::push_merged`].
+    index: HashTable<(u64, usize)>,
     hasher: RandomState,
 }
 
@@ -306,13 +306,10 @@ impl RowChanges {
     #[inline]
     pub fn push_merged(&mut self, slot: u32, weight: i64, row: &[u8]) {
         let Self { bytes, rows, index, hasher } = self;
-        let of = |place: &u32| (rows[*place as usize].0, &bytes[rows[*place as usize].1.clone()]);
-        let entry = index.entry(
-            hasher.hash_one((slot, row)),
-            |place| of(place) == (slot, row),
-            |place| hasher.hash_one(of(place)),
-        );
-        let place = *entry.or_insert(rows.len() as u32).get() as usize;
+        let hash = hasher.hash_one((slot, row));
+        let is_same =
+            |known: &(u64, usize)| known.0 == hash && rows[known.1].0 == slot && bytes[rows[known.1].1.clone()] == *row;
+        let (_, place) = *index.entry(hash, is_same, |(hash, _)| *hash).or_insert((hash, rows.len())).get();
         match rows.get_mut(place) {
             Some((.., sum)) => *sum += weight,
             None => self.push(slot, weight, |out| out.extend_from_slice(row)),

@@ -12,7 +12,8 @@ pub(super) struct RoundKeys {
     /// Keys, and with `AllKeys` their stored values.
     bytes: Vec<u8>,
     pub slots: Vec<Slot>,
-    index: HashTable<u32>,
+    /// Each key's tag and place. With the tag, the table is searched and grown without a look at any key.
+    index: HashTable<(u32, u32)>,
     hasher: RandomState,
 }
 
@@ -39,7 +40,7 @@ impl RoundKeys {
     /// Offsets have 32 bits. Whoever adds keys must stop well before.
     pub const LARGEST: usize = 3 << 30;
     /// What a key takes here beyond the size that the store counts for it.
-    pub const EXTRA_BYTES: u64 = 32;
+    pub const EXTRA_BYTES: u64 = 40;
 
     pub fn memory(&self) -> usize {
         // Pages that a vector has not reached are not memory yet.
@@ -65,14 +66,37 @@ impl RoundKeys {
         Key { position: slot.position, bytes: key_of(&self.bytes, slot) }
     }
 
+    #[inline]
+    fn tag(&self, key: &[u8]) -> u32 {
+        self.hasher.hash_one(key) as u32
+    }
+
     pub fn find(&self, key: &[u8]) -> Option<usize> {
-        let is_same = |place: &u32| key_of(&self.bytes, &self.slots[*place as usize]) == key;
-        self.index.find(self.hasher.hash_one(key), is_same).map(|place| *place as usize)
+        let tag = self.tag(key);
+        let is_same = |known: &(u32, u32)| known.0 == tag && key_of(&self.bytes, &self.slots[known.1 as usize]) == key;
+        self.index.find(spread(tag), is_same).map(|(_, place)| *place as usize)
+    }
+
+    /// As [`Self::find`] for each. A key takes three reads that miss the cache, and in passes of their own those overlap.
+    pub fn find_all(&self, keys: &[&[u8]]) -> Vec<Option<usize>> {
+        let tags: Vec<u32> = keys.iter().map(|key| self.tag(key)).collect();
+        let likely = |tag: &u32| Some(self.index.find(spread(*tag), |known| known.0 == *tag)?.1 as usize);
+        let mut places: Vec<Option<usize>> = tags.iter().map(likely).collect();
+        let known: Vec<&[u8]> =
+            places.iter().map(|place| place.map_or(&[][..], |place| key_of(&self.bytes, &self.slots[place]))).collect();
+        let ends: Vec<[Option<u8>; 2]> = known.iter().map(|key| ends_of(key)).collect();
+        for (((place, key), known), ends) in places.iter_mut().zip(keys).zip(known).zip(ends) {
+            if place.is_some() && (ends != ends_of(key) || known != *key) {
+                *place = self.find(key);
+            }
+        }
+        places
     }
 
     /// `key` is not here yet. Returns its place.
     pub fn add(&mut self, key: Key<'_>, touched_at: Timestamp) -> usize {
-        let Self { bytes, slots, index, hasher } = self;
+        let tag = self.tag(key.bytes);
+        let Self { bytes, slots, index, .. } = self;
         let place = slots.len();
         slots.push(Slot {
             key_at: bytes.len() as u32,
@@ -88,8 +112,7 @@ impl RoundKeys {
             is_answered: false,
         });
         bytes.extend_from_slice(key.bytes);
-        let rehash = |place: &u32| hasher.hash_one(key_of(bytes, &slots[*place as usize]));
-        index.insert_unique(hasher.hash_one(key.bytes), place as u32, rehash);
+        index.insert_unique(spread(tag), (tag, place as u32), |(tag, _)| spread(*tag));
         place
     }
 
@@ -123,4 +146,30 @@ impl RoundKeys {
 #[inline]
 fn key_of<'a>(bytes: &'a [u8], slot: &Slot) -> &'a [u8] {
     &bytes[slot.key_at as usize..][..slot.key_length as usize]
+}
+
+#[inline]
+fn ends_of(key: &[u8]) -> [Option<u8>; 2] {
+    [key.first().copied(), key.last().copied()]
+}
+
+/// The table uses both ends of a hash.
+#[inline]
+fn spread(tag: u32) -> u64 {
+    u64::from(tag).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Among so many, some dozens share a tag.
+    #[test]
+    fn keys_that_share_a_tag_are_told_apart() {
+        let all: Vec<[u8; 4]> = (0..600_000_u32).map(u32::to_le_bytes).collect();
+        let mut keys = RoundKeys::default();
+        all[..400_000].iter().for_each(|key| _ = keys.add(Key::new(0, key), Timestamp::UNIX_EPOCH));
+        let found = keys.find_all(&all.iter().map(|key| &key[..]).collect::<Vec<_>>());
+        assert!(found.into_iter().eq((0..all.len()).map(|place| (place < 400_000).then_some(place))));
+    }
 }

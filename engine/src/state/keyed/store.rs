@@ -14,7 +14,7 @@ use weir_state::{Entry, Fate, Key, Sealed, Store};
 
 use super::{
     FIRST_PANE, LAST_PANE, SESSION,
-    codec::{Codec, Emit, RowBuilder},
+    codec::{Codec, Columns, Emit, RowBuilder},
     round_keys::RoundKeys,
 };
 
@@ -22,6 +22,7 @@ use super::{
 const TOUCHED: &str = "weir touched";
 /// So many keys are looked up, or removed, at a time.
 const KEYS_AT_ONCE: usize = 1 << 16;
+const KEYS_IN_CACHE: usize = 256;
 
 pub struct KeyedStore {
     scope: Scope,
@@ -108,7 +109,9 @@ impl KeyedStore {
         let span = numbers(batch, FIRST_PANE).zip(numbers(batch, LAST_PANE));
         let sessions = numbers(batch, SESSION).zip(self.timeout);
         let mut buffer = Vec::new();
-        for (row, group) in self.codec.groups(batch)?.into_iter().enumerate() {
+        let places = self.places(&keys, batch.num_rows());
+        for (row, group) in self.codec.groups(batch)?.into_iter().enumerate().filter(|(row, _)| places[*row].is_none())
+        {
             let key = keys.encode(row, &mut buffer);
             if self.keys.find(key).is_none() {
                 let place = self.keys.add(Key::new(group, key), self.time);
@@ -124,6 +127,18 @@ impl KeyedStore {
             }
         }
         check_budget(&self.keys, Scope::BatchKeys, self.budget)
+    }
+
+    /// Of each row's key, if the round has it.
+    fn places(&self, keys: &Columns, rows: usize) -> Vec<Option<usize>> {
+        let mut buffers = vec![Vec::new(); rows.min(KEYS_IN_CACHE)];
+        let mut places = Vec::with_capacity(rows);
+        for first in (0..rows).step_by(KEYS_IN_CACHE) {
+            let some: Vec<&[u8]> =
+                (first..rows).zip(&mut buffers).map(|(row, buffer)| keys.encode(row, buffer)).collect();
+            places.extend(self.keys.find_all(&some));
+        }
+        places
     }
 
     /// Removes the keys that have timed out, and gives their last rows.
@@ -201,9 +216,9 @@ impl KeyedStore {
         let sessions = numbers(batch, SESSION);
         let mut ended = Vec::new();
         let (mut key, mut value) = (Vec::new(), Vec::new());
-        for row in 0..batch.num_rows() {
+        for (row, place) in self.places(&keys, batch.num_rows()).into_iter().enumerate() {
             let key = keys.encode(row, &mut key);
-            let place = match (self.keys.find(key), groups.get(row)) {
+            let place = match (place.or_else(|| self.keys.find(key)), groups.get(row)) {
                 (Some(place), _) => place,
                 (None, Some(group)) => self.keys.add(Key::new(*group, key), self.time),
                 (None, None) => {

@@ -1,9 +1,11 @@
 //! Steps with `state`.
 //!
 //! In a round, the keys with input go to their owners, which read their rows into the table `state`. The step's query
-//! then runs like any other, and its result goes to the owners, which store what has changed.
+//! then runs like any other, and its result goes to the owners, which store what has changed. If the query keeps keys
+//! apart, the owners get the whole input instead and run it themselves, so that rows move once and not three times.
 
 mod expired;
+mod locality;
 mod plan;
 mod update;
 
@@ -41,7 +43,8 @@ impl StepPlan for KeyedPlan {
     }
 
     fn compile(&self, stream: &Stream, compilation: &mut Compilation<'_>) -> Result<(), Faults> {
-        let update = KeyedUpdate::compile(stream, self, &mut compilation.compiler)?;
+        let mut update = KeyedUpdate::compile(stream, self, &mut compilation.compiler)?;
+        update.run_at_owners_if_possible(stream, &mut compilation.compiler)?;
         compilation.stages.push(Box::new(KeyedStage { update, pace: stream.pace.clone(), files: None }));
         Ok(())
     }

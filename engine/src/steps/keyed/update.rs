@@ -1,18 +1,18 @@
 //! Runs a step's query over its state, by either kind of time.
 
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::{arrow::datatypes::FieldRef, logical_expr::LogicalPlan};
 use futures::future::try_join_all;
 use weir_checkpoint::commit::{KeyedFiles, Shape};
 use weir_crds::{Faults, Scope};
-use weir_protocol::Result;
+use weir_protocol::{ErrorKind, Result};
 
-use super::KeyedPlan;
+use super::{KeyedPlan, locality::keeps_keys_apart};
 use crate::{
     exec::{
-        Compiler, PeerFile, Query, Round,
+        Compiler, PeerFile, Query, Round, columns_read, describe,
         task::{ReadState, StateWritten, WriteState},
     },
-    sql::StreamId,
+    sql::{StreamId, StreamTable},
     state::keyed::least_memory,
     steps::{
         StateSize, Stream,
@@ -28,6 +28,8 @@ pub(in crate::steps) struct KeyedUpdate {
     queries: KeyedQueries,
     /// For a round in which a key may time out between its rows.
     pub sessions: Option<KeyedQueries>,
+    /// If the owners can run the query themselves: each stream that it reads, and a query for the columns that they need.
+    routed: Vec<(StreamId, Query)>,
     owners: Owners,
     value_columns: Vec<String>,
 }
@@ -60,9 +62,31 @@ impl KeyedUpdate {
             scope: plan.scope,
             queries: KeyedQueries::compile(stream, plan.keys.as_ref(), &plan.result, compiler)?,
             sessions: None,
+            routed: Vec::new(),
             owners: Owners::default(),
             value_columns: Vec::new(),
         })
+    }
+
+    /// For a step by batch time.
+    pub fn run_at_owners_if_possible(&mut self, stream: &Stream, compiler: &mut Compiler<'_>) -> Result<(), Faults> {
+        let KeyedQueries { keys, result } = &self.queries;
+        let fields = stream.schema.fields().iter();
+        let key: Vec<FieldRef> = fields.filter(|field| self.shape.key.contains(field.name())).cloned().collect();
+        let read = columns_read(std::slice::from_ref(result));
+        // The optimiser may have dropped a stream, whose keys still have input.
+        let reads_all = |keys: &Query| StreamTable::names_in(&keys.plan).iter().all(|name| read.contains_key(name));
+        if !keys.as_ref().is_some_and(reads_all) || !keeps_keys_apart(&result.plan, &key) {
+            return Ok(());
+        }
+        for (name, mut columns) in read {
+            columns.extend_from_slice(&self.shape.key);
+            let mut tables = StreamTable::all_in(&result.plan).into_iter();
+            let Some(table) = tables.find(|table| table.id.name() == Some(&name)) else { continue };
+            let rows = table.plan_columns(&columns).map_err(|error| Faults::one(&stream.path, describe(&error)))?;
+            self.routed.push((StreamId::Named(name), compiler.compile_keyed(stream.owner(), &rows)?));
+        }
+        Ok(())
     }
 
     pub fn size(&self, stored: Option<&KeyedFiles>) -> StateSize {
@@ -113,13 +137,17 @@ impl KeyedUpdate {
 
     /// Returns the result, in files for its owners, and the rows of the stored keys that have timed out.
     async fn query(&self, queries: &KeyedQueries, round: &mut Round<'_>) -> Result<(Vec<PeerFile>, Vec<PeerFile>)> {
-        let step = &self.step;
         let to_owners = self.owners.target(self.shape.key.clone());
-        // The rest of a batch may have input for a key, so none times out in an early part.
-        let expires = round.is_tick || round.firing.is_some();
+        let mut expired = Vec::new();
+        if !self.routed.is_empty() && round.peers().len() > 1 {
+            match self.query_at_owners(round, &mut expired).await {
+                // The plain way knows each row's record, so it can name a bad one or leave it out.
+                Err(error) if error.kind() != ErrorKind::Disconnected => {}
+                result => return Ok((result?, expired)),
+            }
+        }
 
         // A bad row's key must not count as having input, so all of this is done again without the row.
-        let mut expired = Vec::new();
         let result = loop {
             let mut keys = Vec::new();
             if let Some(query) = &queries.keys {
@@ -128,19 +156,7 @@ impl KeyedUpdate {
                     keys => keys?,
                 };
             }
-            let reads = round.peers().iter().enumerate().map(|(index, peer)| {
-                round.perform(
-                    peer,
-                    ReadState { step: step.clone(), time: round.time, expires, keys: share(&keys, index) },
-                )
-            });
-            let answers = try_join_all(reads.collect::<Vec<_>>()).await?;
-            let mut state = Vec::new();
-            for (peer, read) in round.peers().iter().zip(answers) {
-                state.extend(read.state.into_iter().map(|kept| PeerFile { peer: peer.clone(), kept }));
-                expired.extend(read.expired.into_iter().map(|kept| PeerFile { peer: peer.clone(), kept }));
-            }
-            round.provide_files(StreamId::State { step: step.clone() }, &state);
+            self.read_state(round, &keys, false, &mut expired).await?;
             match round.keep(&queries.result, to_owners.clone()).await {
                 Err(error) if round.exclude_bad_rows(&queries.result, &error).await? => {}
                 result => break result?,
@@ -148,5 +164,41 @@ impl KeyedUpdate {
         };
         round.include_all_rows();
         Ok((result, expired))
+    }
+
+    async fn query_at_owners(&self, round: &mut Round<'_>, expired: &mut Vec<PeerFile>) -> Result<Vec<PeerFile>> {
+        let to_owners = self.owners.target(self.shape.key.clone());
+        let mut inputs = Vec::new();
+        for (stream, query) in &self.routed {
+            inputs.push((stream.clone(), round.keep(query, to_owners.clone()).await?));
+        }
+        let keys: Vec<PeerFile> = inputs.iter().flat_map(|(_, files)| files.clone()).collect();
+        self.read_state(round, &keys, true, expired).await?;
+        round.keep_at_owners(&self.queries.result, to_owners, inputs).await
+    }
+
+    /// Provides the table `state`.
+    async fn read_state(
+        &self,
+        round: &mut Round<'_>,
+        keys: &[PeerFile],
+        copies_keys: bool,
+        expired: &mut Vec<PeerFile>,
+    ) -> Result<()> {
+        let step = &self.step;
+        // The rest of a batch may have input for a key, so none times out in an early part.
+        let expires = round.is_tick || round.firing.is_some();
+        let reads = round.peers().iter().enumerate().map(|(index, peer)| {
+            let keys = share(keys, index);
+            round.perform(peer, ReadState { step: step.clone(), time: round.time, expires, keys, copies_keys })
+        });
+        let answers = try_join_all(reads.collect::<Vec<_>>()).await?;
+        let mut state = Vec::new();
+        for (peer, read) in round.peers().iter().zip(answers) {
+            state.extend(read.state.into_iter().map(|kept| PeerFile { peer: peer.clone(), kept }));
+            expired.extend(read.expired.into_iter().map(|kept| PeerFile { peer: peer.clone(), kept }));
+        }
+        round.provide_files(StreamId::State { step: step.clone() }, &state);
+        Ok(())
     }
 }
