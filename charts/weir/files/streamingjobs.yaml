@@ -103,14 +103,14 @@ spec:
                     type: object
                 type: object
               batchInterval:
-                description: "The length of a batch, from 50ms to 1h. Batch times are multiples of it. Default: 1s."
+                description: "The length of a batch, from 10ms to 1h. Batch times are multiples of it. Default: 1s."
                 maxLength: 63
                 pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                 type: string
                 x-kubernetes-validations:
-                - message: must be from 50ms to 1h
+                - message: must be from 10ms to 1h
                   rule: >-
-                    self.contains('d') || duration(self) >= duration('50ms') && duration(self) <=
+                    self.contains('d') || duration(self) >= duration('10ms') && duration(self) <=
                     duration('1h')
               checkpoint:
                 description: Where progress is stored, so that the job resumes exactly where it stopped.

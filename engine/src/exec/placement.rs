@@ -77,9 +77,6 @@ pub(super) fn set_tasks(session: &mut SessionState, tasks: usize) {
 
 /// `plan` is optimised, and for several tasks. A physical plan runs only once, so each batch needs a new one.
 pub(super) async fn place(session: &SessionState, plan: &LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
-    if session.config().target_partitions() == 1 {
-        return send_whole(plan_whole(session, plan).await?); // TMP
-    }
     let plan = session.query_planner().create_physical_plan(plan, session).await?;
     let head = if plan.is::<DistributedExec>() { plan.children()[0].clone() } else { plan.clone() };
     if writes_in_place(&head) { send_whole(head) } else { Ok(plan) }

@@ -301,9 +301,7 @@ impl<'a> Round<'a> {
         let peers = if is_one_task { self.peers().get(..1).unwrap_or_default() } else { self.peers() };
         let mut session = self.session_for(query, plan, run, 1);
         let plan = prepare(&session)?;
-        if (peers.len() == 1 || tasks == Tasks::Apart || !gathers && local::is_row_by_row(&plan))
-            && std::env::var_os("WEIR_TMP").is_none()
-        {
+        if peers.len() == 1 || tasks == Tasks::Apart || !gathers && local::is_row_by_row(&plan) {
             return local::send(&session, &plan, self.channels, peers).await;
         }
         placement::set_tasks(&mut session, peers.len());

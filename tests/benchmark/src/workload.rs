@@ -116,7 +116,7 @@ impl Task<'_> {
                 json!([result("SELECT value FROM events")])
             }
             Workload::Latency => {
-                spec["batchInterval"] = json!("20ms");
+                spec["batchInterval"] = json!("10ms");
                 json!([result(&format!("SELECT campaign AS key, event_time AS n {VIEWS} AND campaign = 'campaign-0'"))])
             }
         };

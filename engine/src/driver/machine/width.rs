@@ -5,6 +5,7 @@ use std::time::Duration;
 
 /// A batch that one executor was too slow for is tried on one again after this many, in case that was chance.
 const RETRY_AFTER: u32 = 100;
+const FIRST_GUESS: u64 = 1_000;
 
 #[derive(Debug)]
 pub(super) struct Width {
@@ -22,7 +23,6 @@ impl Width {
 
     /// The most records of a batch that is to run on one executor. Time is taken to grow with the records.
     pub fn small_batch(&self) -> Option<u64> {
-        const FIRST_GUESS: u64 = 1_000;
         match self.last {
             (_, Duration::ZERO) => Some(FIRST_GUESS),
             (records, time) if time <= self.budget => {
@@ -35,6 +35,10 @@ impl Width {
     pub fn observe(&mut self, records: u64, time: Duration) {
         if self.small_batch().is_none_or(|most| records > most) {
             self.wide_since = self.wide_since.saturating_add(1);
+            // Spreading so few has gained nothing.
+            if records <= FIRST_GUESS && time > self.last.1 {
+                self.last.1 = Duration::ZERO;
+            }
         } else if records > 0 {
             self.last = (records, time);
             self.wide_since = 0;
@@ -64,5 +68,16 @@ mod tests {
             width.observe(20_000, millis(100));
         }
         assert_eq!(width.small_batch(), Some(20_000));
+    }
+
+    #[test]
+    fn a_few_records_go_back_to_one_executor_as_soon_as_spreading_them_proves_slower() {
+        let mut width = Width::new(Duration::from_millis(200));
+        let millis = Duration::from_millis;
+        width.observe(10, millis(80));
+        width.observe(200, millis(70));
+        assert_eq!(width.small_batch(), None);
+        width.observe(200, millis(160));
+        assert_eq!(width.small_batch(), Some(FIRST_GUESS));
     }
 }
