@@ -21,6 +21,7 @@ mod frame;
 pub mod guard;
 mod host;
 mod local;
+mod narrow;
 mod placement;
 mod query;
 mod reach;
@@ -41,6 +42,7 @@ pub use self::{
     frame::{Frame, PANE, pane_field},
     host::{Host, set_host},
     local::run_task,
+    narrow::narrow_structs,
     placement::driver_session,
     query::{BadRowPolicy, Compiler, Query, QueryOwner, columns_read, mentioned_columns},
     round::{Firing, Pace, PeerFile, Round},

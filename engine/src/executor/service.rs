@@ -80,7 +80,8 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         if let Some(compute) = self.compute.take() {
-            compute.shutdown_background();
+            // This joins its threads. glibc can crash when one with so large a stack is detached just as it ends.
+            std::thread::spawn(move || drop(compute));
         }
     }
 }

@@ -8,7 +8,7 @@ use weir_protocol::Result;
 
 use super::{Compilation, Lineage, Role, Stage, StepPlan, Storage, Stream};
 use crate::{
-    exec::{Pace, Query, Round, Target, columns_read, describe, guard::needs_rerun},
+    exec::{Pace, Query, Round, Target, columns_read, describe, guard::needs_rerun, narrow_structs},
     sql::StreamTable,
     state::panes::varies_by_batch,
 };
@@ -139,6 +139,7 @@ impl Compilation<'_> {
     pub fn share_source(&mut self, source: &Stream) -> Result<(), Faults> {
         let columns = columns_read(&self.compiler.queries).remove(&source.name).unwrap_or_default();
         let rows = StreamTable::new(&source.name, source.schema.clone()).plan_columns(&columns);
+        let rows = rows.and_then(|rows| narrow_structs(rows, &source.name, &self.compiler.queries));
         self.keep(source, &rows.map_err(|error| Faults::one(&source.path, describe(&error)))?, false)?;
         self.stages.rotate_right(1);
         Ok(())

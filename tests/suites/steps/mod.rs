@@ -44,6 +44,25 @@ pub fn weir_test(project: &Project, case: Value, readers: usize) -> Ended {
 }
 
 #[test]
+fn each_reader_of_a_shared_source_finds_the_fields_that_it_names() {
+    let schema =
+        "k BIGINT, s STRUCT<x: BIGINT, y: STRING, z: STRUCT<p: BIGINT, q: BIGINT>>, t STRUCT<x: BIGINT, y: BIGINT>";
+    let records = json!([{"k": 1, "s": {"x": 2, "y": "why", "z": {"p": 3, "q": 4}}, "t": {"x": 5, "y": 6}}, {"k": 7}]);
+    let part = ("SELECT s.x AS v FROM a WHERE k > 0", json!([{"v": 2}, {"v": null}]));
+    for (sql, rows) in [
+        ("SELECT count(*) AS v FROM a", json!([{"v": 2}])),
+        ("SELECT s.z.q AS v FROM a WHERE t.y = 6", json!([{"v": 4}])),
+        ("SELECT k AS v FROM a WHERE s IS NULL", json!([{"v": 7}])),
+        ("SELECT s AS v FROM a WHERE k = 1", json!([{"v": records[0]["s"]}])),
+        ("SELECT k AS v FROM a WHERE k + 5 = (SELECT max(t.y) FROM a WHERE s.y = 'why')", json!([{"v": 1}])),
+    ] {
+        let steps = json!([{"name": "part", "sql": part.0}, {"name": "other", "sql": sql}]);
+        let case = json!({"inputs": {"a": [records]}, "expected": {"part": [part.1], "other": [rows]}});
+        weir_test(&Project::new(job(schema, steps, &["part", "other"])), case, 2).expect(0);
+    }
+}
+
+#[test]
 fn a_failed_case_prints_the_rows_that_differ() {
     let steps = json!([{"name": "out", "window": {"length": "2s"}, "sql": "SELECT k, v, window_end() AS at FROM a"}]);
     let project = Project::new(job("k STRING, v DOUBLE", steps, &["out"]));
