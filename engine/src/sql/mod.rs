@@ -29,7 +29,7 @@ mod totals;
 use std::sync::Arc;
 
 use datafusion::{
-    common::{DFSchemaRef, Result, internal_datafusion_err, plan_err},
+    common::{DFSchemaRef, DataFusionError, Result, internal_datafusion_err, plan_err},
     execution::{FunctionRegistry, SessionState, SessionStateBuilder},
     logical_expr::{Distinct, EmptyRelation, Expr, LogicalPlan, LogicalPlanBuilder},
     optimizer::{Optimizer, OptimizerContext, OptimizerRule},
@@ -144,7 +144,15 @@ pub fn optimize(session: &SessionState, plan: &LogicalPlan) -> Result<LogicalPla
     let plan = over::carry_modifiers(plan)?;
     let plan = shield::apply(plan)?;
     let plan = grouping_sets::hide_keys(plan)?;
-    session.optimizer().optimize(plan, session, |_, _| {})
+    match session.optimizer().optimize(plan.clone(), session, |_, _| {}) {
+        // Where a projection renames a struct, the rule that takes its fields out early adds some column a second time.
+        Err(error) if matches!(error.find_root(), DataFusionError::SchemaError(..)) => {
+            let mut session = session.clone();
+            session.config_mut().options_mut().optimizer.enable_leaf_expression_pushdown = false;
+            session.optimizer().optimize(plan, &session, |_, _| {})
+        }
+        optimized => optimized,
+    }
 }
 
 /// Gives an expression that is evaluated outside any query the meaning that it has inside one.

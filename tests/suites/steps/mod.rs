@@ -63,6 +63,25 @@ fn each_reader_of_a_shared_source_finds_the_fields_that_it_names() {
 }
 
 #[test]
+fn changing_steps_group_and_order_by_the_fields_of_a_struct() {
+    let record = |x, y| json!({"t": "2026-01-01 00:00:00", "s": {"x": x, "y": y}});
+    let continuous = |sql| json!({"name": "out", "continuous": {}, "sql": sql});
+    let window = json!({"length": "5m", "eventTime": "t", "emit": "Updates"});
+    for (step, v) in [
+        (continuous("SELECT s.x + sum(s.y) AS v FROM a GROUP BY s.x"), 10),
+        (continuous("SELECT count(DISTINCT s.x) AS v FROM a"), 1),
+        (continuous("SELECT s.y AS v FROM a QUALIFY row_number() OVER (PARTITION BY s.x ORDER BY s.y DESC) = 1"), 5),
+        (json!({"name": "out", "window": window, "sql": "SELECT e.s.y AS v FROM a e ORDER BY e.s.y LIMIT 1"}), 4),
+    ] {
+        let mut spec = job("t TIMESTAMP, s STRUCT<x: BIGINT, y: BIGINT>", json!([step]), &["out"]);
+        spec["checkpoint"] = json!({"path": "checkpoint"});
+        let case =
+            json!({"inputs": {"a": [[record(1, 4), record(1, 5)]]}, "expected": {"out": [[{"v": v, "_diff": 1}]]}});
+        weir_test(&Project::new(spec), case, 1).expect(0);
+    }
+}
+
+#[test]
 fn a_failed_case_prints_the_rows_that_differ() {
     let steps = json!([{"name": "out", "window": {"length": "2s"}, "sql": "SELECT k, v, window_end() AS at FROM a"}]);
     let project = Project::new(job("k STRING, v DOUBLE", steps, &["out"]));

@@ -55,7 +55,7 @@ impl Report {
                 state.late_warnings.warn(
                     format_args!("step {step}"),
                     rows,
-                    format!("turned {rows} rows away; of one, {cause}"),
+                    format!("rows turned away: {rows}; for the first, {cause}"),
                 );
                 state
                     .errors
