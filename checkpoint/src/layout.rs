@@ -10,6 +10,7 @@ pub const LOG: &str = "log";
 pub const STAGED: &str = "staged";
 pub const STATE: &str = "state";
 pub const SNAPSHOTS: &str = "snapshots";
+pub const TABLES: &str = "tables";
 const COPY_OF: &str = "-copy-of-";
 pub const PROBES: &str = "probes";
 /// A user appends this to the name of a damaged file to give up its records.
@@ -58,6 +59,16 @@ pub fn parse_block(folder: &str, file: &str) -> Option<BlockId> {
 /// A new name for a part of a batch's output.
 pub fn staged(epoch: u64, batch: u64) -> String {
     format!("{STAGED}/{epoch:020}.{batch:020}.{}.rows", random_id())
+}
+
+/// The name of what a delivery prepares for a later one. `commit` is the first to list it.
+pub fn prepared(commit: u64, sequence: u64) -> String {
+    format!("{STAGED}/{commit:020}.{sequence}.prepared")
+}
+
+/// The first commit to list a prepared file.
+pub fn parse_prepared(file: &str) -> Option<u64> {
+    file.strip_prefix(STAGED)?.strip_prefix('/')?.strip_suffix(".prepared")?.split_once('.')?.0.parse().ok()
 }
 
 /// A new name for rows that a batch adds to a window.

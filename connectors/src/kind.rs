@@ -81,9 +81,12 @@ pub trait SinkKind: Sync {
     fn warn(&self, _path: &str, _warnings: &mut Faults) {}
 
     /// The columns that its settings name, each after the field that does.
-    fn named_columns(&self) -> Vec<(String, &String)> {
+    fn named_columns(&self) -> Vec<(String, String)> {
         Vec::new()
     }
+
+    /// Checks its settings against the stream's columns, which include all that it names.
+    fn check_columns(&self, _columns: &Schema, _path: &str, _faults: &mut Faults) {}
 
     /// Fails if rows like `row` cannot be written.
     fn try_encoding(&self, sink: &weir_crds::Sink, row: &RecordBatch) -> Result<(), ArrowError> {
@@ -98,4 +101,9 @@ pub trait SinkKind: Sync {
     fn gathers(&self, _sink: &weir_crds::Sink) -> bool {
         false
     }
+}
+
+/// The entries of a list of columns, for [`SinkKind::named_columns`].
+pub(crate) fn listed_columns(field: &str, names: &[String]) -> Vec<(String, String)> {
+    names.iter().enumerate().map(|(index, name)| (format!("{field}[{index}]"), name.clone())).collect()
 }

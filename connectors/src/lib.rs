@@ -12,12 +12,15 @@
 //! [`source`] is the API for users' own connectors. The rest is internal, and may change in any release.
 
 mod console;
+mod delta;
 mod exec;
 mod file;
 mod generator;
 mod http;
+mod iceberg;
 mod kafka;
 mod kind;
+mod lakehouse;
 mod lines;
 mod open;
 mod postgres;
@@ -53,9 +56,11 @@ pub fn source_kind(source: &Source) -> &dyn SourceKind {
 pub fn sink_kind(sink: &weir_crds::Sink) -> &dyn SinkKind {
     match &sink.connector {
         SinkConnector::Console(settings) => settings,
+        SinkConnector::Delta(settings) => settings,
         SinkConnector::Exec(settings) => settings,
         SinkConnector::File(settings) => settings,
         SinkConnector::Http(settings) => settings,
+        SinkConnector::Iceberg(settings) => settings,
         SinkConnector::Kafka(settings) => settings,
         SinkConnector::Postgres(settings) => settings,
     }

@@ -40,6 +40,7 @@ pub fn check_sink(sink: &weir_crds::Sink, schema: Option<&SchemaRef>, path: &str
     if !unknown.is_empty() {
         return;
     }
+    kind.check_columns(schema, &connector_path, faults);
     // One row of nulls meets every type that the format cannot write.
     let nulls = schema.fields().iter().map(|field| new_null_array(field.data_type(), 1));
     let encoded = RecordBatch::try_new(schema.clone(), nulls.collect()).and_then(|row| kind.try_encoding(sink, &row));

@@ -104,8 +104,8 @@ const RULES: [(&str, (&str, &str)); 23] = [
         "sinks.[]",
         (
             "!has(self.delivery) || self.delivery != 'ExactlyOnce' || has(self.kafka) || has(self.file) || \
-             has(self.postgres)",
-            "only kafka, file and postgres can be ExactlyOnce; use AtLeastOnce",
+             has(self.postgres) || has(self.delta) || has(self.iceberg)",
+            "only kafka, file, postgres, delta and iceberg can be ExactlyOnce; use AtLeastOnce",
         ),
     ),
 ];

@@ -119,6 +119,8 @@ pub enum Staging {
     OnRequest,
     /// Whenever the job has a checkpoint. It suits a sink that writes less often than commits come.
     Always,
+    /// It cannot write without a checkpoint.
+    Required,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -61,6 +61,10 @@ impl Secrets {
                         };
                         self.add(secret, HIDDEN);
                     }
+                    // Iceberg's is a secret, perhaps after a client's id.
+                    if let ("credential", Some(text)) = (name.as_str(), setting.as_str()) {
+                        self.add(text.split_once(':').map_or(text, |(_, secret)| secret), HIDDEN);
+                    }
                 }
                 self.add(fields.get("clientSecret").and_then(Value::as_str).unwrap_or_default(), HIDDEN);
                 fields.values().for_each(|field| self.find_in(field));

@@ -29,7 +29,8 @@ pub struct Sink {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub json: Option<JsonOutput>,
     /// AtLeastOnce or, for kafka, file and postgres, ExactlyOnce, which needs a checkpoint. Default: ExactlyOnce for a file
-    /// with a checkpoint and for all three in a job with a changing stream, otherwise AtLeastOnce.
+    /// with a checkpoint and for all three in a job with a changing stream, otherwise AtLeastOnce. delta and iceberg are
+    /// always ExactlyOnce.
     pub delivery: Option<Delivery>,
 }
 

@@ -168,6 +168,7 @@ impl JobSpec {
             // A row that is written and then rolled back might never be deleted.
             Staging::OnRequest if sink.delivery.is_none() && sink.name != DEAD_LETTER => self.has_changing_stream(),
             Staging::Always | Staging::OnRequest => sink.delivery == Some(Delivery::ExactlyOnce),
+            Staging::Required => true,
             Staging::Never => false,
         }
     }

@@ -299,9 +299,9 @@ mod tests {
         let mut text = String::new();
         let space = ["", "", " ", "\t"][random.usize(..4)];
         for (position, field) in usual.into_iter().enumerate().filter(|_| random.u8(..9) > 0).collect::<Vec<_>>() {
-            let name = if random.u8(..30) == 0 { usual[random.usize(..=position)].0 } else { field.0 };
-            let value = if random.u8(..12) == 0 { odd[random.usize(..odd.len())] } else { field.1 };
-            let name = if random.u8(..15) == 0 { name.to_uppercase() } else { name.to_owned() };
+            let name = if random.u8(..50) == 0 { usual[random.usize(..=position)].0 } else { field.0 };
+            let value = if random.u8(..20) == 0 { odd[random.usize(..odd.len())] } else { field.1 };
+            let name = if random.u8(..25) == 0 { name.to_uppercase() } else { name.to_owned() };
             text += &format!("{}{space}\"{name}\":{space}{value}", if text.is_empty() { '{' } else { ',' });
         }
         let mut bytes = (text + ["}", "}", " } ", "}\n"][random.usize(..4)]).into_bytes();
@@ -341,7 +341,7 @@ mod tests {
             }
             fast.iter_mut().for_each(|column| column.truncate(taken));
         }
-        assert!((rounds / 8..rounds * 3 / 4).contains(&taken), "{taken}");
+        assert!((rounds / 5..rounds * 3 / 4).contains(&taken), "{taken}");
         let finish =
             |builders: Vec<Builder>| builders.into_iter().map(|column| column.finish().unwrap()).collect::<Vec<_>>();
         assert!(finish(fast) == finish(plain));

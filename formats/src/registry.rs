@@ -10,11 +10,11 @@ use reqwest::{Client, StatusCode, Url};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
-use weir_protocol::{Error, Result, Trouble, bad_row, chain, refused, unavailable};
+use weir_protocol::{Error, Result, Trouble, bad_row, chain, http, refused, unavailable};
 
 const MOST_SCHEMAS: usize = 1_000;
 const MOST_REFERENCES: usize = 1_000;
-const LARGEST_ANSWER: usize = 4 << 20;
+const LARGEST_ANSWER_MIB: usize = 4;
 
 /// The registry's names for the kinds of schema.
 pub(crate) const AVRO: &str = "AVRO";
@@ -159,12 +159,8 @@ impl Registry {
             None => self.client.get(url),
         };
         let mut response = request.send().await.map_err(|error| failure(chain(&error.without_url())))?;
-        let mut answer = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| failure(chain(&error.without_url())))?
-            && answer.len() < LARGEST_ANSWER
-        {
-            answer.extend_from_slice(&chunk);
-        }
+        let answer =
+            http::read_body(&mut response, LARGEST_ANSWER_MIB).await.map_err(|error| failure(error.to_string()))?;
         let error = || serde_json::from_slice::<Value>(&answer).unwrap_or_default();
         match response.status() {
             StatusCode::OK => serde_json::from_slice(&answer)

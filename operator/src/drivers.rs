@@ -9,13 +9,13 @@ use std::{
 
 use reqwest::{Certificate, Client, ClientBuilder, RequestBuilder, Url};
 use weir_crds::{DRIVER_HTTP_PORT, DriverStatus};
-use weir_protocol::{Error, ErrorKind, Result, unavailable};
+use weir_protocol::{Error, ErrorKind, Result, http};
 
 use crate::autoscale::Sample;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 /// A job chooses its driver's image, so an answer may be endless.
-const LARGEST_ANSWER: usize = 4 << 20;
+const LARGEST_ANSWER_MIB: usize = 4;
 
 /// A server with Prometheus's query API.
 #[derive(Clone)]
@@ -94,15 +94,8 @@ impl Drivers {
 
 /// Errors leave out the URL, which may hold a password.
 async fn read(request: RequestBuilder) -> Result<String> {
-    let describe = |error: reqwest::Error| unavailable!("{:#}", anyhow::Error::from(error.without_url()));
-    let mut response = request.send().await.and_then(reqwest::Response::error_for_status).map_err(describe)?;
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(describe)? {
-        body.extend_from_slice(&chunk);
-        if body.len() > LARGEST_ANSWER {
-            return Err(unavailable!("the answer is larger than 4 MiB"));
-        }
-    }
+    let mut response = request.send().await.and_then(reqwest::Response::error_for_status).map_err(http::failure)?;
+    let body = http::read_body(&mut response, LARGEST_ANSWER_MIB).await?;
     String::from_utf8(body).map_err(Error::unavailable)
 }
 

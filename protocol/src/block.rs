@@ -214,6 +214,12 @@ pub fn encode(kind: Kind, schema: &Schema, batches: &[RecordBatch]) -> Result<By
     Ok(envelope::seal(kind, writer.into_inner()?))
 }
 
+/// As [`encode`], for a file of rows. It takes their schema, so there must be some.
+pub fn encode_rows(rows: &[RecordBatch]) -> Result<Bytes, ArrowError> {
+    let first = rows.first().ok_or_else(|| ArrowError::InvalidArgumentError("a file has no rows".to_owned()))?;
+    encode(Kind::Rows, first.schema_ref(), rows)
+}
+
 pub fn decode(kind: Kind, file: &Bytes) -> Result<Vec<RecordBatch>, FileDamage> {
     let corrupt = |error: ArrowError| FileDamage::Corrupt(error.to_string());
     let mut buffer = Buffer::from(envelope::open(kind, file)?);

@@ -225,8 +225,13 @@ fn the_stores_size_stays_flat_over_ten_thousand_batches() {
         Troubles::default(),
     );
     let origin = Commit::origin(Identity { id: "id".into(), namespace: "default".into(), name: "job".into() });
-    let policy =
-        RollPolicy { connector: "file".into(), interval: Millis::seconds(9), size: u64::MAX, keeps_lanes: false };
+    let policy = RollPolicy {
+        connector: "file".into(),
+        interval: Millis::seconds(9),
+        size: u64::MAX,
+        order: weir_checkpoint::commit::Order::Any,
+        stages_rows: false,
+    };
     let (mut ledger, mut commit) =
         Ledger::begin(origin, "writer", Default::default(), [("out".into(), policy)].into(), Timestamp::UNIX_EPOCH);
     let mut sizes = Vec::new();

@@ -15,6 +15,7 @@ mod event_time;
 mod faults;
 mod files;
 mod kafka;
+mod lakehouse;
 mod layers;
 mod manifests;
 mod memory;

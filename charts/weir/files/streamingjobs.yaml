@@ -159,6 +159,10 @@ spec:
                   - postgres
                 - required:
                   - exec
+                - required:
+                  - delta
+                - required:
+                  - iceberg
                 properties:
                   console:
                     description: "Prints to standard output: a table of the first rows, or every row if a format is given."
@@ -169,6 +173,38 @@ spec:
                         maximum: 100000.0
                         minimum: 0.0
                         type: integer
+                    type: object
+                  delta:
+                    description: >-
+                      Appends to a Delta Lake table, exactly once. It needs a checkpoint, and cannot
+                      be the deadLetter.
+                    properties:
+                      options:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Settings of the object store, such as endpoint, region and access_key_id.
+                        type: object
+                      partitionBy:
+                        description: "The partition columns. Default: those of the table, and none for a new one."
+                        items:
+                          type: string
+                        type: array
+                      path:
+                        description: >-
+                          The table's directory, or its s3://, gs:// or az:// URL. The table is created
+                          if it is absent.
+                        type: string
+                      rollInterval:
+                        description: "The longest that rows wait for their commit. Default: 1m."
+                        pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                        type: string
+                      rollSize:
+                        description: "The size of a file at which rows are committed sooner. Default: 128Mi."
+                        nullable: true
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - path
                     type: object
                   exec:
                     description: Hands rows to a long-lived program, one for each executor.
@@ -265,6 +301,51 @@ spec:
                         type: string
                     required:
                     - url
+                    type: object
+                  iceberg:
+                    description: >-
+                      Appends or upserts to an Iceberg table, exactly once. It needs a checkpoint,
+                      and cannot be the deadLetter.
+                    properties:
+                      catalog:
+                        description: The URL of a REST catalog, without /v1.
+                        type: string
+                      partitionBy:
+                        description: |-
+                          Columns, or year(t), month(t), day(t), hour(t), bucket(16, id) and truncate(4, name). Default: the table's
+                          partitioning, and none for a new one.
+                        items:
+                          type: string
+                        type: array
+                      properties:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: >-
+                          The catalog's properties, by Iceberg's names, such as warehouse, token,
+                          credential and s3.endpoint.
+                        type: object
+                      rollInterval:
+                        description: "The longest that rows wait for their commit. Default: 1m."
+                        pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                        type: string
+                      rollSize:
+                        description: "The size of a file at which rows are committed sooner. Default: 128Mi."
+                        nullable: true
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$
+                        x-kubernetes-int-or-string: true
+                      table:
+                        description: >-
+                          As in namespace.name. The table and its namespace are created if they are
+                          absent.
+                        type: string
+                      upsertKey:
+                        description: "A row replaces the one with the same values in these columns. Default: rows are appended."
+                        items:
+                          type: string
+                        type: array
+                    required:
+                    - catalog
+                    - table
                     type: object
                   kafka:
                     description: Writes a Kafka topic.
@@ -1176,6 +1257,10 @@ spec:
                     - postgres
                   - required:
                     - exec
+                  - required:
+                    - delta
+                  - required:
+                    - iceberg
                   properties:
                     avro:
                       description: Settings of the format Avro.
@@ -1230,13 +1315,46 @@ spec:
                     delivery:
                       description: |-
                         AtLeastOnce or, for kafka, file and postgres, ExactlyOnce, which needs a checkpoint. Default: ExactlyOnce for a file
-                        with a checkpoint and for all three in a job with a changing stream, otherwise AtLeastOnce.
+                        with a checkpoint and for all three in a job with a changing stream, otherwise AtLeastOnce. delta and iceberg are
+                        always ExactlyOnce.
                       enum:
                       - AtLeastOnce
                       - ExactlyOnce
                       - null
                       nullable: true
                       type: string
+                    delta:
+                      description: >-
+                        Appends to a Delta Lake table, exactly once. It needs a checkpoint, and cannot
+                        be the deadLetter.
+                      properties:
+                        options:
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: Settings of the object store, such as endpoint, region and access_key_id.
+                          type: object
+                        partitionBy:
+                          description: "The partition columns. Default: those of the table, and none for a new one."
+                          items:
+                            type: string
+                          type: array
+                        path:
+                          description: >-
+                            The table's directory, or its s3://, gs:// or az:// URL. The table is created
+                            if it is absent.
+                          type: string
+                        rollInterval:
+                          description: "The longest that rows wait for their commit. Default: 1m."
+                          pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                          type: string
+                        rollSize:
+                          description: "The size of a file at which rows are committed sooner. Default: 128Mi."
+                          nullable: true
+                          pattern: ^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$
+                          x-kubernetes-int-or-string: true
+                      required:
+                      - path
+                      type: object
                     exec:
                       description: Hands rows to a long-lived program, one for each executor.
                       properties:
@@ -1350,6 +1468,51 @@ spec:
                           type: string
                       required:
                       - url
+                      type: object
+                    iceberg:
+                      description: >-
+                        Appends or upserts to an Iceberg table, exactly once. It needs a checkpoint,
+                        and cannot be the deadLetter.
+                      properties:
+                        catalog:
+                          description: The URL of a REST catalog, without /v1.
+                          type: string
+                        partitionBy:
+                          description: |-
+                            Columns, or year(t), month(t), day(t), hour(t), bucket(16, id) and truncate(4, name). Default: the table's
+                            partitioning, and none for a new one.
+                          items:
+                            type: string
+                          type: array
+                        properties:
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: >-
+                            The catalog's properties, by Iceberg's names, such as warehouse, token,
+                            credential and s3.endpoint.
+                          type: object
+                        rollInterval:
+                          description: "The longest that rows wait for their commit. Default: 1m."
+                          pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
+                          type: string
+                        rollSize:
+                          description: "The size of a file at which rows are committed sooner. Default: 128Mi."
+                          nullable: true
+                          pattern: ^[0-9]+(\.[0-9]+)?([KMGT]i|[kMGT])?$
+                          x-kubernetes-int-or-string: true
+                        table:
+                          description: >-
+                            As in namespace.name. The table and its namespace are created if they are
+                            absent.
+                          type: string
+                        upsertKey:
+                          description: "A row replaces the one with the same values in these columns. Default: rows are appended."
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - catalog
+                      - table
                       type: object
                     json:
                       description: "For kafka: gives the format Json a schema in a registry."
@@ -1539,8 +1702,10 @@ spec:
                   - name
                   type: object
                   x-kubernetes-validations:
-                  - message: only kafka, file and postgres can be ExactlyOnce; use AtLeastOnce
-                    rule: "!has(self.delivery) || self.delivery != 'ExactlyOnce' || has(self.kafka) || has(self.file) || has(self.postgres)"
+                  - message: >-
+                      only kafka, file, postgres, delta and iceberg can be ExactlyOnce; use
+                      AtLeastOnce
+                    rule: "!has(self.delivery) || self.delivery != 'ExactlyOnce' || has(self.kafka) || has(self.file) || has(self.postgres) || has(self.delta) || has(self.iceberg)"
                 maxItems: 32
                 minItems: 1
                 type: array

@@ -125,7 +125,7 @@ impl Checkpoint {
         let mut vanished = None;
         loop {
             // Traces are looked for first: they are written after a commit, so a rival's first one is not missed.
-            let has_identity = self.trouble().persist(|| self.store.exists(layout::IDENTITY)).await;
+            let has_identity = self.exists(layout::IDENTITY).await;
             let mut trace = has_identity.then(|| layout::IDENTITY.to_owned());
             for folder in [layout::LOG, layout::STAGED, layout::STATE] {
                 if trace.is_none() {
@@ -317,7 +317,7 @@ impl Checkpoint {
             Err(damage) => damage,
         };
         let skip = format!("{file}{}", layout::SKIP_SUFFIX);
-        if self.trouble().persist(|| self.store.exists(&skip)).await {
+        if self.exists(&skip).await {
             tracing::warn!("checkpoint: {} {damage}; its records are given up, as asked", self.locate(file));
             return Ok(Vec::new());
         }
@@ -333,6 +333,10 @@ impl Checkpoint {
     pub async fn given_up_state(&self) -> HashSet<String> {
         let files = self.list(layout::STATE).await;
         files.iter().filter_map(|file| file.strip_suffix(layout::SKIP_SUFFIX)).map(str::to_owned).collect()
+    }
+
+    pub async fn exists(&self, file: &str) -> bool {
+        self.trouble().persist(|| self.store.exists(file)).await
     }
 
     pub async fn list(&self, folder: &str) -> Vec<String> {

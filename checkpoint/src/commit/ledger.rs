@@ -4,28 +4,14 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use weir_protocol::{Millis, Timestamp};
 
-use super::{Commit, Delivery, Outbox, Part, SnapshotPolicy, Sources, States};
+use super::{
+    Commit, Delivery, Order, Outbox, Part, Preparation, RollPolicy, SnapshotPolicy, Sources, States,
+    rolls::{self, Dispatch, MOST_OPEN_PARTS},
+};
 
-/// Lanes are fixed, so that a publisher finds its marker whatever the number of readers.
-pub const LANES: u32 = 8;
-/// Every commit lists the open parts, so this many force a roll.
-const MOST_OPEN_PARTS: usize = 1_000;
 /// Past either of these, no more output is staged until some is committed and published.
 const MOST_WAITING_PARTS: usize = 2 * MOST_OPEN_PARTS;
 const MOST_WAITING_ROLLS: usize = 8;
-
-/// When a sink's open parts become deliveries.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RollPolicy {
-    /// The kind of sink.
-    pub connector: String,
-    /// Zero rolls with every commit.
-    pub interval: Millis,
-    /// The size that forces a roll, and the most that one delivery holds.
-    pub size: u64,
-    /// Whether parts stay in the lane that staged them, which keeps their order. Otherwise all are merged.
-    pub keeps_lanes: bool,
-}
 
 #[derive(Clone, Debug)]
 pub struct Ledger {
@@ -37,6 +23,8 @@ pub struct Ledger {
     unacknowledged: VecDeque<(u64, Sources)>,
     /// The files of the open parts that begin a wave.
     wave_starts: HashSet<String>,
+    /// By sink that writes a table: the staged bytes that are likely to give a file of the policy's size.
+    roll_bytes: BTreeMap<String, u64>,
 }
 
 impl Ledger {
@@ -53,8 +41,8 @@ impl Ledger {
         let mut draft = Commit { epoch: last.number + 1, writer: writer.to_owned(), sources, ..last.clone() };
         // An outbox that was emptied just before a rollback would count as unpublished, and hold up a drain for ever.
         draft.outputs.retain(|_, outbox| outbox.parts().next().is_some());
-        let mut ledger =
-            Self { policies, committed: last, draft, unacknowledged: VecDeque::new(), wave_starts: HashSet::new() };
+        let (unacknowledged, wave_starts, roll_bytes) = Default::default();
+        let mut ledger = Self { policies, committed: last, draft, unacknowledged, wave_starts, roll_bytes };
         let commit = ledger.propose(now, true);
         (ledger, commit)
     }
@@ -80,13 +68,16 @@ impl Ledger {
         self.draft.batch_time = time;
         self.draft.sources = sources;
         for (sink, part) in parts {
-            let connector = self.policies.get(&sink).map(|policy| policy.connector.clone()).unwrap_or_default();
-            self.draft.outputs.entry(sink).or_insert(Outbox { connector, ..Outbox::default() }).open.push(part);
+            let policy = self.policies.get(&sink);
+            let connector = policy.map(|policy| policy.connector.clone()).unwrap_or_default();
+            let outbox = self.draft.outputs.entry(sink).or_insert(Outbox { connector, ..Outbox::default() });
+            outbox.has_rows |= policy.is_some_and(|policy| policy.stages_rows);
+            outbox.open.push(part);
         }
     }
 
     /// This part, and those after it, are to be published only after their sink's earlier parts, whatever the lanes.
-    /// It is for a sink that rolls with every commit.
+    /// It is for a sink that rolls with every commit. A table's parts keep their order anyway.
     pub fn begin_wave_at(&mut self, part: &Part) {
         self.wave_starts.insert(part.file.clone());
     }
@@ -111,11 +102,11 @@ impl Ledger {
 
     /// When open parts must next roll, for their age or their amount.
     pub fn next_roll(&self) -> Option<Timestamp> {
-        let rolling = self.draft.outputs.iter().filter_map(|(sink, outbox)| Some((self.policies.get(sink)?, outbox)));
-        rolling
-            .filter(|(policy, _)| policy.interval > Millis::ZERO)
-            .filter_map(|(policy, outbox)| roll_time(policy, outbox))
-            .min()
+        let roll_time = |(sink, outbox): (&String, &Outbox)| {
+            let policy = self.policies.get(sink).filter(|policy| policy.interval > Millis::ZERO)?;
+            rolls::time(policy, self.roll_bytes.get(sink).copied(), outbox)
+        };
+        self.draft.outputs.iter().filter_map(roll_time).min()
     }
 
     pub fn has_open_parts(&self) -> bool {
@@ -142,18 +133,14 @@ impl Ledger {
         for (sink, outbox) in outputs {
             outbox.open.iter_mut().filter(|part| part.commit == 0).for_each(|part| part.commit = *number);
             let Some(policy) = self.policies.get(sink) else { continue };
-            if !roll_all && policy.interval > Millis::ZERO && roll_time(policy, outbox).is_none_or(|due| due > now) {
-                continue;
+            let mut dispatch = Dispatch { commit: *number, now, last_delivery, outbox };
+            if policy.order == Order::Table {
+                dispatch.outbox.open.iter().for_each(|part| _ = self.wave_starts.remove(&part.file));
+                dispatch.merge_small_parts();
             }
-            let waves = waves(std::mem::take(&mut outbox.open), &mut self.wave_starts);
-            for (parts, wave) in waves.into_iter().zip(0..) {
-                for parts in group(parts, policy) {
-                    // Following the clock keeps sequences above the markers even after a restore from a backup.
-                    *last_delivery = (*last_delivery + 1).max(now.0.max(0) as u64);
-                    let lane =
-                        if policy.keeps_lanes { parts[0].lane } else { (*last_delivery % u64::from(LANES)) as u32 };
-                    outbox.deliveries.push(Delivery { sequence: *last_delivery, lane, commit: *number, wave, parts });
-                }
+            let due = rolls::time(policy, self.roll_bytes.get(sink).copied(), dispatch.outbox);
+            if roll_all || policy.interval == Millis::ZERO || due.is_some_and(|due| due <= now) {
+                dispatch.roll(policy, &mut self.wave_starts);
             }
         }
         self.draft.clone()
@@ -172,21 +159,29 @@ impl Ledger {
         self.committed = commit;
     }
 
-    /// What may be published now, by sink: the first delivery of each lane, from the oldest wave that has any.
+    /// What may be published or prepared now, by sink: at most one delivery in each lane.
     pub fn publishable(&self) -> Vec<(&str, &Delivery)> {
         let mut ready = Vec::new();
         for (sink, outbox) in &self.draft.outputs {
-            let Some(oldest) = outbox.deliveries.first().filter(|first| first.commit <= self.committed.number) else {
-                continue;
-            };
+            let is_table = self.policies.get(sink).is_some_and(|policy| policy.order == Order::Table);
+            let free = if is_table { rolls::free_in_table(outbox) } else { rolls::oldest_wave(outbox) };
             let mut lanes = HashSet::new();
-            let is_as_old = |delivery: &&Delivery| (delivery.commit, delivery.wave) == (oldest.commit, oldest.wave);
-            let deliveries = outbox.deliveries.iter().take_while(is_as_old);
-            ready.extend(
-                deliveries.filter(|delivery| lanes.insert(delivery.lane)).map(|delivery| (sink.as_str(), delivery)),
-            );
+            let committed = free.into_iter().filter(|delivery| delivery.commit <= self.committed.number);
+            let first_in_lane = committed.filter(|delivery| lanes.insert(delivery.lane));
+            ready.extend(first_in_lane.map(|delivery| (sink.as_str(), delivery)));
         }
         ready
+    }
+
+    /// Learns how well a table's rows compress, from a delivery whose largest partition has given `file_bytes`.
+    pub fn measure(&mut self, sink: &str, sequence: u64, file_bytes: u64) {
+        let mut deliveries = self.draft.outputs.get(sink).into_iter().flat_map(|outbox| &outbox.deliveries);
+        if let Some(delivery) = deliveries.find(|delivery| delivery.sequence == sequence)
+            && let (Some(Preparation::Write(_)), Some(policy)) = (&delivery.preparation, self.policies.get(sink))
+        {
+            let staged = delivery.parts.iter().map(|part| part.bytes).sum();
+            self.roll_bytes.insert(sink.to_owned(), rolls::bytes_for_file(policy.size, staged, file_bytes));
+        }
     }
 
     pub fn published(&mut self, sequence: u64) {
@@ -210,50 +205,6 @@ impl Ledger {
     }
 }
 
-fn roll_time(policy: &RollPolicy, outbox: &Outbox) -> Option<Timestamp> {
-    let oldest = outbox.open.first()?.staged_at;
-    let bytes: u64 = outbox.open.iter().map(|part| part.bytes).sum();
-    let full = bytes >= policy.size || outbox.open.len() >= MOST_OPEN_PARTS;
-    Some(if full { Timestamp::MIN } else { oldest + policy.interval })
-}
-
-/// Splits parts where waves begin. Waves that all lie in one lane keep their order anyway, and stay together.
-fn waves(parts: Vec<Part>, starts: &mut HashSet<String>) -> Vec<Vec<Part>> {
-    let mut waves: Vec<Vec<Part>> = Vec::new();
-    for wave in parts.chunk_by(|_, next| !starts.contains(&next.file)) {
-        match waves.last_mut() {
-            Some(last) if last.iter().chain(wave).all(|part| part.lane == wave[0].lane) => last.extend_from_slice(wave),
-            _ => waves.push(wave.to_vec()),
-        }
-    }
-    for part in &parts {
-        starts.remove(&part.file);
-    }
-    waves
-}
-
-/// Splits parts into deliveries, in order. No group is empty.
-fn group(mut parts: Vec<Part>, policy: &RollPolicy) -> Vec<Vec<Part>> {
-    if policy.keeps_lanes {
-        parts.sort_by_key(|part| part.lane);
-    }
-    let mut groups: Vec<Vec<Part>> = Vec::new();
-    let mut bytes = 0;
-    for part in parts {
-        bytes += part.bytes;
-        match groups.last_mut() {
-            Some(group) if bytes <= policy.size && (!policy.keeps_lanes || group[0].lane == part.lane) => {
-                group.push(part)
-            }
-            _ => {
-                bytes = part.bytes;
-                groups.push(vec![part]);
-            }
-        }
-    }
-    groups
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -261,7 +212,8 @@ mod tests {
 
     fn ledger(interval: Millis) -> Ledger {
         let identity = Identity { id: "id".into(), namespace: "ns".into(), name: "job".into() };
-        let policy = RollPolicy { connector: "file".into(), interval, size: 10_000, keeps_lanes: false };
+        let policy =
+            RollPolicy { connector: "file".into(), interval, size: 10_000, order: Order::Any, stages_rows: false };
         let (mut ledger, first) =
             Ledger::begin(Commit::origin(identity), "w", at(0), [("out".into(), policy)].into(), Timestamp::UNIX_EPOCH);
         ledger.confirm(first);
@@ -311,7 +263,13 @@ mod tests {
     /// Publishes rounds of parts in random lanes, in any order that the ledger allows. Returns each part's round.
     fn publish_rounds(random: &mut fastrand::Rng, has_waves: bool) -> Vec<u64> {
         let mut ledger = ledger(Millis::ZERO);
-        let policy = RollPolicy { connector: "kafka".into(), interval: Millis::ZERO, size: 3, keeps_lanes: true };
+        let policy = RollPolicy {
+            connector: "kafka".into(),
+            interval: Millis::ZERO,
+            size: 3,
+            order: Order::ByLane,
+            stages_rows: false,
+        };
         ledger.policies.insert("out".into(), policy);
         for round in 0..20 {
             let readers = random.u32(1..4);
@@ -356,6 +314,68 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(4);
         assert!((0..10).all(|_| publish_rounds(&mut random, true).is_sorted()));
         assert!(!publish_rounds(&mut random, false).is_sorted());
+    }
+
+    fn table(interval: Millis, size: u64) -> Ledger {
+        let mut ledger = ledger(interval);
+        let policy = RollPolicy { connector: "delta".into(), interval, size, order: Order::Table, stages_rows: true };
+        ledger.policies.insert("out".into(), policy);
+        ledger
+    }
+
+    /// Stages 200 parts a second for five minutes, and does the deliveries in any order, with sweeps in between.
+    #[test]
+    fn a_table_gets_one_commit_a_roll_with_its_parts_in_order() {
+        let mut random = fastrand::Rng::with_seed(2);
+        let mut ledger = table(Millis(60_000), 1 << 30);
+        let mut files: BTreeMap<String, Vec<u64>> = BTreeMap::new();
+        let mut commits: Vec<Vec<u64>> = Vec::new();
+        let mut acknowledged = 0;
+        for second in 0..320 {
+            let now = Timestamp(second * 1_000);
+            let ids = (second as u64 * 200..).take(if second < 300 { 200 } else { 0 });
+            let part = |id| {
+                let file = crate::layout::staged(1, second as u64);
+                files.insert(file.clone(), vec![id]);
+                ("out".to_owned(), Part { file, rows: 1, bytes: 100, lane: 0, staged_at: now, commit: 0 })
+            };
+            ledger.record(second as u64, now, at((second + 1).min(300)), ids.map(part).collect());
+            let earlier = ledger.committed().clone();
+            let commit = ledger.propose(now, second == 300);
+            ledger.confirm(commit);
+            while (ledger.is_congested() || second >= 300 || random.u8(..4) > 0)
+                && let Some(delivery) = random.choice(ledger.publishable()).map(|(_, delivery)| delivery.clone())
+            {
+                let rows: Vec<u64> = delivery.parts.iter().flat_map(|part| files[&part.file].clone()).collect();
+                match &delivery.preparation {
+                    Some(preparation) => drop(files.insert(preparation.file().to_owned(), rows)),
+                    None => commits.push(rows),
+                }
+                ledger.published(delivery.sequence);
+            }
+            for garbage in earlier.garbage(&files.keys().cloned().collect::<Vec<_>>(), &Default::default()) {
+                files.remove(&garbage);
+            }
+            acknowledged = ledger.take_acknowledgeable().map_or(acknowledged, |sources| sources["in"].offsets["0"]);
+            assert!(acknowledged as usize * 200 <= commits.iter().map(Vec::len).sum());
+        }
+        assert_eq!((commits.len(), acknowledged, files.len()), (5, 300, 0));
+        assert!(commits.concat().into_iter().eq(0..60_000));
+    }
+
+    #[test]
+    fn rolls_of_a_table_are_written_side_by_side_and_grow_until_their_files_have_the_size() {
+        let mut ledger = table(Millis(600_000), 10_000);
+        (1..=6).for_each(|second| run_batch(&mut ledger, second, 4_000));
+        let writes: Vec<Delivery> = ledger.publishable().into_iter().map(|(_, delivery)| delivery.clone()).collect();
+        assert_eq!(writes.iter().map(|write| (write.lane, write.parts.len())).collect::<Vec<_>>(), [(0, 3), (1, 3)]);
+        ledger.measure("out", writes[1].sequence, 3_000);
+        ledger.published(writes[1].sequence);
+        assert_eq!(ledger.publishable().len(), 1, "the second commit waits for the first");
+        (7..=15).for_each(|second| run_batch(&mut ledger, second, 4_000));
+        assert!(ledger.has_open_parts());
+        run_batch(&mut ledger, 16, 4_000);
+        assert!(!ledger.has_open_parts() && ledger.committed().version() == 3);
     }
 
     #[test]

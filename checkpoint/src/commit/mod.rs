@@ -14,6 +14,7 @@ mod ledger;
 mod manifest;
 mod partitions;
 mod record;
+mod rolls;
 mod snapshots;
 mod state;
 mod write;
@@ -21,10 +22,11 @@ mod write;
 pub use self::{
     baseline::{Baseline, StoredCommit},
     lane::{LaneStep, LaneWrite},
-    ledger::{LANES, Ledger, RollPolicy},
+    ledger::Ledger,
     manifest::{Manifest, SortedRun},
     partitions::PartitionMap,
-    record::{Commit, Consumed, Delivery, Ends, Identity, Outbox, Part, Progress, Sources},
+    record::{Commit, Consumed, Delivery, Ends, Identity, Outbox, Part, Preparation, Progress, Sources},
+    rolls::{LANES, Order, RollPolicy},
     snapshots::{Pins, Snapshot, SnapshotKind, SnapshotPolicy},
     state::{
         AggregateInput, BeforeEdit, ChangeFiles, EventFiles, GroupFile, Groups, KEY_GROUPS, KeyedFiles, Marks,

@@ -120,6 +120,9 @@ pub struct Consumed {
 pub struct Outbox {
     /// The kind of sink that the parts were staged for.
     pub connector: String,
+    /// Some of them hold plain rows, which become Parquet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_rows: bool,
     /// Parts that wait for a roll.
     pub open: Vec<Part>,
     /// What is to be published, oldest first.
@@ -151,6 +154,25 @@ pub struct Delivery {
     #[serde(default, skip_serializing_if = "is_zero")]
     pub wave: u32,
     pub parts: Vec<Part>,
+    /// With this it publishes nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preparation: Option<Preparation>,
+}
+
+/// Work on a table's parts. It makes the staged file that it names, which is already listed in their place.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Preparation {
+    /// The file holds their rows.
+    Merge(String),
+    /// Their rows become files in the table's folder, and the file lists those.
+    Write(String),
+}
+
+impl Preparation {
+    pub fn file(&self) -> &str {
+        let (Self::Merge(file) | Self::Write(file)) = self;
+        file
+    }
 }
 
 fn is_zero(number: &u32) -> bool {
@@ -160,6 +182,11 @@ fn is_zero(number: &u32) -> bool {
 impl Outbox {
     pub fn parts(&self) -> impl Iterator<Item = &Part> {
         self.deliveries.iter().flat_map(|delivery| &delivery.parts).chain(&self.open)
+    }
+
+    pub fn rows(&self) -> u64 {
+        let publishing = self.deliveries.iter().filter(|delivery| delivery.preparation.is_none());
+        publishing.flat_map(|delivery| &delivery.parts).chain(&self.open).map(|part| part.rows).sum()
     }
 }
 
@@ -196,7 +223,8 @@ impl Commit {
             StepState::Event(_) => 2,
             StepState::Keyed(_) | StepState::Window(_) => 1,
         };
-        self.states.values().map(version).max().unwrap_or(1)
+        let of_outputs = self.outputs.values().any(|outbox| outbox.has_rows).then_some(3);
+        self.states.values().map(version).chain(of_outputs).max().unwrap_or(1)
     }
 
     pub fn has_consumed(&self, block: &BlockId) -> bool {
@@ -210,7 +238,8 @@ impl Commit {
         let parts = self.parts().map(|part| part.file.as_str());
         let snapshots = self.snapshots.iter().map(|snapshot| snapshot.file.as_str());
         let needed: std::collections::HashSet<&str> = parts.chain(snapshots).chain(self.state_files()).collect();
-        let is_garbage = |file: &str| match (layout::parse_maker(file), layout::parse_snapshot(file)) {
+        let listed_by = |file: &str| layout::parse_snapshot(file).or(layout::parse_prepared(file));
+        let is_garbage = |file: &str| match (layout::parse_maker(file), listed_by(file)) {
             _ if needed.contains(file) || pins.files.contains(file) => false,
             (Some(made_by), _) => Some(made_by) > pins.all_until && made_by <= (self.epoch, self.batch),
             (_, Some(listed_by)) => listed_by <= self.number,

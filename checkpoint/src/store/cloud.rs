@@ -168,10 +168,10 @@ impl Store for Cloud {
         }
     }
 
-    async fn exists(&self, file: &str) -> Result<bool, StoreError> {
+    async fn size(&self, file: &str) -> Result<Option<u64>, StoreError> {
         match self.store.head(&self.path(file)).await {
-            Ok(_) => Ok(true),
-            Err(CloudError::NotFound { .. }) => Ok(false),
+            Ok(object) => Ok(Some(object.size)),
+            Err(CloudError::NotFound { .. }) => Ok(None),
             Err(error) => Err(self.error("look for", file, &error)),
         }
     }

@@ -116,8 +116,9 @@ impl Store for Directory {
         .await
     }
 
-    async fn exists(&self, file: &str) -> Result<bool, StoreError> {
-        self.run("look for", file, |root, path| Ok(unless_absent(root, fs::metadata(path))?.is_some())).await
+    async fn size(&self, file: &str) -> Result<Option<u64>, StoreError> {
+        self.run("look for", file, |root, path| Ok(unless_absent(root, fs::metadata(path))?.map(|file| file.len())))
+            .await
     }
 
     async fn list(&self, folder: &str) -> Result<Vec<String>, StoreError> {

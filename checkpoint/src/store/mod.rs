@@ -61,7 +61,11 @@ pub trait Store: Debug + Send + Sync {
     /// Fewer bytes come back if the file ends before the range does.
     async fn read_part(&self, file: &str, range: Range<u64>) -> Result<Option<Bytes>, StoreError>;
 
-    async fn exists(&self, file: &str) -> Result<bool, StoreError>;
+    async fn size(&self, file: &str) -> Result<Option<u64>, StoreError>;
+
+    async fn exists(&self, file: &str) -> Result<bool, StoreError> {
+        Ok(self.size(file).await?.is_some())
+    }
 
     /// The files directly in `folder`, sorted.
     async fn list(&self, folder: &str) -> Result<Vec<String>, StoreError>;

@@ -12,13 +12,17 @@ use std::sync::Arc;
 
 use datafusion::arrow::{array::RecordBatch, datatypes::Schema, error::ArrowError};
 use futures::future::BoxFuture;
-use weir_checkpoint::{Checkpoint, commit::RollPolicy, store};
-use weir_crds::{Faults, FileSink, Files, Job, Source};
+use weir_checkpoint::{
+    Checkpoint,
+    commit::{Order, RollPolicy},
+    store,
+};
+use weir_crds::{Faults, FileSink, Files, Job, SinkFormat, Source};
 use weir_protocol::Result;
 
 pub(crate) use self::folder::{Folder, Found};
 use crate::{
-    kind::{SinkKind, SourceKind},
+    kind::{SinkKind, SourceKind, listed_columns},
     ranges::{RangeContext, RangeReader},
     sink::{Sink, SinkContext},
     tracker::{Tracker, blocking},
@@ -68,7 +72,8 @@ impl SinkKind for FileSink {
             connector: sink.connector.kind().to_owned(),
             interval: self.roll_interval.into(),
             size: self.roll_size.0,
-            keeps_lanes: false,
+            order: Order::Any,
+            stages_rows: sink.format == Some(SinkFormat::Parquet),
         })
     }
 
@@ -76,8 +81,8 @@ impl SinkKind for FileSink {
         store::check_options(&self.path, &self.options, path, faults);
     }
 
-    fn named_columns(&self) -> Vec<(String, &String)> {
-        self.partition_by.iter().enumerate().map(|(index, name)| (format!("partitionBy[{index}]"), name)).collect()
+    fn named_columns(&self) -> Vec<(String, String)> {
+        listed_columns("partitionBy", &self.partition_by)
     }
 
     fn try_encoding(&self, sink: &weir_crds::Sink, row: &RecordBatch) -> Result<(), ArrowError> {

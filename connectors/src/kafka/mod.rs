@@ -89,14 +89,14 @@ impl SinkKind for KafkaSink {
         properties::warn(&self.properties, self.auth.as_ref(), path, warnings);
     }
 
-    fn named_columns(&self) -> Vec<(String, &String)> {
+    fn named_columns(&self) -> Vec<(String, String)> {
         let fields = [
             ("key", &self.key),
             ("topicColumn", &self.topic_column),
             ("headersColumn", &self.headers_column),
             ("timestampColumn", &self.timestamp_column),
         ];
-        fields.into_iter().filter_map(|(field, column)| Some((field.to_owned(), column.as_ref()?))).collect()
+        fields.into_iter().filter_map(|(field, column)| Some((field.to_owned(), column.clone()?))).collect()
     }
 
     fn try_encoding(&self, sink: &weir_crds::Sink, row: &RecordBatch) -> Result<(), ArrowError> {

@@ -13,7 +13,7 @@ use weir_protocol::Result;
 
 pub(crate) use self::table::{reach as reach_table, read as read_table};
 use crate::{
-    kind::SinkKind,
+    kind::{SinkKind, listed_columns},
     sink::{Sink, SinkContext, roll_in_transactions},
 };
 
@@ -30,8 +30,8 @@ impl SinkKind for PostgresSink {
         Some(roll_in_transactions(sink))
     }
 
-    fn named_columns(&self) -> Vec<(String, &String)> {
-        self.upsert_key.iter().enumerate().map(|(index, name)| (format!("upsertKey[{index}]"), name)).collect()
+    fn named_columns(&self) -> Vec<(String, String)> {
+        listed_columns("upsertKey", &self.upsert_key)
     }
 
     fn key(&self) -> &[String] {

@@ -3,13 +3,15 @@
 use std::{path::PathBuf, sync::Arc};
 
 use weir_crds::{DEAD_LETTER, OnBadRecord, Secrets};
-use weir_protocol::{Error, Result, Subject, Trouble, Troubles, Warnings, bad_row};
+use weir_protocol::{Error, ErrorKind, Result, Subject, Trouble, Troubles, Warnings, bad_row};
 
 use super::{
     WritePosition,
     letters::{DeadLetters, Letter},
     refusals::Refusals,
 };
+
+const MOST_UPLOADS_AT_ONCE: usize = 32;
 
 #[derive(Clone)]
 pub struct SinkContext {
@@ -27,6 +29,8 @@ pub struct SinkContext {
     pub secrets: Secrets,
     /// For temporary files.
     pub folder: PathBuf,
+    /// The id of the manifest's reset.
+    pub reset: Option<String>,
 }
 
 impl SinkContext {
@@ -50,6 +54,21 @@ impl SinkContext {
     /// Names the sink as the error's subject.
     pub(crate) fn error(&self, error: impl Into<Error>) -> Error {
         error.into().about(self.subject())
+    }
+
+    /// As [`Self::error`], with the folder if the fault is the disk's.
+    pub(crate) fn build_error(&self, error: Error) -> Error {
+        self.error(match error.kind() {
+            ErrorKind::Local | ErrorKind::DiskFull => {
+                error.within(format!("cannot build a file in {}", self.folder.display()))
+            }
+            _ => error,
+        })
+    }
+
+    /// How many files of these sizes may be on their way at a time.
+    pub(crate) fn uploads_at_once(&self, sizes: impl Iterator<Item = u64>) -> usize {
+        (self.buffer / sizes.max().unwrap_or(0).max(1) as usize).clamp(1, MOST_UPLOADS_AT_ONCE)
     }
 
     /// A record that the destination refuses for good stops the job, unless the job has a way for such records.

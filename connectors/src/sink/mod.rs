@@ -5,15 +5,18 @@
 
 mod context;
 mod letters;
+pub(crate) mod parquet;
 mod refusals;
+pub(crate) mod spool;
 pub(crate) mod staged;
+pub(crate) mod statistics;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use datafusion::execution::SendableRecordBatchStream;
 use serde::{Deserialize, Serialize};
-use weir_checkpoint::commit::{Part, RollPolicy};
+use weir_checkpoint::commit::{Order, Part, RollPolicy};
 use weir_protocol::{Error, Millis, Result, internal, wire::PublishRequest};
 
 pub(crate) use self::refusals::Reporting;
@@ -32,10 +35,18 @@ pub trait Sink: Send + Sync {
         Ok(())
     }
 
-    /// Publishes committed parts, at most once however often it is called. Returns the records that it skipped.
-    async fn publish(&self, request: &PublishRequest) -> Result<u64, PublishError> {
+    /// Publishes committed parts, at most once however often it is called.
+    async fn publish(&self, request: &PublishRequest) -> Result<Published, PublishError> {
         Err(internal!("sink {} stages nothing", request.sink).into())
     }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Published {
+    /// The records that were skipped.
+    pub rejected: u64,
+    /// After a write of a table's files: what those of the largest partition take.
+    pub file_bytes: u64,
 }
 
 #[derive(Debug)]
@@ -79,5 +90,5 @@ pub(crate) fn roll_in_transactions(sink: &weir_crds::Sink) -> RollPolicy {
     /// The most that one transaction holds, so that it ends well within its time-out.
     const TRANSACTION_BYTES: u64 = 64 << 20;
     let connector = sink.connector.kind().to_owned();
-    RollPolicy { connector, interval: Millis::ZERO, size: TRANSACTION_BYTES, keeps_lanes: true }
+    RollPolicy { connector, interval: Millis::ZERO, size: TRANSACTION_BYTES, order: Order::ByLane, stages_rows: false }
 }

@@ -5,7 +5,7 @@ use datafusion::execution::SendableRecordBatchStream;
 use parking_lot::Mutex;
 use weir_protocol::{Result, wire::PublishRequest};
 
-use super::{PublishError, Sink, SinkContext, SinkReceipt, WritePosition};
+use super::{PublishError, Published, Sink, SinkContext, SinkReceipt, WritePosition};
 
 /// Those that are not logged yet.
 #[derive(Debug, Default)]
@@ -53,9 +53,9 @@ impl Sink for Reporting {
         flushed
     }
 
-    async fn publish(&self, request: &PublishRequest) -> Result<u64, PublishError> {
-        let rejected = self.sink.publish(request).await;
+    async fn publish(&self, request: &PublishRequest) -> Result<Published, PublishError> {
+        let published = self.sink.publish(request).await;
         self.report();
-        rejected
+        published
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A staged part holds output that is already encoded, as pairs of bytes, so that an edit of the job cannot change
 //! what a commit publishes. A Kafka pair is a key and a value, perhaps with an envelope; a file's pair is a folder and a
-//! run of its contents.
+//! run of its contents. What becomes Parquet is staged as plain rows, with notes on how to write them.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -10,13 +10,14 @@ use datafusion::arrow::{
     array::{Array, ArrayRef, AsArray, BinaryArray, Int64Array, RecordBatch, StringArray},
     datatypes::{Field, Schema},
 };
-use futures::{StreamExt, stream, stream::BoxStream};
+use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
+use tokio::sync::mpsc;
 use weir_checkpoint::{
     Checkpoint,
     commit::{LANES, Part},
     layout,
 };
-use weir_protocol::{Result, Subject, Timestamp, block, data_loss, envelope::Kind, wire::PublishRequest};
+use weir_protocol::{Result, Subject, Timestamp, block, data_loss, envelope::Kind, internal, wire::PublishRequest};
 
 use super::WritePosition;
 
@@ -66,7 +67,11 @@ impl Pairs {
         Ok(RecordBatch::try_new(Arc::new(Schema::new_with_metadata(fields, notes)), columns)?)
     }
 
-    fn from_rows(rows: &RecordBatch) -> Option<Self> {
+    pub fn from_rows(rows: &RecordBatch) -> Result<Self> {
+        Self::parse(rows).ok_or_else(|| data_loss!("a staged file holds no output").about(Subject::Checkpoint))
+    }
+
+    fn parse(rows: &RecordBatch) -> Option<Self> {
         let ([keys, values], more) = rows.columns().split_first_chunk()?;
         let envelopes = match more {
             [] => None,
@@ -107,15 +112,34 @@ impl<'a> Stager<'a> {
 
     /// `rows` is the number of the stream's rows that the pairs stand for.
     pub async fn add(&mut self, pairs: Pairs, rows: usize) -> Result<()> {
+        let bytes = pairs.bytes();
+        self.gather(pairs.into_rows(self.notes.clone())?, rows, bytes).await
+    }
+
+    /// All must have one schema.
+    pub async fn add_rows(&mut self, rows: &RecordBatch) -> Result<()> {
+        let schema = Schema::new_with_metadata(rows.schema_ref().fields().clone(), self.notes.clone());
+        let rows = RecordBatch::try_new(Arc::new(schema), rows.columns().to_vec())?;
+        let count = rows.num_rows();
+        let row_bytes = block::size_of_rows(&rows).div_ceil(count.max(1)).max(1);
+        let most = (self.part_bytes / row_bytes).max(1);
+        for start in (0..count).step_by(most) {
+            let length = most.min(count - start);
+            self.gather(rows.slice(start, length), length, length * row_bytes).await?;
+        }
+        Ok(())
+    }
+
+    async fn gather(&mut self, batch: RecordBatch, rows: usize, bytes: usize) -> Result<()> {
         if rows == 0 {
             return Ok(());
         }
-        if self.bytes + pairs.bytes() > self.part_bytes {
+        if self.bytes + bytes > self.part_bytes {
             self.store().await?;
         }
-        self.bytes += pairs.bytes();
+        self.bytes += bytes;
         self.rows += rows as u64;
-        self.gathered.push(pairs.into_rows(self.notes.clone())?);
+        self.gathered.push(batch);
         Ok(())
     }
 
@@ -125,9 +149,11 @@ impl<'a> Stager<'a> {
     }
 
     async fn store(&mut self) -> Result<()> {
-        let Some(schema) = self.gathered.first().map(RecordBatch::schema) else { return Ok(()) };
+        if self.gathered.is_empty() {
+            return Ok(());
+        }
         let file = layout::staged(self.position.epoch, self.position.batch);
-        let contents = block::encode(Kind::Rows, &schema, &std::mem::take(&mut self.gathered))?;
+        let contents = block::encode_rows(&std::mem::take(&mut self.gathered))?;
         self.checkpoint.write_behind(file.clone(), contents).await;
         let rows = std::mem::take(&mut self.rows);
         let bytes = std::mem::take(&mut self.bytes) as u64;
@@ -146,24 +172,75 @@ impl<'a> Stager<'a> {
 /// A staged part's pairs, and its notes.
 type Contents = (Vec<Pairs>, HashMap<String, String>);
 
-/// The request's parts, in order. As many as fit in `buffer` are read side by side.
+/// The pairs of the request's parts, in order.
 pub(crate) fn read_all<'a>(
     checkpoint: &'a Checkpoint,
     request: &'a PublishRequest,
     buffer: usize,
 ) -> BoxStream<'a, Result<Contents>> {
+    let contents = |batches: Vec<RecordBatch>| {
+        let notes = batches.first().map(|batch| batch.schema().metadata().clone()).unwrap_or_default();
+        Ok((batches.iter().map(Pairs::from_rows).collect::<Result<_>>()?, notes))
+    };
+    read_rows(checkpoint, request, buffer).map(move |batches| contents(batches?)).boxed()
+}
+
+/// As many parts as fit in `buffer` are read side by side.
+fn read_rows<'a>(
+    checkpoint: &'a Checkpoint,
+    request: &'a PublishRequest,
+    buffer: usize,
+) -> BoxStream<'a, Result<Vec<RecordBatch>>> {
     let at_once = (buffer / request.largest_part_bytes.max(1) as usize).clamp(1, MOST_READS_AT_ONCE);
-    let reads: Vec<_> = request.parts.iter().map(|file| read(checkpoint, file)).collect();
+    let reads: Vec<_> = request.parts.iter().map(|file| checkpoint.read_rows(Kind::Rows, file)).collect();
     stream::iter(reads).buffered(at_once).boxed()
 }
 
-async fn read(checkpoint: &Checkpoint, file: &str) -> Result<Contents> {
-    let batches = checkpoint.read_rows(Kind::Rows, file).await?;
-    let notes = batches.first().map(|batch| batch.schema().metadata().clone()).unwrap_or_default();
-    let pairs = batches.iter().map(Pairs::from_rows).collect::<Option<_>>();
-    Ok((
-        pairs
-            .ok_or_else(|| data_loss!("{} is not staged output", checkpoint.locate(file)).about(Subject::Checkpoint))?,
-        notes,
-    ))
+/// Stores the request's parts as one.
+pub(crate) async fn merge(checkpoint: &Checkpoint, request: &PublishRequest, buffer: usize, into: &str) -> Result<()> {
+    let rows = read_rows(checkpoint, request, buffer).try_concat().await?;
+    // There are none only if the user has given up every part.
+    let contents =
+        if rows.is_empty() { block::encode(Kind::Rows, &Schema::empty(), &[]) } else { block::encode_rows(&rows) };
+    checkpoint.write(into, contents?).await;
+    Ok(())
+}
+
+/// The batches of a request's parts, for a thread that may block.
+pub(crate) struct Batches {
+    /// `None` is the end. Without it, the request has been given up.
+    parts: mpsc::Receiver<Option<Vec<RecordBatch>>>,
+    current: std::vec::IntoIter<RecordBatch>,
+}
+
+impl Batches {
+    pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        loop {
+            if let Some(batch) = self.current.next() {
+                return Ok(Some(batch));
+            }
+            let part = self.parts.blocking_recv().ok_or_else(|| internal!("the delivery was given up"))?;
+            let Some(batches) = part else { return Ok(None) };
+            self.current = batches.into_iter();
+        }
+    }
+}
+
+/// Runs `build` on a thread of its own, while the parts are read.
+pub(crate) async fn build_from<T: Send + 'static>(
+    checkpoint: &Checkpoint,
+    request: &PublishRequest,
+    buffer: usize,
+    build: impl FnOnce(Batches) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (sender, parts) = mpsc::channel(1);
+    let built = tokio::task::spawn_blocking(move || build(Batches { parts, current: Vec::new().into_iter() }));
+    let mut read = read_rows(checkpoint, request, buffer);
+    loop {
+        let part = read.try_next().await?;
+        let is_end = part.is_none();
+        if sender.send(part).await.is_err() || is_end {
+            return built.await?;
+        }
+    }
 }

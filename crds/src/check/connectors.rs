@@ -3,8 +3,8 @@
 use super::schemas;
 use crate::fields::span;
 use crate::{
-    CsvOptions, Delivery, Faults, IdleTimeout, Intake, KeyFormat, Payload, Sink, SinkCapabilities, SinkFormat, Source,
-    SourceFormat, Staging,
+    CsvOptions, DEAD_LETTER, Delivery, Faults, IdleTimeout, Intake, KeyFormat, Payload, Sink, SinkCapabilities,
+    SinkFormat, Source, SourceFormat, Staging,
     columns::{Column, Kind, MessagePart},
 };
 
@@ -186,6 +186,14 @@ pub(super) fn sink(sink: &Sink, path: &str, faults: &mut Faults) {
     }
     if sink.delivery == Some(Delivery::ExactlyOnce) && staging == Staging::Never {
         faults.add(format!("{path}.delivery"), format!("a {kind} sink cannot be ExactlyOnce; use AtLeastOnce"));
+    }
+    if staging == Staging::Required && sink.name == DEAD_LETTER {
+        faults.add(
+            format!("{path}.{kind}"),
+            "cannot take dead letters, which may come outside a commit; use file or kafka",
+        );
+    } else if staging == Staging::Required && sink.delivery == Some(Delivery::AtLeastOnce) {
+        faults.add(format!("{path}.delivery"), format!("the {kind} sink is always ExactlyOnce; remove this"));
     }
     schemas::of_sink(sink, path, faults);
     csv(sink.csv.as_ref(), sink.format == Some(SinkFormat::Csv), path, faults);

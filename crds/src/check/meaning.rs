@@ -6,7 +6,7 @@ use std::{collections::HashSet, path::Path};
 use super::{connectors, edits, pods, steps};
 use crate::{
     CHANGES_SUFFIX, Checkpoint, DEAD_LETTER, Delivery, Faults, JobSpec, KafkaSource, Place, STATE_TABLE, Sink,
-    SinkConnector, SourceConnector, Span, limits, suggest,
+    SinkConnector, SourceConnector, Span, Staging, limits, suggest,
 };
 
 pub(crate) fn meaning(spec: &JobSpec, place: Place) -> Faults {
@@ -33,6 +33,11 @@ pub(crate) fn meaning(spec: &JobSpec, place: Place) -> Faults {
         connectors::sink(sink, &path, &mut faults);
         if place == Place::Cluster && sink.delivery == Some(Delivery::ExactlyOnce) && spec.checkpoint.is_none() {
             faults.add(format!("{path}.delivery"), "ExactlyOnce needs a checkpoint; set spec.checkpoint.path");
+        } else if place == Place::Cluster
+            && sink.connector.capabilities().staging == Staging::Required
+            && spec.checkpoint.is_none()
+        {
+            faults.add(format!("{path}.{}", sink.connector.kind()), "needs a checkpoint; set spec.checkpoint.path");
         }
     }
     if let Some(dead_letter) = &spec.dead_letter {
@@ -160,10 +165,22 @@ fn checkpoint(checkpoint: &Checkpoint, spec: &JobSpec, place: Place, faults: &mu
             fields::location(path, PATH, faults);
             let inside = |sink: &Sink| match &sink.connector {
                 SinkConnector::File(file) => Path::new(&file.path).starts_with(path),
+                SinkConnector::Delta(table) => Path::new(&table.path).starts_with(path),
                 _ => false,
             };
             if !path.is_empty() && spec.outlets().iter().any(inside) {
                 faults.add(PATH, "holds a sink's output; give the checkpoint a folder of its own");
+            }
+            let holds = |sink: &Sink| match &sink.connector {
+                SinkConnector::Delta(table) => Path::new(path).starts_with(&table.path) && *path != table.path,
+                _ => false,
+            };
+            let is_hidden = path.rsplit('/').any(|folder| folder.starts_with('_'));
+            if !is_hidden && spec.sinks.iter().any(holds) {
+                faults.add(
+                    PATH,
+                    "lies in a Delta table, whose VACUUM would delete it; move it, or begin its name with _",
+                );
             }
         }
         _ => {}

@@ -58,11 +58,11 @@ pub struct FileSink {
     pub roll_size: ByteSize,
 }
 
-fn default_roll_interval() -> Span {
+pub(super) fn default_roll_interval() -> Span {
     Span::seconds(60)
 }
 
-fn default_roll_size() -> ByteSize {
+pub(super) fn default_roll_size() -> ByteSize {
     ByteSize::mebibytes(128)
 }
 
@@ -80,9 +80,13 @@ impl SinkSettings for FileSink {
 
     fn check(&self, _: Option<SinkFormat>, path: &str, faults: &mut Faults) {
         fields::location(&self.path, &format!("{path}.path"), faults);
-        fields::span(Some(self.roll_interval), &format!("{path}.rollInterval"), faults);
-        if self.roll_size.0 < 1024 {
-            faults.add(format!("{path}.rollSize"), "must be at least 1Ki");
-        }
+        check_roll(self.roll_interval, self.roll_size, path, faults);
+    }
+}
+
+pub(super) fn check_roll(interval: Span, size: ByteSize, path: &str, faults: &mut Faults) {
+    fields::span(Some(interval), &format!("{path}.rollInterval"), faults);
+    if size.0 < 1024 {
+        faults.add(format!("{path}.rollSize"), "must be at least 1Ki");
     }
 }

@@ -2,10 +2,12 @@
 //! `kubectl explain` shows. Messages never repeat an address, which may hold a secret.
 
 mod console;
+mod delta;
 mod exec;
 mod file;
 mod generator;
 mod http;
+mod iceberg;
 mod kafka;
 mod kafka_auth;
 mod postgres;
@@ -16,7 +18,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    console::*, exec::*, file::*, generator::*, http::*, kafka::*, kafka_auth::*, postgres::*, pubsub::*, socket::*,
+    console::*, delta::*, exec::*, file::*, generator::*, http::*, iceberg::*, kafka::*, kafka_auth::*, postgres::*,
+    pubsub::*, socket::*,
 };
 use crate::{Faults, Payload, Positions, SinkCapabilities, SinkFormat, SourceCapabilities, Span};
 
@@ -91,6 +94,10 @@ pub enum SinkConnector {
     Postgres(PostgresSink),
     /// Hands rows to a long-lived program, one for each executor.
     Exec(ExecSink),
+    /// Appends to a Delta Lake table, exactly once. It needs a checkpoint, and cannot be the deadLetter.
+    Delta(DeltaSink),
+    /// Appends or upserts to an Iceberg table, exactly once. It needs a checkpoint, and cannot be the deadLetter.
+    Iceberg(IcebergSink),
 }
 
 impl SinkConnector {
@@ -101,6 +108,8 @@ impl SinkConnector {
             Self::Kafka(settings) => settings,
             Self::Http(settings) => settings,
             Self::Postgres(settings) => settings,
+            Self::Delta(settings) => settings,
+            Self::Iceberg(settings) => settings,
             Self::Exec(settings) => settings,
         }
     }

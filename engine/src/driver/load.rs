@@ -86,7 +86,7 @@ impl Loader {
     async fn prepare(&self, last: &mut Commit, reset: Option<&Reset>) -> Result<()> {
         let (handover, renames) = fit(&self.job, &self.pipeline.graph, last, reset)?;
         for sink in reset.iter().flat_map(|reset| &reset.drop_output) {
-            let rows: u64 = last.outputs.remove(sink).iter().flat_map(Outbox::parts).map(|part| part.rows).sum();
+            let rows = last.outputs.remove(sink).as_ref().map_or(0, Outbox::rows);
             tracing::warn!("sink {sink}: up to {rows} committed rows are given up, as reset.dropOutput asks");
         }
         if let Some(checkpoint) = &self.checkpoint {

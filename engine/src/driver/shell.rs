@@ -18,7 +18,11 @@ use weir_checkpoint::{
     Checkpoint,
     commit::{Commit, Progress, Sources, Verdict},
 };
-use weir_connectors::{sink::PublishError, source_kind, tracker::SourceBounds};
+use weir_connectors::{
+    sink::{PublishError, Published},
+    source_kind,
+    tracker::SourceBounds,
+};
 use weir_crds::Job;
 use weir_protocol::{
     Error, ErrorKind, JobKey, Result, Subject, Timestamp, Trouble, internal, random_id, reader_lost,
@@ -326,17 +330,17 @@ fn crash_event(error: tokio::task::JoinError) -> Event {
     Event::Crashed(crashed(error))
 }
 
-/// Calls a sink on an executor, and returns the records that it skipped.
+/// Calls a sink on an executor.
 async fn call<F: Future<Output = Result<Response<Outcome>, Status>>>(
     channels: &Channels,
     peer: &Peer,
     call: impl FnOnce(ExecutorClient<Channel>) -> F,
-) -> Result<u64, PublishError> {
+) -> Result<Published, PublishError> {
     let lost = |cause: &str| reader_lost!("it does not answer: {cause}").about(Subject::Reader(peer.reader.clone()));
     let executor = channels.executor(&peer.url).map_err(|error| lost(&describe(&error)))?;
     let outcome = call(executor).await.map_err(|status| lost(status.message()))?.into_inner();
     match outcome.problem {
-        None => Ok(outcome.rejected),
+        None => Ok(Published { rejected: outcome.rejected, file_bytes: outcome.file_bytes }),
         Some(Problem::NeedsLease(_)) => Err(PublishError::NeedsLease),
         Some(Problem::Error(error)) => Err(Error::decode(&error).into()),
     }

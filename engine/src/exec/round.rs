@@ -180,15 +180,14 @@ impl<'a> Round<'a> {
 
     /// As [`Self::provide`], for files that this round has made.
     pub fn provide_files(&mut self, stream: impl Into<StreamId>, files: &[PeerFile]) {
-        let stream = stream.into();
-        self.kept_rows.insert(stream.clone(), files.iter().map(|held| held.kept.rows).sum());
-        self.provide(stream, self.splits(files).unwrap_or_default());
+        let rows = files.iter().map(|held| held.kept.rows).sum();
+        self.provide_counted(stream.into(), self.splits(files).unwrap_or_default(), rows);
     }
 
-    /// As [`Self::provide`], for a store's splits, which have no more than so many rows.
-    pub fn provide_counted(&mut self, store: StreamId, splits: Vec<(usize, InputSplit)>, rows: u64) {
-        self.kept_rows.insert(store.clone(), rows);
-        self.provide(store, splits);
+    /// As [`Self::provide`], for splits that have no more than so many rows.
+    pub fn provide_counted(&mut self, stream: StreamId, splits: Vec<(usize, InputSplit)>, rows: u64) {
+        self.kept_rows.insert(stream.clone(), rows);
+        self.provide(stream, splits);
     }
 
     /// For files that many rounds read. Only the round of a batch's input counts their rows.

@@ -20,12 +20,11 @@ use weir_connectors::{
 };
 use weir_crds::{DEAD_LETTER, Faults, Source, Step, StepWork, columns, columns::Column};
 use weir_formats::{Decoder, settings::Settings};
-use weir_protocol::{Error, Result, Subject, Warnings, internal, scratch, volume::Volume, wire::Tally};
+use weir_protocol::{Error, Result, Subject, Warnings, block, internal, scratch, volume::Volume, wire::Tally};
 use weir_state::Files;
 
 use super::{
-    Executor, bad_rows::BadRowLog, changes::ChangeStores, held::HeldRows, keep::encode_rows, matches::KeptIndexes,
-    state::Stores, waiting,
+    Executor, bad_rows::BadRowLog, changes::ChangeStores, held::HeldRows, matches::KeptIndexes, state::Stores, waiting,
 };
 use crate::{
     exec::{Receipt, TableIndexes, Target, WriteSpec, on_large_stack, task::StoreUse},
@@ -126,6 +125,7 @@ impl Epoch {
                 warnings: warnings.clone(),
                 secrets: executor.job.secrets.clone(),
                 folder: folder.path().to_owned(),
+                reset: spec.reset.as_ref().map(|reset| reset.id.clone()),
             };
             open_sink(settings, context, if stages { checkpoint.clone() } else { None })
         };
@@ -214,7 +214,7 @@ impl Epoch {
     }
 
     pub fn save(&self, file: &str, rows: &[RecordBatch]) -> Result<()> {
-        Ok(self.volume.write(&self.local(file), &encode_rows(rows)?, Instant::now())?)
+        Ok(self.volume.write(&self.local(file), &block::encode_rows(rows)?, Instant::now())?)
     }
 
     /// For rows that are read within the batch.

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use datafusion::{
     arrow::{
         array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array},
@@ -15,7 +14,7 @@ use futures::TryStreamExt;
 use weir_checkpoint::layout;
 use weir_connectors::CHUNK_ROWS;
 use weir_formats::{encode, rows::Rows, types::with_columns};
-use weir_protocol::{Error, Result, Subject, Timestamp, bad_row, block, envelope::Kind, internal, random_id};
+use weir_protocol::{Error, Result, Subject, Timestamp, bad_row, block, internal, random_id};
 
 use super::{Executor, epoch::Epoch};
 use crate::{
@@ -89,11 +88,6 @@ impl<'a> RowFileWriter<'a> {
         self.files.push(kept);
         Ok(())
     }
-}
-
-pub(super) fn encode_rows(rows: &[RecordBatch]) -> Result<Bytes> {
-    let first = rows.first().ok_or_else(|| internal!("a file has no rows"))?;
-    Ok(block::encode(Kind::Rows, &first.schema(), rows)?)
 }
 
 impl Epoch {

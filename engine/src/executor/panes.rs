@@ -76,9 +76,9 @@ impl Executor {
         }
         let checkpoint = epoch.checkpoint()?;
         let rows = checkpoint.timed(checkpoint.read_rows(Kind::Rows, file)).await?;
-        if let Some(first) = rows.first() {
+        if !rows.is_empty() {
             // The copy only saves time, and another scan may be making it too.
-            let _ = self.scratch.write(&epoch.local(file), &block::encode(Kind::Rows, &first.schema(), &rows)?);
+            let _ = self.scratch.write(&epoch.local(file), &block::encode_rows(&rows)?);
         }
         Ok(rows)
     }

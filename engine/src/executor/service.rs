@@ -15,16 +15,16 @@ use serde::Serialize;
 use tokio::runtime::Runtime;
 use tonic::{Request, Response, Status, transport::server::TcpIncoming};
 use tracing::Instrument;
-use weir_connectors::sink::PublishError;
+use weir_connectors::sink::{PublishError, Published};
 use weir_protocol::{
-    Error, JobKey, scratch,
+    Error, JobKey, block, scratch,
     wire::{
         Answer, BatchKey, Empty, FetchRequest, FileContents, FlushRequest, Outcome, PlanRequest, PublishRequest,
         Tallies, TaskRequest, executor_server, executor_server::ExecutorServer, outcome::Problem,
     },
 };
 
-use super::{Executor, epoch::Epoch, keep::encode_rows, pool::QueryPool};
+use super::{Executor, epoch::Epoch, pool::QueryPool};
 use crate::exec::{PLANNING_STACK, batch_span, configure, run_task, set_host};
 
 /// What each compute thread does when it runs out of work. It is for whoever chooses the allocator.
@@ -117,16 +117,18 @@ fn answer(result: &Result<impl Serialize, Error>) -> Result<Response<Answer>, St
 /// Runs a sink's call for as long as its epoch lasts.
 async fn outcome(
     epoch: &Epoch,
-    work: impl Future<Output = Result<u64, PublishError>>,
+    work: impl Future<Output = Result<Published, PublishError>>,
 ) -> Result<Response<Outcome>, Status> {
     let work = work.instrument(tracing::error_span!("sinks", epoch = epoch.number));
-    let (problem, rejected) = match epoch.ended.run_until_cancelled(work).await {
-        Some(Ok(rejected)) => (None, rejected),
-        Some(Err(PublishError::NeedsLease)) => (Some(Problem::NeedsLease(Empty {})), 0),
-        Some(Err(PublishError::Failed(error))) => (Some(Problem::Error(error.encode())), 0),
+    let problem = match epoch.ended.run_until_cancelled(work).await {
+        Some(Ok(Published { rejected, file_bytes })) => {
+            return Ok(Response::new(Outcome { problem: None, rejected, file_bytes }));
+        }
+        Some(Err(PublishError::NeedsLease)) => Problem::NeedsLease(Empty {}),
+        Some(Err(PublishError::Failed(error))) => Problem::Error(error.encode()),
         None => return Err(Status::failed_precondition("the epoch has ended")),
     };
-    Ok(Response::new(Outcome { problem, rejected }))
+    Ok(Response::new(Outcome { problem: Some(problem), ..Outcome::default() }))
 }
 
 #[tonic::async_trait]
@@ -141,7 +143,7 @@ impl executor_server::Executor for Calls {
         let epoch = self.epoch(epoch).await?;
         let held = epoch.held.lock().get(&file);
         let contents = match held {
-            Some(rows) => encode_rows(&rows).map_err(|error| Status::internal(error.to_string()))?,
+            Some(rows) => block::encode_rows(&rows).map_err(|error| Status::internal(error.to_string()))?,
             None => self.executor.read_own(&epoch, &file)?,
         };
         Ok(Response::new(FileContents { contents }))
@@ -169,7 +171,7 @@ impl executor_server::Executor for Calls {
             for sink in epoch.sinks.values() {
                 sink.flush().await?;
             }
-            Ok(0)
+            Ok(Published::default())
         };
         outcome(&epoch, flush_all).await
     }

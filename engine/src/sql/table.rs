@@ -149,9 +149,8 @@ impl StreamTable {
 
     /// As `SELECT *` would plan it, with each column named.
     pub fn plan_all_columns(self) -> Result<LogicalPlan> {
-        let names: Vec<Expr> =
-            self.schema.fields().iter().map(|field| Column::new_unqualified(field.name()).into()).collect();
-        LogicalPlanBuilder::from(self.plan()?).project(names)?.build()
+        let names: Vec<String> = self.schema.fields().iter().map(|field| field.name().clone()).collect();
+        self.plan_columns(&names)
     }
 }
 

@@ -12,9 +12,9 @@ use rustls::pki_types::{PrivatePkcs8KeyDer, pem::PemObject};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 use weir_crds::GoogleAuth;
-use weir_protocol::{Millis, Result, Timestamp, chain, refused, unavailable};
+use weir_protocol::{Millis, Result, Timestamp, chain, http, oauth, refused, unavailable};
 
-use super::{Token, oauth, read_secret};
+use super::{Token, read_secret};
 
 const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 /// Google's library does not say when a token expires, and renews it over three minutes before that.
@@ -72,7 +72,7 @@ fn named_in(file: &Value) -> Option<String> {
 async fn pods_account() -> Result<String> {
     let host = std::env::var("GCE_METADATA_HOST").unwrap_or_else(|_| "metadata.google.internal".to_owned());
     let url = format!("http://{host}/computeMetadata/v1/instance/service-accounts/default/email");
-    let request = oauth::client()?.get(url).header("Metadata-Flavor", "Google");
+    let request = http::client()?.get(url).header("Metadata-Flavor", "Google");
     let email = async { request.send().await?.error_for_status()?.text().await };
     email.await.map_err(|error| {
         unavailable!(
@@ -96,5 +96,5 @@ async fn by_key(file: &Value) -> Result<Token> {
     key.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), signed.as_bytes(), &mut signature).map_err(|_| unusable())?;
     let assertion = format!("{signed}.{}", BASE64.encode(signature));
     let form = [("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"), ("assertion", &assertion)];
-    oauth::request_token(oauth::client()?.post(url).form(&form), &assertion).await
+    oauth::request_token(http::client()?.post(url).form(&form), &assertion).await
 }

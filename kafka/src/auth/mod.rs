@@ -19,7 +19,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 use weir_crds::KafkaAuth;
-use weir_protocol::{Error, Millis, Result, Timestamp, refused, unavailable};
+use weir_protocol::{Error, Millis, Result, Timestamp, oauth::Token, refused, unavailable};
 
 pub(crate) use self::librdkafka::supply_tokens;
 
@@ -31,14 +31,6 @@ const BETWEEN_DOUBTS: Millis = Millis::seconds(10);
 /// Both clients ask from threads that may block, and some credentials renew themselves in a task.
 static RUNTIME: LazyLock<std::io::Result<Runtime>> =
     LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build());
-
-#[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Token {
-    pub text: String,
-    pub expires: Timestamp,
-    /// When to get another.
-    renew_at: Timestamp,
-}
 
 type Fetch = Box<dyn Fn() -> Pin<Box<dyn Future<Output = Result<Token>> + Send>> + Send + Sync>;
 

@@ -53,6 +53,7 @@ impl Engine {
                 "--consume",
                 task.topics.input,
             ]))?,
+            Self::SparkStructured if task.workload == Workload::Delta => running.run_task("delta", "Delta", task)?,
             Self::SparkStructured => running.run_task("spark", "Structured", task)?,
             Self::SparkDstreams => running.run_task("spark", "DStreams", task)?,
             Self::Flink => running.run_task("flink", "Flink", task)?,
@@ -155,7 +156,7 @@ impl Running {
     /// The heaps are small enough to be fair on memory, and large enough that collecting takes little time.
     fn run_task(&mut self, peer: &str, class: &str, Task { workload, topics }: &Task<'_>) -> Result<()> {
         let heap = match (peer, workload) {
-            ("spark", Workload::Totals) => "2g",
+            ("spark", Workload::Totals) | ("delta", _) => "2g",
             ("spark", _) | (_, Workload::Totals) => "768m",
             _ => "384m",
         };

@@ -3,6 +3,7 @@
 mod broker;
 mod costs;
 mod data;
+mod delta;
 mod engine;
 mod formats;
 mod measure;
@@ -101,7 +102,7 @@ fn main() -> Result<()> {
         return consume(&broker, topic);
     }
     if options.engines.iter().any(|engine| engine.is_peer()) {
-        ["spark", "flink"].into_iter().try_for_each(|peer| engine::build_peer(peer).map(drop))?;
+        ["spark", "flink", "delta"].into_iter().try_for_each(|peer| engine::build_peer(peer).map(drop))?;
     }
     let mut rounds = Rounds { broker: &broker, options: &options, report: Report::default(), failures: Vec::new() };
     if !options.workloads.is_empty() || !options.costs.is_empty() {

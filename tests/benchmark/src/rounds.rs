@@ -9,6 +9,7 @@ use crate::{
     broker::{Broker, PARTITIONS, Topic},
     costs::Costs,
     data::{Answer, Events, Lines},
+    delta,
     engine::Engine,
     measure::{self, Figures, MEMORY, PER_CPU_SECOND, PER_SECOND},
     name,
@@ -79,6 +80,10 @@ impl Rounds<'_> {
             let rate = self.half_load();
             self.compare(&name(workload), |engine| match workload {
                 _ if engine == Engine::Bare && workload != Workload::Yahoo => Ok(None),
+                Workload::Delta if matches!(engine, Engine::SparkDstreams | Engine::Flink) => Ok(None),
+                Workload::Delta => {
+                    delta::measure(broker, engine, (input, records), &inputs.answers[&Workload::Totals]).map(Some)
+                }
                 Workload::Latency => {
                     let rate = rate.context("latency needs --rate, or yahoo before it")?;
                     measure::latency(broker, engine, rate, duration).map(Some)

@@ -28,6 +28,8 @@ pub enum Workload {
     Totals,
     /// Copy a topic exactly once
     Copy,
+    /// Append every column to a Delta table. Its only peer is Structured Streaming
+    Delta,
     /// Filter and join at a short interval, and pass on the times of one campaign's views
     Latency,
 }
@@ -114,6 +116,11 @@ impl Task<'_> {
                 spec["sinks"][0]["format"] = json!("Text");
                 spec["sinks"][0]["delivery"] = json!("ExactlyOnce");
                 json!([result("SELECT value FROM events")])
+            }
+            Workload::Delta => {
+                spec["sinks"] =
+                    json!([{"name": "out", "from": "events", "delta": {"path": "table", "rollInterval": "10s"}}]);
+                json!([])
             }
             Workload::Latency => {
                 spec["batchInterval"] = json!("10ms");

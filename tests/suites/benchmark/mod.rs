@@ -7,6 +7,7 @@ mod rates;
 mod scaling;
 mod state;
 mod steps;
+mod tables;
 
 use crate::{closed_loop::batches::Batch, support::process::Project};
 

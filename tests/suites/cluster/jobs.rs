@@ -73,7 +73,7 @@ fn the_schema_refuses_what_it_can_and_nothing_that_is_valid() {
         ("sinks", json!([{"name": "a b", "from": "rows", "console": {}}]), "spec.sinks[0].name"),
         ("sinks", json!([ticking()["sinks"][0], ticking()["sinks"][0]]), "a name is used twice"),
         ("sinks", once.clone(), "ExactlyOnce needs a checkpoint"),
-        ("sinks", once, "only kafka, file and postgres"),
+        ("sinks", once, "only kafka, file, postgres, delta and iceberg"),
         ("steps", steps(101), "at most 100 items"),
         (
             "steps",

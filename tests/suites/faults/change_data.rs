@@ -27,7 +27,7 @@ fn insert(count: usize) -> String {
 
 pub struct ChangeData {
     debezium: Process,
-    source: Postgres,
+    pub source: Postgres,
     kafka: Kafka,
     folder: TempDir,
 }
@@ -38,12 +38,9 @@ fn start_debezium(folder: &TempDir, kafka: &Kafka, source: &Postgres) -> Process
 }
 
 impl ChangeData {
-    pub fn start(kafka: &Kafka, sinks: &OtherSinks) -> Self {
+    pub fn start(kafka: &Kafka) -> Self {
         let source = Postgres::start();
         source.run(&format!("{TABLES}; {}", insert(200)));
-        sinks.postgres.run(
-            "CREATE TABLE regions (region text UNIQUE, orders bigint, total numeric, due date, placed timestamp, note int)",
-        );
         ["db.public.customers", "db.public.orders"].iter().for_each(|topic| kafka.create(topic, 3));
         let folder = tempfile::tempdir().unwrap();
         Self { debezium: start_debezium(&folder, kafka, &source), source, kafka: kafka.clone(), folder }
@@ -68,7 +65,11 @@ impl ChangeData {
         json!({"name": "regions", "continuous": {}, "sql": QUERY})
     }
 
+    /// It creates the table.
     pub fn sink(sinks: &OtherSinks) -> Value {
+        sinks.postgres.run(
+            "CREATE TABLE regions (region text UNIQUE, orders bigint, total numeric, due date, placed timestamp, note int)",
+        );
         let table = json!({"url": sinks.url(), "table": "regions", "upsertKey": ["region"]});
         json!({"name": "regions", "from": "regions", "postgres": table})
     }

@@ -10,6 +10,7 @@ mod large_state;
 mod memory;
 pub mod order;
 mod stateful;
+mod tables;
 mod trial;
 
 use std::{collections::BTreeMap, time::Instant};

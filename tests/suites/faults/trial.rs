@@ -30,7 +30,7 @@ impl Trial {
         let minio = Minio::start();
         let store = Proxy::start(minio.address);
         let other_sinks = OtherSinks::start();
-        let change_data = ChangeData::start(&kafka, &other_sinks);
+        let change_data = ChangeData::start(&kafka);
         let keyed = KeyedTopics::create(&kafka);
         let loose = kafka.topic("loose", 1);
         let judge = Judge::start(&kafka);

@@ -8,6 +8,7 @@ pub mod pods;
 pub mod process;
 pub mod proxy;
 pub mod servers;
+pub mod tables;
 
 use std::{
     fs,

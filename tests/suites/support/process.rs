@@ -5,10 +5,13 @@ use std::{
     net::SocketAddr,
     path::PathBuf,
     process::{Child, Command, Stdio},
+    sync::Arc,
 };
 
 use serde_json::Value;
 use tempfile::TempDir;
+use tokio::runtime::Runtime;
+use weir_checkpoint::store::{self, Store};
 use weir_protocol::JobKey;
 
 use super::{free_address, http, json_lines, limits::Cgroup, manifest, repository, until, wait};
@@ -231,13 +234,15 @@ impl Minio {
         Self { address, _process: process, _folder: folder }
     }
 
+    fn bucket(&self) -> Arc<dyn Store> {
+        store::open("s3://weir", &serde_json::from_value(super::s3_options(self.address)).unwrap()).unwrap()
+    }
+
     pub fn put(&self, name: &str, contents: Vec<u8>) {
-        let store = weir_checkpoint::store::open(
-            "s3://weir",
-            &serde_json::from_value(super::s3_options(self.address)).unwrap(),
-        );
-        assert!(
-            tokio::runtime::Runtime::new().unwrap().block_on(store.unwrap().create(name, contents.into())).unwrap()
-        );
+        assert!(Runtime::new().unwrap().block_on(self.bucket().create(name, contents.into())).unwrap());
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        Runtime::new().unwrap().block_on(self.bucket().exists(name)).unwrap()
     }
 }

@@ -1,4 +1,4 @@
-//! Cuts rows into chunks: runs of one folder's file, encoded so that they need only be joined.
+//! Cuts rows into chunks: runs of one folder's file, encoded so that they need only be joined. Parquet stays rows.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -7,24 +7,24 @@ use std::{
 
 use datafusion::{
     arrow::{
-        array::{Array, BinaryArray, RecordBatch, UInt32Array},
+        array::{Array, ArrayRef, BinaryArray, RecordBatch, UInt32Array},
         compute::{CastOptions, cast_with_options, take_record_batch},
-        datatypes::{DataType, FieldRef, Schema, SchemaRef, TimeUnit},
+        datatypes::{DataType, FieldRef, SchemaRef, TimeUnit},
         error::ArrowError,
     },
     parquet::arrow::ArrowWriter,
 };
 use weir_crds::{CsvOptions, FileSink, SinkFormat};
 use weir_formats::{encode, folders};
-use weir_protocol::{block, envelope::Kind};
 
 use crate::sink::staged::Pairs;
 
 /// Notes that go with chunks: the file's extension, and the text that it begins with.
 pub(super) const EXTENSION: &str = "extension";
 pub(super) const HEADER: &str = "header";
-/// Its chunks are Arrow streams, which become Parquet when the file is built.
 pub(super) const PARQUET: &str = "parquet";
+/// The note on rows that become Parquet: their sink's `partitionBy`, as JSON.
+pub(super) const PARTITION_BY: &str = "partitionBy";
 
 pub(super) struct Chunker {
     format: SinkFormat,
@@ -45,69 +45,59 @@ impl Chunker {
             SinkFormat::Json => "jsonl",
             SinkFormat::Text => "txt",
             SinkFormat::Csv => "csv",
-            SinkFormat::Parquet => PARQUET,
+            SinkFormat::Parquet => {
+                return Ok([(PARTITION_BY.to_owned(), serde_json::json!(self.partition_by).to_string())].into());
+            }
             SinkFormat::Avro | SinkFormat::Protobuf => {
                 return Err(ArrowError::InvalidArgumentError(format!("{:?} is for kafka", self.format)));
             }
         };
         let mut notes = HashMap::from([(EXTENSION.to_owned(), extension.to_owned())]);
         if self.format == SinkFormat::Csv && self.csv.header.unwrap_or(true) {
-            let header = encode::csv(&self.contents(&RecordBatch::new_empty(schema.clone()))?, &self.csv, true)?;
+            let header =
+                encode::csv(&contents(&RecordBatch::new_empty(schema.clone()), &self.partition_by)?, &self.csv, true)?;
             notes.insert(HEADER.to_owned(), String::from_utf8_lossy(&header).into_owned());
         }
         Ok(notes)
     }
 
-    /// Each chunk, with the number of its rows.
+    pub fn is_parquet(&self) -> bool {
+        self.format == SinkFormat::Parquet
+    }
+
+    /// Each chunk of a text, with the number of its rows.
     pub fn chunks(&self, batch: &RecordBatch) -> Result<Vec<(Pairs, usize)>, ArrowError> {
-        let contents = self.contents(batch)?;
+        let contents = contents(batch, &self.partition_by)?;
         let mut chunks = Vec::new();
         if self.partition_by.is_empty() {
-            self.cut("", &contents, &mut chunks)?;
+            return self.cut("", &contents, &mut chunks).map(|()| chunks);
         }
-        for (folder, rows) in self.folders(batch)? {
+        for (folder, rows) in folders(batch, &self.partition_by)? {
             self.cut(&folder, &take_record_batch(&contents, &UInt32Array::from(rows))?, &mut chunks)?;
         }
         Ok(chunks)
     }
 
-    pub fn rehearse_parquet(&self, schema: &SchemaRef) -> Result<(), ArrowError> {
-        if self.format == SinkFormat::Parquet {
-            let empty = for_parquet(&self.contents(&RecordBatch::new_empty(schema.clone()))?)?;
-            ArrowWriter::try_new(std::io::sink(), empty.schema(), None)?;
-        }
-        Ok(())
+    /// All rows of a file get one schema, with times as UTC microseconds, which is what Spark reads. The columns that
+    /// name folders keep their types, and so their text.
+    pub fn for_parquet(&self, batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
+        folders(batch, &self.partition_by)?;
+        let strictly = CastOptions { safe: false, ..CastOptions::default() };
+        let convert = |(field, column): (&FieldRef, &ArrayRef)| {
+            let field = if self.partition_by.contains(field.name()) { field.clone() } else { portable(field) };
+            Ok((field.name().clone(), cast_with_options(column, field.data_type(), &strictly)?, true))
+        };
+        let columns = batch.schema_ref().fields().iter().zip(batch.columns()).map(convert);
+        RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>, ArrowError>>()?)
     }
 
-    /// The columns that are not in the folders' names.
-    fn contents(&self, batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
-        let fields = batch.schema_ref().fields();
-        let kept: Vec<usize> =
-            (0..fields.len()).filter(|index| !self.partition_by.contains(fields[*index].name())).collect();
-        if kept.is_empty() {
-            return Err(ArrowError::InvalidArgumentError(
-                "partitionBy takes every column; leave one for the files".to_owned(),
-            ));
+    /// Fails if rows like `row` cannot be written.
+    pub fn rehearse(&self, row: &RecordBatch) -> Result<(), ArrowError> {
+        if !self.is_parquet() {
+            return self.chunks(row).map(drop);
         }
-        batch.project(&kept)
-    }
-
-    fn folders(&self, batch: &RecordBatch) -> Result<BTreeMap<String, Vec<u32>>, ArrowError> {
-        let columns = self.partition_by.iter().map(|name| encode::bytes(batch.column(batch.schema().index_of(name)?)));
-        let columns = columns.collect::<Result<Vec<BinaryArray>, ArrowError>>()?;
-        let (mut folders, mut folder) = (BTreeMap::<String, Vec<u32>>::new(), String::new());
-        for row in 0..columns.first().map_or(0, Array::len) {
-            folder.clear();
-            for (name, column) in self.partition_by.iter().zip(&columns) {
-                folders::push(&mut folder, name, column.value(row))
-                    .map_err(|error| ArrowError::InvalidArgumentError(error.to_string()))?;
-            }
-            match folders.get_mut(&folder) {
-                Some(rows) => rows.push(row as u32),
-                None => drop(folders.insert(folder.clone(), vec![row as u32])),
-            }
-        }
-        Ok(folders)
+        let schema = contents(&self.for_parquet(row)?, &self.partition_by)?.schema();
+        Ok(ArrowWriter::try_new(std::io::sink(), schema, None).map(drop)?)
     }
 
     fn cut(&self, folder: &str, rows: &RecordBatch, chunks: &mut Vec<(Pairs, usize)>) -> Result<(), ArrowError> {
@@ -116,17 +106,10 @@ impl Chunker {
             return Ok(());
         }
         let chunk = match self.format {
-            SinkFormat::Json | SinkFormat::Text | SinkFormat::Avro | SinkFormat::Protobuf => {
-                encode::lines(&encode::records(self.format, rows)?)
-            }
             SinkFormat::Csv => encode::csv(rows, &self.csv, false)?,
-            SinkFormat::Parquet => {
-                for_parquet(rows).and_then(|rows| block::encode(Kind::Rows, &rows.schema(), &[rows]))?.into()
-            }
+            format => encode::lines(&encode::records(format, rows)?),
         };
-        // An Arrow stream's own header can pass a tiny limit, and halving would not help.
-        let size = if self.format == SinkFormat::Parquet { block::size_of_rows(rows) } else { chunk.len() };
-        if size > self.chunk_bytes && count > 1 {
+        if chunk.len() > self.chunk_bytes && count > 1 {
             self.cut(folder, &rows.slice(0, count / 2), chunks)?;
             return self.cut(folder, &rows.slice(count / 2, count - count / 2), chunks);
         }
@@ -138,14 +121,38 @@ impl Chunker {
     }
 }
 
-/// All chunks of a file get one schema, with times as UTC microseconds, which is what Spark reads.
-fn for_parquet(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
-    let fields = batch.schema_ref().fields().iter().map(|field| portable(field).as_ref().clone().with_nullable(true));
-    let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-    let strictly = CastOptions { safe: false, ..CastOptions::default() };
-    let columns = batch.columns().iter().zip(schema.fields());
-    let columns = columns.map(|(column, field)| cast_with_options(column, field.data_type(), &strictly));
-    RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)
+/// The columns that are not in the folders' names.
+pub(super) fn contents(batch: &RecordBatch, partition_by: &[String]) -> Result<RecordBatch, ArrowError> {
+    let fields = batch.schema_ref().fields();
+    let kept: Vec<usize> = (0..fields.len()).filter(|index| !partition_by.contains(fields[*index].name())).collect();
+    if kept.is_empty() {
+        return Err(ArrowError::InvalidArgumentError(
+            "partitionBy takes every column; leave one for the files".to_owned(),
+        ));
+    }
+    batch.project(&kept)
+}
+
+/// The rows of each folder.
+pub(super) fn folders(batch: &RecordBatch, partition_by: &[String]) -> Result<BTreeMap<String, Vec<u32>>, ArrowError> {
+    if partition_by.is_empty() {
+        return Ok([(String::new(), (0..batch.num_rows() as u32).collect())].into());
+    }
+    let columns = partition_by.iter().map(|name| encode::bytes(batch.column(batch.schema().index_of(name)?)));
+    let columns = columns.collect::<Result<Vec<BinaryArray>, ArrowError>>()?;
+    let (mut folders, mut folder) = (BTreeMap::<String, Vec<u32>>::new(), String::new());
+    for row in 0..columns.first().map_or(0, Array::len) {
+        folder.clear();
+        for (name, column) in partition_by.iter().zip(&columns) {
+            folders::push(&mut folder, name, column.value(row))
+                .map_err(|error| ArrowError::InvalidArgumentError(error.to_string()))?;
+        }
+        match folders.get_mut(&folder) {
+            Some(rows) => rows.push(row as u32),
+            None => drop(folders.insert(folder.clone(), vec![row as u32])),
+        }
+    }
+    Ok(folders)
 }
 
 fn portable(field: &FieldRef) -> FieldRef {

@@ -17,19 +17,18 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tokio::sync::Mutex;
 use weir_checkpoint::{Checkpoint, store, store::Store};
 use weir_crds::FileSink;
-use weir_protocol::{Error, Result, internal, now_ms, random_id, wire::PublishRequest};
+use weir_protocol::{Result, block, internal, now_ms, random_id, wire::PublishRequest};
 
 use self::{
     chunks::Chunker,
-    spool::{Folder, Spool},
+    spool::{LocalFile, Spool},
 };
-use crate::sink::{PublishError, Sink, SinkContext, SinkReceipt, WritePosition, staged, staged::Stager};
-
-const MOST_UPLOADS_AT_ONCE: usize = 32;
+use crate::sink::{PublishError, Published, Sink, SinkContext, SinkReceipt, WritePosition, staged, staged::Stager};
 
 pub(super) struct FileWriter {
     context: SinkContext,
     chunker: Chunker,
+    partition_by: Vec<String>,
     store: Arc<dyn Store>,
     staging: Option<Checkpoint>,
     part_bytes: usize,
@@ -39,9 +38,7 @@ pub(super) struct FileWriter {
 
 /// Fails if rows like `row` cannot be written.
 pub(super) fn rehearse(settings: &weir_crds::Sink, file: &FileSink, row: &RecordBatch) -> Result<(), ArrowError> {
-    let chunker = Chunker::new(settings, file, usize::MAX);
-    chunker.chunks(row)?;
-    chunker.rehearse_parquet(&row.schema())
+    Chunker::new(settings, file, usize::MAX).rehearse(row)
 }
 
 impl FileWriter {
@@ -55,42 +52,33 @@ impl FileWriter {
         let part_bytes = context.buffer.min(file.roll_size.0 as usize / 4);
         Ok(Self {
             chunker: Chunker::new(settings, file, part_bytes),
+            partition_by: file.partition_by.clone(),
             store: store::open(&file.path, &file.options)?,
-            spool: Mutex::new(Spool::new(&context.folder)),
+            spool: Mutex::new(Spool::new(&context.folder, context.buffer)),
             context,
             staging,
             part_bytes,
         })
     }
 
-    fn disk_error(&self, error: impl std::fmt::Display) -> Error {
-        self.context
-            .error(std::io::Error::other(format!("cannot build a file in {}: {error}", self.context.folder.display())))
+    fn new_spool(&self) -> Spool {
+        Spool::new(&self.context.folder, self.context.buffer)
     }
 
-    /// Writes one file named `stem` in each of the spool's folders, unless it is there already.
-    async fn upload(&self, spool: Spool, stem: &str) -> Result<()> {
-        let largest = spool.largest_folder_bytes().max(1);
-        let at_once = (self.context.buffer / largest).clamp(1, MOST_UPLOADS_AT_ONCE);
-        // A Parquet writer takes far more memory than its rows, so files are built one at a time.
-        let builder = Mutex::new(());
-        let uploads = spool.into_folders().map(|folder| self.upload_folder(folder, stem, &builder).boxed());
-        stream::iter(uploads.collect::<Vec<_>>()).buffer_unordered(at_once).try_collect().await
+    /// Writes each file as `stem` in its folder, unless it is there already.
+    async fn upload(&self, files: Vec<LocalFile>, stem: &str) {
+        let at_once = self.context.uploads_at_once(files.iter().map(|file| file.bytes));
+        let uploads: Vec<_> = files.into_iter().map(|file| self.upload_one(file, stem).boxed()).collect();
+        stream::iter(uploads).buffer_unordered(at_once).collect().await
     }
 
-    async fn upload_folder(&self, folder: Folder, stem: &str, builder: &Mutex<()>) -> Result<()> {
-        let name = folder.file_name(stem);
-        let buffer = self.context.buffer;
-        let turn = builder.lock().await;
-        let built = tokio::task::spawn_blocking(move || folder.build(buffer)).await;
-        drop(turn);
-        let local = built.unwrap_or_else(|error| Err(error.into())).map_err(|error| self.disk_error(error))?;
+    async fn upload_one(&self, file: LocalFile, stem: &str) {
+        let name = format!("{}{stem}.{}", file.folder, file.extension);
         let attempt = || async {
             self.store.prepare().await?;
-            if self.store.exists(&name).await? { Ok(()) } else { self.store.upload(&name, &local).await }
+            if self.store.exists(&name).await? { Ok(()) } else { self.store.upload(&name, &file.path).await }
         };
         self.context.trouble().persist(attempt).await;
-        Ok(())
     }
 }
 
@@ -102,13 +90,28 @@ impl Sink for FileWriter {
             self.staging.as_ref().map(|checkpoint| Stager::new(checkpoint, position, self.part_bytes, notes.clone()));
         let mut receipt = SinkReceipt::default();
         while let Some(batch) = rows.try_next().await? {
+            if self.chunker.is_parquet() {
+                let (rows, count) =
+                    self.context.encode(batch, &mut receipt.rejected, |rows| self.chunker.for_parquet(rows))?;
+                match &mut stager {
+                    Some(stager) => stager.add_rows(&rows).await?,
+                    None if count > 0 => {
+                        let added = self.spool.lock().await.add_rows(&rows, &self.partition_by);
+                        added.map_err(|error| self.context.build_error(error))?;
+                        receipt.written += count as u64;
+                        receipt.gathered += block::size_of_rows(&rows) as u64;
+                    }
+                    None => {}
+                }
+                continue;
+            }
             let (chunks, _) = self.context.encode(batch, &mut receipt.rejected, |rows| self.chunker.chunks(rows))?;
             for (chunk, rows) in chunks {
                 match &mut stager {
                     Some(stager) => stager.add(chunk, rows).await?,
                     None => {
-                        let added = self.spool.lock().await.add(&chunk, &notes);
-                        added.map_err(|error| self.disk_error(error))?;
+                        let added = self.spool.lock().await.add_chunks(&chunk, &notes);
+                        added.map_err(|error| self.context.build_error(error))?;
                         receipt.written += rows as u64;
                         receipt.gathered += chunk.bytes() as u64;
                     }
@@ -124,19 +127,25 @@ impl Sink for FileWriter {
     async fn flush(&self) -> Result<()> {
         // The lock is held throughout, so a store that is down stops the batches too.
         let mut spool = self.spool.lock().await;
-        let gathered = std::mem::replace(&mut *spool, Spool::new(&self.context.folder));
-        self.upload(gathered, &format!("part-{}-{}", now_ms(), random_id())).await
+        let gathered = std::mem::replace(&mut *spool, self.new_spool());
+        let files = tokio::task::spawn_blocking(|| gathered.finish()).await?;
+        let files = files.map_err(|error| self.context.build_error(error))?;
+        self.upload(files, &format!("part-{}-{}", now_ms(), random_id())).await;
+        Ok(())
     }
 
-    async fn publish(&self, request: &PublishRequest) -> Result<u64, PublishError> {
+    async fn publish(&self, request: &PublishRequest) -> Result<Published, PublishError> {
         let checkpoint = self.staging.as_ref().ok_or_else(|| self.context.error(internal!("it stages nothing")))?;
         let _turn = self.spool.lock().await;
-        let mut spool = Spool::new(&self.context.folder);
-        let mut parts = staged::read_all(checkpoint, request, self.context.buffer);
-        while let Some((chunks, notes)) = parts.try_next().await? {
-            chunks.iter().try_for_each(|chunk| spool.add(chunk, &notes)).map_err(|error| self.disk_error(error))?;
-        }
-        self.upload(spool, &format!("part-{}-{}", request.sequence, request.checkpoint)).await?;
-        Ok(0)
+        let mut spool = self.new_spool();
+        let files = staged::build_from(checkpoint, request, self.context.buffer, move |mut batches| {
+            while let Some(batch) = batches.next_batch()? {
+                spool.add_staged(&batch)?;
+            }
+            spool.finish()
+        });
+        let files = files.await.map_err(|error| self.context.build_error(error))?;
+        self.upload(files, &format!("part-{}-{}", request.sequence, request.checkpoint)).await;
+        Ok(Published::default())
     }
 }

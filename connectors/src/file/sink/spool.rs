@@ -1,97 +1,107 @@
-//! Joins chunks into whole files on the executor's disk, so that memory does not grow with a file's size.
+//! Builds whole files on the executor's disk, so that memory does not grow with a file's size.
 
 use std::{
     collections::{BTreeMap, HashMap, btree_map::Entry},
-    fs::{File, OpenOptions},
-    io::{Read, Write},
+    fs::OpenOptions,
+    io::Write,
     path::{Path, PathBuf},
 };
 
-use datafusion::parquet::{arrow::ArrowWriter, basic::Compression, file::properties::WriterProperties};
+use datafusion::{arrow::array::RecordBatch, parquet::basic::Compression};
 use tempfile::{NamedTempFile, TempPath};
 use weir_protocol::{Error, Result, block, envelope::Kind};
 
-use super::chunks::{EXTENSION, HEADER, PARQUET};
-use crate::sink::staged::Pairs;
+use super::chunks::{self, EXTENSION, HEADER, PARQUET, PARTITION_BY};
+use crate::sink::{
+    parquet::{Options, ParquetFiles},
+    staged::Pairs,
+};
 
 pub(super) struct Spool {
     scratch: PathBuf,
-    folders: BTreeMap<String, Folder>,
+    /// By folder. Each is opened only to append, since there may be thousands.
+    texts: BTreeMap<String, LocalFile>,
+    parquet: ParquetFiles,
+    /// The number by which `parquet` knows each folder.
+    parquet_folders: HashMap<String, usize>,
 }
 
-/// The chunks of one output folder. Its file is opened only to append, since there may be thousands.
-pub(super) struct Folder {
-    name: String,
-    extension: String,
-    file: TempPath,
-    chunk_sizes: Vec<usize>,
+pub(super) struct LocalFile {
+    pub folder: String,
+    pub extension: String,
+    pub path: TempPath,
+    pub bytes: u64,
 }
 
 impl Spool {
-    pub fn new(scratch: &Path) -> Self {
-        Self { scratch: scratch.to_owned(), folders: BTreeMap::new() }
+    pub fn new(scratch: &Path, buffer: usize) -> Self {
+        let options =
+            Options { compression: Compression::SNAPPY, buffer, largest_file: usize::MAX, has_arrow_schema: true };
+        let parquet = ParquetFiles::new(scratch, options);
+        Self { scratch: scratch.to_owned(), texts: BTreeMap::new(), parquet, parquet_folders: HashMap::new() }
     }
 
-    pub fn add(&mut self, chunks: &Pairs, notes: &HashMap<String, String>) -> Result<()> {
-        for (name, chunk) in chunks.iter() {
-            let name = String::from_utf8_lossy(name.unwrap_or_default()).into_owned();
+    pub fn add_staged(&mut self, batch: &RecordBatch) -> Result<()> {
+        let notes = batch.schema_ref().metadata();
+        match notes.get(PARTITION_BY) {
+            Some(names) => self.add_rows(batch, &serde_json::from_str::<Vec<String>>(names).map_err(Error::data_loss)?),
+            None => self.add_chunks(&Pairs::from_rows(batch)?, notes),
+        }
+    }
+
+    pub fn add_rows(&mut self, rows: &RecordBatch, partition_by: &[String]) -> Result<()> {
+        self.add_parquet(&chunks::contents(rows, partition_by)?, chunks::folders(rows, partition_by)?)
+    }
+
+    fn add_parquet(&mut self, contents: &RecordBatch, folders: BTreeMap<String, Vec<u32>>) -> Result<()> {
+        let numbered = folders.into_iter().map(|(folder, rows)| {
+            let next = self.parquet_folders.len();
+            (*self.parquet_folders.entry(folder).or_insert(next), rows)
+        });
+        self.parquet.add(contents, numbered.collect())
+    }
+
+    pub fn add_chunks(&mut self, chunks: &Pairs, notes: &HashMap<String, String>) -> Result<()> {
+        let extension = notes.get(EXTENSION).cloned().unwrap_or_default();
+        for (folder, chunk) in chunks.iter() {
+            let folder = String::from_utf8_lossy(folder.unwrap_or_default()).into_owned();
             let chunk = chunk.unwrap_or_default();
-            let folder = match self.folders.entry(name.clone()) {
-                Entry::Occupied(folder) => folder.into_mut(),
+            // The first release staged Parquet as chunks too, each a file of rows.
+            if extension == PARQUET {
+                for rows in block::decode(Kind::Rows, &chunk.to_vec().into()).map_err(Error::data_loss)? {
+                    self.add_parquet(&rows, [(folder.clone(), (0..rows.num_rows() as u32).collect())].into())?;
+                }
+                continue;
+            }
+            let text = match self.texts.entry(folder.clone()) {
+                Entry::Occupied(text) => text.into_mut(),
                 Entry::Vacant(vacant) => {
                     let mut file = NamedTempFile::new_in(&self.scratch)?;
                     file.write_all(notes.get(HEADER).map_or(&[], String::as_bytes))?;
-                    let extension = notes.get(EXTENSION).cloned().unwrap_or_default();
-                    vacant.insert(Folder { name, extension, file: file.into_temp_path(), chunk_sizes: Vec::new() })
+                    vacant.insert(LocalFile {
+                        folder,
+                        extension: extension.clone(),
+                        path: file.into_temp_path(),
+                        bytes: 0,
+                    })
                 }
             };
-            OpenOptions::new().append(true).open(&folder.file)?.write_all(chunk)?;
-            folder.chunk_sizes.push(chunk.len());
+            OpenOptions::new().append(true).open(&text.path)?.write_all(chunk)?;
+            text.bytes += chunk.len() as u64;
         }
         Ok(())
     }
 
-    pub fn largest_folder_bytes(&self) -> usize {
-        self.folders.values().map(|folder| folder.chunk_sizes.iter().sum()).max().unwrap_or(0)
-    }
-
-    pub fn into_folders(self) -> impl Iterator<Item = Folder> {
-        self.folders.into_values()
-    }
-}
-
-impl Folder {
-    pub fn file_name(&self, stem: &str) -> String {
-        format!("{}{stem}.{}", self.name, self.extension)
-    }
-
-    /// The finished file. A Parquet row group holds about `buffer` bytes.
-    pub fn build(self, buffer: usize) -> Result<TempPath> {
-        if self.extension != PARQUET {
-            return Ok(self.file);
-        }
-        let parquet = NamedTempFile::new_in(self.file.parent().unwrap_or(Path::new(".")))?;
-        let mut chunks = File::open(&self.file)?;
-        let mut writer = None;
-        for size in &self.chunk_sizes {
-            let mut chunk = vec![0; *size];
-            chunks.read_exact(&mut chunk)?;
-            for batch in block::decode(Kind::Rows, &chunk.into()).map_err(Error::local)? {
-                let properties = || WriterProperties::builder().set_compression(Compression::SNAPPY).build();
-                let writer = match &mut writer {
-                    Some(writer) => writer,
-                    None => writer.insert(
-                        ArrowWriter::try_new(parquet.as_file(), batch.schema(), Some(properties()))
-                            .map_err(Error::local)?,
-                    ),
-                };
-                writer.write(&batch).map_err(Error::local)?;
-                if writer.memory_size() > 2 * buffer {
-                    writer.flush().map_err(Error::local)?;
-                }
-            }
-        }
-        writer.map(ArrowWriter::close).transpose().map_err(Error::local)?;
-        Ok(parquet.into_temp_path())
+    /// One for each folder.
+    pub fn finish(self) -> Result<Vec<LocalFile>> {
+        let mut folders: HashMap<usize, String> =
+            self.parquet_folders.into_iter().map(|(folder, number)| (number, folder)).collect();
+        let parquet = self.parquet.finish()?.into_iter().map(|built| LocalFile {
+            folder: folders.remove(&built.partition).unwrap_or_default(),
+            extension: PARQUET.to_owned(),
+            path: built.file,
+            bytes: built.bytes,
+        });
+        Ok(self.texts.into_values().chain(parquet).collect())
     }
 }

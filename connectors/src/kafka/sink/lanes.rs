@@ -30,7 +30,7 @@ use super::{
     sizes::Sizes,
 };
 use crate::sink::{
-    PublishError, Sink, SinkContext, SinkReceipt, WritePosition, staged,
+    PublishError, Published, Sink, SinkContext, SinkReceipt, WritePosition, staged,
     staged::{Pairs, Stager},
 };
 
@@ -229,7 +229,7 @@ impl Sink for ExactlyOnce {
         Ok(SinkReceipt { staged: stager.finish().await?, rejected, ..SinkReceipt::default() })
     }
 
-    async fn publish(&self, request: &PublishRequest) -> Result<u64, PublishError> {
+    async fn publish(&self, request: &PublishRequest) -> Result<Published, PublishError> {
         let idle = self.idle.lock().remove(&request.lane);
         let mut lane = idle.filter(|lane| lane.lease == request.lease).unwrap_or_else(|| Lane {
             name: format!("weir.{}.{}.{}", request.checkpoint, self.context.name, request.lane),
@@ -258,7 +258,7 @@ impl Sink for ExactlyOnce {
             }
         }
         self.idle.lock().insert(request.lane, lane);
-        Ok(rejected)
+        Ok(Published { rejected, ..Published::default() })
     }
 }
 

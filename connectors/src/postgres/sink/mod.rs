@@ -25,7 +25,7 @@ pub(super) use self::values::records;
 use self::{statement::Table, values::StreamColumn};
 use super::pool::Pool;
 use crate::sink::{
-    PublishError, Sink, SinkContext, SinkReceipt, WritePosition, staged,
+    PublishError, Published, Sink, SinkContext, SinkReceipt, WritePosition, staged,
     staged::{Pairs, Stager},
 };
 
@@ -243,7 +243,7 @@ impl Sink for Postgres {
         Ok(receipt)
     }
 
-    async fn publish(&self, request: &PublishRequest) -> Result<u64, PublishError> {
+    async fn publish(&self, request: &PublishRequest) -> Result<Published, PublishError> {
         let checkpoint = self.staging.as_ref().ok_or_else(|| self.context.error(internal!("it stages nothing")))?;
         let transaction = async {
             let connection = self.pool.take().await?;
@@ -264,7 +264,7 @@ impl Sink for Postgres {
             self.context.deliver_rejections().await?;
             self.call(client.batch_execute("COMMIT")).await?;
             self.pool.give_back(connection);
-            Ok(rejected)
+            Ok(Published { rejected, ..Published::default() })
         };
         self.context.trouble().watch(transaction).await
     }

@@ -14,7 +14,10 @@ use std::{
 };
 
 use weir_checkpoint::commit::{Commit, Ledger, Part, RollPolicy, Sources};
-use weir_connectors::{sink::PublishError, sink_kind};
+use weir_connectors::{
+    sink::{PublishError, Published},
+    sink_kind,
+};
 use weir_crds::{Job, JobSpec};
 use weir_protocol::{ErrorKind, Millis, Result, Timestamp, wire::BlockId};
 
@@ -297,10 +300,16 @@ impl Commits {
         holds.blocks
     }
 
-    pub fn published(&mut self, lane: &Lane, outcome: Result<u64, PublishError>, shared: &mut Shared) -> Result<()> {
+    pub fn published(
+        &mut self,
+        lane: &Lane,
+        outcome: Result<Published, PublishError>,
+        shared: &mut Shared,
+    ) -> Result<()> {
         match outcome {
-            Ok(rejected) => {
+            Ok(Published { rejected, file_bytes }) => {
                 if let Some(Delivered { sequence, rows }) = self.publisher.finish(lane) {
+                    self.ledger.measure(&lane.sink, sequence, file_bytes);
                     self.ledger.published(sequence);
                     shared.report.wrote(&lane.sink, rows.saturating_sub(rejected), rejected);
                 }

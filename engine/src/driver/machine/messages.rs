@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use weir_checkpoint::commit::{Commit, Progress, Sources, Verdict};
 use weir_connectors::{
-    sink::PublishError,
+    sink::{PublishError, Published},
     tracker::{FetchBudget, SourceBounds},
 };
 use weir_protocol::{
@@ -49,7 +49,7 @@ pub enum Event {
     /// A success has the number of records that the sink skipped.
     Published {
         lane: Lane,
-        outcome: Result<u64, PublishError>,
+        outcome: Result<Published, PublishError>,
     },
     Acknowledged,
     /// With the files that are left in the write-ahead log.

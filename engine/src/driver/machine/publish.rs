@@ -5,8 +5,11 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use weir_checkpoint::commit::Ledger;
-use weir_protocol::{Backoff, wire::PublishRequest};
+use weir_checkpoint::commit::{Ledger, Preparation};
+use weir_protocol::{
+    Backoff,
+    wire::{PublishRequest, publish_request},
+};
 
 use super::{Command, Lane};
 use crate::exec::Peer;
@@ -63,9 +66,14 @@ impl Publisher {
                 sequence: delivery.sequence,
                 parts: delivery.parts.iter().map(|part| part.file.clone()).collect(),
                 largest_part_bytes: delivery.parts.iter().map(|part| part.bytes).max().unwrap_or(0),
+                bytes: delivery.parts.iter().map(|part| part.bytes).sum(),
+                preparation: delivery.preparation.clone().map(|preparation| match preparation {
+                    Preparation::Merge(file) => publish_request::Preparation::MergeInto(file),
+                    Preparation::Write(file) => publish_request::Preparation::WriteInto(file),
+                }),
             };
             commands.push(Command::Publish { peer: peer.clone(), request: request.clone(), delay: Duration::ZERO });
-            let rows = delivery.parts.iter().map(|part| part.rows).sum();
+            let rows = delivery.parts.iter().filter(|_| delivery.preparation.is_none()).map(|part| part.rows).sum();
             lane.under_way = Some(Attempt { request, rows, backoff: BETWEEN_ATTEMPTS });
         }
         commands

@@ -210,7 +210,7 @@ impl Shell {
             Task::AwaitPublisher(lane, attempt) => match attempt.get() {
                 Attempt::UnderWay => Continue(Task::AwaitPublisher(lane, attempt)),
                 Attempt::Failed => Break(Event::Published { lane, outcome: Err(unavailable!("no answer").into()) }),
-                Attempt::Done => Break(Event::Published { lane, outcome: Ok(0) }),
+                Attempt::Done => Break(Event::Published { lane, outcome: Ok(Default::default()) }),
             },
             Task::Acknowledge(offset) if world.is_group_down => Continue(Task::Acknowledge(offset)),
             Task::Acknowledge(offset) => {

@@ -18,6 +18,7 @@ use ring::{
     rand::{SecureRandom, SystemRandom},
 };
 use twox_hash::XxHash64;
+use weir_protocol::hash::spark_murmur3;
 
 use super::{Call, Functions, call, rows::row};
 use crate::{
@@ -51,7 +52,7 @@ pub fn add(f: &mut Functions) {
         "_murmur(values...)",
         |_| INT,
         |columns, _| {
-            let hashes = hashes(columns, |bytes, seed| murmur(bytes, seed as u32).into())?;
+            let hashes = hashes(columns, |bytes, seed| spark_murmur3(bytes, seed as u32).into())?;
             Ok(Arc::new(Int32Array::from_iter_values(hashes.map(|hash| hash as i32))))
         },
     );
@@ -141,23 +142,6 @@ fn hasher(values: &ArrayRef, digest: Hash) -> Result<Hasher> {
     Ok(Box::new(
         move |row, seed| if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) { seed } else { hash(row, seed) },
     ))
-}
-
-/// MurmurHash3, except that each byte after the last whole word counts as a word with its sign.
-fn murmur(bytes: &[u8], seed: u32) -> u32 {
-    let (words, rest) = bytes.as_chunks();
-    let words = words
-        .iter()
-        .map(|word| u32::from_le_bytes(*word))
-        .chain(rest.iter().map(|byte| i32::from(byte.cast_signed()).cast_unsigned()));
-    let mix = |hash: u32, word: u32| {
-        let word = word.wrapping_mul(0xcc9e_2d51).rotate_left(15).wrapping_mul(0x1b87_3593);
-        (hash ^ word).rotate_left(13).wrapping_mul(5).wrapping_add(0xe654_6b64)
-    };
-    let hash = words.fold(seed, mix) ^ bytes.len() as u32;
-    [(16, 0x85eb_ca6b), (13, 0xc2b2_ae35), (16, 1)]
-        .into_iter()
-        .fold(hash, |hash, (shift, factor)| (hash ^ hash >> shift).wrapping_mul(factor))
 }
 
 struct Digest(hmac::Algorithm);
