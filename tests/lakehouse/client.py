@@ -67,7 +67,7 @@ class Delta:
         fs.LocalFileSystem().delete_dir(self.path)
 
     def rows(self) -> list[dict[str, Any]]:
-        return self.table().to_pyarrow_table().to_pylist()
+        return self.table().to_pyarrow_dataset().to_table().to_pylist()
 
     def look_up(self, path: tuple[str, ...], value: Any) -> tuple[list[int], int]:
         field = ds.field(*path)

@@ -45,8 +45,14 @@ pub(super) struct ManifestWriter<'a> {
     pub stem: String,
     writer: Writer,
     described: ManifestFile,
-    /// By partition field: whether one is null, and the bounds of the others.
-    partitions: Vec<(bool, Option<(Literal, Literal)>)>,
+    /// By partition field.
+    partitions: Vec<Values>,
+}
+
+#[derive(Clone, Default)]
+struct Values {
+    has_null: bool,
+    bounds: Option<(Literal, Literal)>,
 }
 
 fn partition_name(field: &Value) -> String {
@@ -175,14 +181,15 @@ impl<'a> ManifestWriter<'a> {
                 snapshot_id,
                 ..Default::default()
             },
-            partitions: vec![(false, None); layout.partition_types.len()],
+            partitions: vec![Values::default(); layout.partition_types.len()],
             layout,
         })
     }
 
     fn note_partition(&mut self, place: usize, has_null: bool, bounds: Option<(Literal, Literal)>) {
         let known = &mut self.partitions[place];
-        *known = (known.0 || has_null, known.1.take().into_iter().chain(bounds).reduce(widen));
+        known.has_null |= has_null;
+        known.bounds = known.bounds.take().into_iter().chain(bounds).reduce(widen);
     }
 
     pub fn add(&mut self, file: &DataFile, location: String) -> Result<()> {
@@ -248,7 +255,7 @@ impl<'a> ManifestWriter<'a> {
     }
 
     pub fn finish(self, location: String) -> Result<(ManifestFile, Bytes)> {
-        let summary = |((has_null, bounds), data_type): (&(bool, Option<(Literal, Literal)>), &DataType)| Summary {
+        let summary = |(Values { has_null, bounds }, data_type): (&Values, &DataType)| Summary {
             has_null: *has_null,
             has_nan: Some(false),
             lower: bounds.as_ref().map(|(lower, _)| encode_bound(lower, data_type)),

@@ -34,7 +34,7 @@ pub(crate) fn map_of(key: Field, value: Field) -> DataType {
 pub(crate) fn parse_decimal(name: &str) -> Option<DataType> {
     let (precision, scale) = name.strip_prefix("decimal(")?.strip_suffix(')')?.split_once(',')?;
     let (precision, scale): (u8, u8) = (precision.trim().parse().ok()?, scale.trim().parse().ok()?);
-    ((1..=38).contains(&precision) && scale <= precision).then(|| DataType::Decimal128(precision, scale as i8))
+    ((1..=38).contains(&precision) && scale <= precision).then_some(DataType::Decimal128(precision, scale as i8))
 }
 
 /// A table's field. `None` is for a type that weir does not have, which `spelled` then names.

@@ -169,7 +169,8 @@ impl PartitionField {
     }
 
     pub fn values(&self, column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
-        self.transform.apply(column).map_err(|error| ArrowError::InvalidArgumentError(format!("{self}: {error}")))
+        let out_of_range = |_| ArrowError::InvalidArgumentError(format!("its {self} is out of the type's range"));
+        self.transform.apply(column).map_err(out_of_range)
     }
 
     pub fn is_like(&self, other: &Self) -> bool {

@@ -80,7 +80,6 @@ impl SourceConnector {
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[expect(clippy::large_enum_variant, reason = "a box would change the public type")]
 pub enum SinkConnector {
     /// Prints to standard output: a table of the first rows, or every row if a format is given.
     Console(ConsoleSink),

@@ -6,6 +6,9 @@ use weir_crds::Backpressure;
 
 use super::{Measure, PidEstimator};
 
+/// Under a ceiling on batches, an interval may hold up to so many of them.
+const MOST_PARTS: u32 = 8;
+
 /// One source's limit, in records a second over all its readers.
 #[derive(Clone, Debug)]
 pub struct RateControl {
@@ -17,13 +20,23 @@ pub struct RateControl {
     /// Stands in for the estimate until the next batch is observed.
     probe: Option<f64>,
     /// The most records of a batch, after one has run out of memory. It outranks every setting.
-    pub batch_ceiling: Option<u64>,
+    batch_ceiling: Option<u64>,
+    /// How many such batches an interval's records may make.
+    parts: u32,
 }
 
 impl RateControl {
     pub fn new(settings: &Backpressure, interval: Duration) -> Self {
         let estimator = PidEstimator::new(interval, settings.pid, settings.min_rate);
-        Self { settings: settings.clone(), interval, estimator, measured_on: 1, probe: None, batch_ceiling: None }
+        Self {
+            settings: settings.clone(),
+            interval,
+            estimator,
+            measured_on: 1,
+            probe: None,
+            batch_ceiling: None,
+            parts: 1,
+        }
     }
 
     pub fn settings(&self) -> &Backpressure {
@@ -35,9 +48,29 @@ impl RateControl {
         self.estimator.gains = settings.pid;
     }
 
+    pub fn batch_ceiling(&self) -> Option<u64> {
+        self.batch_ceiling
+    }
+
+    pub fn set_batch_ceiling(&mut self, records: Option<u64>) {
+        self.batch_ceiling = records;
+    }
+
+    /// A batch is cut between blocks, which grow with the rate. So the rate may pass the ceiling only while they are small.
+    pub fn observe_block(&mut self, records: u64) {
+        let is_small = self.batch_ceiling.is_some_and(|ceiling| records <= ceiling / 2);
+        self.parts = if is_small { (2 * self.parts).min(MOST_PARTS) } else { (self.parts / 2).max(1) };
+    }
+
+    /// After a batch has failed for its size.
+    pub fn slow_down(&mut self) {
+        self.parts = (self.parts / 2).max(1);
+    }
+
     /// `None`: no limit.
     pub fn limit(&self, readers: usize) -> Option<f64> {
-        let fitting = self.batch_ceiling.map(|records| records as f64 / self.interval.as_secs_f64());
+        let fitting =
+            self.batch_ceiling.map(|records| records as f64 * f64::from(self.parts) / self.interval.as_secs_f64());
         self.limit_by_time(readers).into_iter().chain(fitting).reduce(f64::min)
     }
 
@@ -120,6 +153,17 @@ mod tests {
         assert_eq!(control.limit(1), Some(100_000.0));
         control.observe(batch(3, 100_000, 2_000, 0), 1);
         assert_eq!(control.limit(1), Some(50_000.0));
+    }
+
+    #[test]
+    fn an_interval_holds_several_batches_of_the_largest_size_only_while_blocks_are_small() {
+        let mut control = RateControl::new(&Backpressure { enabled: false, ..Backpressure::default() }, SECOND);
+        control.set_batch_ceiling(Some(1_000));
+        let limits = [100, 100, 500, 100, 600, 600, 600, 600].map(|records| {
+            control.observe_block(records);
+            control.limit(1).unwrap() / 1e3
+        });
+        assert_eq!(limits, [2.0, 4.0, 8.0, 8.0, 4.0, 2.0, 1.0, 1.0]);
     }
 
     #[test]

@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use crate::{
-    lakehouse::history::commit_often,
-    support::{all_files, tables::Lake, wait},
+    lakehouse::{assert_none_lost_or_doubled, history::commit_often},
+    support::{all_files, ids, tables::Lake, wait},
 };
 
 /// `WEIR_TEST_COMMITS` is how many.
@@ -40,7 +40,6 @@ fn metadata_over_many_commits() {
             }
         }
         run.drain();
-        let ids = crate::support::ids(&table.rows());
-        crate::support::assert_each_once(&ids, ids.len() as i64);
+        assert_none_lost_or_doubled(&ids(&table.rows()));
     }
 }

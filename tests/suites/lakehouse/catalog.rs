@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use serde_json::json;
 
-use super::{counting, job};
+use super::{assert_none_lost_or_doubled, counting, job};
 use crate::support::{
     assert_contains, assert_each_once, free_address, http, ids,
     process::Project,
@@ -68,6 +68,5 @@ fn a_catalog_that_is_down_holds_the_job_back() {
     proxy.set(Weather::Clear);
     wait("the job to catch up", || project.metric(&["weir_sink_records_total"]) > read);
     run.drain();
-    let ids = ids(&table.rows());
-    assert_each_once(&ids, ids.len() as i64);
+    assert_none_lost_or_doubled(&ids(&table.rows()));
 }

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use super::job;
+use super::{assert_none_lost_or_doubled, job};
 use crate::support::{
-    assert_each_once, ids,
+    ids,
     process::{Process, Project},
     tables::{Lake, Table},
     wait,
@@ -59,7 +59,7 @@ fn metadata_stays_bounded_beside_others_who_write_and_compact() {
         assert_eq!(described["orphans"], json!([]));
         let ids = ids(&table.rows());
         assert_eq!(ids[..2], [-1, -1]);
-        assert_each_once(&ids[2..], ids.len() as i64 - 2);
+        assert_none_lost_or_doubled(&ids[2..]);
     }
     assert_eq!(tables[1].call_java("rows"), tables[0].rows());
 }

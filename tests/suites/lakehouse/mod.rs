@@ -10,7 +10,7 @@ mod values;
 
 use serde_json::{Value, json};
 
-use crate::support::{assert_contains, process::Project, tables::Table};
+use crate::support::{assert_contains, assert_each_once, process::Project, tables::Table};
 
 /// Writes the query over the source `rows` to each table.
 fn job(source: Value, sql: &str, tables: &[Table]) -> Value {
@@ -32,6 +32,16 @@ fn counting(count: i64) -> Value {
 
 fn json_files(schema: &str) -> Value {
     json!({"file": {"path": "in"}, "format": "Json", "schema": schema})
+}
+
+/// For a generator that was stopped. It deals its ids to 64 partitions, each of which may have come further than another.
+#[track_caller]
+pub fn assert_none_lost_or_doubled(sorted_ids: &[i64]) {
+    assert!(sorted_ids.len() > 64);
+    for partition in 0..64 {
+        let own: Vec<i64> = sorted_ids.iter().filter(|id| *id % 64 == partition).map(|id| id / 64).collect();
+        assert_each_once(&own, own.len().max(1) as i64);
+    }
 }
 
 fn lines(rows: &[Value]) -> String {

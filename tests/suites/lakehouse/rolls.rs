@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::{counting, job};
-use crate::support::{assert_each_once, ids, process::Project, tables::Lake, wait};
+use super::{assert_none_lost_or_doubled, counting, job};
+use crate::support::{ids, process::Project, tables::Lake, wait};
 
 #[test]
 #[ignore = "needs a catalog and readers: tests/run lakehouse"]
@@ -23,7 +23,7 @@ fn short_batches_on_many_readers_are_one_commit_of_one_file() {
     run.drain();
     for table in &tables {
         let (ids, described) = (ids(&table.rows()), table.describe());
-        assert_each_once(&ids, ids.len() as i64);
+        assert_none_lost_or_doubled(&ids);
         assert!(ids.len() > 1_000);
         assert_eq!((&described["commits"], described["sizes"].as_array().unwrap().len()), (&json!(1), 1));
     }

@@ -66,6 +66,18 @@ fn write(tables: &[Table]) {
     }
 }
 
+#[track_caller]
+fn assert_rows(table: &Table) {
+    let mut expected = expected();
+    if table.kind() == "iceberg" {
+        // pyiceberg reads a null array of structs as an empty one, so Java has to tell them apart.
+        let nulls: Vec<bool> = table.call_java("rows").iter().map(|row| row["list"].is_null()).collect();
+        assert_eq!(nulls, [false, true, false, true]);
+        [1, 3].into_iter().for_each(|row| expected[row]["list"] = json!([]));
+    }
+    assert_eq!(table.rows(), expected, "{}", table.kind());
+}
+
 /// Each value is found by a filter, for which the reader opens no more than so many files.
 #[track_caller]
 fn assert_found(table: &Table, columns: &[&str], most_files: u64) {
@@ -88,11 +100,10 @@ fn every_type_is_read_back_and_statistics_pass_over_only_files_without_the_value
         let tables = lake.both("types");
         write(&tables);
         for table in &tables {
-            assert_eq!(table.rows(), expected(), "{}", table.kind());
+            assert_rows(table);
             assert_found(table, &["id", "tiny", "small", "i", "f", "price", "d", "t"], 1);
             assert_found(table, &["b", "x", "big", "s", "bin", "o"], 2);
         }
-        assert_eq!(ids(&tables[1].call_java("rows")), [0, 1, 2, 3]);
     }
 }
 
@@ -104,10 +115,9 @@ fn any_value_names_a_partition_and_stays_inside_the_table() {
         let tables = lake.both("parts").map(|table| table.with(json!({"partitionBy": columns})));
         write(&tables);
         for table in &tables {
-            assert_eq!(table.rows(), expected(), "{}", table.kind());
+            assert_rows(table);
             assert_found(table, &columns, 1);
         }
-        assert_eq!(ids(&tables[1].call_java("rows")), [0, 1, 2, 3]);
         for file in
             all_files(lake.folder.path()).iter().filter(|file| file.extension().is_some_and(|end| end == "parquet"))
         {
@@ -121,7 +131,7 @@ fn any_value_names_a_partition_and_stays_inside_the_table() {
 fn transforms_give_the_partitions_that_pyiceberg_looks_in() {
     let lake = Lake::local();
     for (name, partition_by) in [
-        ("a", ["year(t)", "month(d)", "bucket(1000, id)", "truncate(10, i)", "truncate(s, 2)", "bucket(1000, price)"]),
+        ("a", ["year(t)", "month(d)", "bucket(1000, id)", "truncate(16, i)", "truncate(s, 2)", "bucket(1000, price)"]),
         ("b", ["hour(t)", "days(d)", "bucket(1000, s)", "truncate(50, price)", "bucket(1000, i)", "bucket(1000, bin)"]),
         ("c", ["bucket(1000, t)", "bucket(1000, d)", "price", "truncate(1, bin)", "truncate(3, id)", "big"]),
     ] {

@@ -13,11 +13,13 @@ pub(super) struct Pacing {
     spent: TimeSpent,
     /// Since when the next batch has been held back by output that waits to be published.
     held_since: Option<Timestamp>,
+    /// A fixed cost near the interval comes and goes. The status follows it, and the log has it once.
+    has_warned: bool,
 }
 
 impl Pacing {
     pub fn new(interval: Duration) -> Self {
-        Self { governor: Governor::new(interval), spent: TimeSpent::default(), held_since: None }
+        Self { governor: Governor::new(interval), spent: TimeSpent::default(), held_since: None, has_warned: false }
     }
 
     pub fn hold(&mut self, now: Timestamp) {
@@ -40,7 +42,6 @@ impl Pacing {
 
     /// `records` are each source's.
     pub fn observe(&mut self, sources: &mut [Source], batch: Measure, records: &[u64], readers: usize) {
-        let was_known = self.fixed_cost().is_some();
         let parts = sources.iter_mut().zip(records).map(|(source, records)| Part {
             records: *records,
             readers: source.readers(readers),
@@ -49,7 +50,7 @@ impl Pacing {
         });
         self.governor.observe(batch, &mut parts.collect::<Vec<Part<'_>>>());
         if let Some(cost) = self.fixed_cost()
-            && !was_known
+            && !std::mem::replace(&mut self.has_warned, true)
         {
             tracing::warn!("{cost}");
         }

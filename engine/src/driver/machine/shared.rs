@@ -160,7 +160,7 @@ impl Shared {
     /// Changes the ceiling on batches, and holds the sources to it.
     pub fn with_ceiling<T>(&mut self, change: impl FnOnce(&mut BatchCeiling) -> T) -> T {
         let answer = change(&mut self.ceiling);
-        self.sources.iter_mut().for_each(|source| source.rate.batch_ceiling = self.ceiling.records());
+        self.sources.iter_mut().for_each(|source| source.rate.set_batch_ceiling(self.ceiling.records()));
         answer
     }
 

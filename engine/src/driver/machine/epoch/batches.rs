@@ -83,7 +83,7 @@ impl Epoch {
         let readers = shared.members.staying().len();
         let rate_limit = shared.sources.iter().map(|source| source.highest_limit.or(source.limit(readers))).sum();
         let sources = self.progress.iter_mut().zip(&shared.sources);
-        let blocks = sources.map(|(progress, source)| progress.cut(source.rate.batch_ceiling)).collect();
+        let blocks = sources.map(|(progress, source)| progress.cut(source.rate.batch_ceiling())).collect();
         self.waiting = Some(Batch { id: shared.last_batch, time, tick_at, blocks, rate_limit });
     }
 
@@ -203,8 +203,11 @@ impl Epoch {
         }
         let records = finished.taken.iter().map(|taken| taken.records).sum();
         let size = finished.taken.iter().map(|taken| taken.records).max().unwrap_or(0);
-        if !running.only_catches_up {
+        // Each rise of the ceiling risks a rollback, so more parts must not bring more rises.
+        if running.batch.tick_at.is_some() {
             shared.with_ceiling(|ceiling| ceiling.finished(size));
+        }
+        if !running.only_catches_up {
             self.move_sources(shared, &running.batch, &finished);
             self.pace(shared, &running, &finished, records);
         }
@@ -239,6 +242,9 @@ impl Epoch {
         for (place, taken) in finished.taken.iter().enumerate() {
             let source = &mut shared.sources[place];
             self.progress[place].finish(&batch.blocks[place], now);
+            if let Some(largest) = batch.blocks[place].iter().map(QueuedBlock::records_or_guess).max() {
+                source.rate.observe_block(largest);
+            }
             source.pause_ahead(&finished.state.readings);
             if let Some(ranged) = &taken.ranged {
                 self.progress[place].processed = ranged.progress.clone();

@@ -31,12 +31,13 @@ use self::{
     buffered::BufferedBlocks,
 };
 use super::{
-    Command, EpochEnd, Event,
+    Command, EpochEnd, Event, QueuedBlock,
     clock::BatchClock,
     commits::{Commits, Urgency},
     members::MemberEvent,
     progress::SourceProgress,
     shared::Shared,
+    source::Source,
 };
 use crate::{
     edit::{Handover, Stored},
@@ -172,6 +173,7 @@ impl Epoch {
             _ => false,
         });
         if shrinks {
+            shared.sources.iter_mut().for_each(|source| source.rate.slow_down());
             error = error.reword(|message| format!("{message}; batches will be smaller"));
         }
         if let (ErrorKind::StateTooLarge, Some(running)) = (error.kind(), &self.running) {
@@ -296,11 +298,19 @@ impl Epoch {
         Ok(())
     }
 
-    /// Whether queued blocks keep a reader from leaving, or from taking more, so that they cannot wait for the tick.
+    /// Whether queued blocks cannot wait for the tick: they keep a reader from leaving or from taking more, or are more
+    /// than a batch may hold.
     fn needs_early_part(&self, shared: &Shared) -> bool {
         let mut queued = self.progress.iter().flat_map(|progress| &progress.waiting);
         if shared.is_draining || self.has_closed {
             return !shared.members.any_stopping() && queued.next().is_some();
+        }
+        let is_overfull = |(progress, source): (&SourceProgress, &Source)| {
+            let records = || progress.waiting.iter().map(QueuedBlock::records_or_guess).sum::<u64>();
+            source.rate.batch_ceiling().is_some_and(|ceiling| records() > ceiling)
+        };
+        if self.progress.iter().zip(&shared.sources).any(is_overfull) {
+            return true;
         }
         // A full buffer is first relieved by committing what has finished, or every block would be a batch.
         let crowded = self.crowded_readers(shared);
