@@ -2240,6 +2240,14 @@ spec:
                             type: string
                           minItems: 1
                           type: array
+                        format:
+                          description: "Json (the default): a chunk is JSON lines, and an empty line. Arrow: a chunk is a whole Arrow IPC stream."
+                          enum:
+                          - Json
+                          - Arrow
+                          - null
+                          nullable: true
+                          type: string
                         from:
                           description: The stream whose rows it gets.
                           type: string
@@ -2683,6 +2691,32 @@ spec:
                 - stage
                 - wasHealthy
                 type: object
+              scaling:
+                description: The autoscaler's last five changes, oldest first.
+                items:
+                  properties:
+                    from:
+                      description: The readers before it.
+                      format: int32
+                      type: integer
+                    reason:
+                      description: Why.
+                      type: string
+                    time:
+                      description: When it was decided.
+                      format: date-time
+                      type: string
+                    to:
+                      description: The readers after it.
+                      format: int32
+                      type: integer
+                  required:
+                  - from
+                  - reason
+                  - time
+                  - to
+                  type: object
+                type: array
               schedulingDelay:
                 description: The time from a batch's tick to its start.
                 nullable: true

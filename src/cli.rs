@@ -31,6 +31,10 @@ pub enum LogFormat {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Sample a file, a folder or a topic, and print a manifest that reads it
+    Init(Init),
+    /// Print a stream's rows from the job's real sources. It opens no sink and no checkpoint, and moves no offset
+    Preview(Preview),
     /// Run a job on this machine, with no cluster
     Run(Run),
     /// Check a job's fields, SQL and types, without connecting to anything
@@ -53,12 +57,19 @@ pub enum Command {
     },
     /// Run a job's steps on scripted batches, under a virtual clock
     Test(Test),
+    /// Describe a job's checkpoint, or run SQL on its state. It only reads
+    State(State),
     /// Print the StreamingJob CRD
     Crds {
         /// Print a reference of its fields instead, as Markdown
         #[arg(long)]
         reference: bool,
+        /// Print a JSON Schema of the manifest instead, for editors
+        #[arg(long, conflicts_with = "reference")]
+        json_schema: bool,
     },
+    /// Print a script that has a shell complete weir's commands
+    Completions { shell: clap_complete::Shell },
     /// Print the functions of dialect: Spark, as Markdown
     Functions,
     /// Wait until a job's batches are completing
@@ -80,6 +91,60 @@ pub enum Command {
     Executor(Executor),
     /// Run a reader's receiver (a pod's entry point)
     Receiver(Receiver),
+}
+
+#[derive(Args)]
+pub struct Init {
+    /// A file, a folder or a glob, local or in an object store; or kafka://BROKER/TOPIC
+    pub data: String,
+    /// The URL of the topic's schema registry
+    #[arg(long, value_name = "URL")]
+    pub registry: Option<String>,
+    /// One of Kafka's `properties`, or of the object store's `options`. Write a secret as '${VARIABLE}'
+    #[arg(long = "option", short = 'X', value_name = "NAME=VALUE", value_parser = setting)]
+    pub options: Vec<(String, String)>,
+    /// That of text files which are not UTF-8 or UTF-16, such as windows-1252
+    #[arg(long, value_name = "LABEL")]
+    pub encoding: Option<String>,
+}
+
+fn setting(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write NAME=VALUE")
+}
+
+#[derive(Args)]
+pub struct Preview {
+    /// The manifest, or - for standard input
+    pub job: PathBuf,
+    /// A source, a table or a step [default: the last step, or else the first source]
+    #[arg(long, value_name = "NAME")]
+    pub step: Option<String>,
+    /// Stop after this many rows
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
+    pub limit: u32,
+    /// Print each row as a line of JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Stop after this long, with the rows so far
+    #[arg(long = "for", value_name = "DURATION", default_value = "10s", value_parser = Span::parse)]
+    pub duration: Span,
+}
+
+#[derive(Args)]
+pub struct State {
+    /// The manifest, or - for standard input
+    pub job: PathBuf,
+    /// A SELECT, in which each stateful step is a table [default: describe the checkpoint]
+    pub sql: Option<String>,
+    /// Read this checkpoint, in place of the manifest's
+    #[arg(long, value_name = "DIR")]
+    pub checkpoint: Option<String>,
+    /// Read this snapshot, in place of the last commit
+    #[arg(long, value_name = "NAME")]
+    pub snapshot: Option<String>,
+    /// Print each row as a line of JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Args)]
@@ -119,8 +184,12 @@ pub struct Check {
 pub struct Test {
     /// The manifest
     pub job: PathBuf,
-    /// JSON: {"inputs": {"SOURCE": [[row, …], …]}, "tables": {"TABLE": [row, …]}, "expected": {"SINK": [[row, …] or null, …]}}
+    /// JSON: {"inputs": {"SOURCE": [[row, …], …]}, "tables": {"TABLE": [row, …]}, "final": {"SINK or STEP": [row, …]},
+    /// "expected": {"SINK or STEP": [[row, …] or null, …]}}
     pub case: PathBuf,
+    /// Write this run's rows into the case, as the ones that it expects
+    #[arg(long)]
+    pub write: bool,
     /// The number of executors to spread the steps over
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=256))]
     pub readers: u16,

@@ -13,8 +13,10 @@ use crate::cli::LogFormat;
 
 static SECRETS: OnceLock<Secrets> = OnceLock::new();
 
-pub fn start(format: LogFormat) {
-    let filter = EnvFilter::try_from_env("WEIR_LOG").unwrap_or_else(|_| EnvFilter::new("error,weir=info"));
+/// A command that `is_quiet` logs only its warnings.
+pub fn start(format: LogFormat, is_quiet: bool) {
+    let default = if is_quiet { "error,weir=warn" } else { "error,weir=info" };
+    let filter = EnvFilter::try_from_env("WEIR_LOG").unwrap_or_else(|_| EnvFilter::new(default));
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(|| LogWriter);
     match format {
         LogFormat::Text => log.with_ansi(io::stderr().is_terminal()).init(),
@@ -32,6 +34,11 @@ pub fn fatal(format: LogFormat, message: &str) {
         LogFormat::Text => drop(LogWriter.write_all(format!("error: {message}\n").as_bytes())),
         LogFormat::Json => tracing::error!(fatal = true, "{message}"),
     }
+}
+
+/// A remark beside a command's result.
+pub fn note(message: &str) {
+    let _ = LogWriter.write_all(format!("note: {message}\n").as_bytes());
 }
 
 /// It is given whole lines.

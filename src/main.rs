@@ -3,17 +3,21 @@
 mod allocator;
 mod check;
 mod cli;
+mod init;
 mod limits;
 mod load;
 mod log;
 mod pods;
+mod preview;
+mod rows;
 mod run;
+mod state;
 mod test;
 mod wait;
 
 use std::{io::Write, process::ExitCode};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use weir_connectors::terminal;
@@ -26,7 +30,7 @@ const INVALID: u8 = 2;
 
 fn main() -> ExitCode {
     let Cli { command, log_format } = Cli::parse();
-    log::start(log_format);
+    log::start(log_format, matches!(command, Command::Init(_) | Command::Preview(_) | Command::State(_)));
     let result = execute(command);
     terminal::show("");
     let Err(error) = result else { return ExitCode::SUCCESS };
@@ -50,8 +54,17 @@ fn execute(command: Command) -> anyhow::Result<()> {
             print(&weir_engine::explain(&load::to_inspect(&job)?.spec, assumed)?)
         }
         Command::Test(arguments) => block_on(|| test::test(arguments)),
-        Command::Crds { reference: false } => print(&weir_crds::crd_yaml()?),
-        Command::Crds { reference: true } => print(&weir_crds::reference()),
+        Command::Init(arguments) => block_on(|| init::init(arguments)),
+        Command::Preview(arguments) => block_on(|| preview::preview(arguments)),
+        Command::State(arguments) => block_on(|| state::state(arguments)),
+        Command::Crds { reference: true, .. } => print(&weir_crds::reference()),
+        Command::Crds { json_schema: true, .. } => print(&weir_crds::json_schema()),
+        Command::Crds { .. } => print(&weir_crds::crd_yaml()?),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "weir", &mut script);
+            print(&String::from_utf8(script)?)
+        }
         Command::Functions => print(&weir_spark::functions::page()),
         Command::Wait { address, timeout } => block_on(|| wait::wait(&address, timeout)),
         Command::Check(arguments) => block_on(|| check::check(arguments)),

@@ -10,7 +10,7 @@ use std::{
 use anyhow::Context;
 use tokio::{net::TcpListener, sync::watch};
 use tokio_util::sync::CancellationToken;
-use weir_crds::{Faults, Job, Place};
+use weir_crds::{Deployed, Faults, Job, Place};
 use weir_engine::driver::{DriverOptions, Mode, Rates, Report};
 use weir_protocol::{JobKey, link::Joined};
 use weir_receiver::ReaderOptions;
@@ -44,13 +44,14 @@ pub async fn driver(arguments: cli::Driver) -> anyhow::Result<()> {
     allocator::fit(&job.spec.driver.resources);
     let key = follow_key(arguments.key, &stop)?;
     let (edits, rates) = watch::channel(Rates::of(&job.spec));
-    tokio::spawn(follow_rates(arguments.job, job.fingerprint.clone(), edits));
+    let report = Report::new(&job)?;
+    tokio::spawn(follow_manifest(arguments.job, job.fingerprint.clone(), edits, report.clone()));
     let rpc = bind(arguments.rpc).await?;
     let http = bind(arguments.listen).await?;
     let version = env!("CARGO_PKG_VERSION");
     let port = http.local_addr()?.port();
     tracing::info!("weir {version} is the driver of {}; its status page is on port {port}", job.name);
-    let options = DriverOptions { rpc, key, http, stop, rates, report: Report::new(&job)?, mode: Mode::Pod };
+    let options = DriverOptions { rpc, key, http, stop, rates, report, mode: Mode::Pod };
     weir_engine::driver::run(job, options).await
 }
 
@@ -83,15 +84,19 @@ fn without_sql(path: &Path) -> Result<Job, Faults> {
     load::to_run(path, Place::Cluster, |_| Faults::default())
 }
 
-/// The kubelet replaces the mounted manifest when the job's rates are edited.
-async fn follow_rates(path: PathBuf, fingerprint: String, edits: watch::Sender<Rates>) {
+/// The kubelet replaces the mounted files when the job's rates are edited, and when it is rescaled.
+async fn follow_manifest(path: PathBuf, fingerprint: String, edits: watch::Sender<Rates>, report: Report) {
     loop {
-        tokio::time::sleep(RELOAD_INTERVAL).await;
-        let edited = without_sql(&path).ok().filter(|job| job.fingerprint == fingerprint);
-        if let Some(rates) = edited.map(|job| Rates::of(&job.spec)).filter(|rates| *rates != *edits.borrow()) {
-            tracing::info!("the rates or the snapshots have been edited");
-            edits.send_replace(rates);
+        if let Some(job) = without_sql(&path).ok().filter(|job| job.fingerprint == fingerprint) {
+            let deployed = std::fs::read(path.with_file_name(Deployed::FILE)).ok();
+            report.deployed(job.generation, deployed.and_then(|file| serde_json::from_slice(&file).ok()));
+            let rates = Rates::of(&job.spec);
+            if rates != *edits.borrow() {
+                tracing::info!("the rates or the snapshots have been edited");
+                edits.send_replace(rates);
+            }
         }
+        tokio::time::sleep(RELOAD_INTERVAL).await;
     }
 }
 

@@ -5,7 +5,7 @@ use std::{io::IsTerminal, net::Ipv4Addr, path::Path, sync::Arc, time::Duration};
 use anyhow::Context;
 use tokio::net::TcpListener;
 use weir_connectors::terminal;
-use weir_crds::{Bottleneck, DRIVER_HTTP_PORT, DriverStatus, Faults, Job, Place};
+use weir_crds::{Bottleneck, DRIVER_HTTP_PORT, DriverStatus, Faults, Job, JobSpec, Place};
 use weir_engine::{
     driver::Report,
     local::{self, LocalOptions},
@@ -34,10 +34,7 @@ pub async fn run(arguments: cli::Run) -> anyhow::Result<()> {
         });
     }
     let readers = arguments.readers.map_or(job.spec.readers.replicas.max(1) as usize, usize::from);
-    // All of the job's containers are this one process.
-    limits::adopt_for_executor(&mut job.spec, 0.75 / readers as f64);
-    limits::adopt_for_receiver(&mut job.spec, 0.25 / readers as f64);
-    allocator::fit_executor(&job.spec);
+    fit_to_this_process(&mut job.spec, readers);
     let options = LocalOptions {
         readers,
         until_idle: arguments.until_idle,
@@ -50,6 +47,13 @@ pub async fn run(arguments: cli::Run) -> anyhow::Result<()> {
         result = local::run(Arc::new(job), options) => result,
         never = show_live_line(&report), if std::io::stderr().is_terminal() => never,
     }
+}
+
+/// All of the job's containers are this one process.
+pub fn fit_to_this_process(spec: &mut JobSpec, readers: usize) {
+    limits::adopt_for_executor(spec, 0.75 / readers as f64);
+    limits::adopt_for_receiver(spec, 0.25 / readers as f64);
+    allocator::fit_executor(spec);
 }
 
 fn place_checkpoint(job: &mut Job, chosen: Option<String>, scratch: &Path) -> Result<(), Faults> {

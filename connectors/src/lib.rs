@@ -26,6 +26,7 @@ mod open;
 mod postgres;
 mod pubsub;
 pub mod ranges;
+pub mod sample;
 pub mod sink;
 mod socket;
 pub mod source;
@@ -35,8 +36,8 @@ pub mod tracker;
 use weir_crds::{SinkConnector, Source, SourceConnector};
 
 pub use self::{
-    console::terminal,
-    exec::{CHUNK_ROWS, Program, find_program},
+    console::{divert_console, terminal},
+    exec::{ProgramStep, find_program},
     kafka::LagShares,
     kind::{Assumed, Prefetch, SinkKind, SourceKind},
     open::{check_sink, open_sink},

@@ -115,6 +115,31 @@ pub fn parse(schema: &str) -> Result<Vec<Column>, String> {
     if parser.rest.trim().is_empty() { Ok(columns) } else { Err(parser.expected("a comma").to_string()) }
 }
 
+/// As [`parse`] reads it.
+impl fmt::Display for Column {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_') {
+            true => write!(f, "{}", self.name)?,
+            false => write!(f, "`{}`", self.name.replace('`', "``"))?,
+        }
+        write!(f, " {}{}", self.kind, if self.required { " NOT NULL" } else { "" })
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Decimal { precision, scale } => write!(f, "DECIMAL({precision},{scale})"),
+            Self::Array(item) => write!(f, "ARRAY<{item}>"),
+            Self::Map(key, value) => write!(f, "MAP<{key}, {value}>"),
+            Self::Struct(fields) => {
+                write!(f, "STRUCT<{}>", fields.iter().map(Column::to_string).collect::<Vec<_>>().join(", "))
+            }
+            simple => f.write_str(SIMPLE_TYPES.iter().find(|(_, kind)| kind == simple).map_or("", |(name, _)| name)),
+        }
+    }
+}
+
 #[derive(Debug)]
 enum SchemaError {
     /// With the text at which it was expected.

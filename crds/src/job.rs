@@ -37,6 +37,8 @@ pub struct Job {
     /// Settings that are accepted, but have no effect.
     pub warnings: Faults,
     pub secrets: Secrets,
+    /// Its sources then go by no group's offsets, and acknowledge nothing.
+    pub is_preview: bool,
 }
 
 impl Job {
@@ -75,7 +77,17 @@ impl Job {
         let namespace = namespace.to_owned();
         let name = name.to_owned();
         let (generation, warnings) = (object["metadata"]["generation"].as_u64(), mapped.warnings);
-        Ok(Self { namespace, name, spec, generation, fingerprint, checkpoint_fingerprint, warnings, secrets })
+        Ok(Self {
+            namespace,
+            name,
+            spec,
+            generation,
+            fingerprint,
+            checkpoint_fingerprint,
+            warnings,
+            secrets,
+            is_preview: false,
+        })
     }
 
     pub fn kafka_group(&self, kafka: &KafkaSource) -> String {

@@ -1,5 +1,6 @@
 //! Finds the job in a manifest file, reading it as kubectl would.
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::Faults;
@@ -13,12 +14,7 @@ pub fn read(bytes: &[u8], origin: &str) -> Result<Value, Faults> {
     let text = decode(bytes).ok_or_else(|| fault("is not UTF-8 or UTF-16 text; save it as UTF-8".to_owned()))?;
     let documents: Vec<Value> = match serde_json::from_str(&text) {
         Ok(document) => vec![document],
-        Err(_) => {
-            // A snippet of the file could show a password.
-            let options = serde_saphyr::options! { with_snippet: false, legacy_octal_numbers: true };
-            serde_saphyr::from_multiple_with_options(&text, options)
-                .map_err(|error| fault(format!("is not valid YAML: {error}")))?
-        }
+        Err(_) => yaml(&text).map_err(|error| fault(format!("is not valid YAML: {error}")))?,
     };
     let mut objects: Vec<Value> = documents
         .into_iter()
@@ -39,7 +35,13 @@ pub fn read(bytes: &[u8], origin: &str) -> Result<Value, Faults> {
     }
 }
 
-fn decode(bytes: &[u8]) -> Option<String> {
+pub(crate) fn yaml<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, serde_saphyr::Error> {
+    // The parser's snippet of the file could show a password.
+    let options = serde_saphyr::options! { with_snippet: false, legacy_octal_numbers: true };
+    serde_saphyr::from_multiple_with_options(text, options)
+}
+
+pub(crate) fn decode(bytes: &[u8]) -> Option<String> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, rest) = bytes.as_chunks::<2>();
         let units: Vec<u16> = pairs.iter().copied().map(unit).collect();

@@ -53,12 +53,40 @@ pub struct JobStatus {
     /// The readers that a suspended job had, with which the autoscaler resumes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_readers: Option<i32>,
+    /// The autoscaler's last five changes, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub scaling: Vec<Rescaling>,
     /// The snapshots in the checkpoint, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub snapshots: Vec<SnapshotStatus>,
     /// An edit that has not completed a batch yet. The condition EditPending says more.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<RolloutStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct Rescaling {
+    /// When it was decided.
+    pub time: Time,
+    /// The readers before it.
+    pub from: i32,
+    /// The readers after it.
+    pub to: i32,
+    /// Why.
+    pub reason: String,
+}
+
+/// What the operator tells a driver for its status page, in a file beside the manifest. No driver takes it over HTTP,
+/// where anyone could say it.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Deployed {
+    pub image: String,
+    pub scaling: Vec<Rescaling>,
+}
+
+impl Deployed {
+    pub const FILE: &str = "deployed.json";
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]

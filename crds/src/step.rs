@@ -173,7 +173,7 @@ pub enum Scope {
     AllKeys,
 }
 
-/// The program reads JSON lines, with an empty line after each chunk, and answers each chunk in the same way.
+/// The program reads chunks of rows from its standard input, and answers each with one of its own.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 pub struct ExecStep {
     /// The program and its arguments. No shell reads them.
@@ -183,9 +183,19 @@ pub struct ExecStep {
     pub from: String,
     /// The columns of the rows that it answers with.
     pub schema: String,
+    /// Json (the default): a chunk is JSON lines, and an empty line. Arrow: a chunk is a whole Arrow IPC stream.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub format: Option<ExecFormat>,
     /// How long it may take over one chunk. Default: 30s.
     #[serde(default = "crate::connectors::default_timeout")]
     pub timeout: Span,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum ExecFormat {
+    #[default]
+    Json,
+    Arrow,
 }
 
 /// Static data to join with.

@@ -8,6 +8,7 @@ pub mod driver;
 mod edit;
 mod exec;
 pub mod executor;
+pub mod inspect;
 pub mod local;
 mod pipeline;
 pub mod probes;

@@ -12,6 +12,7 @@ pub mod encode;
 mod expectation;
 mod flat;
 pub mod folders;
+pub mod infer;
 pub mod isolate;
 mod json;
 mod messages;

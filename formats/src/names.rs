@@ -22,12 +22,14 @@ pub(crate) fn are_alike(one: &str, other: &str) -> bool {
     one.chars().flat_map(char::to_lowercase).eq(other.chars().flat_map(char::to_lowercase))
 }
 
+/// A name or a value from the data, as a message has it.
+pub(crate) fn show(name: &str) -> String {
+    let shown: String = name.chars().take(40).map(|c| if c.is_control() { '\u{fffd}' } else { c }).collect();
+    format!("`{shown}`")
+}
+
 /// Names from the data, in a message of bounded length.
 pub(crate) fn list<'a>(mut names: impl Iterator<Item = &'a str>) -> String {
-    let show = |name: &str| {
-        let shown: String = name.chars().take(40).map(|c| if c.is_control() { '\u{fffd}' } else { c }).collect();
-        format!("`{shown}`")
-    };
     let listed: Vec<String> = names.by_ref().take(MOST_LISTED).map(show).collect();
     match (listed.len(), names.count()) {
         (0, _) => "no fields".to_owned(),

@@ -10,7 +10,7 @@ use reqwest::{Client, StatusCode, Url};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
-use weir_protocol::{Error, Result, Trouble, bad_row, chain, http, refused, unavailable};
+use weir_protocol::{Error, Result, Trouble, Troubles, bad_row, chain, http, refused, unavailable};
 
 const MOST_SCHEMAS: usize = 1_000;
 const MOST_REFERENCES: usize = 1_000;
@@ -81,6 +81,20 @@ impl Registry {
         let found = self.get(&["schemas", "ids", &id.to_string()], None, trouble).await;
         let found = found.ok_or_else(|| bad_row!("the registry has no schema {id}"))?;
         self.complete(found, trouble).await.map_err(|cause| bad_row!("its schema {id} {cause}"))
+    }
+
+    /// With its kind. It fails at once if the registry is down.
+    pub async fn any_by_id(url: &str, id: u32) -> Result<(&'static str, Document)> {
+        let registry = Self::new(url, AVRO)?;
+        let Answer::<Registered>::Found(found) =
+            registry.call(&["schemas", "ids", &id.to_string()], None, None).await?
+        else {
+            return Err(refused!("the registry has no schema {id}; is it the one that the producers use?"));
+        };
+        let kind = [PROTOBUF, JSON].into_iter().find(|kind| found.schema_type.as_deref() == Some(kind)).unwrap_or(AVRO);
+        let mut trouble = Troubles::default().about("the registry");
+        let document = Self { kind, ..registry }.complete(found, &mut trouble).await;
+        Ok((kind, document.map_err(|cause| refused!("the schema {id} {cause}"))?))
     }
 
     /// With its id. `None` for a subject that has no schema.

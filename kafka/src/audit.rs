@@ -76,10 +76,13 @@ impl fmt::Display for Finding {
                 write!(f, "the log of {name} was truncated before offset {offset}, as by an unclean leader election")
             }
             Harm::Replaced { end } if end < offset => {
-                write!(f, "{name} ends at offset {end}, before the job's {offset}; it was cut or made anew")
+                write!(f, "{name} ends at offset {end}, before the job's {offset}; it was truncated or recreated")
             }
             Harm::Replaced { .. } => {
-                write!(f, "{name} is not the log that the job read up to offset {offset}; it was cut or made anew")
+                write!(
+                    f,
+                    "{name} is not the log that the job read up to offset {offset}; it was truncated or recreated"
+                )
             }
             Harm::Damaged => {
                 write!(

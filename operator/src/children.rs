@@ -191,10 +191,9 @@ impl Children {
     }
 
     /// A kubelet refreshes a pod's mounts when the pod changes, and otherwise only about once a minute.
-    pub async fn refresh_mounts(&self, pod: &Pod, generation: Option<i64>) {
+    pub async fn refresh_mounts(&self, pod: &Pod, version: &str) {
         let pods: Api<Pod> = Api::namespaced(self.client.clone(), &pod.namespace().unwrap_or_default());
-        let patch =
-            json!({"metadata": {"annotations": {"weir.dev/generation": generation.map(|number| number.to_string())}}});
+        let patch = json!({"metadata": {"annotations": {"weir.dev/files": version}}});
         self.metrics.wrote("Pod");
         if let Err(error) = pods.patch(&pod.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await {
             tracing::warn!("cannot annotate the pod {}, so its rates follow within a minute: {error}", pod.name_any());

@@ -50,6 +50,7 @@ pub(crate) struct Observation {
     pub selector: String,
     pub autoscales: bool,
     pub scaling_limit: Option<Limit>,
+    pub scaling: Vec<weir_crds::Rescaling>,
     /// Its readers have gone for want of work.
     pub idle: bool,
     pub last_readers: Option<i32>,
@@ -131,6 +132,7 @@ pub(crate) fn status(seen: &Observation, previous: &JobStatus, now: &Time) -> Jo
         image: seen.image.as_ref().map(|image| image.name.clone()),
         image_pull_policy: seen.image.as_ref().map(|image| image.pull_policy.clone()),
         last_readers: seen.last_readers,
+        scaling: seen.scaling.clone(),
         snapshots: driver.and_then(|driver| driver.snapshots.clone()).unwrap_or_else(|| previous.snapshots.clone()),
         rollout: seen.rollout.clone(),
     }

@@ -25,6 +25,8 @@ const WORKING_BYTES: u64 = 2 << 30;
 
 pub struct Cache {
     scratch: Scratch,
+    /// What copies may take, whatever room the disk has.
+    most_bytes: u64,
     contents: Mutex<Contents>,
 }
 
@@ -56,7 +58,13 @@ impl Cache {
             let bytes = scratch.path(&file).metadata()?.len();
             contents.copies.insert(file, LocalCopy { bytes, wanted_at: Instant::now() });
         }
-        Ok(Self { scratch, contents: Mutex::new(contents) })
+        Ok(Self { scratch, most_bytes: u64::MAX, contents: Mutex::new(contents) })
+    }
+
+    /// For a volume of this `size`, of which blocks may take `reserved`. An `emptyDir` shows the whole disk of its node,
+    /// and its pod is evicted if it goes by that.
+    pub fn limit_disk(&mut self, size: u64, reserved: u64) {
+        self.most_bytes = room(size, size.saturating_sub(reserved));
     }
 
     /// Past this, a footer is read again whenever it is needed. Those that fit stay, since every batch needs them all.
@@ -192,7 +200,7 @@ impl Cache {
         let Ok(volume) = rustix::fs::statvfs(self.scratch.path(layout::STATE)) else { return 0 };
         let cached: u64 = self.contents.lock().copies.values().map(|copy| copy.bytes).sum();
         let free = volume.f_bavail * volume.f_frsize;
-        (cached + bytes).saturating_sub(room(volume.f_blocks * volume.f_frsize, free + cached))
+        (cached + bytes).saturating_sub(room(volume.f_blocks * volume.f_frsize, free + cached).min(self.most_bytes))
     }
 
     fn warn_of_shortage(&self) {
@@ -215,4 +223,18 @@ impl Cache {
 fn room(size: u64, available: u64) -> u64 {
     let left_free = (size / FREE_SHARE).max(WORKING_BYTES.min(size / 2));
     available.saturating_sub(left_free).max(available / 8)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn copies_stay_within_a_volume_that_shows_a_larger_disk() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut cache = Cache::open(Scratch::open(folder.path()).unwrap()).unwrap();
+        assert_eq!(cache.shortage(4 << 10), 0);
+        cache.limit_disk(8 << 10, 1 << 10);
+        assert_eq!([3 << 10, 4 << 10].map(|bytes| cache.shortage(bytes)), [0, 1 << 10]);
+    }
 }

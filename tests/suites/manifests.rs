@@ -27,6 +27,13 @@ fn the_crd_files_are_what_the_types_give() {
 }
 
 #[test]
+fn the_json_schema_is_what_the_types_give() {
+    let printed = Project::new(json!({})).weir(&["crds", "--json-schema"]).expect(0).stdout;
+    let written = fs::read_to_string(repository("docs/streamingjob.schema.json")).unwrap();
+    assert!(written == printed, "run: cargo run -- crds --json-schema > docs/streamingjob.schema.json");
+}
+
+#[test]
 fn the_reference_is_what_the_types_give() {
     let printed = Project::new(json!({})).weir(&["crds", "--reference"]).expect(0).stdout;
     let written = fs::read_to_string(repository("docs/reference.md")).unwrap();
@@ -91,7 +98,7 @@ fn bad_sql_is_refused_with_its_path_and_a_suggestion() {
         for command in ["validate", "run"] {
             let ended = project.weir(&[command, "job.yaml"]).expect(2);
             assert!(
-                ended.stderr.starts_with("error: spec.steps[0].sql: ") && ended.stderr.lines().count() == 1,
+                ended.stderr.starts_with("error: spec.steps[0].sql: ") && ended.errors().len() == 1,
                 "{}",
                 ended.stderr
             );
@@ -130,8 +137,8 @@ fn all_faults_are_reported_at_once() {
     let mut spec =
         job(&["SELECT nothing FROM rows", "SELECT * FROM step0", "SELECT * FROM nowhere"], json!({"console": {}}));
     spec["batchInterval"] = json!("1x");
-    let stderr = Project::new(spec).weir(&["validate", "job.yaml"]).expect(2).stderr;
-    let paths: Vec<&str> = stderr.lines().map(|line| line.split(": ").nth(1).unwrap()).collect();
+    let ended = Project::new(spec).weir(&["validate", "job.yaml"]).expect(2);
+    let paths: Vec<&str> = ended.errors().into_iter().map(|line| line.split(": ").nth(1).unwrap()).collect();
     assert_eq!(paths, ["spec.batchInterval", "spec.steps[0].sql", "spec.steps[2].sql"]);
 }
 

@@ -1,34 +1,22 @@
 //! The status page, and the figures behind it.
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 
 use crate::support::{
-    assert_contains, http,
+    assert_contains,
+    browser::Browser,
+    free_address, http,
     process::{Process, Project},
     wait,
 };
 
 const MARKUP: &str = "<img src=x onerror=alert(1)>";
 
-/// The page as headless Chromium has drawn it. It can resolve no name, so the page must need nothing else.
+/// The page as Chromium has drawn it.
 pub fn rendered(url: &str) -> String {
-    let profile = tempfile::tempdir().unwrap();
-    let mut chromium = Command::new("chromium");
-    chromium
-        .args(["--headless", "--no-sandbox", "--disable-gpu", "--disable-quic", "--no-first-run", "--no-proxy-server"])
-        .args(["--disable-background-networking", "--disable-component-update", "--disable-sync"])
-        .args(["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--enable-logging=stderr"])
-        .args([
-            &format!("--user-data-dir={}", profile.path().display()),
-            "--virtual-time-budget=3000",
-            "--dump-dom",
-            url,
-        ]);
-    let ended = Process::spawn(&mut chromium).end().expect(0);
-    assert!(!ended.stderr.contains(":CONSOLE"), "{}", ended.stderr);
-    ended.stdout
+    let mut browser = Browser::open(url, 1_440);
+    browser.wait_for("#readers", "<td>");
+    browser.html("html")
 }
 
 /// Of 100 good lines, 50 are even, 25 of those have a name, and each is doubled.
@@ -111,4 +99,74 @@ fn chromium_draws_the_job_and_takes_no_record_for_markup() {
     }
     assert!(!page.contains("<img") && !page.contains("NaN") && !page.contains("undefined"), "{page}");
     assert_eq!((page.matches("role=\"img\"").count(), page.matches("data-node=").count()), (3, 10));
+}
+
+/// Its step `costly` cannot keep up.
+fn overloaded() -> Value {
+    let costly =
+        format!("SELECT id, {}CAST(id AS STRING){} AS hash -- {MARKUP}\nFROM rows", "md5(".repeat(12), ")".repeat(12));
+    json!({
+        "batchInterval": "200ms",
+        "sources": [{"name": "rows", "generator": {"rate": 50_000_000, "partitions": 3}}],
+        "steps": [
+            {"name": "costly", "sql": costly},
+            {"name": "rare", "sql": "SELECT id FROM costly WHERE hash LIKE '00%'"},
+            {"name": "sample", "sql": "SELECT hash FROM costly WHERE id % 1000 = 0"},
+            {"name": "counts", "continuous": {}, "sql": "SELECT id % 10 AS digit, count(*) AS n FROM rare GROUP BY 1"},
+        ],
+        "sinks": [
+            {"name": "out", "from": "counts", "console": {"limit": 0}},
+            {"name": "api", "from": "sample", "console": {"limit": 0}},
+        ],
+        "checkpoint": {"path": "state"},
+        "snapshot": "first",
+    })
+}
+
+#[test]
+#[ignore = "needs Chromium: tests/run monitoring"]
+fn the_slow_step_is_marked_and_a_click_shows_a_nodes_details_at_any_width() {
+    let project = Project::new(overloaded());
+    let _process = project.start(&[]);
+    wait("the driver", || !project.api("status").is_null());
+    for width in [1_440, 390] {
+        let mut browser = Browser::open(&format!("http://{}/", project.address), width);
+        browser.wait_for(".slow", r#"data-node="costly""#);
+        browser.wait_for("#details", "most of the time goes to computing");
+        browser.wait_for("#details pre", "&lt;img src=x");
+        browser.wait_for("#sources", "the fullest of 3 partitions has 1.0 times the mean");
+        browser.wait_for("#commits", "<td>first</td>");
+        browser.wait_for("#commits", " ago</td>");
+        browser.click(r#"[data-node="counts"]"#);
+        for text in ["step counts", "GROUP BY 1", "10 keys and rows", "Time a batch"] {
+            browser.wait_for("#details", text);
+        }
+        browser.click(r#"[data-node="sample"]"#);
+        browser.wait_for("#details", "in one query with sink api");
+        browser.screenshot(&format!("slow-{width}"));
+        let overflowing = "[...document.querySelectorAll('html, section, #graph')].filter((each) => each.scrollWidth > each.clientWidth).length";
+        assert_eq!(browser.evaluate(overflowing), 0);
+        let page = browser.html("html");
+        assert!(!page.contains("<img") && !page.contains("NaN") && !page.contains("undefined"), "{page}");
+    }
+    assert!(project.api("overview")["sources"][0]["lagSeconds"].as_f64().unwrap() > 0.0);
+}
+
+#[test]
+#[ignore = "needs Chromium: tests/run monitoring"]
+fn an_unreachable_sink_is_marked_as_broken() {
+    let mut spec = overloaded();
+    spec["sinks"][1] =
+        json!({"name": "api", "from": "sample", "http": {"url": format!("http://me:hunter22@{}/", free_address())}});
+    let project = Project::new(spec);
+    let _process = project.start(&[]);
+    project.wait_for_trouble("sink api");
+    for width in [1_440, 390] {
+        let mut browser = Browser::open(&format!("http://{}/", project.address), width);
+        browser.wait_for(".broken", r#"data-node="sink/api""#);
+        browser.wait_for("#details", "sink api: ");
+        browser.screenshot(&format!("broken-{width}"));
+        assert_eq!(browser.evaluate("document.querySelectorAll('.broken').length"), 1);
+    }
+    assert!(!project.api("overview").to_string().contains("hunter22"));
 }

@@ -20,6 +20,8 @@ use crate::{
     layout,
 };
 
+const ANOTHER: &str = "or go back to another snapshot";
+
 /// The snapshots at the last clean-up.
 #[derive(Debug)]
 pub(super) struct Swept {
@@ -42,23 +44,27 @@ impl Checkpoint {
     /// The commit that one of `last`'s snapshots keeps, if all its files are whole. Going back to it cannot be
     /// undone by removing the reset, so each is read first.
     pub async fn snapshot(&self, last: &Commit, name: &str) -> Result<Commit> {
+        let kept = self.snapshot_unread(last, name).await?;
+        let given_up = self.given_up_state().await;
+        let needed: BTreeSet<&str> = kept.state_files().filter(|file| !given_up.contains(*file)).collect();
+        for file in needed {
+            self.read_state(file).await.map_err(|damage| self.damage(file, &damage, ANOTHER))?;
+        }
+        Ok(kept)
+    }
+
+    /// Likewise, with no look at its files.
+    pub async fn snapshot_unread(&self, last: &Commit, name: &str) -> Result<Commit> {
         let Some(snapshot) = last.snapshots.iter().find(|snapshot| snapshot.name == name) else {
             let names: Vec<&str> = last.snapshots.iter().map(|snapshot| snapshot.name.as_str()).collect();
             let hint = if names.is_empty() { "it has none".to_owned() } else { suggest(name, names) };
             return Err(refused!("{} has no snapshot `{name}`; {hint}", self.locate("")).about(Subject::Checkpoint));
         };
-        let way_out = "or go back to another snapshot";
-        let kept =
-            self.read_snapshot(snapshot).await.map_err(|damage| self.damage(&snapshot.file, &damage, way_out))?;
-        let given_up = self.given_up_state().await;
-        let needed: BTreeSet<&str> = kept.state_files().filter(|file| !given_up.contains(*file)).collect();
-        for file in needed {
-            self.read_state(file).await.map_err(|damage| self.damage(file, &damage, way_out))?;
-        }
-        Ok(kept)
+        self.read_snapshot(snapshot).await.map_err(|damage| self.damage(&snapshot.file, &damage, ANOTHER))
     }
 
-    async fn read_state(&self, file: &str) -> Result<Bytes, FileDamage> {
+    /// A file of state, with its header.
+    pub async fn read_state(&self, file: &str) -> Result<Bytes, FileDamage> {
         self.read_whole(if file.ends_with(".run") { Kind::Run } else { Kind::Rows }, file).await
     }
 

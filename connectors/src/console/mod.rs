@@ -2,7 +2,10 @@
 
 pub mod terminal;
 
-use std::io::{IsTerminal, Write};
+use std::{
+    io::{IsTerminal, Write},
+    sync::OnceLock,
+};
 
 use async_trait::async_trait;
 use datafusion::{
@@ -10,6 +13,7 @@ use datafusion::{
     execution::SendableRecordBatchStream,
 };
 use futures::TryStreamExt;
+use tokio::sync::mpsc;
 use weir_checkpoint::{Checkpoint, commit::RollPolicy};
 use weir_crds::{ConsoleSink, SinkFormat};
 use weir_formats::encode;
@@ -19,6 +23,15 @@ use crate::{
     kind::SinkKind,
     sink::{Sink, SinkContext, SinkReceipt, WritePosition},
 };
+
+static DIVERSION: OnceLock<mpsc::Sender<RecordBatch>> = OnceLock::new();
+
+/// From now on, the rows of this process's console sinks go to the receiver. Once that is dropped, they go nowhere.
+pub fn divert_console() -> mpsc::Receiver<RecordBatch> {
+    let (sender, receiver) = mpsc::channel(1);
+    DIVERSION.get_or_init(|| sender);
+    receiver
+}
 
 impl SinkKind for ConsoleSink {
     fn open(&self, sink: &weir_crds::Sink, context: SinkContext, _: Option<Checkpoint>) -> Result<Box<dyn Sink>> {
@@ -75,6 +88,7 @@ impl Sink for Console {
         while let Some(batch) = rows.try_next().await? {
             let batch = self.context.printable(batch, &mut rejected)?;
             match self.format {
+                _ if let Some(diversion) = DIVERSION.get() => drop(diversion.send(batch.clone()).await),
                 Some(format) => self.print(encode::lines(&encode::records(format, &batch)?)).await?,
                 None if count < self.limit => shown.push(batch.slice(0, batch.num_rows().min(self.limit - count))),
                 None => {}

@@ -4,6 +4,7 @@ mod child;
 mod program;
 mod sink;
 mod source;
+mod step;
 
 use std::{os::unix::fs::MetadataExt, path::PathBuf, sync::Arc};
 
@@ -13,7 +14,7 @@ use weir_checkpoint::{Checkpoint, commit::RollPolicy};
 use weir_crds::{ExecSink, ExecSource, Job, Source};
 use weir_protocol::Result;
 
-pub use self::program::{CHUNK_ROWS, Program};
+pub use self::step::ProgramStep;
 use crate::{
     kind::{SinkKind, SourceKind},
     sink::{Sink, SinkContext},

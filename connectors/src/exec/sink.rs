@@ -19,7 +19,16 @@ pub(super) struct Exec {
 
 impl Exec {
     pub fn new(context: SinkContext, settings: &ExecSink) -> Self {
-        Self { program: Program::new(context.subject(), &settings.command, settings.timeout.0, 32 << 20), context }
+        Self {
+            program: Program::new(
+                context.subject(),
+                &settings.command,
+                weir_crds::ExecFormat::Json,
+                settings.timeout.0,
+                32 << 20,
+            ),
+            context,
+        }
     }
 }
 

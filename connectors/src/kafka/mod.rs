@@ -5,6 +5,7 @@ mod sink;
 mod source;
 mod tracker;
 
+pub(crate) use self::tracker::sample;
 use crate::{Assumed, Prefetch};
 use futures::future::BoxFuture;
 use std::sync::Arc;

@@ -109,7 +109,8 @@ struct Pubsub {
     /// In Protobuf, no bytes are a message whose fields all have their defaults.
     keeps_empty_data: bool,
     until_end: bool,
-    /// Of the messages in the open block.
+    is_preview: bool,
+    /// Of the messages in the open block. A preview keeps all, so that none comes twice, and gives them back at its end.
     leases: Vec<Lease>,
     _pulling: DropGuard,
 }
@@ -162,6 +163,7 @@ impl Pubsub {
             follows_revisions,
             keeps_empty_data,
             until_end,
+            is_preview: context.job.is_preview,
             leases: Vec::new(),
             _pulling: stop.drop_guard(),
         })
@@ -209,6 +211,9 @@ impl Connector for Pubsub {
     }
 
     fn take_acknowledgement(&mut self) -> Option<Acknowledgement> {
+        if self.is_preview {
+            return None;
+        }
         let leases = std::mem::take(&mut self.leases);
         Some(Box::new(move || leases.into_iter().for_each(|(handler, _)| handler.ack())))
     }

@@ -38,6 +38,7 @@ pub(super) async fn run(
         Err(error) => return Err(round.fail(error).await),
     };
     let mut taken = Vec::new();
+    let mut fetch_times = Vec::new();
     for (input, (fetched, elapsed)) in inputs.iter().zip(all_fetched) {
         let mut splits = place_blocks(input, &plan.peers);
         let mut of_source = Taken { records: 0, rejected: 0, fetching: Duration::ZERO, ranged: None };
@@ -46,6 +47,7 @@ pub(super) async fn run(
             plan.release.append(&mut files);
             of_source.fetching = elapsed.saturating_sub(decoding);
             of_source.ranged = Some(ranged);
+            fetch_times.push((input.source.clone(), elapsed));
         }
         plan.splits.insert(input.source.clone(), splits);
         taken.push(of_source);
@@ -66,14 +68,15 @@ pub(super) async fn run(
     let records: Option<u64> = inputs.iter().zip(&taken).map(|(input, taken)| known_records(input, taken)).sum();
     plan.is_small = records.zip(small_batch).is_some_and(|(records, most)| records <= most);
 
-    let BatchOutcome { outputs, tallies, store } = pipeline.run(plan, &mut state).await?;
+    let BatchOutcome { outputs, tallies, store, mut timings } = pipeline.run(plan, &mut state).await?;
     for (input, taken) in inputs.iter().zip(&mut taken) {
         let tally = tallies.get(&input.source);
         // A query need not read all that it is given, so the count of whoever took the records comes first.
         taken.records = known_records(input, taken).or(tally.map(|tally| tally.records)).unwrap_or(0);
         taken.rejected = tally.map_or(0, |tally| tally.rejected);
     }
-    Ok(Finished { taken, tallies, outputs, store, state, processing: began.elapsed() })
+    fetch_times.into_iter().for_each(|(source, time)| *timings.streams.entry(source).or_default() += time);
+    Ok(Finished { taken, tallies, outputs, store, timings, state, processing: began.elapsed() })
 }
 
 /// `None` where a block is known only from the log.

@@ -12,11 +12,15 @@ use super::Report;
 use crate::probes;
 
 /// The page's files, by their routes. It links to them relatively, so that it works behind a proxy.
-const PAGE: [(&str, &str, &str); 3] = [
+const PAGE: [(&str, &str, &str); 6] = [
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
     ("/page.css", "text/css; charset=utf-8", include_str!("page/page.css")),
-    ("/page.js", "text/javascript; charset=utf-8", include_str!("page/page.js")),
+    ("/page.js", SCRIPT, include_str!("page/page.js")),
+    ("/chart.js", SCRIPT, include_str!("page/chart.js")),
+    ("/elements.js", SCRIPT, include_str!("page/elements.js")),
+    ("/graph.js", SCRIPT, include_str!("page/graph.js")),
 ];
+const SCRIPT: &str = "text/javascript; charset=utf-8";
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:";
 
 pub(super) async fn serve(listener: TcpListener, report: Report) {

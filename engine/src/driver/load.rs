@@ -117,7 +117,7 @@ impl Loader {
             let is_new = last.number == 0 || restores;
             // Neither a rewind nor a new checkpoint without state has anything to hold against the group.
             let is_checked = self.checkpoint.is_some() && rewind.is_none() && (!is_new || self.job.spec.remembers());
-            if is_checked {
+            if is_checked && !self.job.is_preview {
                 let mut findings = self.trouble_of(index).persist(|| tracker.compare(&stored, &begun)).await;
                 if is_new && findings.begins_midway {
                     last.begun_midway.push(name.clone());

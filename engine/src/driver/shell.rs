@@ -81,7 +81,7 @@ impl Shell {
             pipeline.rehearse().map(|()| pipeline)
         });
         let pipeline = Arc::new(pipeline.map_err(Error::refused)?);
-        report.draw(&job.spec, &pipeline.graph);
+        report.draw(&job.spec, &pipeline);
         let mut trackers = Vec::new();
         for source in &job.spec.sources {
             let tracker = source_kind(source).tracker(&job, source, mode.stops_at_end());
@@ -239,10 +239,14 @@ impl Shell {
     }
 
     fn write_commit(&mut self, commit: Commit, with_identity: bool) {
-        let checkpoint = self.loader.checkpoint.clone();
+        let (checkpoint, report) = (self.loader.checkpoint.clone(), self.loader.report.clone());
         let write = async move {
             let Some(checkpoint) = checkpoint else { return Event::CommitWritten(Verdict::Committed) };
+            let began = Instant::now();
             let verdict = checkpoint.commit(&commit).await;
+            if verdict == Verdict::Committed {
+                report.commit_written(&commit, began.elapsed());
+            }
             if with_identity && verdict == Verdict::Committed {
                 checkpoint.write_identity(&commit.identity).await;
             }

@@ -13,12 +13,12 @@ use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 use weir_checkpoint::Checkpoint;
 use weir_connectors::{
-    Program, open_sink,
+    ProgramStep, open_sink,
     ranges::{RangeContext, RangeReader},
     sink::{DeadLetters, Mailbox, Sink, SinkContext, SinkReceipt, WritePosition},
     source_kind,
 };
-use weir_crds::{DEAD_LETTER, Faults, Source, Step, StepWork, columns, columns::Column};
+use weir_crds::{DEAD_LETTER, Faults, Source, Step, StepWork, columns::Column};
 use weir_formats::{Decoder, settings::Settings};
 use weir_protocol::{Error, Result, Subject, Warnings, block, internal, scratch, volume::Volume, wire::Tally};
 use weir_state::Files;
@@ -42,8 +42,8 @@ pub(super) struct Epoch {
     pub dead_letters: Option<Arc<DeadLetters>>,
     /// By step: the last record that was seen to have no time.
     pub timeless: Mutex<HashMap<String, String>>,
-    /// By step, each with the columns that it answers with.
-    pub programs: HashMap<String, (Program, Vec<Column>)>,
+    /// By step.
+    pub programs: HashMap<String, ProgramStep>,
     /// Its writes end with the epoch.
     checkpoint: Option<Checkpoint>,
     /// The files of keyed state.
@@ -147,9 +147,7 @@ impl Epoch {
         for step in &spec.steps {
             if let StepWork::Exec(exec) = &step.work {
                 let largest_answer = executor.budgets.query_pool as usize / 8;
-                let program =
-                    Program::new(Subject::Step(step.name.clone()), &exec.command, exec.timeout.0, largest_answer);
-                programs.insert(step.name.clone(), (program, columns::parse(&exec.schema).map_err(Error::refused)?));
+                programs.insert(step.name.clone(), ProgramStep::new(&step.name, exec, largest_answer)?);
             }
         }
         let runs = checkpoint.clone().filter(|_| spec.has_keyed_state());

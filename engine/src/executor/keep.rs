@@ -12,9 +12,8 @@ use datafusion::{
 };
 use futures::TryStreamExt;
 use weir_checkpoint::layout;
-use weir_connectors::CHUNK_ROWS;
-use weir_formats::{encode, rows::Rows, types::with_columns};
-use weir_protocol::{Error, Result, Subject, Timestamp, bad_row, block, internal, random_id};
+use weir_formats::types::with_columns;
+use weir_protocol::{Result, Timestamp, block, internal, random_id};
 
 use super::{Executor, epoch::Epoch};
 use crate::{
@@ -113,7 +112,10 @@ impl Epoch {
             let batch = named(&batch, &spec.columns, pane)?;
             match &spec.target {
                 Target::Nowhere => {}
-                Target::Program(step) => self.run_program(step, &batch, &mut writers[0]).await?,
+                Target::Program(step) => {
+                    let program = self.programs.get(step).ok_or_else(|| internal!("step {step} has no program"))?;
+                    program.map(&batch, |rows| writers[0].add(rows)).await?;
+                }
                 Target::Owners { key, owners } if shares > 1 => {
                     let by_owner = by_owner(&batch, key, owners, shares)?;
                     writers.iter_mut().zip(by_owner).try_for_each(|(writer, rows)| writer.add(rows))?;
@@ -133,34 +135,6 @@ impl Epoch {
             }
         }
         Ok(files)
-    }
-
-    async fn run_program(&self, step: &str, batch: &RecordBatch, writer: &mut RowFileWriter<'_>) -> Result<()> {
-        let failure = |error: Error| error.about(Subject::Step(step.to_owned()));
-        let (program, columns) = self.programs.get(step).ok_or_else(|| failure(internal!("it has no program")))?;
-        let mut rows = Rows::json(columns);
-        for start in (0..batch.num_rows()).step_by(CHUNK_ROWS) {
-            let chunk = batch.slice(start, CHUNK_ROWS.min(batch.num_rows() - start));
-            let lines = encode::lines(&encode::records(weir_crds::SinkFormat::Json, &chunk)?);
-            // A program that has leaked or been killed deserves one more try. One that fails on the chunk does not.
-            let answer = match program.exchange(&lines).await {
-                Ok(answer) => answer,
-                Err(cause) => {
-                    tracing::warn!("step {step}: {cause}; starting it again");
-                    program.exchange(&lines).await.map_err(failure)?
-                }
-            };
-            for line in answer.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty()) {
-                rows.push(line).map_err(|cause| {
-                    let shown = String::from_utf8_lossy(&line[..line.len().min(80)]);
-                    failure(bad_row!(
-                        "its program printed {shown:?}: {cause}; correct it or exec.schema, and log to standard error"
-                    ))
-                })?;
-            }
-            writer.add(rows.take().map_err(failure)?)?;
-        }
-        Ok(())
     }
 }
 

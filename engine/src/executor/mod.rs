@@ -144,7 +144,10 @@ impl Executor {
         let troubles = Troubles::default();
         let scratch = Scratch::open(scratch).context("the scratch folder")?;
         let budgets = Budgets::of(&job.spec);
-        let run_cache = Cache::open(scratch.clone()).context("the scratch folder")?;
+        let mut run_cache = Cache::open(scratch.clone()).context("the scratch folder")?;
+        if let Some(volume) = job.spec.readers.scratch.as_ref().filter(|volume| volume.storage_class_name.is_none()) {
+            run_cache.limit_disk(volume.size.0, job.spec.readers.buffer_size.0);
+        }
         run_cache.limit_memory(budgets.state as usize / 2);
         Ok(Arc::new(Self {
             reader: reader.to_owned(),

@@ -7,9 +7,12 @@
 //! In each round every stage runs in turn, and then all sinks side by side. What they write to the checkpoint is written
 //! behind the rounds, and the batch ends only when all of it is durable.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    time::{Duration, Instant},
+};
 
-use futures::future::try_join_all;
+use futures::{TryFutureExt, future::try_join_all};
 use weir_checkpoint::commit::{States, StepState};
 use weir_crds::DEAD_LETTER;
 use weir_protocol::{Millis, Result, Timestamp, wire::Tally};
@@ -61,6 +64,18 @@ pub struct BatchOutcome {
     pub tallies: BTreeMap<String, Tally>,
     /// The longest wait of any executor, and what all have fetched.
     pub store: StoreUse,
+    pub timings: Timings,
+}
+
+/// What a batch's time went to, by name. Sinks write side by side, so their times overlap.
+#[derive(Debug, Default)]
+pub struct Timings {
+    pub streams: BTreeMap<String, Duration>,
+    pub sinks: BTreeMap<String, Duration>,
+}
+
+fn add_time(times: &mut BTreeMap<String, Duration>, name: &str, time: Duration) {
+    *times.entry(name.to_owned()).or_default() += time;
 }
 
 /// What is carried from one batch of an epoch to the next. After a batch has failed it is of no more use.
@@ -207,6 +222,7 @@ impl Pipeline {
         state: &mut PipelineState,
         outcome: &mut BatchOutcome,
     ) -> Result<()> {
+        let began = Instant::now();
         let mut between = self.round(plan, plan.time);
         let batch =
             BatchEnd { inputs: &plan.watermark_inputs, tallies: &outcome.tallies, readings: &mut state.readings };
@@ -214,6 +230,7 @@ impl Pipeline {
             Ok(firings) => firings,
             Err(error) => return Err(between.fail(error).await),
         };
+        add_time(&mut outcome.timings.streams, &self.staged_streams[stage], began.elapsed());
         self.begin_series(firings.len() as i64, state);
         for firing in firings {
             let mut round = self.round(plan, firing.until);
@@ -251,26 +268,38 @@ impl Pipeline {
         outcome: &mut BatchOutcome,
     ) -> Result<()> {
         round.last_tick = state.last_tick;
-        let outputs = self.run_stages(&mut round, state).await;
+        let outputs = self.run_stages(&mut round, state, &mut outcome.timings).await;
         if round.is_tick {
             state.last_tick = round.time;
         }
         finish(round, outputs, outcome).await
     }
 
-    async fn run_stages(&self, round: &mut Round<'_>, state: &mut PipelineState) -> Result<Vec<Output>> {
-        for stage in &mut state.stages {
+    async fn run_stages(
+        &self,
+        round: &mut Round<'_>,
+        state: &mut PipelineState,
+        timings: &mut Timings,
+    ) -> Result<Vec<Output>> {
+        for (stage, stream) in state.stages.iter_mut().zip(&self.staged_streams) {
+            let began = Instant::now();
             stage.run(round).await?;
+            add_time(&mut timings.streams, stream, began.elapsed());
         }
+        let began = Instant::now();
         let mut gatherings = state.gatherings.iter_mut();
         let mut writes = Vec::new();
         for sink in &self.sinks {
             let gathering = gatherings.next().filter(|gathering| sink.gathered.is_some() && gathering.is_open());
             if round.runs(&sink.pace) {
-                writes.push(write(sink, gathering, round));
+                writes.push(write(sink, gathering, round).map_ok(move |output| (sink, output, began.elapsed())));
             }
         }
-        let mut outputs: Vec<Output> = try_join_all(writes).await?.into_iter().flatten().collect();
+        let mut outputs = Vec::new();
+        for (sink, output, time) in try_join_all(writes).await? {
+            add_time(&mut timings.sinks, &sink.sink, time);
+            outputs.extend(output);
+        }
         outputs.extend(self.end_round(round, &mut state.gatherings, Gathering::is_full).await?);
         Ok(outputs)
     }

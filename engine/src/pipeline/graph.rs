@@ -111,6 +111,17 @@ impl Graph {
         self.streams.iter().filter(|stream| WaitingName::parse(&stream.name).is_none())
     }
 
+    /// The stream's own name, and those of all that it is made from.
+    pub fn upstream_of(&self, name: &str) -> BTreeSet<String> {
+        let mut names = BTreeSet::from([name.to_owned()]);
+        for stream in self.streams.iter().rev() {
+            if names.contains(&stream.name) {
+                names.extend(stream.plan.reads());
+            }
+        }
+        names
+    }
+
     /// What the job's steps can go on with, of the state that a checkpoint holds. The error names an edit that they
     /// cannot.
     pub fn adopt(&self, stored: &States) -> Result<States> {

@@ -19,9 +19,10 @@ use weir_crds::{Faults, JobSpec};
 use weir_protocol::{Millis, Timestamp};
 
 pub use self::{
-    batch::{BatchOutcome, BatchPlan, Output, PipelineState},
+    batch::{BatchOutcome, BatchPlan, Output, PipelineState, Timings},
     explain::explain,
     graph::Graph,
+    planner::plan_query,
     warnings::warnings,
 };
 use crate::{
@@ -59,6 +60,8 @@ pub struct Pipeline {
     pub graph: Graph,
     /// In the order in which they depend on each other.
     stages: Vec<Box<dyn Stage>>,
+    /// The stream of each. Any other is worked out inside the query that reads it.
+    pub staged_streams: Vec<String>,
     sinks: Vec<SinkQuery>,
     has_dead_letter: bool,
     queries: Vec<Query>,
@@ -91,11 +94,13 @@ impl Pipeline {
             reads: 0,
             may_mix_windows: false,
         };
+        let mut staged_streams = Vec::new();
         for stream in &graph.streams {
             let Some(reads) = reads.get(&stream.name) else { continue };
             compilation.reads = *reads;
             compilation.may_mix_windows = graph.may_mix_windows(&stream.name, &spec.sinks);
             stream.plan.compile(stream, &mut compilation)?;
+            staged_streams.resize(compilation.stages.len(), stream.name.clone());
         }
         let compiler = &mut compilation.compiler;
 
@@ -124,6 +129,7 @@ impl Pipeline {
         for source in std::mem::take(&mut compilation.shared_sources).iter().rev().filter_map(|name| graph.stream(name))
         {
             compilation.share_source(source)?;
+            staged_streams.insert(0, source.name.clone());
         }
         let Compilation { compiler: Compiler { queries, .. }, stages, .. } = compilation;
         let has_dead_letter = is_written && spec.dead_letter.is_some();
@@ -131,7 +137,7 @@ impl Pipeline {
         if policy.traces {
             columns_read.values_mut().for_each(|columns| columns.push(ROW_ID.to_owned()));
         }
-        Ok(Self { session, channels, graph, stages, sinks, has_dead_letter, queries, columns_read })
+        Ok(Self { session, channels, graph, stages, staged_streams, sinks, has_dead_letter, queries, columns_read })
     }
 
     /// Plans every query for an empty batch, and runs none.

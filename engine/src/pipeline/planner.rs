@@ -75,9 +75,44 @@ impl Planner {
             };
             match tables.iter().find(|table| !is_known(table)) {
                 Some(table) => unknown_stream("sql", &table.to_string(), spec, step),
-                None => StepFault::new("sql", diagnose(&error)),
+                None => StepFault::new("sql", with_place(diagnose(&error), &state, statement)),
             }
         })
+    }
+}
+
+/// Says where the fault is, as the parser does, unless the message names it. Plans that run carry no such places.
+fn with_place(message: String, state: &SessionState, statement: Statement) -> String {
+    let mut state = state.clone();
+    state.config_mut().options_mut().sql_parser.collect_spans = true;
+    let place = plan(&state, statement).err().and_then(|error| error.diagnostic()?.span);
+    match place.map(|span| span.start).filter(|start| start.line > 0 && !message.contains('`')) {
+        Some(start) => format!("{message} at Line: {}, Column: {}", start.line, start.column),
+        None => message,
+    }
+}
+
+/// Plans a query in the job's dialect, over these tables alone. Call it on a large stack.
+pub fn plan_query(
+    spec: &JobSpec,
+    sql: &str,
+    tables: &[(String, SchemaRef)],
+) -> Result<(LogicalPlan, Precision), Error> {
+    let planner = Planner::new();
+    let step = |name: &str| {
+        let work = StepWork::Sql(sql.to_owned());
+        weir_crds::Step { name: name.to_owned(), work, window: None, state: None, continuous: None }
+    };
+    let mut spec = JobSpec { sources: Vec::new(), tables: Vec::new(), steps: Vec::new(), ..spec.clone() };
+    for (name, schema) in tables {
+        planner.offer(name, StreamTable::new(name, schema.clone()));
+        spec.steps.push(step(name));
+    }
+    spec.steps.push(step(""));
+    match planner.plan(sql, &spec, tables.len()) {
+        Ok(plan) => Ok((plan, precision(&spec))),
+        Err(StepFault::InField { message, .. }) => Err(Error::refused(message)),
+        Err(StepFault::ReportedElsewhere) => Err(refused!("cannot be planned")),
     }
 }
 

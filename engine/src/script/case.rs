@@ -1,6 +1,6 @@
 //! A case of `weir test`: batches of input, and the rows that are expected of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -12,7 +12,8 @@ use weir_crds::{
 use weir_formats::{rows::Rows, settings::Settings};
 use weir_protocol::Error;
 
-use super::{Script, compare};
+use super::{Emitted, Script, compare};
+use crate::{exec::on_large_stack, pipeline::Graph};
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -20,25 +21,31 @@ pub struct Case {
     inputs: BTreeMap<String, Vec<Vec<Value>>>,
     #[serde(default)]
     tables: BTreeMap<String, Vec<Value>>,
-    /// `None` for a batch in which the sink's stream must not run.
+    /// By sink, or else by stream. `None` for a batch in which that must not run.
     #[serde(default)]
     expected: BTreeMap<String, Vec<Option<Vec<Value>>>>,
+    /// All rows of the run, once the input has ended; of a changing stream, those that are left.
+    #[serde(default, rename = "final")]
+    last: BTreeMap<String, Vec<Value>>,
 }
 
 #[derive(Debug, Default)]
 pub struct Outcome {
-    /// How many of the sinks' batches were held against the case.
+    /// How many results were compared with the case's.
     pub checked: usize,
     /// One text for each that differed.
     pub differences: Vec<String>,
+    /// What the case would have to expect for this run to pass. Each row is a JSON object.
+    pub expected: BTreeMap<String, Vec<Option<Vec<String>>>>,
+    pub last: BTreeMap<String, Vec<String>>,
 }
 
 impl Case {
-    /// `origin` names the file in messages.
-    pub fn parse(bytes: Vec<u8>, origin: &str, job: &Job) -> Result<Self, Faults> {
+    /// `origin` names the file in messages. A case that `is_blank` only names what it is to expect, by default each sink.
+    pub fn parse(bytes: Vec<u8>, origin: &str, job: &Job, is_blank: bool) -> Result<Self, Faults> {
         let text = weir_formats::records::text(std::io::Cursor::new(bytes)).map_err(Error::refused);
         let case = text.and_then(|text| serde_json::from_reader::<_, Self>(text).map_err(Error::refused));
-        let shape = r#"a case is {"inputs": {"SOURCE": [[row, …], …]}, "expected": {"SINK": [[row, …] or null, …]}}"#;
+        let shape = r#"a case is {"inputs": {"SOURCE": [[row, …], …]}, "final": {"SINK or STEP": [row, …]}, "expected": {"SINK or STEP": [[row, …] or null, …]}}"#;
         let mut case = case.map_err(|cause| Faults::one(origin, format!("{cause}; {shape}")))?;
         let mut faults = Faults::default();
         let mut find = |section: &str, name: &str, names: Vec<&str>| {
@@ -81,8 +88,21 @@ impl Case {
             let bad = first_bad_row(rows, Some(Rows::json_with(&settings.columns, &settings.times)));
             refusals.extend(bad.map(|(row, cause)| (format!("tables.{name}[{row}]"), cause)));
         }
+        let graph = on_large_stack(|| Graph::of(spec, &mut Faults::default()));
+        let streams = graph.visible().filter(|stream| !stream.is_table()).map(|stream| stream.name.as_str());
+        let outputs: BTreeSet<&str> = spec.sinks.iter().map(|sink| sink.name.as_str()).chain(streams).collect();
+        if is_blank {
+            let batches = case.batches();
+            case.expected.values_mut().for_each(|expected| expected.resize(batches, None));
+            if case.expected.is_empty() && case.last.is_empty() {
+                case.last = spec.sinks.iter().map(|sink| (sink.name.clone(), Vec::new())).collect();
+            }
+        }
+        for name in case.last.keys() {
+            find("final", name, outputs.iter().copied().collect());
+        }
         for (name, batches) in &case.expected {
-            find("expected", name, spec.sinks.iter().map(|sink| sink.name.as_str()).collect());
+            find("expected", name, outputs.iter().copied().collect());
             if batches.len() < case.batches() {
                 let message =
                     format!("has {} batches, and the case {}; give one entry for each", batches.len(), case.batches());
@@ -97,7 +117,7 @@ impl Case {
         self.inputs.values().map(Vec::len).chain(self.expected.values().map(Vec::len)).max().unwrap_or(0)
     }
 
-    /// Calls `print` with a line for each batch in which a sink's stream ran.
+    /// Calls `print` with a line for each batch in which a sink's stream ran, or another that the case names.
     pub async fn run(
         &self,
         mut job: Job,
@@ -113,43 +133,79 @@ impl Case {
             }
         }
         let interval_ms = job.spec.batch_interval.as_millis();
+        let own_sinks = job.spec.sinks.len();
+        for name in self.expected.keys().chain(self.last.keys()) {
+            if job.spec.sinks.iter().all(|sink| sink.name != *name) {
+                job.spec.sinks.push(serde_json::from_value(json!({"name": name, "from": name, "console": {}}))?);
+            }
+        }
         let sinks = job.spec.sinks.clone();
         let mut script = Script::start(job, readers).await?;
         let mut outcome = Outcome::default();
-        for (index, batch) in (1..=self.batches()).enumerate() {
-            let inputs =
-                self.inputs.iter().filter_map(|(source, batches)| Some((source.clone(), batches.get(index)?.clone())));
-            let entered = script.enter(batch as i64 * interval_ms, true, inputs.collect()).await?;
-            let emitted = script.run(entered).await.map_err(|failure| failure.context(format!("batch {batch}")))?;
-            for sink in &sinks {
-                // By event time, a stream may run several times in one batch.
-                let runs =
-                    emitted.iter().filter(|emitted| emitted.sink == sink.name).map(|emitted| emitted.rows.clone());
-                let rows = runs.reduce(|mut all, more| {
-                    all.extend(more);
-                    all
-                });
-                let rows = rows.as_deref();
-                if let Some(rows) = rows {
+        let mut given: Vec<Vec<Option<Vec<String>>>> = vec![Vec::new(); sinks.len()];
+        for batch in 1..=self.batches() + usize::from(!self.last.is_empty()) {
+            let time_ms = batch as i64 * interval_ms;
+            let emitted = if batch <= self.batches() {
+                let inputs = self.inputs.iter();
+                let inputs =
+                    inputs.filter_map(|(source, batches)| Some((source.clone(), batches.get(batch - 1)?.clone())));
+                let entered = script.enter(time_ms, true, inputs.collect()).await?;
+                script.run(entered).await
+            } else {
+                script.close(time_ms).await
+            };
+            let emitted = emitted.map_err(|failure| failure.context(format!("batch {batch}")))?;
+            for (place, sink) in sinks.iter().enumerate() {
+                let rows = rows_of(&sink.name, &emitted);
+                if let Some(rows) = &rows {
+                    let role = if place < own_sinks { "sink" } else { "step" };
                     print(&format!(
-                        "{{\"batch\":{batch},\"sink\":{},\"rows\":[{}]}}\n",
+                        "{{\"batch\":{batch},\"{role}\":{},\"rows\":[{}]}}\n",
                         json!(sink.name),
                         rows.join(",")
                     ))?;
                 }
-                if let (Some(expected), Some(stream)) =
-                    (self.expected.get(&sink.name), script.pipeline.graph.stream(&sink.from))
-                {
-                    let difference = compare::difference(expected[index].as_deref(), rows, &stream.sink_schema(&[]));
-                    outcome.checked += 1;
-                    outcome
-                        .differences
-                        .extend(difference.map(|text| format!("batch {batch}, sink {}:{text}", sink.name)));
+                given[place].push(rows);
+            }
+        }
+
+        for (place, (sink, mut given)) in sinks.iter().zip(given).enumerate() {
+            let Some(stream) = script.pipeline.graph.stream(&sink.from) else { continue };
+            let subject = format!("{} {}", if place < own_sinks { "sink" } else { "step" }, sink.name);
+            if let Some(expected) = self.last.get(&sink.name) {
+                let all: Vec<String> = given.iter().flatten().flatten().cloned().collect();
+                let all = if stream.plan.changing().is_some() { compare::remaining(&all) } else { all };
+                outcome.check(
+                    format!("at the end, {subject}"),
+                    compare::difference(Some(expected), Some(&all), &stream.schema),
+                );
+                outcome.last.insert(sink.name.clone(), all);
+            }
+            if let Some(expected) = self.expected.get(&sink.name) {
+                given.truncate(self.batches());
+                for ((expected, rows), batch) in expected.iter().zip(&given).zip(1..) {
+                    let difference =
+                        compare::difference(expected.as_deref(), rows.as_deref(), &stream.sink_schema(&[]));
+                    outcome.check(format!("batch {batch}, {subject}"), difference);
                 }
+                outcome.expected.insert(sink.name.clone(), given);
             }
         }
         Ok(outcome)
     }
+}
+
+impl Outcome {
+    fn check(&mut self, what: String, difference: Option<String>) {
+        self.checked += 1;
+        self.differences.extend(difference.map(|text| format!("{what}:{text}")));
+    }
+}
+
+/// `None` if its stream has not run. By event time, that may run several times in one batch.
+fn rows_of(sink: &str, emitted: &[Emitted]) -> Option<Vec<String>> {
+    let runs: Vec<&Emitted> = emitted.iter().filter(|emitted| emitted.sink == sink).collect();
+    (!runs.is_empty()).then(|| runs.iter().flat_map(|run| &run.rows).cloned().collect())
 }
 
 /// Fills in the parts of a message that the row leaves out. A line of Text may be given as a bare string.

@@ -1,10 +1,11 @@
-//! Holds a batch's rows against those that a case expects.
+//! Compares a batch's rows with those that a case expects.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use chrono::DateTime;
 use datafusion::arrow::datatypes::{DataType, Schema};
 use serde_json::{Map, Value, json};
+use weir_crds::DIFF_COLUMN;
 use weir_formats::{dates, times::Times};
 
 const MOST_SHOWN: usize = 20;
@@ -30,6 +31,15 @@ pub(super) fn difference(expected: Option<&[Value]>, given: Option<&[String]>, s
     let missing: Vec<String> = expected.iter().filter(is_missing).map(Value::to_string).collect();
     Some(list("missing", missing) + &list("unexpected", unmatched.into_values().flatten().collect()))
         .filter(|text| !text.is_empty())
+}
+
+/// The rows that these changes leave. Each ends in its `_diff`, and one that goes is spelled as it was when it came.
+pub(super) fn remaining(changes: &[String]) -> Vec<String> {
+    let mut counts: BTreeMap<&str, i64> = BTreeMap::new();
+    for (row, diff) in changes.iter().filter_map(|change| change.rsplit_once(&format!("\"{DIFF_COLUMN}\":"))) {
+        *counts.entry(row.trim_end_matches(',')).or_default() += if diff.starts_with('-') { -1 } else { 1 };
+    }
+    counts.into_iter().flat_map(|(row, count)| vec![format!("{row}}}"); count.max(0) as usize]).collect()
 }
 
 fn list(label: &str, mut rows: Vec<String>) -> String {

@@ -211,6 +211,26 @@ impl Script {
         Ok(Entered(plan))
     }
 
+    /// Ends the input, as `--until-idle` does: every row gets into a window by batch time, and all that waits for a
+    /// watermark closes. The first batch for that has this time.
+    pub async fn close(&mut self, mut time_ms: i64) -> anyhow::Result<Vec<Emitted>> {
+        let mut emitted = Vec::new();
+        let interval_ms = self.job.spec.batch_interval.as_millis();
+        // One window may feed another, and one that reads a sliding window is never without new rows.
+        for _ in 0..self.job.spec.steps.len() {
+            let Some(due) = self.state.unshown().max() else { break };
+            time_ms = time_ms.max(due.0);
+            let entered = self.enter(time_ms, true, BTreeMap::new()).await?;
+            emitted.extend(self.run(entered).await?);
+            time_ms += interval_ms;
+        }
+        if self.job.spec.has_event_time() {
+            let entered = self.enter(time_ms, true, BTreeMap::new()).await?;
+            emitted.extend(self.run(entered.last()).await?);
+        }
+        Ok(emitted)
+    }
+
     pub async fn run(&mut self, Entered(plan): Entered) -> anyhow::Result<Vec<Emitted>> {
         let round = self.pipeline.round(&plan, plan.time);
         let batch = plan.batch;

@@ -33,7 +33,7 @@ pub use self::{
 use crate::{
     exec::{Compiler, Firing, Pace, QueryOwner, Round, describe},
     sql::StreamTable,
-    state::changes::Operator,
+    state::{changes::Operator, panes::WindowPlan},
 };
 
 pub trait StepPlan: Debug + Send + Sync {
@@ -103,6 +103,16 @@ pub trait Storage {
 
     /// Adds what [`Self::adopt`] needs to know to state that the first release stored, by a batch of this time.
     fn label(&self, _step: &str, _stored: &mut StepState, _batch_time: Timestamp) {}
+
+    /// What it keeps by time.
+    fn panes(&self) -> Option<&WindowPlan> {
+        None
+    }
+
+    /// The plan whose operators keep its state by key.
+    fn keyed_by(&self) -> Option<&ChangingPlan> {
+        None
+    }
 
     /// The length of its panes, if it puts rows in windows.
     fn pane_length(&self) -> Option<Millis> {

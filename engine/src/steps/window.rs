@@ -85,6 +85,10 @@ impl StepPlan for BatchWindowPlan {
 }
 
 impl Storage for BatchWindowPlan {
+    fn panes(&self) -> Option<&WindowPlan> {
+        Some(&self.stored)
+    }
+
     fn blank(&self) -> StepState {
         StepState::Window(self.stored.blank())
     }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use datafusion::arrow::array::RecordBatch;
-use weir_crds::AvroOptions;
+use weir_crds::{AvroOptions, columns::Column};
 use weir_protocol::{Error, Result, bad_row, varint};
 
 use super::{Avro, Schema, datum::Datum};
@@ -74,6 +74,10 @@ impl<R: BufRead> Container<R> {
             Self { file, schema_text: text.into(), schema, codec, marker, block: Vec::new(), at: 0, left: 0 };
         container.skip(skipped)?;
         Ok(container)
+    }
+
+    pub(crate) fn columns(&self) -> Vec<Column> {
+        self.schema.columns()
     }
 
     /// Whole blocks are not unpacked.

@@ -1,5 +1,6 @@
 //! Avro messages and files. Fields are matched with the job's columns by name, so writers' schemas may evolve.
 
+mod columns;
 pub mod container;
 mod datum;
 mod defaults;

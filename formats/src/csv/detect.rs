@@ -10,7 +10,7 @@ use crate::{
     settings::Settings,
 };
 
-const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
+pub(crate) const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 
 /// The sample, cut at one delimiter.
 pub(super) struct Reading {
@@ -154,6 +154,12 @@ impl Reading {
     }
 }
 
+/// Of the lines that are not empty.
+pub(crate) fn fields_of_lines(sample: &[u8], delimiter: u8) -> Vec<Vec<String>> {
+    let reading = Reading::new(sample, delimiter, None, sample.starts_with(b"sep="), &Settings::default());
+    reading.lines.into_iter().map(|line| line.fields).collect()
+}
+
 impl Line {
     fn is_padded(&self) -> bool {
         self.fields.len() > 1 && self.fields[1..].iter().all(|field| field.starts_with(' '))
@@ -164,6 +170,6 @@ impl Line {
     }
 }
 
-fn agreed<T: PartialEq>(mut opinions: impl Iterator<Item = T>) -> Option<T> {
+pub(crate) fn agreed<T: PartialEq>(mut opinions: impl Iterator<Item = T>) -> Option<T> {
     opinions.next().filter(|first| opinions.all(|other| other == *first))
 }

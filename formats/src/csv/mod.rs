@@ -11,6 +11,7 @@ use csv_core::{ReadRecordResult, ReaderBuilder};
 use weir_crds::columns::Kind;
 use weir_protocol::{Result, bad_row};
 
+pub(crate) use self::detect::{DELIMITERS, agreed, fields_of_lines};
 use super::{
     column::Builder,
     dates,
@@ -169,7 +170,7 @@ fn is_number(kind: &Kind) -> bool {
 }
 
 /// The decimal mark that a number proves. `1,234` proves none.
-fn decimal_mark(text: &str) -> Option<char> {
+pub(crate) fn decimal_mark(text: &str) -> Option<char> {
     let at = text.rfind([',', '.'])?;
     let (last, other) = if text[at..].starts_with(',') { (',', '.') } else { ('.', ',') };
     match is_grouped(text, last) {
@@ -188,7 +189,7 @@ fn is_grouped(text: &str, separator: char) -> bool {
 }
 
 /// The number with a decimal point and no separators, or as it is if it has no such form.
-fn plain_number(text: &str, mark: Option<char>) -> Option<Cow<'_, str>> {
+pub(crate) fn plain_number(text: &str, mark: Option<char>) -> Option<Cow<'_, str>> {
     const SEPARATORS: [char; 6] = [',', '.', ' ', '\u{a0}', '\u{202f}', '\''];
     let Some(mark) = mark else { return (!text.contains(',')).then_some(text.into()) };
     let (whole, fraction) = text.rsplit_once(mark).unwrap_or((text, ""));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use chrono::DateTime;
 use datafusion::arrow::{
-    array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array},
+    array::{Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, StructArray, new_null_array},
     buffer::NullBuffer,
     compute::cast,
     datatypes::{DataType, Fields, Float64Type, TimestampMicrosecondType, TimestampNanosecondType},
@@ -32,6 +32,41 @@ pub(super) fn place_of(name: &str, stored: &Fields) -> Result<Option<usize>> {
             stored[other].name()
         )),
         (place, _) => Ok(place),
+    }
+}
+
+/// Rows of Arrow's from elsewhere, which must have every one of the columns.
+pub fn fit_rows(rows: &RecordBatch, columns: &[Column]) -> Result<RecordBatch> {
+    let (given, times) = (rows.schema_ref().fields(), Arc::default());
+    let fitted = columns.iter().map(|column| match place_of(&column.name, given)? {
+        Some(place) => Fit::new(column, &times).column(rows.column(place), column),
+        None => {
+            let given = names::list(given.iter().map(|field| field.name().as_str()));
+            Err(bad_row!("it has no column `{}`, and {given}", column.name))
+        }
+    });
+    Ok(types::with_columns(&crate::schema(columns), fitted.collect::<Result<_>>()?, rows.num_rows())?)
+}
+
+/// The columns into which these fit.
+pub(super) fn columns_for(stored: &Fields) -> Vec<Column> {
+    stored.iter().map(|field| Column::new(field.name(), kind_for(field.data_type()))).collect()
+}
+
+fn kind_for(stored: &DataType) -> Kind {
+    match stored {
+        DataType::Struct(fields) => Kind::Struct(columns_for(fields)),
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+            Kind::Array(Box::new(kind_for(item.data_type())))
+        }
+        DataType::Map(entries, _) if let DataType::Struct(pair) = entries.data_type() => {
+            Kind::Map(Box::new(kind_for(pair[0].data_type())), Box::new(kind_for(pair[1].data_type())))
+        }
+        DataType::UInt64 => Kind::Decimal { precision: 20, scale: 0 },
+        simple => {
+            let parsed = weir_crds::columns::parse(&format!("column {}", sql_type(simple)));
+            parsed.ok().and_then(|mut columns| columns.pop()).map_or(Kind::String, |column| column.kind)
+        }
     }
 }
 

@@ -27,7 +27,10 @@ use datafusion::{
 use weir_crds::{columns::Column, suggest};
 use weir_protocol::{Error, Result, refused};
 
-pub use self::stored::{Misfit, StoredRows};
+pub use self::{
+    fit::fit_rows,
+    stored::{Misfit, StoredRows},
+};
 use self::{
     fit::{Fit, place_of},
     memory::{Metered, OpenPages},
@@ -55,6 +58,11 @@ impl<F: ChunkReader + 'static> Parquet<F> {
 
     pub fn rows(&self) -> u64 {
         self.builder.metadata().file_metadata().num_rows().max(0) as u64
+    }
+
+    /// Those that read all of it.
+    pub(crate) fn columns(&self) -> Vec<Column> {
+        fit::columns_for(self.builder.schema().fields())
     }
 
     /// Columns are matched by name, in any case. One that the file lacks is null, as after a change of schema.

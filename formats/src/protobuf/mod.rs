@@ -1,5 +1,6 @@
 //! Protobuf messages. Fields are matched with the job's columns by name.
 
+mod columns;
 pub(crate) mod derive;
 mod json;
 mod plan;
@@ -16,6 +17,7 @@ use prost_reflect::MessageDescriptor;
 use weir_crds::{ProtobufOptions, columns::Column};
 use weir_protocol::{Result, Trouble, bad_row, varint};
 
+pub(crate) use self::columns::columns_of_framed;
 use self::plan::MessagePlan;
 use crate::registry::{ById, Catalog, Document, PROTOBUF};
 

@@ -31,7 +31,7 @@ impl<'a> Pass<'a> {
             platform.image.name = accepted.job.spec.image.clone().unwrap_or(platform.image.name);
             let (job, spec, labels) = (&accepted.job, &accepted.spec, self.object.labels());
             let stable = self.memory.stable.as_ref().map(Accepted::as_stable_file);
-            Blueprint { job, uid: self.uid, spec, platform, suspend, labels, stable }
+            Blueprint { job, uid: self.uid, spec, platform, suspend, labels, stable, scaling: seen.scaling.clone() }
         };
         let driver = children.deployment(&self.namespace, &self.name, Role::Driver);
         let defaults = driver.and_then(|driver| driver.annotations().get(DEFAULTS).cloned());
@@ -61,8 +61,9 @@ impl<'a> Pass<'a> {
         for object in blueprint.objects(seen.desired_readers, outdated) {
             let has_changed = children.apply(&object, &mut self.memory.applied).await?;
             if has_changed && object["kind"] == "ConfigMap" && !is_rolling_out {
+                let version = format!("{:08x}", crc32fast::hash(object["data"].to_string().as_bytes()));
                 for driver in self.pods(Role::Driver) {
-                    children.refresh_mounts(&driver, seen.generation).await;
+                    children.refresh_mounts(&driver, &version).await;
                 }
             }
         }

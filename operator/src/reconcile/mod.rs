@@ -25,7 +25,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use weir_crds::{
-    DriverStatus, JobStatus, RolloutStatus, Stage,
+    DriverStatus, JobStatus, Rescaling, RolloutStatus, Stage,
     manifest::{API_VERSION, KIND},
 };
 
@@ -108,6 +108,8 @@ struct Memory {
     autoscaler: Autoscaler,
     /// The autoscaler's choice, which the cached status may not show yet.
     readers: Option<i32>,
+    /// Likewise, its last changes.
+    scaling: Option<Vec<Rescaling>>,
     /// The readers that the keyed state needs, and the fingerprint of the driver that last said so.
     state_floor: Option<(i32, String)>,
     written: Option<(JobStatus, Instant)>,
@@ -243,7 +245,7 @@ impl Pass<'_> {
         }
         seen.completed =
             self.memory.completed == Some(seen.generation) || status::has_completed(&self.status, seen.generation);
-        let blueprint = self.blueprint(accepted, seen);
+        let mut blueprint = self.blueprint(accepted, seen);
         seen.warnings = job.warnings.to_string();
         seen.autoscales = job.spec.readers.autoscale.is_some();
         seen.suspending = blueprint.suspend;
@@ -255,6 +257,8 @@ impl Pass<'_> {
         (seen.desired_readers, seen.scaling_limit) =
             if blueprint.suspend { (0, None) } else { self.choose_readers(job, seen, driver).await };
         self.memory.readers = Some(seen.desired_readers);
+        self.memory.scaling = Some(seen.scaling.clone());
+        blueprint.scaling.clone_from(&seen.scaling);
         let image = &blueprint.platform.image;
         let before = self.memory.image.replace(image.clone()).or(seen.image.replace(image.clone()));
         if let Some(before) = before.filter(|before| before.name != image.name && job.spec.image.is_none()) {

@@ -55,6 +55,7 @@ impl Pass<'_> {
             pod_problem: self.pod_problem(&pods).await.or(refused),
             ready_readers: readers.iter().filter(|pod| causes::is_ready(pod)).count() as i32,
             desired_readers: self.memory.readers.unwrap_or(self.status.desired_readers),
+            scaling: self.memory.scaling.clone().unwrap_or_else(|| self.status.scaling.clone()),
             ending: ending.map(|pod| pod.name_any()).collect(),
             selector: Role::Reader.selector(&self.name),
             ..Observation::default()

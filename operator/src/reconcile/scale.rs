@@ -5,10 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use weir_crds::{DriverStatus, Job, Stage};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use weir_crds::{DriverStatus, Job, Rescaling, Stage};
 use weir_protocol::{ErrorKind, Result};
 
-use super::Pass;
+use super::{Pass, now_in_seconds};
 use crate::{
     autoscale::{Autoscaler, Decision, Limit, Sample, floor, rest, slow_store},
     events::News,
@@ -18,6 +19,7 @@ use crate::{
 
 /// For how long Prometheus may lack a driver's series, or have an earlier one's too, before that is worth a word.
 const SCRAPE_PATIENCE: Duration = Duration::from_secs(360);
+const KEPT_CHANGES: usize = 5;
 
 impl Pass<'_> {
     pub(super) async fn choose_readers(
@@ -53,7 +55,7 @@ impl Pass<'_> {
                 (policy.min, "it has work".to_owned())
             };
             if readers != seen.desired_readers {
-                self.tell(News::scaled(seen.desired_readers, readers, &why)).await;
+                self.rescaled(seen.desired_readers, readers, &why, &mut seen.scaling).await;
             }
             return (readers, None);
         }
@@ -77,9 +79,15 @@ impl Pass<'_> {
         };
         let decision = floor::explain(decision, current, floor);
         if let Some(why) = &decision.why {
-            self.tell(News::scaled(current, decision.readers, why)).await;
+            self.rescaled(current, decision.readers, why, &mut seen.scaling).await;
         }
         (decision.readers, decision.limit)
+    }
+
+    async fn rescaled(&self, from: i32, to: i32, why: &str, history: &mut Vec<Rescaling>) {
+        history.push(Rescaling { time: Time(now_in_seconds()), from, to, reason: why.to_owned() });
+        history.drain(..history.len().saturating_sub(KEPT_CHANGES));
+        self.tell(News::scaled(from, to, why)).await;
     }
 
     /// From Prometheus, or else from the driver.

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use weir_crds::{
-    DRIVER_HTTP_PORT, DRIVER_RPC_PORT, Job,
+    DRIVER_HTTP_PORT, DRIVER_RPC_PORT, Deployed, Job, Rescaling,
     manifest::{API_VERSION, KIND},
 };
 use weir_protocol::JobKey;
@@ -75,6 +75,8 @@ pub(crate) struct Blueprint<'a> {
     pub labels: &'a BTreeMap<String, String>,
     /// The contents of [`STABLE_FILE`].
     pub stable: Option<String>,
+    /// The autoscaler's last changes.
+    pub scaling: Vec<Rescaling>,
 }
 
 /// What stands in the way of running the present revision.
@@ -181,6 +183,10 @@ impl Blueprint<'_> {
 
     fn config_map(&self, role: Role) -> Value {
         let mut data = json!({JOB_FILE: manifest(self.job, self.spec).to_string()});
+        if role == Role::Driver {
+            let deployed = Deployed { image: self.platform.image.name.clone(), scaling: self.scaling.clone() };
+            data[Deployed::FILE] = json!(json!(deployed).to_string());
+        }
         if let Some(stable) = &self.stable {
             data[STABLE_FILE] = json!(stable);
         }

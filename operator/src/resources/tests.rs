@@ -17,8 +17,17 @@ fn objects_with(defaults: Option<Value>, extra: Value, readers: i32, outdated: O
     let platform = Platform { image, defaults: defaults.map(|defaults| defaults.to_string()) };
     let labels =
         &[("team", "a"), ("app.kubernetes.io/instance", "b")].map(|(name, value)| (name.into(), value.into())).into();
-    Blueprint { job: &job, uid: "uid", spec: &spec, platform, suspend: job.spec.suspend, labels, stable: None }
-        .objects(readers, outdated)
+    Blueprint {
+        job: &job,
+        uid: "uid",
+        spec: &spec,
+        platform,
+        suspend: job.spec.suspend,
+        labels,
+        stable: None,
+        scaling: Vec::new(),
+    }
+    .objects(readers, outdated)
 }
 
 fn reader_pod(extra: Value) -> Value {

@@ -64,6 +64,32 @@ impl Store {
         Ok(())
     }
 
+    /// As [`Self::rows`], for every key that begins with `prefix`. `visit` gets the rest of the key in place of a number.
+    pub async fn all_rows(
+        &mut self,
+        prefix: &[u8],
+        most: u64,
+        visit: &mut (impl FnMut(&[u8], &[u8], u64) -> Result<()> + Send),
+    ) -> Result<()> {
+        let mut roots = Vec::new();
+        self.scan(&mut |Entry { key, value, .. }| match (key.bytes.strip_prefix(prefix), value) {
+            (Some(rest), Some(value)) if !key.is_page() && Page::read(value).is_leaf() => {
+                visit_leaf(value, 0, &mut { most }, &mut |_, row, count| visit(rest, row, count))
+            }
+            (Some(_), Some(_)) if !key.is_page() => {
+                roots.push((key.position, key.bytes.to_vec()));
+                Ok(())
+            }
+            _ => Ok(()),
+        })
+        .await?;
+        for (position, bytes) in &roots {
+            let root = [Key { position: *position, bytes }];
+            self.rows(&root, most, &mut |_, row, count| visit(&bytes[prefix.len()..], row, count)).await?;
+        }
+        Ok(())
+    }
+
     fn rows_below<'a>(
         &'a mut self,
         root: Key<'a>,

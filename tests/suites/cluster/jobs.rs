@@ -158,3 +158,10 @@ fn pods_get_their_settings_and_drift_is_mended() {
     wait("the readers to be back", || from_driver("set", "/api/status")["readers"] == 2);
     release.delete_job("set");
 }
+
+#[test]
+#[ignore = "needs a cluster: tests/run cluster"]
+fn the_tutorials_commands_print_what_it_says() {
+    let _release = Release::install(&[], false);
+    crate::tutorial::follow_on_cluster();
+}

@@ -77,6 +77,11 @@ fn a_job_with_a_backlog_scales_up_clears_it_and_scales_down() {
     ["ScaledUp", "1 to 3 readers: ", "records a second while busy"]
         .iter()
         .for_each(|text| assert_contains(&decisions, text));
+    wait("the page to show that", || from_driver("totals", "/api/overview")["deployed"]["scaling"][0]["to"].is_i64());
+    let overview = from_driver("totals", "/api/overview");
+    assert_eq!(overview["deployed"]["scaling"][0], status("totals")["scaling"][0]);
+    assert_eq!((&overview["generation"], &overview["deployed"]["image"]), (&json!(1), &status("totals")["image"]));
+    assert_eq!(overview["sources"][0]["partitions"]["count"], 6);
     assert!(!decisions.contains("is the limit"), "the step up was taken back:\n{decisions}");
     wait("readers to be removed", || status("totals")["desiredReaders"] == 1 && pods("totals", "reader").len() == 1);
     assert_contains(&kubectl(&["events", "--for", "sj/totals"]), "ScaledDown");

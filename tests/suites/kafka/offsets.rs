@@ -127,7 +127,7 @@ fn a_topic_that_is_made_anew_is_noticed_even_when_it_is_longer() {
         project.run_to_end(&[]).expect(0);
         remake(2, 0..100);
         let ended = project.run_to_end(&[]).expect(1);
-        assert_contains(&ended.stderr, "was deleted and made anew");
+        assert_contains(&ended.stderr, "was deleted and recreated");
         assert_eq!(ended.stdout, "");
 
         project.edit(with_checkpoint(&kafka, mode, &topic, "Continue"));

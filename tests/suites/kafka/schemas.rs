@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use serde_json::{Value, json};
 
 use super::{MODES, console, in_mode, reading};
+use crate::developing::{init, preview};
 use crate::support::{
     assert_contains, free_address, http,
     kafka::Kafka,
@@ -220,5 +221,26 @@ fn avro_files_of_every_codec_are_read_once_through_a_kill_and_as_a_table() {
         spec["tables"] = json!([file]);
         project.edit(spec);
         assert_same(project.run_to_end(&[]).expect(0).rows(), &expected);
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka: tests/run kafka"]
+fn init_finds_the_columns_that_read_what_confluents_serializers_write() {
+    let confluent = Confluent::start();
+    for format in ["Avro", "Protobuf"] {
+        let topic = confluent.kafka.topic("in", 1);
+        confluent.client("write", format, &[&topic, "50"]);
+        let project = Project::new(json!({}));
+        let address = format!("kafka://{}/{topic}", confluent.kafka.0);
+        assert_contains(&project.weir(&["init", &address]).expect(1).stderr, "--registry URL");
+        init(&project, &[&address, "--registry", &format!("http://{}", confluent.address)]);
+        let (rows, expected) = (by_id(preview(&project)), confluent.read(format, &topic));
+        assert_eq!(rows.len(), 50);
+        for (row, expected) in rows.iter().zip(&expected) {
+            for column in ["id", "name", "rank", "gift", "weight", "raw", "state", "at", "lines", "totals", "day"] {
+                assert_eq!(row[column], expected[column], "{format}: {column}");
+            }
+        }
     }
 }

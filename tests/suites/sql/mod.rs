@@ -8,6 +8,7 @@ mod duckdb;
 mod event_time;
 mod generator;
 mod nexmark;
+mod state;
 mod times;
 mod warnings;
 

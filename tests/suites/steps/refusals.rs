@@ -58,9 +58,9 @@ fn bad_steps_are_refused_with_their_field() {
         (exec("t"), "steps[0].exec.from: `t` is a table"),
         (json!([{"name": "out"}]), "steps[0]: needs one of: sql, exec"),
     ] {
-        let stderr = project(steps).weir(&["run", "job.yaml"]).expect(2).stderr;
-        assert_contains(&stderr, expected);
-        assert_eq!(stderr.lines().count(), 1, "{stderr}");
+        let ended = project(steps).weir(&["run", "job.yaml"]).expect(2);
+        assert_contains(&ended.stderr, expected);
+        assert_eq!(ended.errors().len(), 1, "{}", ended.stderr);
     }
 }
 

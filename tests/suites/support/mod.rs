@@ -1,5 +1,6 @@
 //! What the suites share: running weir as a user does, waiting for conditions, and servers.
 
+pub mod browser;
 pub mod http;
 pub mod kafka;
 pub mod kafka_admin;

@@ -129,6 +129,11 @@ impl Ended {
         self
     }
 
+    /// Without the lines of the manifest that each shows.
+    pub fn errors(&self) -> Vec<&str> {
+        self.stderr.lines().filter(|line| !line.starts_with(' ')).collect()
+    }
+
     pub fn rows(&self) -> Vec<Value> {
         json_lines(&self.stdout)
     }

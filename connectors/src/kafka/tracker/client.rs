@@ -28,6 +28,7 @@ pub(super) struct Client {
     committer: Committer,
     /// Without a checkpoint the group's offsets are all that a restart has.
     relies_on_group: bool,
+    is_preview: bool,
     resets: Mutex<Resets>,
     /// The last survey, and when its partitions and their first offsets were asked for.
     starts: Mutex<Option<(SourceBounds, Instant)>>,
@@ -47,6 +48,7 @@ impl Client {
             source: source.to_owned(),
             committer: Committer::of(job),
             relies_on_group: job.spec.checkpoint.is_none(),
+            is_preview: job.is_preview,
             resets: Mutex::default(),
             starts: Mutex::default(),
             present: Mutex::default(),
@@ -81,6 +83,9 @@ impl Client {
         for (topic, partitions) in &new {
             found.extend(match rewind {
                 Some(to) => self.brokers.offsets(partitions, to)?,
+                None if self.is_preview => {
+                    self.brokers.offsets(partitions, self.settings.start().map_err(Error::refused)?)?
+                }
                 None if has_appeared(topic) && progress.ends.is_some() => continue,
                 None => self.starting_offsets(topic, partitions, has_appeared(topic), &mut progress.leader_epochs)?,
             });

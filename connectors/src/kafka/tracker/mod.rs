@@ -7,6 +7,7 @@ mod group;
 mod lag;
 mod reach;
 mod resets;
+mod sample;
 
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ use weir_protocol::{Result, data_loss, partition::parse_partition};
 
 pub use self::lag::LagShares;
 pub(super) use self::reach::{reach_sink, reach_source};
+pub(crate) use self::sample::sample;
 use self::{client::Client, epochs::Epochs, group::Committer};
 use super::{ranges::KafkaOrder, source::Range};
 use crate::{
@@ -110,7 +112,7 @@ impl Tracker for KafkaTracker {
         let Some(topic) = new.first() else { return Ok(None) };
         if fails && progress.topic_pattern.is_none() {
             return Err(data_loss!(
-                "the topic {topic} was deleted and made anew, so the job's offsets mean nothing in it; set onDataLoss: \
+                "the topic {topic} was deleted and recreated, so the job's offsets mean nothing in it; set onDataLoss: \
                  Continue to read it from its beginning"
             ));
         }

@@ -15,7 +15,7 @@ use weir_protocol::{
 use super::{QueuedBlock, Rates};
 use crate::{
     exec::{Peer, task::StoreUse},
-    pipeline::{BatchPlan, Output, PipelineState},
+    pipeline::{BatchPlan, Output, PipelineState, Timings},
     time::SourceLag,
 };
 
@@ -188,6 +188,7 @@ pub struct Finished {
     pub tallies: BTreeMap<String, Tally>,
     pub outputs: Vec<Output>,
     pub store: StoreUse,
+    pub timings: Timings,
     pub state: PipelineState,
 }
 

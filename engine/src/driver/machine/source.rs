@@ -14,6 +14,7 @@ use weir_protocol::wire::{Assignment, Limit, to_reader::Message as Down};
 
 use super::{assign::assign, members::Members, progress::SourceProgress};
 use crate::{
+    driver::report::PartitionFigures,
     rate::{RateControl, demand, share},
     steps::WatermarkReading,
 };
@@ -273,6 +274,22 @@ impl Source {
         let records = last.map_or_else(|| survey.backlog(offsets), |last| last.records);
         self.backlog.set(Some(Backlog { survey, offsets: offsets.clone(), records }));
         records
+    }
+
+    /// Files are none: they may be very many, and are read one after another.
+    pub fn partition_figures(&self, offsets: &PartitionMap<i64>) -> Vec<PartitionFigures> {
+        let survey = self.survey.iter().filter(|_| self.intake.replays() && self.payload != Payload::Files);
+        let figures = survey.flat_map(|survey| survey.partitions.iter()).map(|(name, bounds)| {
+            let offset = offsets.get(name).copied().unwrap_or(bounds.start);
+            PartitionFigures {
+                name: name.clone(),
+                reader: self.owners.get(name).cloned(),
+                offset,
+                lag: bounds.end.map(|end| (end - offset).max(0)),
+                is_paused: self.paused.contains(name),
+            }
+        });
+        figures.collect()
     }
 
     /// Whether nothing is left beyond `progress`'s position, and nothing more is due.

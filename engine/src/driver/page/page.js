@@ -1,118 +1,72 @@
-// Draws api/overview once a second. Whatever the driver says is added as text, never as markup.
-"use strict";
+// Draws api/overview once a second.
+
+import { chart } from "./chart.js";
+import { age, clock, compact, duration, make, note, show, size, table, whole } from "./elements.js";
+import { details, graph, markOf } from "./graph.js";
 
 const POLL_MS = 1000;
-const SVG_TAGS = new Set(["svg", "g", "rect", "path", "text", "title"]);
 /** The last few overviews, from which rows a second are worked out. */
 const recent = [];
+let latest = null;
 
-function make(tag, attributes, ...children) {
-  const element = SVG_TAGS.has(tag)
-    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
-    : document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-  element.append(...children);
-  return element;
+/** The address names the node whose details are shown, so that a link can. By default it is the one to blame. */
+function drawGraph() {
+  const nodes = latest?.graph;
+  if (!nodes?.length) return show("graph", note(nodes ? "The job could not be planned." : ""));
+  const named = nodes.find(({ id }) => `#${encodeURIComponent(id)}` === location.hash);
+  const chosen = named ?? nodes.find((node) => node.broken) ?? nodes.find(markOf);
+  const focused = document.activeElement?.dataset?.node;
+  show("graph", graph(latest, recent[0], chosen?.id, document.getElementById("graph").clientWidth));
+  [...document.querySelectorAll("[data-node]")].find((box) => box.dataset.node === focused)?.focus({ preventScroll: true });
+  show("details", ...(chosen ? details(chosen, nodes) : []));
 }
 
-/** Leaves unchanged parts alone, so that their text can be selected. */
-function show(id, ...children) {
-  const shown = document.getElementById(id);
-  const next = shown.cloneNode(false);
-  next.append(...children);
-  if (!next.isEqualNode(shown)) shown.replaceChildren(...next.childNodes);
+function choose(event) {
+  const id = event.target.closest("[data-node]")?.dataset.node;
+  if (!id || (event.type === "keydown" && event.key !== "Enter")) return;
+  history.replaceState(null, "", `#${encodeURIComponent(id)}`);
+  drawGraph();
+  document.getElementById("details").scrollIntoView({ block: "nearest" });
 }
 
-const orDash = (format) => (value) => (value == null ? "–" : format(value));
-const whole = orDash((value) => Math.round(value).toLocaleString("en"));
-const compact = (value) => value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
-const duration = (ms) => (ms < 1000 ? `${Math.round(ms)} ms` : `${+(ms / 1000).toFixed(1)} s`);
-const age = (ms) => {
-  const [unit, size] = [["days", 864e5], ["h", 36e5], ["min", 6e4]].find(([, size]) => ms >= 2 * size) ?? ["s", 1e3];
-  return `${whole(ms / size)} ${unit}`;
-};
-const mebibytes = orDash((bytes) => `${Math.round(bytes / 2 ** 20)} MiB`);
-const clock = (ms) => new Date(ms).toLocaleTimeString("en-GB");
-const note = (text) => make("p", { class: "muted" }, text);
-
-function table(heads, rows, whenEmpty) {
-  const line = (tag, cells) => make("tr", {}, ...cells.map((cell) => make(tag, {}, cell)));
-  return rows.length ? make("table", {}, line("th", heads), ...rows.map((row) => line("td", row))) : note(whenEmpty);
-}
-
-/** Each of `series` is [label, class, a batch's value]. A null value leaves a gap. */
-function chart(batches, series, format) {
-  const [width, height, left, top, bottom] = [350, 150, 50, 8, 130];
-  const values = series.map(([, , value]) => batches.map(value));
-  if (batches.length < 2) return [note("Waiting for batches.")];
-  if (values.flat().every((value) => value == null)) return [note("The sources cannot tell.")];
-  const highest = Math.max(1, ...values.flat());
-  const magnitude = 10 ** Math.floor(Math.log10(highest));
-  const ceiling = [1, 1.5, 2, 3, 4, 6, 8, 10].find((step) => step * magnitude > highest) * magnitude;
-  const [first, last] = [batches[0].timeMs, batches.at(-1).timeMs];
-  const x = (ms) => (left + ((ms - first) / Math.max(1, last - first)) * (width - left - 2)).toFixed(1);
-  const y = (value) => (bottom - (value / ceiling) * (bottom - top)).toFixed(1);
-  const label = (at, text) => make("text", { class: "muted", "text-anchor": "end", ...at }, text);
-  const grid = [0, ceiling / 2, ceiling].flatMap((value) => [
-    make("path", { class: "grid", d: `M${left},${y(value)}H${width}` }),
-    label({ x: left - 6, y: y(value), dy: 4 }, format(value)),
+function sourcePanel({ name, backlog, lagSeconds, partitions: { count, skew, shown } }) {
+  const facts = [
+    backlog == null ? "its backlog is unknown" : `${whole(backlog)} records and ${age(lagSeconds * 1000)} behind`,
+    ...(count > 1 && skew != null ? [`the fullest of ${count} partitions has ${skew.toFixed(1)} times the mean`] : []),
+    ...(shown.length < count ? [`these ${shown.length} lag most`] : []),
+  ];
+  const rows = shown.map((partition) => [
+    partition.name + (partition.isPaused ? " (paused)" : ""),
+    partition.reader ?? "–",
+    partition.share == null ? "–" : `${Math.round(partition.share * 100)}%`,
+    whole(partition.lag),
   ]);
-  const lines = values.map((line, index) => {
-    const step = (value, at) =>
-      value == null ? "" : `${line[at - 1] == null ? "M" : "L"}${x(batches[at].timeMs)},${y(value)}`;
-    return make("path", { class: series[index][1], d: line.map(step).join("") });
-  });
-  const ends = [
-    label({ x: left, y: height - 4, "text-anchor": "start" }, clock(first)),
-    label({ x: width, y: height - 4 }, clock(last)),
-  ];
-  const about = series.map(([name]) => name).join(", ");
+  const summary = make("p", {}, make("b", {}, name), `: ${facts.join("; ")}`);
+  return rows.length ? [summary, table(["Partition", "Reader", "Share", "Lag"], rows)] : [summary];
+}
+
+function commitPanel({ commits, status, timeMs }) {
+  if (!commits) return [note("The job has no checkpoint.")];
+  const commitRows = commits.map((commit) => [
+    whole(commit.number), `${age(timeMs - commit.timeMs)} ago`, duration(commit.tookMs),
+    whole(commit.stateFiles), whole(commit.unpublishedRows),
+  ]);
+  const snapshotRows = (status.snapshots ?? []).map(({ name, time }) => [name, time]).reverse();
   return [
-    make("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": about }, ...grid, ...lines, ...ends),
-    make("div", { class: "legend" }, ...series.map(([name, style]) => make("span", { class: style }, `━ ${name}`))),
+    table(["Commit", "Written", "Took", "State files", "Rows to publish"], commitRows, "None has been written yet."),
+    table(["Snapshot", "Taken"], snapshotRows, "There is no snapshot."),
   ];
 }
 
-function rowsOf(node, now) {
-  const [before] = recent;
-  const earlier = before.graph.find(({ id }) => id === node.id)?.rows;
-  const isKnown = node.role !== "table" && now > before.timeMs && node.rows >= earlier;
-  const rate = isKnown ? ` · ${compact(((node.rows - earlier) * 1000) / (now - before.timeMs))}/s` : "";
-  return `${compact(node.rows)} rows${rate}`;
+function scalingPanel(deployed) {
+  const line = ({ time, from, to, reason }) => [clock(Date.parse(time)), `${from} → ${to}`, reason];
+  const whenEmpty = deployed ? "It has not changed the readers." : "No operator has told this driver of any decision.";
+  return table(["Time", "Readers", "Reason"], (deployed?.scaling ?? []).map(line).reverse(), whenEmpty);
 }
 
-/** A node stands one column to the right of the last that it reads. */
-function graph({ graph: nodes, timeMs }) {
-  const [width, height, across, down] = [156, 58, 196, 70];
-  const colours = { source: "blue", table: "muted", step: "amber", sink: "green" };
-  const [places, filled] = [new Map(), []];
-  for (const node of nodes) {
-    const after = Math.max(-1, ...node.reads.map((id) => places.get(id).column));
-    const column = after < 0 && node.role === "sink" ? filled.length - 1 : after + 1;
-    filled[column] = (filled[column] ?? 0) + 1;
-    places.set(node.id, { column, x: column * across + 1, y: (filled[column] - 1) * down + 1 });
-  }
-  const edge = (from, to) => {
-    const [start, end, bend] = [from.y + height / 2, to.y + height / 2, to.x - (across - width) / 2];
-    const d = `M${from.x + width},${start}H${to.x - across + width}C${bend},${start} ${bend},${end} ${to.x},${end}`;
-    return make("path", { class: "muted", d: `${d}m-6,-4l6,4l-6,4` });
-  };
-  const box = (node) => {
-    const { x, y } = places.get(node.id);
-    const name = node.name.length > 17 ? `${node.name.slice(0, 16)}…` : node.name;
-    return make(
-      "g",
-      { transform: `translate(${x},${y})`, "data-node": node.id },
-      make("title", {}, `${node.name}: ${whole(node.rows)} rows`),
-      make("rect", { class: colours[node.role], width, height, rx: 6 }),
-      make("text", { class: colours[node.role], x: 10, y: 16 }, `${node.kind} ${node.role}`),
-      make("text", { class: "title", x: 10, y: 33 }, name),
-      make("text", { x: 10, y: 49 }, rowsOf(node, timeMs)),
-    );
-  };
-  const edges = nodes.flatMap((node) => node.reads.map((id) => edge(places.get(id), places.get(node.id))));
-  const size = { width: (filled.length - 1) * across + width + 2, height: (Math.max(...filled) - 1) * down + height + 2 };
-  return nodes.length ? make("svg", size, ...edges, ...nodes.map(box)) : note("The job could not be planned.");
+function running({ generation, deployed, version }) {
+  const spec = generation == null ? [] : [generation === 0 ? "rolled back" : `generation ${generation}`];
+  return [...spec, deployed?.image ?? `version ${version}`].join(" · ");
 }
 
 function showHealth(text, colour, verdict) {
@@ -127,16 +81,22 @@ function draw(overview) {
   show("name", `${overview.namespace}/${overview.name}`);
   const health = status.failure ? ["Failed", "red"] : status.ready ? ["Ready", "green"] : ["Not ready", "amber"];
   showHealth(...health, overview.verdict);
+  show("running", running(overview));
+  const lags = overview.sources.map((source) => source.lagSeconds);
   const figures = Object.entries({
     "Input a second": whole(status.inputRate),
     "Rate limit": whole(status.rateLimit),
     "Scheduling delay": duration(status.schedulingDelayMs),
     Backlog: whole(status.backlog),
+    Lag: lags.includes(null) ? "–" : age(Math.max(0, ...lags) * 1000),
     Readers: whole(status.readers),
     "Batch interval": duration(intervalMs),
   });
   show("figures", ...figures.map(([name, value]) => make("div", {}, make("dt", {}, name), make("dd", {}, value))));
-  show("graph", graph(overview));
+  drawGraph();
+  show("sources", ...overview.sources.flatMap(sourcePanel));
+  show("commits", ...commitPanel(overview));
+  show("scaling", scalingPanel(overview.deployed));
 
   const watermarkRows = overview.watermarks.map(({ step, timeMs, holder, lateRows }) => [
     step,
@@ -168,12 +128,13 @@ function draw(overview) {
     duration(batch.schedulingDelayMs), duration(batch.processingMs),
   ]);
   const readerRows = overview.readers.map((reader) => [
-    reader.name, reader.state, mebibytes(reader.executorBytes), mebibytes(reader.receiverBytes),
+    reader.name, reader.state, size(reader.executorBytes), size(reader.receiverBytes),
   ]);
   const errorRows = overview.errors.map((error) => [clock(error.timeMs), whole(error.times), error.message]);
   show("batches", table(["Time", "Records", "Limit", "Delay", "Processing"], batchRows, "None has finished yet."));
   show("readers", table(["Name", "State", "Executor", "Receiver"], readerRows, "None is connected."));
-  show("errors", table(["Last", "Times", "Message"], errorRows, "None since the driver started."));
+  document.getElementById("last-errors").hidden = !errorRows.length;
+  show("errors", table(["Last", "Times", "Message"], errorRows.slice(0, 5), ""));
 }
 
 async function poll() {
@@ -184,7 +145,10 @@ async function poll() {
   recent.push({ timeMs: overview.timeMs, graph: overview.graph });
   // Rates span a few batches, or they would jump between a batch's rows and none.
   while (overview.timeMs - recent[0].timeMs > Math.max(10_000, 3 * overview.intervalMs)) recent.shift();
+  latest = overview;
   draw(overview);
 }
 
+for (const type of ["click", "keydown"]) document.getElementById("graph").addEventListener(type, choose);
+for (const type of ["resize", "hashchange"]) addEventListener(type, drawGraph);
 poll();

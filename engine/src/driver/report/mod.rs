@@ -1,9 +1,11 @@
 //! What the driver shows of itself: metrics, recent batches, and its status.
 
+mod graph;
 mod lag;
 mod metrics;
 mod notices;
 mod overview;
+mod partitions;
 mod readiness;
 mod sources;
 mod watermarks;
@@ -18,18 +20,20 @@ use weir_protocol::Warnings;
 use parking_lot::Mutex;
 use serde::Serialize;
 use weir_checkpoint::commit::{Commit, Snapshot};
-use weir_crds::{Bottleneck, DriverStatus, Job, SnapshotStatus};
+use weir_crds::{Bottleneck, Deployed, DriverStatus, Job, SnapshotStatus};
 use weir_protocol::{
     Millis, Timestamp, Troubles, process,
     wire::{Client, Tally},
 };
 
-pub(super) use self::readiness::Work;
 use self::{
+    graph::Node,
     lag::Arrivals,
     metrics::{Metrics, set_or_remove},
-    overview::{Errors, Node},
+    overview::{CommitSummary, Errors},
+    partitions::Partitions,
 };
+pub(super) use self::{partitions::PartitionFigures, readiness::Work};
 use crate::{edit::Stored, exec::task::StoreUse, steps::StateSize};
 
 const KEPT_BATCHES: usize = 1_000;
@@ -75,8 +79,10 @@ struct SourceFigures {
     backlog: Option<u64>,
     throttled_at: Option<Timestamp>,
     arrivals: Arrivals,
+    partitions: Partitions,
 }
 
+#[derive(Default)]
 struct State {
     batches: VecDeque<BatchSummary>,
     sources: BTreeMap<String, SourceFigures>,
@@ -112,6 +118,11 @@ struct State {
     last_loss: String,
     /// How often it has since a batch finished.
     losses: usize,
+    /// Newest first.
+    commits: VecDeque<CommitSummary>,
+    generation: Option<u64>,
+    /// `None` off a cluster.
+    deployed: Option<Deployed>,
 }
 
 struct Shared {
@@ -127,36 +138,7 @@ pub struct Report(Arc<Shared>);
 
 impl Report {
     pub fn new(job: &Job) -> anyhow::Result<Self> {
-        let state = State {
-            batches: VecDeque::new(),
-            sources: BTreeMap::new(),
-            has_begun: false,
-            is_completed: false,
-            readers: 0,
-            last_delay: Duration::ZERO,
-            bottleneck: None,
-            waiting_since: None,
-            busy_since: None,
-            failure: None,
-            members: Vec::new(),
-            graph: Vec::new(),
-            errors: Errors::default(),
-            late_warnings: Warnings::default(),
-            watermarks: Vec::new(),
-            watermark_held: None,
-            state_incomplete: None,
-            state_dropped: None,
-            restored: None,
-            snapshots: None,
-            unreached: BTreeMap::new(),
-            work: Work::Unknown,
-            idle_since: None,
-            readers_for_state: 0,
-            state_shortage: None,
-            stored: None,
-            last_loss: String::new(),
-            losses: 0,
-        };
+        let state = State { generation: job.generation, ..State::default() };
         let shared = Shared {
             job: job.clone(),
             interval: job.spec.batch_interval.into(),
@@ -377,6 +359,9 @@ impl Report {
 
     pub(super) fn state(&self, step: &str, size: &StateSize, compacted_bytes: u64) {
         let metrics = &self.0.metrics;
+        if let Some(node) = self.0.state.lock().graph.iter_mut().find(|node| node.id == step) {
+            node.holds(size);
+        }
         metrics.state_keys.with_label_values(&[step]).set(size.entries as f64);
         metrics.state_bytes.with_label_values(&[step]).set(size.bytes as f64);
         metrics.state_stored.with_label_values(&[step]).set(size.stored_bytes as f64);

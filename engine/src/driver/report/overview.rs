@@ -1,62 +1,27 @@
 //! What the status page shows.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Duration};
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use weir_crds::{Bottleneck, DriverStatus, JobSpec};
+use weir_checkpoint::commit::{Commit, Outbox};
+use weir_crds::{Bottleneck, Deployed, DriverStatus};
 use weir_protocol::Timestamp;
 
-use super::{Metrics, Report};
-use crate::{pipeline::Graph, steps, steps::WaitingName};
+use super::{Report, graph};
 
 const SHOWN_BATCHES: usize = 300;
 const KEPT_ERRORS: usize = 20;
+const KEPT_COMMITS: usize = 5;
 
-/// A source, table, step or sink.
-#[derive(Clone, Debug, Serialize)]
-pub(super) struct Node {
-    /// A stream's name. Sinks have names of their own, and get a prefix.
-    pub id: String,
-    name: String,
-    role: Role,
-    kind: &'static str,
-    reads: Vec<String>,
-    /// Since the driver started; for a table, what it holds.
-    rows: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-enum Role {
-    Source,
-    Table,
-    Step,
-    Sink,
-}
-
-impl Node {
-    pub fn is_source(&self) -> bool {
-        self.role == Role::Source
-    }
-
-    pub fn count(&mut self, rows: u64, metrics: &Metrics) {
-        match self.role {
-            Role::Step => metrics.step_records.with_label_values(&[&self.name]).inc_by(rows),
-            Role::Table => self.rows = rows,
-            Role::Source | Role::Sink => {}
-        }
-    }
-
-    fn with_rows(&self, metrics: &Metrics) -> Self {
-        let counter = match self.role {
-            Role::Source => &metrics.source_records,
-            Role::Step => &metrics.step_records,
-            Role::Sink => &metrics.sink_records,
-            Role::Table => return self.clone(),
-        };
-        Self { rows: counter.with_label_values(&[&self.name]).get(), ..self.clone() }
-    }
+pub(super) struct CommitSummary {
+    number: u64,
+    time_ms: Timestamp,
+    took_ms: u64,
+    state_files: usize,
+    unpublished_rows: u64,
 }
 
 /// Newest first. One that comes again moves to the front.
@@ -80,35 +45,23 @@ impl Errors {
 }
 
 impl Report {
-    pub(in crate::driver) fn draw(&self, spec: &JobSpec, graph: &Graph) {
-        // A stream that waits for a tick is shown as the stream itself.
-        let shown = |name: &String| {
-            graph.stream(name)?;
-            Some(WaitingName::parse(name).map_or(name.as_str(), |waiting| waiting.stream).to_owned())
+    /// An edit of the rates brings a new generation, and no new driver.
+    pub fn deployed(&self, generation: Option<u64>, deployed: Option<Deployed>) {
+        let mut state = self.0.state.lock();
+        (state.generation, state.deployed) = (generation, deployed);
+    }
+
+    pub(in crate::driver) fn commit_written(&self, commit: &Commit, took: Duration) {
+        let summary = CommitSummary {
+            number: commit.number,
+            time_ms: Timestamp::now(),
+            took_ms: took.as_millis() as u64,
+            state_files: commit.state_files().count(),
+            unpublished_rows: commit.outputs.values().map(Outbox::rows).sum(),
         };
-        let streams = graph.visible().map(|stream| {
-            let source = spec.sources.iter().find(|source| source.name == stream.name);
-            let (role, kind) = match stream.plan.role() {
-                steps::Role::Source => (Role::Source, source.map_or("", |source| source.connector.kind())),
-                steps::Role::Table { .. } => (Role::Table, "static"),
-                steps::Role::Step(kind) => (Role::Step, kind),
-            };
-            let mut reads: Vec<String> = stream.plan.reads().iter().filter_map(shown).collect();
-            reads.sort();
-            reads.dedup();
-            Node { id: stream.name.clone(), name: stream.name.clone(), role, kind, reads, rows: 0 }
-        });
-        let sinks = spec.outlets().into_iter().map(|sink| Node {
-            id: format!("sink/{}", sink.name),
-            role: Role::Sink,
-            kind: sink.connector.kind(),
-            reads: shown(&sink.from).into_iter().collect(),
-            name: sink.name,
-            rows: 0,
-        });
-        let mut nodes: Vec<Node> = streams.chain(sinks).collect();
-        nodes.iter_mut().for_each(|node| node.count(0, &self.0.metrics));
-        self.0.state.lock().graph = nodes;
+        let commits = &mut self.0.state.lock().commits;
+        commits.push_front(summary);
+        commits.truncate(KEPT_COMMITS);
     }
 
     pub(in crate::driver) fn overview(&self) -> Value {
@@ -119,14 +72,27 @@ impl Report {
             state.errors.0.iter().map(
                 |error| json!({"message": self.redact(&error.message), "timeMs": error.time, "times": error.times}),
             );
+        let now = Timestamp::now();
+        let sources = state.sources.iter().map(|(name, figures)| {
+            let lag_seconds = figures.backlog.map(|_| figures.arrivals.lag_seconds(now));
+            json!({"name": name, "backlog": figures.backlog, "lagSeconds": lag_seconds, "partitions": figures.partitions.shown()})
+        });
+        let is_behind = !status.throttled.is_empty()
+            || matches!(status.bottleneck, Some(Bottleneck::FixedCost(_)))
+            || status.scheduling_delay_ms as i64 > self.0.interval.0;
         json!({
+            "version": env!("CARGO_PKG_VERSION"),
+            "generation": state.generation,
+            "deployed": state.deployed,
+            "sources": sources.collect::<Vec<_>>(),
+            "commits": job.spec.checkpoint.is_some().then_some(&state.commits),
             "namespace": job.namespace,
             "name": job.name,
-            "timeMs": Timestamp::now(),
+            "timeMs": now,
             "intervalMs": self.0.interval,
             "verdict": verdict(&status),
             "status": status,
-            "graph": state.graph.iter().map(|node| node.with_rows(&self.0.metrics)).collect::<Vec<_>>(),
+            "graph": graph::marked(&state.graph, &status, is_behind, &self.0.metrics),
             "batches": state.batches.range(state.batches.len().saturating_sub(SHOWN_BATCHES)..).collect::<Vec<_>>(),
             "watermarks": state.watermarks,
             "readers": state.members,

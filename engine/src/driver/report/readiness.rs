@@ -4,9 +4,10 @@ use weir_protocol::{Error, Timestamp};
 
 use super::Report;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Default)]
 pub(in crate::driver) enum Work {
     /// A source cannot tell its backlog, or has not been looked at yet.
+    #[default]
     Unknown,
     Waiting,
     /// Until a record comes, or a window or a timeout is `due`.

@@ -133,6 +133,7 @@ pub(super) fn run_batch(BatchOrder { plan, inputs, mut state, .. }: BatchOrder, 
         tallies: BTreeMap::new(),
         outputs,
         store: Default::default(),
+        timings: Default::default(),
         state,
     })
 }

@@ -156,7 +156,7 @@ impl Group<'_> {
     }
 
     /// The fields that a key with this value gives.
-    fn results<'a>(&self, mut value: &[u8], out: &'a mut Vec<u8>) -> &'a [u8] {
+    pub fn results<'a>(&self, mut value: &[u8], out: &'a mut Vec<u8>) -> &'a [u8] {
         out.clear();
         next_field(&mut value);
         for accumulator in self.accumulators {

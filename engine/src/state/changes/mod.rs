@@ -14,6 +14,7 @@ mod join;
 mod order;
 mod output;
 mod partitions;
+mod present;
 mod sessions;
 mod top;
 mod trailing;

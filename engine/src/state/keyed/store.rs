@@ -194,6 +194,13 @@ impl KeyedStore {
         rows.flush()
     }
 
+    /// Gives every row, whatever the scope.
+    pub async fn all_rows(&self, emit: Emit<'_>) -> Result<()> {
+        let mut rows = RowBuilder::new(&self.codec, emit);
+        self.store.scan(&mut |entry| rows.add(&entry)).await?;
+        rows.flush()
+    }
+
     /// Takes rows of the step's result, and gives back those of sessions that have `ended`.
     pub async fn answer(&mut self, batch: &RecordBatch, ended: Emit<'_>) -> Result<()> {
         let ended_rows = self.put_rows(batch)?;

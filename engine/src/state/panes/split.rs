@@ -104,6 +104,11 @@ impl WindowPlan {
         self.stores.iter().find(|known| known.stream == *store).map(|store| store.merge.schema().inner().clone())
     }
 
+    /// Each store's name in commits, and the columns of its files.
+    pub fn schemas(&self) -> impl Iterator<Item = (&str, SchemaRef)> {
+        self.stores.iter().map(|store| (store.name.as_str(), store.merge.schema().inner().clone()))
+    }
+
     /// What it keeps, in words.
     pub fn describe(&self) -> String {
         self.stores.iter().map(StorePlan::describe).collect::<Vec<_>>().join(", and ")

@@ -16,6 +16,7 @@ mod as_of;
 mod join;
 mod keys;
 mod lower;
+mod present;
 mod recompute;
 mod sessions;
 mod sinks;
@@ -303,6 +304,10 @@ impl StepPlan for ChangingPlan {
 }
 
 impl Storage for ChangingPlan {
+    fn keyed_by(&self) -> Option<&ChangingPlan> {
+        Some(self)
+    }
+
     fn blank(&self) -> StepState {
         StepState::Changes(self.blank_files())
     }

@@ -283,6 +283,7 @@ impl Epoch {
     fn report_batch(&mut self, shared: &Shared, running: &Running, finished: &Finished, records: u64) {
         let report = &shared.report;
         report.counted(&finished.tallies);
+        report.timed(&finished.timings);
         report.watermarks(&finished.state.readings, &finished.tallies);
         for output in &finished.outputs {
             for receipt in &output.receipts {

@@ -285,10 +285,10 @@ impl Epoch {
             let reconciled = source.tracker.reconcile(&progress.processed, survey);
             match reconciled.map_err(|error| error.about(Subject::Source(source.name.clone())))? {
                 Some(_) if progress.is_in_use => {
-                    return Err(EpochEnd::RollBack(data_loss!("a topic of the source {} was made anew", source.name)));
+                    return Err(EpochEnd::RollBack(data_loss!("a topic of the source {} was recreated", source.name)));
                 }
                 Some(position) => {
-                    tracing::warn!("source {}: a topic was made anew, and is read from its beginning", source.name);
+                    tracing::warn!("source {}: a topic was recreated, and is read from its beginning", source.name);
                     *progress = SourceProgress::new(position, source.intake.replays(), false);
                 }
                 None => {}
@@ -341,6 +341,8 @@ impl Epoch {
         for (source, progress) in shared.sources.iter().zip(&self.progress) {
             let backlog = source.backlog(&progress.processed.offsets);
             shared.report.source(&source.name, source.limit(readers), backlog, source.partitions());
+            let partitions = || source.partition_figures(&progress.processed.offsets);
+            shared.report.partitions(&source.name, shared.now.wall, partitions);
         }
         self.report_work(shared);
         shared.report.readers_for_state(shared.state_room.wanted());

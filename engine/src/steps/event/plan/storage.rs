@@ -5,6 +5,7 @@ use weir_protocol::{Millis, Result, Timestamp, refused};
 
 use super::{EventPlan, Work};
 use crate::{exec::Frame, state::panes::Newest, steps::Storage};
+use crate::{state::panes::WindowPlan, steps::ChangingPlan};
 
 impl EventPlan {
     /// Commits store these words.
@@ -84,6 +85,14 @@ impl EventPlan {
 }
 
 impl Storage for EventPlan {
+    fn panes(&self) -> Option<&WindowPlan> {
+        (!matches!(self.work, Work::Updates(_))).then_some(&self.stored)
+    }
+
+    fn keyed_by(&self) -> Option<&ChangingPlan> {
+        if let Work::Updates(plan) | Work::InOrder { plan, .. } = &self.work { Some(plan) } else { None }
+    }
+
     fn blank(&self) -> StepState {
         StepState::Event(self.blank_files())
     }
