@@ -74,11 +74,14 @@ fn kind(field: &Value) -> String {
         (_, kind) => kind.unwrap_or("value").to_owned(),
     };
     let bound = |keywords: &[&str]| keywords.iter().find_map(|keyword| field[keyword].as_f64());
-    match (bound(&["minimum"]), bound(&["maximum", "maxItems", "maxLength"])) {
+    match (bound(&["minimum"]), bound(&["maximum", "maxItems"])) {
         (Some(least), Some(most)) => format!("{kind} from {least} to {most}"),
         (Some(least), None) => format!("{kind} from {least}"),
         (None, Some(most)) => format!("{kind} (up to {most})"),
-        (None, None) => kind,
+        (None, None) => match bound(&["maxLength"]) {
+            Some(most) if kind == "string" => format!("string (up to {most} characters)"),
+            _ => kind,
+        },
     }
 }
 

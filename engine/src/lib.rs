@@ -1,7 +1,7 @@
 //! The driver and the executor. This crate is internal: its API may change in any release.
 //!
 //! Its modules are layers, and each uses only those before it:
-//! `sql`, `exec`, `state`, `time`, `steps`, `pipeline`, `edit`, `executor`, `driver`.
+//! `sql`, `exec`, `state`, `time`, `steps`, `pipeline`, `edit`, `executor`, `driver`, `inspect`.
 
 mod check;
 pub mod driver;

@@ -25,7 +25,7 @@ use weir_connectors::{
 };
 use weir_crds::Job;
 use weir_protocol::{
-    Error, ErrorKind, JobKey, Result, Subject, Timestamp, Trouble, internal, random_id, reader_lost,
+    Error, ErrorKind, JobKey, Millis, Result, Subject, Timestamp, Trouble, internal, random_id, reader_lost,
     wire::{
         FlushRequest, Outcome, PublishRequest, ToReader, executor_client::ExecutorClient, outcome::Problem,
         to_reader::Message as Down,
@@ -59,6 +59,8 @@ pub(super) struct Shell {
     has_stopped: bool,
     /// The origin of the steady clock.
     began: Instant,
+    /// How far the driver's wall clock is ahead of the real one.
+    skipped: Millis,
     /// By session.
     orders: HashMap<u64, Orders>,
     /// The readers whose queue of orders has overflowed, by session.
@@ -103,6 +105,7 @@ impl Shell {
             inboxes,
             has_stopped: false,
             began: Instant::now(),
+            skipped: Millis::ZERO,
             orders: HashMap::new(),
             overflowed: Vec::new(),
             checkpoint_task: JoinSet::new(),
@@ -122,7 +125,7 @@ impl Shell {
         let mut troubles = self.loader.troubles.changes();
         let mut event = Event::Woke;
         loop {
-            let now = Now { wall: Timestamp::now(), steady: self.began.elapsed() };
+            let now = Now { wall: Timestamp::now() + self.skipped, steady: self.began.elapsed() };
             for command in self.driver.span().in_scope(|| self.driver.on(event, now)) {
                 if let Some(result) = self.execute(command) {
                     return result;
@@ -214,6 +217,7 @@ impl Shell {
                     })
                 });
             }
+            Command::Skip(length) => self.skipped = self.skipped + length,
             Command::CancelEpoch => {
                 self.batch_task = JoinSet::new();
                 self.epoch_tasks = JoinSet::new();

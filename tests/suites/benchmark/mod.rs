@@ -3,6 +3,7 @@
 mod bad_rows;
 mod memory;
 mod plot;
+mod programs;
 mod rates;
 mod scaling;
 mod state;

@@ -5,7 +5,7 @@ mod init;
 mod mistakes;
 mod preview;
 mod state;
-mod with_python;
+pub mod with_python;
 
 use serde_json::{Value, json};
 

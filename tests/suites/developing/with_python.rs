@@ -12,7 +12,7 @@ use crate::support::{
 };
 
 /// Maps `sql` over so many ids through a program with `format: Arrow`.
-fn through(arguments: &[&str], sql: &str, schema: &str, count: i64) -> Value {
+pub fn through(arguments: &[&str], sql: &str, schema: &str, count: i64) -> Value {
     let python = [repository("tests/testbed/servers").display().to_string(), "python".to_owned()];
     let command = Value::from_iter(python.iter().map(String::as_str).chain(arguments.iter().copied()));
     json!({

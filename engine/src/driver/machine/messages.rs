@@ -8,7 +8,7 @@ use weir_connectors::{
     tracker::{FetchBudget, SourceBounds},
 };
 use weir_protocol::{
-    Error, Result, Timestamp,
+    Error, Millis, Result, Timestamp,
     wire::{Hello, PublishRequest, Tally, ToDriver, to_reader::Message as Down},
 };
 
@@ -112,6 +112,8 @@ pub enum Command {
     Renew(Vec<(usize, Progress)>),
     /// Deletes what the commit has made needless. Answered by [`Event::Swept`].
     Sweep(Box<Commit>),
+    /// Puts the wall clock forward by so much, for a preview that would else wait for a window's end.
+    Skip(Millis),
     /// Gives up all work but the write of a commit. None of it may answer afterwards.
     CancelEpoch,
     /// Always the last command.

@@ -162,6 +162,7 @@ impl Shell {
                 self.tasks.push(Task::Acknowledge(offset.map(|offset| *offset as u64)));
             }
             Command::Sweep(commit) => self.tasks.push(Task::ListFiles(commit)),
+            Command::Skip(_) => unreachable!("no preview is simulated"),
             Command::CancelEpoch => self.tasks.retain(Task::outlasts_epoch),
             Command::Exit(_) => self.has_exited = true,
         }

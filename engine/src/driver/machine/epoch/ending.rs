@@ -4,7 +4,7 @@ use weir_protocol::{Millis, Timestamp};
 
 use super::Epoch;
 use crate::{
-    driver::machine::{EpochEnd, Mode, shared::Shared},
+    driver::machine::{Command, EpochEnd, Mode, shared::Shared},
     pipeline::PipelineState,
 };
 
@@ -27,7 +27,7 @@ impl Epoch {
     }
 
     /// Whether every row has been in a window, or will not be soon.
-    pub(super) fn has_shown_all(&mut self, shared: &Shared) -> bool {
+    pub(super) fn has_shown_all(&mut self, shared: &mut Shared) -> bool {
         if !shared.job.spec.steps.iter().any(|step| step.window.is_some() || step.event_time().is_some()) {
             return true;
         }
@@ -36,12 +36,17 @@ impl Epoch {
             return false;
         }
         let now = shared.now.wall;
-        let latest = now.min(*self.exhausted_at.get_or_insert(now)) + LAST_WINDOW;
+        let exhausted_at = now.min(*self.exhausted_at.get_or_insert(now));
+        let latest = if shared.job.is_preview { now } else { exhausted_at + LAST_WINDOW };
         let unshown: Vec<Timestamp> = self.state.iter().flat_map(PipelineState::unshown).collect();
         if unshown.iter().any(|due| *due <= latest) {
             return false;
         }
         if let Some(last) = unshown.into_iter().max() {
+            if shared.job.is_preview {
+                shared.command(Command::Skip(last - now));
+                return false;
+            }
             let seconds = (last - now) / Millis::seconds(1);
             tracing::warn!("some rows wait for a window that ends in {seconds} s; they stay in the checkpoint");
         }
