@@ -5,7 +5,7 @@ import sys
 import pyarrow as pa
 import pyarrow.compute as pc
 
-while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
     points = pa.ipc.open_stream(sys.stdin.buffer).read_all()
     distance = pc.sqrt(pc.add(pc.power(points["x"], 2), pc.power(points["y"], 2)))
     answer = pa.table({"id": points["id"], "distance": distance})

@@ -15,6 +15,7 @@ pub mod folders;
 pub mod infer;
 pub mod isolate;
 mod json;
+mod kinds;
 mod messages;
 mod names;
 pub mod outputs;

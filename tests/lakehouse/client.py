@@ -1,6 +1,7 @@
 """Reads and changes a sink's table with delta-rs or pyiceberg. Takes the sink's settings, a verb and its argument, in JSON."""
 
 import json
+import math
 import os
 import re
 import sys
@@ -44,7 +45,7 @@ def leaves(row: dict[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[tu
     for name, value in row.items():
         if isinstance(value, dict):
             yield from leaves(value, (*path, name))
-        elif not isinstance(value, list) and value == value:
+        elif not isinstance(value, list) and not (isinstance(value, float) and math.isnan(value)):
             yield (*path, name), value
 
 

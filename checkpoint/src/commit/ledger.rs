@@ -335,11 +335,11 @@ mod tests {
             let now = Timestamp(second * 1_000);
             let ids = (second as u64 * 200..).take(if second < 300 { 200 } else { 0 });
             let part = |id| {
-                let file = crate::layout::staged(1, second as u64);
+                let file = crate::layout::staged(1, second as u64 + 1);
                 files.insert(file.clone(), vec![id]);
                 ("out".to_owned(), Part { file, rows: 1, bytes: 100, lane: 0, staged_at: now, commit: 0 })
             };
-            ledger.record(second as u64, now, at((second + 1).min(300)), ids.map(part).collect());
+            ledger.record(second as u64 + 1, now, at((second + 1).min(300)), ids.map(part).collect());
             let earlier = ledger.committed().clone();
             let commit = ledger.propose(now, second == 300);
             ledger.confirm(commit);

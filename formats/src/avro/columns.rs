@@ -3,7 +3,7 @@
 use weir_crds::columns::{Column, Kind};
 
 use super::schema::{Field, Schema, Time, Type};
-use crate::infer::{DEEPEST, MOST_COLUMNS, decimal_of, struct_of};
+use crate::kinds::{DEEPEST, MOST_COLUMNS, decimal_of, struct_of};
 
 struct Walk<'a> {
     schema: &'a Schema,

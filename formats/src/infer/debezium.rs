@@ -6,8 +6,8 @@ use weir_crds::{
     columns::{Column, Kind},
 };
 
-use super::{Guess, decimal_of, json::Object};
-use crate::names::list;
+use super::{Guess, json::Object};
+use crate::{kinds::decimal_of, names::list};
 
 impl Guess {
     /// Returns whether the objects are such events.

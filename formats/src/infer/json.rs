@@ -5,8 +5,11 @@ use std::collections::{BTreeMap, HashMap};
 use serde_json::{Map, Value};
 use weir_crds::columns::{Column, Kind};
 
-use super::{DEEPEST, Guess, counted, struct_of};
-use crate::names::{list, show};
+use super::{Guess, counted};
+use crate::{
+    kinds::{DEEPEST, struct_of},
+    names::{list, show},
+};
 
 pub(super) type Object = Map<String, Value>;
 

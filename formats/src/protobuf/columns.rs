@@ -6,7 +6,7 @@ use weir_protocol::{Result, refused};
 
 use super::{Protobuf, follow_indexes, schema};
 use crate::{
-    infer::{DEEPEST, MOST_COLUMNS, struct_of},
+    kinds::{DEEPEST, MOST_COLUMNS, struct_of},
     registry::Document,
 };
 

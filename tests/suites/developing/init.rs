@@ -33,8 +33,8 @@ fn json_gets_the_types_of_all_its_records_and_its_times_are_noticed() {
     let ended = init(&project, &["2026 Orders.v1.jsonl"]);
     assert_eq!(
         schema(&project),
-        "id BIGINT, price DOUBLE, createdAt TIMESTAMP, day DATE, user STRUCT<tags ARRAY<STRING>, age BIGINT>, count BIGINT, \
-         seen TIMESTAMP, any STRING, big DECIMAL(38,0), none STRING"
+        "count BIGINT, createdAt TIMESTAMP, day DATE, id BIGINT, price DOUBLE, user STRUCT<tags ARRAY<STRING>, age BIGINT>, \
+         any STRING, big DECIMAL(38,0), seen TIMESTAMP, none STRING"
     );
     assert_contains(&ended.stdout, "name: orders");
     for note in ["`createdAt` looks like a time in Unix millis", "`any` has 1 number and 1 string", "have 3 shapes"] {

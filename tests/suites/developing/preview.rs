@@ -57,10 +57,7 @@ fn any_stream_is_shown_at_once_and_nothing_is_left_behind() {
 fn an_unknown_step_and_an_unreachable_source_are_named() {
     let project = slow_job();
     let unknown = project.weir(&["preview", "job.yaml", "--step", "hourli"]).expect(2).stderr;
-    assert_contains(
-        &unknown,
-        "no stream `hourli`; it has: rows, other, names, timed, total, total_changes, named, daily, hourly",
-    );
+    assert_contains(&unknown, "no stream `hourli`; it has: rows, other, names, timed, total, named, daily, hourly");
     assert_contains(
         &project.weir(&["preview", "job.yaml", "--step", "other"]).expect(1).stderr,
         "error: source other: ",

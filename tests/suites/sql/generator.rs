@@ -226,6 +226,7 @@ impl Generator {
         let kind = self.pick(&["INNER", "LEFT", "RIGHT", "FULL"]);
         if self.one_in(4) {
             let using = format!("FROM {from} {kind} JOIN (SELECT {u}.k, {u}.v AS w FROM {other}) AS p USING (k)");
+            let using = using + self.pick(&["", " WHERE k IS NOT NULL", " WHERE k IS NULL OR w > 1"]);
             return if self.random.bool() {
                 format!("SELECT k, w AS v, s {using}")
             } else {

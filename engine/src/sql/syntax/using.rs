@@ -1,6 +1,7 @@
 //! The key of an outer join with `USING`, which has the value of whichever side has a row.
 //!
-//! DataFusion takes a bare name for the left side's column, and `*` for that of the table whose name sorts first.
+//! DataFusion takes a bare name for the left side's column, and `*` for that of the table whose name sorts first. In
+//! `WHERE` it calls the bare name ambiguous, after any kind of join.
 
 use std::{collections::BTreeMap, ops::ControlFlow};
 
@@ -34,6 +35,7 @@ struct Keys {
     by_name: BTreeMap<String, Key>,
     /// How many subqueries the visit is inside.
     depth: usize,
+    is_in_where: bool,
 }
 
 pub(super) fn resolve(select: &mut Select, order: Option<&mut OrderBy>) -> Result<()> {
@@ -57,6 +59,9 @@ pub(super) fn resolve(select: &mut Select, order: Option<&mut OrderBy>) -> Resul
         }
     }
     let _ = select.visit(&mut keys);
+    keys.is_in_where = true;
+    let _ = select.selection.visit(&mut keys);
+    keys.is_in_where = false;
     for item in &mut select.projection {
         if let SelectItem::Wildcard(options) = item
             && keys.by_name.values().any(|key| key.misleads_wildcard)
@@ -130,7 +135,8 @@ impl Keys {
             }
             Some(earlier) => earlier,
             None => Key {
-                value: left.map_or(Expr::Identifier(name.clone()), of),
+                // Both sides of an inner join have the same value.
+                value: left.or(right.filter(|_| side.is_none())).map_or(Expr::Identifier(name.clone()), of),
                 is_merged: false,
                 misleads_wildcard: false,
             },
@@ -198,9 +204,9 @@ impl VisitorMut for Keys {
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
         if let (0, Expr::Identifier(name)) = (self.depth, &*expr)
-            && let Some(Key { value, is_merged: true, .. }) = self.by_name.get(&name.value)
+            && let Some(key) = self.by_name.get(&name.value).filter(|key| key.is_merged || self.is_in_where)
         {
-            *expr = value.clone();
+            *expr = key.value.clone();
         }
         ControlFlow::Continue(())
     }
