@@ -22,7 +22,7 @@ spec:
   steps:
     - name: revenue
       continuous: {}
-      sql: >
+      sql: |
         SELECT customer, name, total
         FROM (SELECT customer, sum(amount) AS total FROM orders GROUP BY customer)
         JOIN customers ON customer = customers.id

@@ -14,7 +14,7 @@ spec:
       sql: SELECT id % 12 AS event, time FROM ticks
     - name: seen
       state: {key: [event], schema: "event BIGINT, time TIMESTAMP, is_new BOOLEAN", timeout: 1h}
-      sql: >
+      sql: |
         SELECT event, min(time) AS time, bool_and(is_new) AS is_new
         FROM (SELECT event, time, true AS is_new FROM events UNION ALL SELECT event, time, false FROM state)
         GROUP BY event

@@ -18,7 +18,7 @@ spec:
   steps:
     - name: paid
       window: {length: 10m, eventTime: time, lateness: 1m, emit: New}
-      sql: >
+      sql: |
         SELECT id, item, amount, payments.time AS paid_at
         FROM orders JOIN payments ON id = order_id AND payments.time >= orders.time
   sinks:

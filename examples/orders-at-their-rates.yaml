@@ -21,7 +21,7 @@ spec:
   steps:
     - name: priced
       continuous: {eventTime: time, lateness: 5s}
-      sql: >
+      sql: |
         SELECT o.id, o.amount * r.rate AS euros
         FROM orders o LEFT JOIN rates FOR SYSTEM_TIME AS OF o.time AS r ON o.currency = r.currency
   sinks:

@@ -14,7 +14,7 @@ spec:
       schema: celsius DOUBLE, _timestamp TIMESTAMP, _headers MAP<STRING, STRING>
   steps:
     - name: latest
-      sql: >
+      sql: |
         SELECT _headers['device'] AS device, max_by(celsius, _timestamp) AS celsius, max(_timestamp) AS at
         FROM messages GROUP BY device
   sinks:

@@ -14,7 +14,7 @@ spec:
   steps:
     - name: features
       continuous: {eventTime: time, lateness: 1m, retention: 30d}
-      sql: >
+      sql: |
         SELECT card, time, city, lag(city) OVER (PARTITION BY card ORDER BY time) AS last_city,
           sum(amount) OVER (PARTITION BY card ORDER BY time RANGE INTERVAL 1 HOUR PRECEDING) AS spent
         FROM payments

@@ -11,13 +11,13 @@ spec:
       generator: {rate: 100}
   steps:
     - name: posts  # stands in for a topic of posts
-      sql: >
+      sql: |
         SELECT 'look at #tag' || floor(1 / (rand() + 0.05)) || ' and #weir' AS text FROM ticks
     - name: words
       sql: SELECT explode(split(text, ' ')) AS word FROM posts
     - name: trending
       window: {length: 1m, slide: 2s}
-      sql: >
+      sql: |
         SELECT window_end() AS until, word AS tag, count(*) AS uses FROM words
         WHERE word LIKE '#%' GROUP BY word ORDER BY uses DESC LIMIT 5
   sinks:

@@ -18,7 +18,7 @@ spec:
   steps:
     - name: unpaid
       window: {length: 15m, eventTime: time, lateness: 1m, emit: New}
-      sql: >
+      sql: |
         SELECT id, item
         FROM orders LEFT JOIN payments ON id = order_id AND payments.time >= orders.time
         WHERE order_id IS NULL

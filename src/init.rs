@@ -2,7 +2,6 @@
 
 use std::{fmt::Write, path::Path};
 
-use anyhow::Context;
 use serde_json::Value;
 use weir_crds::{
     Faults, Job, Place, SourceFormat, TimestampUnit,
@@ -37,7 +36,9 @@ pub async fn init(arguments: cli::Init) -> anyhow::Result<()> {
     let draft = parse(&outline.manifest(&Vec::from_iter(draft.lines().map(str::to_owned)), false))?;
     let source = &draft.spec.sources[0];
     let url = source.avro.as_ref().and_then(|avro| avro.registry.as_deref());
-    let guess = weir_connectors::sample::guess(source, url).await.context(arguments.data.clone())?;
+    let guess = weir_connectors::sample::guess(source, url).await.map_err(|error| {
+        if error.to_string().starts_with(&arguments.data) { error } else { error.within(&arguments.data) }
+    })?;
 
     let manifest = outline.manifest(&decoding(&guess, registry), guess.has_bad_records);
     parse(&manifest).map_err(|faults| anyhow::anyhow!("{}: its columns make no job: {faults}", arguments.data))?;
@@ -77,6 +78,7 @@ impl Outline {
                 ];
                 (topic.rsplit('.').next().unwrap_or(topic), with_settings(lines, "properties"))
             }
+            None if data == "-" => return Err(Faults::one("-", "cannot be a job's source; save the data to a file")),
             None if registry.is_some() => {
                 return Err(Faults::one("--registry", "is for a topic; files hold their own schemas"));
             }
@@ -120,9 +122,10 @@ fn decoding(guess: &Guess, registry: Option<&str>) -> Vec<String> {
         let header = csv.header.iter().map(|header| format!("header: {header}"));
         lines.push(format!("csv: {{{}}}", Vec::from_iter(delimiter.chain(header)).join(", ")));
     }
-    lines.extend(
-        guess.unit.filter(|unit| *unit != TimestampUnit::Seconds).map(|unit| format!("timestamps: {{unit: {unit:?}}}")),
-    );
+    let unit = guess.unit.filter(|unit| *unit != TimestampUnit::Seconds).map(|unit| format!("unit: {unit:?}"));
+    let times =
+        Vec::from_iter(unit.into_iter().chain(guess.pattern.iter().map(|text| format!("pattern: {}", scalar(text)))));
+    lines.extend((!times.is_empty()).then(|| format!("timestamps: {{{}}}", times.join(", "))));
     if let Some(changes) = guess.changes {
         lines.push(format!("changes: {changes:?}"));
         lines.push(format!("key: [{}]", Vec::from_iter(guess.key.iter().map(|name| scalar(name))).join(", ")));

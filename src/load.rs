@@ -34,6 +34,7 @@ impl Manifest {
             return Err(Faults::one(origin, "is larger than 16 MiB, so it is no manifest"));
         }
         let object = manifest::read(&bytes, &origin).map_err(|faults| with_excerpts(faults, &bytes, &origin))?;
+        crate::warn(&weir_crds::folded_comments(&bytes));
         Ok(Self { origin, bytes, object })
     }
 

@@ -28,7 +28,11 @@ pub async fn guess(source: &Source, registry: Option<&str>) -> Result<Guess> {
                     let path = folder.as_spelled(&found.path);
                     samples.push(FileSample::take(path, folder.open(found)?, encoding, chosen.len())?);
                 }
-                infer::of_files(samples)
+                let mut guess = infer::of_files(samples)?;
+                if chosen.len() < all.len() {
+                    guess.notes.insert(0, format!("the sample is of {} of the {} files", chosen.len(), all.len()));
+                }
+                Ok(guess)
             })
             .await
         }

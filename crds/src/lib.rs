@@ -38,7 +38,7 @@ pub use check::Place;
 pub use connectors::*;
 pub use crd::{crd, crd_yaml};
 pub use edits::*;
-pub use excerpt::with_excerpts;
+pub use excerpt::{folded_comments, with_excerpts};
 pub use fault::{Fault, Faults, suggest};
 pub use fields::url_of_each_host;
 pub use format::*;

@@ -14,7 +14,12 @@ pub fn read(bytes: &[u8], origin: &str) -> Result<Value, Faults> {
     let text = decode(bytes).ok_or_else(|| fault("is not UTF-8 or UTF-16 text; save it as UTF-8".to_owned()))?;
     let documents: Vec<Value> = match serde_json::from_str(&text) {
         Ok(document) => vec![document],
-        Err(_) => yaml(&text).map_err(|error| fault(format!("is not valid YAML: {error}")))?,
+        Err(_) => yaml(&text).map_err(|error| {
+            // The parser's advice is for programmers.
+            fault(
+                format!("is not valid YAML: {error}").replace(", set DuplicateKeyPolicy in Options if acceptable", ""),
+            )
+        })?,
     };
     let mut objects: Vec<Value> = documents
         .into_iter()

@@ -18,3 +18,34 @@ pub(crate) fn decimal_of(precision: u64, scale: u64) -> Kind {
         false => Kind::String,
     }
 }
+
+/// The type that reads the values of both, if there is one.
+pub(crate) fn common(one: &Kind, other: &Kind) -> Option<Kind> {
+    const WIDENING: [&[Kind]; 2] =
+        [&[Kind::TinyInt, Kind::SmallInt, Kind::Int, Kind::BigInt, Kind::Double], &[Kind::Float, Kind::Double]];
+    Some(match (one, other) {
+        _ if one == other => one.clone(),
+        (Kind::Array(one), Kind::Array(other)) => Kind::Array(Box::new(common(one, other)?)),
+        (Kind::Map(key, value), Kind::Map(other_key, other_value)) => {
+            Kind::Map(Box::new(common(key, other_key)?), Box::new(common(value, other_value)?))
+        }
+        (Kind::Struct(fields), Kind::Struct(more)) => {
+            let mut fields = fields.clone();
+            for field in more {
+                match fields.iter_mut().find(|known| known.name == field.name) {
+                    Some(known) => known.kind = common(&known.kind, &field.kind)?,
+                    None => fields.push(field.clone()),
+                }
+            }
+            Kind::Struct(fields)
+        }
+        (&Kind::Decimal { precision, scale }, &Kind::Decimal { precision: other, scale: other_scale }) => {
+            let (whole, scale) = ((precision - scale).max(other - other_scale), scale.max(other_scale));
+            (whole + scale <= 38).then_some(Kind::Decimal { precision: whole + scale, scale })?
+        }
+        _ => {
+            let kinds = WIDENING.into_iter().find(|kinds| kinds.contains(one) && kinds.contains(other))?;
+            kinds.iter().rfind(|kind| [one, other].contains(kind))?.clone()
+        }
+    })
+}

@@ -33,6 +33,7 @@ pub fn open(file: impl Read + Send + 'static, declared: Declared) -> io::Result<
         [0x1F, 0x8B, ..] => Box::new(flate2::read::MultiGzDecoder::new(file)),
         [0x28, 0xB5, 0x2F, 0xFD] => Box::new(zstd::Decoder::new(file)?),
         [b'P', b'K', 3, 4] => return Err(refusal("it is a zip archive or a workbook; unpack it, or save it as CSV")),
+        [0xFD, b'7', b'z', b'X'] => return Err(refusal("it is compressed with xz; unpack it, or use gzip or zstd")),
         [b'P', b'A', b'R', b'1'] => return Err(refusal("it is Parquet; set format: Parquet")),
         [b'O', b'b', b'j', 1] => return Err(refusal("it is Avro; set format: Avro")),
         [0xFF, 0xFE, 0, 0] | [0, 0, 0xFE, 0xFF] => return Err(refusal("it is UTF-32; save it as UTF-8")),

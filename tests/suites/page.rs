@@ -107,7 +107,7 @@ fn overloaded() -> Value {
         format!("SELECT id, {}CAST(id AS STRING){} AS hash -- {MARKUP}\nFROM rows", "md5(".repeat(12), ")".repeat(12));
     json!({
         "batchInterval": "200ms",
-        "sources": [{"name": "rows", "generator": {"rate": 50_000_000, "partitions": 3}}],
+        "sources": [{"name": "rows", "generator": {"rate": 50_000_000}}],
         "steps": [
             {"name": "costly", "sql": costly},
             {"name": "rare", "sql": "SELECT id FROM costly WHERE hash LIKE '00%'"},
@@ -134,7 +134,7 @@ fn the_slow_step_is_marked_and_a_click_shows_a_nodes_details_at_any_width() {
         browser.wait_for(".slow", r#"data-node="costly""#);
         browser.wait_for("#details", "most of the time goes to computing");
         browser.wait_for("#details pre", "&lt;img src=x");
-        browser.wait_for("#sources", "the fullest of 3 partitions has 1.0 times the mean");
+        browser.wait_for("#sources", "the fullest of 64 partitions has 1.0 times the mean");
         browser.wait_for("#commits", "<td>first</td>");
         browser.wait_for("#commits", " ago</td>");
         browser.click(r#"[data-node="counts"]"#);

@@ -42,6 +42,14 @@ pub(super) fn check(protocol: &Value, properties: &Value, schema: &Value) -> Res
     }
 }
 
+/// The columns that a change data feed adds to the table's.
+pub(super) fn reserved_names(properties: &Value) -> &'static [&'static str] {
+    match switch_in(properties, "delta.enableChangeDataFeed") {
+        Some(true) => &["_change_type", "_commit_version", "_commit_timestamp"],
+        _ => &[],
+    }
+}
+
 fn unhonoured(protocol: &Value, properties: &Value) -> Option<String> {
     for (key, newest) in [("minReaderVersion", NEWEST_READER), ("minWriterVersion", NEWEST_WRITER)] {
         if protocol[key].as_u64().is_none_or(|version| version > newest) {

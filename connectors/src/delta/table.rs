@@ -179,6 +179,7 @@ impl Version for DeltaVersion {
             data_folder: String::new(),
             compression: Compression::SNAPPY,
             files_have_partition_columns: false,
+            reserved: features::reserved_names(self.state.properties()),
             partition_fault: actions::partition_fault,
         })
     }

@@ -37,7 +37,8 @@ struct Answer {
 }
 
 impl Answer {
-    fn error(&self) -> Error {
+    /// `way_out` is for a request that is wrong in itself.
+    fn error(&self, way_out: &str) -> Error {
         let message: String =
             self.body["error"]["message"].as_str().unwrap_or_default().chars().take(LONGEST_MESSAGE).collect();
         let cause = format!("the catalog answered {} {message}", self.status);
@@ -45,13 +46,16 @@ impl Answer {
         match self.status.as_u16() {
             408 | 429 | 500.. => Error::unavailable(cause),
             401 | 403 | 419 => refused!("{cause}; check the token or the credential in properties, and its rights"),
-            _ => refused!("{cause}; check catalog, table and the property warehouse"),
+            _ => refused!("{cause}; {way_out}"),
         }
     }
 
     /// Unless it is a success, or one of these.
     fn expect(self, others: &[StatusCode]) -> Result<Self> {
-        if self.status.is_success() || others.contains(&self.status) { Ok(self) } else { Err(self.error()) }
+        if self.status.is_success() || others.contains(&self.status) {
+            return Ok(self);
+        }
+        Err(self.error("check catalog, table and the property warehouse"))
     }
 }
 
@@ -192,9 +196,10 @@ impl Catalog {
         let [_, _, table] = self.paths().await?;
         let identifier = json!({"namespace": self.namespace, "name": self.name});
         let request = json!({"identifier": identifier, "requirements": requirements, "updates": updates});
-        self.send(Method::POST, &table, Some(&request))
-            .await?
-            .expect(&[StatusCode::CONFLICT, StatusCode::NOT_FOUND])
-            .map(drop)
+        let answer = self.send(Method::POST, &table, Some(&request)).await?;
+        if answer.status == StatusCode::BAD_REQUEST {
+            return Err(answer.error("change the stream or the table"));
+        }
+        answer.expect(&[StatusCode::CONFLICT, StatusCode::NOT_FOUND]).map(drop)
     }
 }

@@ -19,6 +19,8 @@ const MOST_AT_ONCE: usize = 200;
 #[derive(Default)]
 pub(super) struct Expiry<'a> {
     pub expired: Vec<&'a Value>,
+    /// So many of those, at the start, are of the main line.
+    on_line: usize,
     /// The oldest snapshot that stays in the main line.
     oldest_kept: Option<&'a Value>,
     /// Those that stay for a tag or a branch, or lie off the main line.
@@ -63,14 +65,25 @@ impl<'a> Expiry<'a> {
         let kept =
             line.iter().take_while(is_young).count().min(most).max(least).max(line.len().saturating_sub(MOST_AT_ONCE));
         let (kept, old) = line.split_at(kept.min(line.len()));
-        let expired: Vec<&Value> = old.iter().copied().filter(|snapshot| !pinned.contains(&id(snapshot))).collect();
+        let mut expired: Vec<&Value> = old.iter().copied().filter(|snapshot| !pinned.contains(&id(snapshot))).collect();
         // Expiring many together reads fewer files for each.
         if expired.len() < (kept.len() / 10).clamp(1, MOST_AT_ONCE / 2) {
             return Ok(Self::default());
         }
-        let on_line: HashSet<i64> = kept.iter().chain(&expired).copied().map(id).collect();
-        let others = snapshots.iter().filter(|snapshot| !on_line.contains(&id(snapshot))).collect();
-        Ok(Self { expired, oldest_kept: kept.last().copied(), others })
+        let on_line: HashSet<i64> = line.iter().copied().map(id).collect();
+        let (oldest_kept, of_line) = (kept.last().copied(), expired.len());
+        // What a rollback or a removed tag has left behind. One that came after a kept snapshot may share its manifests.
+        let sequence = |snapshot: &Value| snapshot["sequence-number"].as_i64();
+        let strays = snapshots.iter().filter(|snapshot| {
+            !on_line.contains(&id(snapshot))
+                && !pinned.contains(&id(snapshot))
+                && !is_young(&snapshot)
+                && sequence(snapshot) < oldest_kept.and_then(sequence)
+        });
+        expired.extend(strays.take(MOST_AT_ONCE));
+        let known: HashSet<i64> = kept.iter().chain(&expired).copied().map(id).collect();
+        let others = snapshots.iter().filter(|snapshot| !known.contains(&id(snapshot))).collect();
+        Ok(Self { expired, on_line: of_line, oldest_kept, others })
     }
 
     /// The files within the table's folder that nothing needs once the snapshots have expired. `current` are the
@@ -84,10 +97,11 @@ impl<'a> Expiry<'a> {
         let mut garbage = BTreeSet::new();
         // What a compaction or a delete has taken out of the table. Whoever expires a snapshot has to remove those.
         let mut removed = BTreeSet::new();
-        for snapshot in &self.expired {
+        for (place, snapshot) in self.expired.iter().enumerate() {
+            let counts_removals = self.others.is_empty() && place < self.on_line;
             garbage.extend(snapshot["manifest-list"].as_str().map(str::to_owned));
             for manifest in manifests_of(storage, snapshot).await?.into_iter().flatten() {
-                if self.others.is_empty() && manifest.snapshot_id == id(snapshot) && manifest.files[2] > 0 {
+                if counts_removals && manifest.snapshot_id == id(snapshot) && manifest.files[2] > 0 {
                     let Some(contents) = storage.read(&manifest.location).await? else { continue };
                     manifest::each_file(&manifest.location, &contents, |file, is_deleted| {
                         removed.extend(is_deleted.then_some(file))
@@ -126,8 +140,12 @@ mod tests {
 
     /// The snapshots 1 to 10 in a line, each a second after the last.
     fn expired(properties: Value, refs: Value) -> Vec<i64> {
-        let snapshot = |id: i64| json!({"snapshot-id": id, "parent-snapshot-id": id - 1, "timestamp-ms": id * 1_000});
-        let snapshots: Vec<Value> = (1..=10).map(snapshot).collect();
+        expired_of(1..=10, properties, refs)
+    }
+
+    fn expired_of(ids: impl IntoIterator<Item = i64>, properties: Value, refs: Value) -> Vec<i64> {
+        let snapshot = |id: i64| json!({"snapshot-id": id, "sequence-number": id, "parent-snapshot-id": id - 1, "timestamp-ms": id * 1_000});
+        let snapshots: Vec<Value> = ids.into_iter().map(snapshot).collect();
         let metadata =
             json!({"snapshots": snapshots, "current-snapshot-id": 10, "properties": properties, "refs": refs});
         Expiry::plan(&metadata, 10_000).unwrap().expired.into_iter().map(id).collect()
@@ -142,5 +160,16 @@ mod tests {
         assert_eq!(expired(json!({MOST_COMMITS: "0", "gc.enabled": "false"}), json!({})), [0; 0]);
         let refs = json!({"t": {"type": "tag", "snapshot-id": 4}, "b": {"type": "branch", "snapshot-id": 2}});
         assert_eq!(expired(json!({MOST_COMMITS: "5"}), refs), [5, 3]);
+    }
+
+    #[test]
+    fn a_snapshot_that_has_lost_its_tag_expires_by_its_age() {
+        let tagged = json!({"t": {"type": "tag", "snapshot-id": 1}});
+        for (age, refs, expected) in
+            [("8000", json!({}), &[8, 1][..]), ("9500", json!({}), &[8]), ("8000", tagged, &[8])]
+        {
+            let properties = json!({MOST_COMMITS: "2", "history.expire.max-snapshot-age-ms": age});
+            assert_eq!(expired_of([1, 8, 9, 10], properties, refs), expected);
+        }
     }
 }

@@ -105,6 +105,7 @@ pub(super) fn parse_spec(spec: &Value, columns: &Fields) -> Result<Vec<Partition
 
 /// The schema and the partition spec of a new table.
 pub(super) fn new(columns: &Fields, partitioning: &[PartitionField]) -> Result<(Value, Value)> {
+    check_paths(columns)?;
     let mut schema = Iceberg { last_id: 0 }.spell(&DataType::Struct(columns.clone()), "")?;
     schema["schema-id"] = json!(0);
     let mut fields = Vec::new();
@@ -164,6 +165,22 @@ impl Iceberg {
         }
         Ok(spelled)
     }
+}
+
+/// Iceberg knows a nested field by its path with dots, which a name with a dot can equal.
+pub(super) fn check_paths(columns: &Fields) -> Result<()> {
+    let mut seen = std::collections::HashSet::new();
+    let mut waiting = vec![(String::new(), columns.clone())];
+    while let Some((prefix, fields)) = waiting.pop() {
+        for field in &fields {
+            let path = format!("{prefix}{}", field.name());
+            waiting.push((format!("{path}."), columns::children(field.data_type())));
+            if let Some(path) = seen.replace(path) {
+                return Err(refused!("Iceberg would have two fields named `{path}`; rename one with AS"));
+            }
+        }
+    }
+    Ok(())
 }
 
 impl Spelling for Iceberg {

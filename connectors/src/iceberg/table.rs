@@ -203,6 +203,7 @@ impl Version for IcebergVersion {
             data_folder: self.folder("data")?,
             compression: Compression::ZSTD(ZstdLevel::default()),
             files_have_partition_columns: true,
+            reserved: &[],
             partition_fault: |_, _| None,
         })
     }
@@ -218,6 +219,7 @@ impl Version for IcebergVersion {
         let mut spelling = schema::Iceberg { last_id };
         let mut schema = self.schema()?.clone();
         spelling.extend(&mut schema, &DataType::Struct(columns.clone()))?;
+        schema::check_paths(&schema::parse(&schema))?;
         schema["schema-id"] = json!(self.next_id("schemas", "schema-id"));
         let requirements = vec![
             json!({"type": "assert-current-schema-id", "current-schema-id": self.metadata["current-schema-id"]}),

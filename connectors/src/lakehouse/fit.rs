@@ -48,6 +48,15 @@ impl Fit {
         if !definition.files_have_partition_columns && sources.len() >= columns.len() {
             return Err(refused!("the stream has only its partition columns; select one more for the files"));
         }
+        // Were it added, the rows so far would have no key, and stay beside those that should replace them.
+        if let Some(name) = key.iter().find(|name| columns::find_field(&definition.columns, name).is_none()) {
+            return Err(refused!(
+                "it has no column `{name}`, which upsertKey names; use the table's name, or add it there"
+            ));
+        }
+        if let Some(name) = definition.reserved.iter().find(|name| columns::find_field(stream, name).is_some()) {
+            return Err(refused!("it keeps the name `{name}` for its change data feed; rename that column with AS"));
+        }
         let key = key.iter().map(|name| key_column(&columns, name)).collect::<Result<_>>()?;
         Ok(Self { table: definition, columns, missing, key, sources })
     }

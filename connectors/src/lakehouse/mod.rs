@@ -102,6 +102,8 @@ pub(crate) struct Definition {
     pub data_folder: String,
     pub compression: Compression,
     pub files_have_partition_columns: bool,
+    /// Names that no column may have.
+    pub reserved: &'static [&'static str],
     /// Why the format cannot hold a partition's value, if it cannot.
     pub partition_fault: fn(&Literal, &DataType) -> Option<&'static str>,
 }

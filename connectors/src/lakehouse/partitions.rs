@@ -129,10 +129,10 @@ impl Transform {
             }
             (Self::Truncate(width), data_type @ DataType::Decimal128(precision, _)) => {
                 let numbers = column.as_primitive::<Decimal128Type>();
-                let cut =
-                    numbers.unary::<_, Decimal128Type>(|number| number.wrapping_sub(number.rem_euclid(width.into())));
+                let cut = |number: i128| number.wrapping_sub(number.rem_euclid(width.into()));
+                let cut = numbers.unary::<_, Decimal128Type>(cut).with_data_type(data_type.clone());
                 cut.validate_decimal_precision(*precision)?;
-                Ok(Arc::new(cut.with_data_type(data_type.clone())))
+                Ok(Arc::new(cut))
             }
             (Self::Truncate(width), data_type) => {
                 let cut = |number: i64| number.checked_sub(number.rem_euclid(width.into())).ok_or_else(out_of_range);

@@ -193,8 +193,9 @@ impl Shared {
                     if fit.missing.is_empty() {
                         return Ok((version.id().to_owned(), fit));
                     }
-                    tracing::info!("sink {}: adding to the table: {}", self.context.name, fit.missing.join(", "));
-                    version.add_columns(&columns).await?;
+                    let adding = format!("adding to the table: {}", fit.missing.join(", "));
+                    tracing::info!("sink {}: {adding}", self.context.name);
+                    version.add_columns(&columns).await.map_err(|error| error.within(adding))?;
                 }
             }
             tokio::time::sleep(backoff.delay()).await;

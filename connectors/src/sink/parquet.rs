@@ -130,6 +130,9 @@ impl Builder {
     fn close(&mut self) -> Result<()> {
         let Some(OpenFile { partition, path, writer, columns, has_nan }) = self.open.take() else { return Ok(()) };
         let footer = writer.close().map_err(failure)?;
+        if has_nan.contains(&true) {
+            statistics::hide_float_bounds(&path, &footer, &columns, &has_nan).map_err(failure)?;
+        }
         self.built.push(Built {
             partition,
             bytes: path.metadata()?.len(),

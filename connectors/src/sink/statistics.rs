@@ -1,10 +1,15 @@
 //! What a Parquet file's footer says of each column, by which a table's readers pass over files.
 
+use std::{fs::File, os::unix::fs::FileExt, path::Path};
+
 use datafusion::{
     arrow::datatypes::{DataType, FieldRef, Fields},
-    parquet::file::{
-        metadata::{ColumnChunkMetaData, ParquetMetaData},
-        statistics::Statistics as Stored,
+    parquet::{
+        errors::ParquetError,
+        file::{
+            metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataWriter},
+            statistics::Statistics as Stored,
+        },
     },
 };
 use serde::{Deserialize, Serialize};
@@ -91,6 +96,30 @@ pub(super) fn of(footer: &ParquetMetaData, columns: &Fields, has_nan: &[bool]) -
         }
     };
     leaves(columns).into_iter().enumerate().map(of_leaf).collect()
+}
+
+/// Writes the file's footer anew, without the bounds of the floats in columns that have a NaN. By those, Spark would
+/// pass over a NaN that its filter takes.
+pub(super) fn hide_float_bounds(
+    path: &Path,
+    footer: &ParquetMetaData,
+    columns: &Fields,
+    has_nan: &[bool],
+) -> Result<(), ParquetError> {
+    let mut groups = footer.row_groups().to_vec();
+    for (place, leaf) in leaves(columns).into_iter().enumerate() {
+        for group in groups.iter_mut().filter(|_| has_nan[leaf.column] && leaf.field.data_type().is_floating()) {
+            let chunk = &mut group.columns_mut()[place];
+            let bare = chunk.clone().into_builder().clear_statistics();
+            *chunk = bare.set_column_index_offset(None).set_column_index_length(None).build()?;
+        }
+    }
+    // A file ends with its footer, that footer's length, and four letters.
+    let file = File::options().read(true).append(true).open(path)?;
+    let (end, mut length) = (file.metadata()?.len() - 8, [0; 4]);
+    file.read_exact_at(&mut length, end)?;
+    file.set_len(end - u64::from(u32::from_le_bytes(length)))?;
+    ParquetMetaDataWriter::new(file, &ParquetMetaData::new(footer.file_metadata().clone(), groups)).finish()
 }
 
 /// The bounds that enclose both.

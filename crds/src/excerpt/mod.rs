@@ -1,5 +1,6 @@
 //! Shows the line of a manifest that a fault is about, and points at the place.
 
+mod folded;
 mod tree;
 
 use std::{ops::Range, sync::LazyLock};
@@ -7,6 +8,7 @@ use std::{ops::Range, sync::LazyLock};
 use regex::Regex;
 use serde_saphyr::{Location, Spanned};
 
+pub use self::folded::folded_comments;
 use self::tree::Node;
 use crate::{Fault, Faults, manifest};
 

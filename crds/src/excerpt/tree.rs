@@ -25,7 +25,7 @@ pub(super) struct Found<'a> {
 }
 
 impl Node {
-    fn get(&self, name: &str) -> Option<&Spanned<Node>> {
+    pub fn get(&self, name: &str) -> Option<&Spanned<Node>> {
         let Self::Map(fields) = self else { return None };
         fields.iter().find(|(key, _)| key.value == name).map(|(_, value)| value)
     }

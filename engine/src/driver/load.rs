@@ -87,7 +87,9 @@ impl Loader {
         let (handover, renames) = fit(&self.job, &self.pipeline.graph, last, reset)?;
         for sink in reset.iter().flat_map(|reset| &reset.drop_output) {
             let rows = last.outputs.remove(sink).as_ref().map_or(0, Outbox::rows);
-            tracing::warn!("sink {sink}: up to {rows} committed rows are given up, as reset.dropOutput asks");
+            if rows > 0 {
+                tracing::warn!("sink {sink}: up to {rows} committed rows are given up, as reset.dropOutput asks");
+            }
         }
         if let Some(checkpoint) = &self.checkpoint {
             self.check_nothing_is_orphaned(checkpoint, last).await?;

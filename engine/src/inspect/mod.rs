@@ -15,7 +15,7 @@ use weir_checkpoint::{
     commit::{Commit, StepState},
 };
 use weir_crds::{Faults, Job};
-use weir_protocol::{Error, Result, Subject, Troubles, refused, unavailable};
+use weir_protocol::{Error, Result, Subject, Timestamp, Troubles, refused, unavailable};
 
 pub use self::describe::Part;
 use self::{copy::LocalCopy, spools::Spools, tables::Table};
@@ -62,10 +62,10 @@ impl Inspector {
         tables.retain(|table| read.contains(&table.name));
 
         let mut copy = LocalCopy::new().await?;
-        let states = self.unless_unreachable(self.fetch(&tables, &mut copy)).await?;
+        let (states, batch_time) = self.unless_unreachable(self.fetch(&tables, &mut copy)).await?;
         let spools = Arc::new(Spools::new(copy.folder(), precision));
         for (table, state) in tables.iter().zip(&states) {
-            let filled = table.fill(state.as_ref(), &copy, &spools).await;
+            let filled = table.fill(state.as_ref(), batch_time, &copy, &spools).await;
             filled.map_err(|error| error.about(Subject::Step(table.step.clone())))?;
         }
         let mut rows = spools.run(&plan).await?;
@@ -91,16 +91,16 @@ impl Inspector {
         }
     }
 
-    /// Copies the files of the tables' steps, all as of one commit, and returns the state of each. A running job deletes
-    /// files that it has merged, so this follows it until it has caught up.
-    async fn fetch(&self, tables: &[Table<'_>], copy: &mut LocalCopy) -> Result<Vec<Option<StepState>>> {
+    /// Copies the files of the tables' steps, all as of one commit, and returns the state of each, and the batch's time.
+    /// A running job deletes files that it has merged, so this follows it until it has caught up.
+    async fn fetch(&self, tables: &[Table<'_>], copy: &mut LocalCopy) -> Result<(Vec<Option<StepState>>, Timestamp)> {
         let mut commit = self.load().await?;
         loop {
             self.graph.label(&mut commit.states, commit.batch_time);
             let states = tables.iter().map(|table| table.state_in(&commit)).collect::<Result<Vec<_>>>()?;
             let Err(error) = copy.fetch(&self.checkpoint, states.iter().flatten().flat_map(StepState::files)).await
             else {
-                return Ok(states);
+                return Ok((states, commit.batch_time));
             };
             let next = self.load().await?;
             if next.number == commit.number || !error.is_missing {

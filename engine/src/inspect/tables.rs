@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use datafusion::{
     arrow::{
-        array::{AsArray, RecordBatch, UInt32Array},
-        compute::take_record_batch,
+        array::{AsArray, Int64Array, RecordBatch, UInt32Array},
+        compute::{filter_record_batch, kernels::cmp::gt, take_record_batch},
         datatypes::{DataType, Field, FieldRef, Int64Type, Schema, SchemaRef, TimeUnit, TimestampMicrosecondType},
     },
     logical_expr::LogicalPlan,
@@ -14,7 +14,7 @@ use futures::TryStreamExt;
 use weir_checkpoint::commit::{Commit, KeyedFiles, Manifest, StepState};
 use weir_crds::{JobSpec, KeyedState};
 use weir_formats::{BATCH_ROWS, types::with_columns};
-use weir_protocol::{Result, Subject, envelope::Kind as FileKind, refused};
+use weir_protocol::{Result, Subject, Timestamp, envelope::Kind as FileKind, refused};
 use weir_state::Store;
 
 use super::{
@@ -90,7 +90,19 @@ impl<'a> Table<'a> {
     }
 
     /// Has scans of the table read its rows.
-    pub async fn fill(&self, state: Option<&StepState>, copy: &LocalCopy, spools: &Arc<Spools>) -> Result<()> {
+    pub async fn fill(
+        &self,
+        state: Option<&StepState>,
+        batch_time: Timestamp,
+        copy: &LocalCopy,
+        spools: &Arc<Spools>,
+    ) -> Result<()> {
+        if state.is_none() {
+            tracing::warn!(
+                "the checkpoint has no state of a step `{}`; it is new or renamed, or no sink needs it",
+                self.step
+            );
+        }
         let mut spool = spools.begin(self.schema.clone())?;
         match (&self.contents, state, state.and_then(StepState::keyed)) {
             (Contents::Keyed(settings), _, Some(stored)) => self.read_keyed(settings, stored, copy, &mut spool).await?,
@@ -108,11 +120,12 @@ impl<'a> Table<'a> {
                 }
             }
             (Contents::Panes(store), Some(state), _) => {
+                let done = self.stream.plan.storage().and_then(|storage| storage.done_until(state, batch_time));
                 let mut state = state.clone();
                 let runs = state.stores_mut().and_then(|stores| stores.remove(store)).unwrap_or_default().runs;
                 for file in runs.iter().flat_map(|run| &run.files) {
                     for rows in copy.checkpoint.read_rows(FileKind::Rows, file).await? {
-                        spool.add(&as_shown(&rows)?)?;
+                        spool.add(&as_shown(&after_pane(&rows, done.unwrap_or(Timestamp::MIN))?)?)?;
                     }
                 }
             }
@@ -212,6 +225,11 @@ async fn join_again(
         }
     }
     Ok(())
+}
+
+fn after_pane(rows: &RecordBatch, pane: Timestamp) -> Result<RecordBatch> {
+    let panes = rows.column(rows.schema_ref().index_of(PANE)?);
+    Ok(filter_record_batch(rows, &gt(panes, &Int64Array::new_scalar(pane.0))?)?)
 }
 
 fn shown(fields: &[FieldRef]) -> SchemaRef {

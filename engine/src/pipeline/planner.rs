@@ -75,18 +75,19 @@ impl Planner {
             };
             match tables.iter().find(|table| !is_known(table)) {
                 Some(table) => unknown_stream("sql", &table.to_string(), spec, step),
-                None => StepFault::new("sql", with_place(diagnose(&error), &state, statement)),
+                None => StepFault::new("sql", with_place(diagnose(&error, sql), &state, statement)),
             }
         })
     }
 }
 
-/// Says where the fault is, as the parser does, unless the message names it. Plans that run carry no such places.
+/// Says where the fault is, as the parser does, unless the message names a function. Plans that run carry no such places.
 fn with_place(message: String, state: &SessionState, statement: Statement) -> String {
     let mut state = state.clone();
     state.config_mut().options_mut().sql_parser.collect_spans = true;
     let place = plan(&state, statement).err().and_then(|error| error.diagnostic()?.span);
-    match place.map(|span| span.start).filter(|start| start.line > 0 && !message.contains('`')) {
+    let is_named = message.contains('`') && !message.starts_with("unknown column");
+    match place.map(|span| span.start).filter(|start| start.line > 0 && !is_named) {
         Some(start) => format!("{message} at Line: {}, Column: {}", start.line, start.column),
         None => message,
     }
@@ -159,7 +160,8 @@ pub(super) fn unparsed(error: impl Into<DataFusionError>) -> Error {
         DataFusionError::SQL(cause, _) if **cause == ParserError::RecursionLimitExceeded => {
             refused!("is nested more than {SQL_NESTING} levels deep; split it into several steps")
         }
-        _ => refused!("{}; {ONE_SELECT}", describe(&error)),
+        _ if describe(&error).contains("Expected: an SQL statement") => refused!("{}; {ONE_SELECT}", describe(&error)),
+        _ => refused!("{}", describe(&error)),
     }
 }
 
@@ -228,7 +230,7 @@ pub(super) fn unknown_stream(field: &'static str, name: &str, spec: &JobSpec, st
     StepFault::new(field, message)
 }
 
-fn diagnose(error: &DataFusionError) -> String {
+fn diagnose(error: &DataFusionError, sql: &str) -> String {
     if let DataFusionError::SchemaError(error, _) = error.find_root()
         && let SchemaError::FieldNotFound { field, valid_fields } = error.as_ref()
     {
@@ -236,12 +238,16 @@ fn diagnose(error: &DataFusionError) -> String {
         names.sort_unstable();
         names.dedup();
         let qualified: Vec<String> = valid_fields.iter().map(|column| column.flat_name()).collect();
-        let hint = if names.contains(&field.name.as_str()) {
+        let hint = if names.is_empty() {
+            "its SELECT has no FROM; within { }, YAML ends a text at a comma unless it is in quotes".to_owned()
+        } else if names.contains(&field.name.as_str()) {
             suggest(&field.flat_name(), qualified.iter().map(String::as_str))
         } else {
             suggest(&field.name, names)
         };
-        return format!("unknown column `{}`; {hint}", field.flat_name());
+        let is_quoted = field.relation.is_none() && sql.contains(&format!("\"{}\"", field.name));
+        let or_text = if is_quoted { " (a text takes single quotes)" } else { "" };
+        return format!("unknown column `{}`; {hint}{or_text}", field.flat_name());
     }
     let message = describe(error).split_whitespace().collect::<Vec<_>>().join(" ");
     match message.split_once("Invalid function '").and_then(|(_, rest)| rest.split_once('\'')) {

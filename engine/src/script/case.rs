@@ -44,7 +44,7 @@ impl Case {
     /// `origin` names the file in messages. A case that `is_blank` only names what it is to expect, by default each sink.
     pub fn parse(bytes: Vec<u8>, origin: &str, job: &Job, is_blank: bool) -> Result<Self, Faults> {
         let text = weir_formats::records::text(std::io::Cursor::new(bytes)).map_err(Error::refused);
-        let case = text.and_then(|text| serde_json::from_reader::<_, Self>(text).map_err(Error::refused));
+        let case = text.and_then(|text| Self::read(text).map_err(Error::refused));
         let shape = r#"a case is {"inputs": {"SOURCE": [[row, …], …]}, "final": {"SINK or STEP": [row, …]}, "expected": {"SINK or STEP": [[row, …] or null, …]}}"#;
         let mut case = case.map_err(|cause| Faults::one(origin, format!("{cause}; {shape}")))?;
         let mut faults = Faults::default();
@@ -68,6 +68,9 @@ impl Case {
             let source = &spec.sources[index];
             let mut offsets = 0..;
             let settings = Settings::of_source(source).unwrap_or_default();
+            if source.changes.is_none() {
+                warn_of_unknown_fields(name, batches, &settings.columns);
+            }
             for (batch, rows) in batches.iter_mut().enumerate() {
                 let time_ms = (batch as i64 + 1) * spec.batch_interval.as_millis();
                 rows.iter_mut()
@@ -111,6 +114,13 @@ impl Case {
         }
         refusals.into_iter().for_each(|(path, message)| faults.add(format!("{origin}: {path}"), message));
         if faults.is_empty() { Ok(case) } else { Err(faults) }
+    }
+
+    fn read(text: impl std::io::Read) -> serde_json::Result<Self> {
+        let text = std::io::read_to_string(text).map_err(serde_json::Error::io)?;
+        // This has the line of a fault, and bounds the depth.
+        serde_json::from_str::<Self>(&text)?;
+        serde_json::from_value(compare::exact(serde_json::from_str(&text)?)?)
     }
 
     fn batches(&self) -> usize {
@@ -206,6 +216,17 @@ impl Outcome {
 fn rows_of(sink: &str, emitted: &[Emitted]) -> Option<Vec<String>> {
     let runs: Vec<&Emitted> = emitted.iter().filter(|emitted| emitted.sink == sink).collect();
     (!runs.is_empty()).then(|| runs.iter().flat_map(|run| &run.rows).cloned().collect())
+}
+
+/// A misspelled one would be a null, and the case would test something else.
+fn warn_of_unknown_fields(source: &str, batches: &[Vec<Value>], columns: &[Column]) {
+    let fields: BTreeSet<&String> =
+        batches.iter().flatten().filter_map(Value::as_object).flat_map(|row| row.keys()).collect();
+    for field in
+        fields.into_iter().filter(|field| columns.iter().all(|column| !column.name.eq_ignore_ascii_case(field)))
+    {
+        tracing::warn!("inputs.{source}: the schema has no column `{field}`, so that field is ignored");
+    }
 }
 
 /// Fills in the parts of a message that the row leaves out. A line of Text may be given as a bare string.

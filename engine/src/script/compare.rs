@@ -4,11 +4,35 @@ use std::collections::{BTreeMap, HashMap};
 
 use chrono::DateTime;
 use datafusion::arrow::datatypes::{DataType, Schema};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value, json, value::RawValue};
 use weir_crds::DIFF_COLUMN;
 use weir_formats::{dates, times::Times};
 
 const MOST_SHOWN: usize = 20;
+
+/// A number with more digits than a float keeps becomes a string of them, which a column of numbers takes too.
+pub(super) fn exact(json: &RawValue) -> serde_json::Result<Value> {
+    let text = json.get();
+    if text.starts_with('{') {
+        let fields: BTreeMap<String, &RawValue> = serde_json::from_str(text)?;
+        return fields.into_iter().map(|(name, value)| Ok((name, exact(value)?))).collect();
+    }
+    if text.starts_with('[') {
+        return serde_json::from_str::<Vec<&RawValue>>(text)?.into_iter().map(exact).collect();
+    }
+    let value: Value = serde_json::from_str(text)?;
+    let is_rounded = value.is_f64() && !text.contains(['e', 'E']) && digits(&value) != digits(&json!(text));
+    Ok(if is_rounded { json!(text) } else { value })
+}
+
+/// Of a number or its text, with no exponent and no zeros at the end of a fraction.
+fn digits(number: &Value) -> String {
+    let text = match number {
+        Value::String(text) => text.clone(),
+        _ => number.as_f64().filter(|_| number.is_f64()).map_or_else(|| number.to_string(), |float| float.to_string()),
+    };
+    if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').to_owned() } else { text }
+}
 
 /// The rows that only one side has, in lines that each begin with a newline. `None` on a side means no run.
 pub(super) fn difference(expected: Option<&[Value]>, given: Option<&[String]>, schema: &Schema) -> Option<String> {
@@ -23,7 +47,7 @@ pub(super) fn difference(expected: Option<&[Value]>, given: Option<&[String]>, s
     let row_type = DataType::Struct(schema.fields().clone());
     let mut unmatched: HashMap<String, Vec<String>> = HashMap::new();
     for row in given {
-        let parsed = serde_json::from_str(row).unwrap_or_default();
+        let parsed = serde_json::from_str(row).and_then(exact).unwrap_or_default();
         unmatched.entry(canonical(&parsed, &row_type).to_string()).or_default().push(row.clone());
     }
     let is_missing =
@@ -74,9 +98,13 @@ fn canonical(value: &Value, data_type: &DataType) -> Value {
         {
             json!(time.naive_utc().to_string())
         }
-        (Value::Number(number), _) if data_type.is_floating() => {
-            json!([format!("{:.11e}", number.as_f64().unwrap_or_default() + 0.0)])
+        (Value::Number(_) | Value::String(_), _)
+            if data_type.is_floating()
+                && let Ok(float) = digits(value).parse::<f64>() =>
+        {
+            json!([format!("{:.11e}", float + 0.0)])
         }
+        (Value::Number(_) | Value::String(_), _) if data_type.is_decimal() => json!(digits(value)),
         (Value::Number(number), _)
             if number.is_f64() && number.as_f64().is_some_and(|float| float.fract() == 0.0 && float.abs() < 9e15) =>
         {

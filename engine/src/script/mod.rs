@@ -236,6 +236,9 @@ impl Script {
         let batch = plan.batch;
         let time = plan.time;
         let outcome = self.pipeline.run(plan, &mut self.state).await?;
+        for (step, tally) in outcome.tallies.iter().filter(|(_, tally)| tally.late > 0) {
+            tracing::warn!("batch {batch}, step {step}: late rows are left out: {}", tally.late);
+        }
         self.ledger.record(batch, time, BTreeMap::new(), Vec::new());
         self.ledger.record_states(self.state.states.clone());
         let mut emitted = Vec::new();

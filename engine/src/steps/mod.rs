@@ -109,6 +109,11 @@ pub trait Storage {
         None
     }
 
+    /// The last pane that it is done with, after a batch of this time. Files may still have such panes beside others.
+    fn done_until(&self, _stored: &StepState, _batch_time: Timestamp) -> Option<Timestamp> {
+        None
+    }
+
     /// The plan whose operators keep its state by key.
     fn keyed_by(&self) -> Option<&ChangingPlan> {
         None

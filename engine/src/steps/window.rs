@@ -89,6 +89,11 @@ impl Storage for BatchWindowPlan {
         Some(&self.stored)
     }
 
+    fn done_until(&self, stored: &StepState, _: Timestamp) -> Option<Timestamp> {
+        let StepState::Window(files) = stored else { return None };
+        Some(self.stored.frame.next_start(files.fired_at))
+    }
+
     fn blank(&self) -> StepState {
         StepState::Window(self.stored.blank())
     }

@@ -13,7 +13,9 @@ impl Guess {
     /// Returns whether the objects are such events.
     pub(super) fn read_change_events(&mut self, objects: &[Object], keys: &[Object]) -> bool {
         let is_event = |event: &&Object| {
-            event.contains_key("op") && ["before", "after"].iter().any(|row| event.contains_key(*row))
+            let op = event.get("op").and_then(Value::as_str);
+            matches!(op, Some("c" | "u" | "d" | "r" | "t"))
+                && ["before", "after"].iter().any(|row| event.contains_key(*row))
         };
         let events: Vec<&Object> = objects.iter().map(payload).filter(is_event).collect();
         // A delete may have no more than its key, and zeros for the rest.
@@ -40,7 +42,11 @@ impl Guess {
     fn take_as_changes(&mut self, key: Vec<String>) {
         let is_column = |name: &String| self.columns.iter().any(|column| column.name == *name);
         let is_known = !key.is_empty() && key.iter().all(is_column);
-        let likely = self.columns.iter().find(|column| column.name.eq_ignore_ascii_case("id")).or(self.columns.first());
+        let unlikeness = |column: &&Column| {
+            let is_an_id = ["_id", "_ID", "Id"].iter().any(|end| column.name.ends_with(end));
+            (!column.name.eq_ignore_ascii_case("id"), !is_an_id, column.kind == Kind::Timestamp)
+        };
+        let likely = self.columns.iter().min_by_key(unlikeness);
         self.key = if is_known { key } else { Vec::from_iter(likely.map(|column| column.name.clone())) };
         self.changes = Some(ChangeFormat::Debezium);
         self.note(format!(

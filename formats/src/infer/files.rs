@@ -83,6 +83,9 @@ fn lines_of(file: impl Read + Send + 'static, encoding: Declared, most: u64) -> 
     let is_cut = sample.len() as u64 == most;
     let lines = records::whole_lines(&sample, is_cut);
     if is_binary(lines) {
+        if lines.starts_with(b"BZh") {
+            return Err(refused!("it is compressed with bzip2; unpack it, or use gzip or zstd"));
+        }
         return Err(refused!("it is binary, and neither Parquet nor Avro; it begins with {}", first_bytes(lines)));
     }
     let lines = records::to_utf8(lines, encoding)?;
@@ -114,24 +117,23 @@ pub fn of_files(mut files: Vec<FileSample>) -> Result<Guess> {
     let records: Vec<&[u8]> = files.iter().flat_map(FileSample::records).collect();
     match guess.format {
         SourceFormat::Json => {
-            guess.note(format!("{} look like JSON", counted(records.len(), "line")));
+            guess.note(format!("the format is JSON, by {}", counted(records.len(), "line")));
             guess.read_json(&records, &[]);
         }
         SourceFormat::Csv => guess.read_tables(&Vec::from_iter(files.iter().filter_map(FileSample::table))),
         SourceFormat::Text => {
             guess.note(format!(
-                "{} are neither JSON nor CSV, so each is the column `value`",
+                "the format is neither JSON nor CSV, by {}, so each is the column `value`",
                 counted(records.len(), "line")
             ));
             guess.columns = vec![Column::new("value", weir_crds::columns::Kind::String)];
         }
         format => guess.note(format!("the schema is the one in {}", counted(files.len(), &format!("{format:?} file")))),
     }
-    for file in files.iter().rev() {
-        if let Contents::Declared(_, columns) = &file.contents {
-            guess.merge(columns.clone());
-        }
-    }
+    guess.merge(files.iter().rev().filter_map(|file| match &file.contents {
+        Contents::Declared(_, columns) => Some(columns.clone()),
+        Contents::Empty | Contents::Lines(_) => None,
+    }));
     if guess.columns.is_empty() {
         return Err(refused!("no record has a field that could be a column; {}", guess.notes.join("; ")));
     }
@@ -163,7 +165,11 @@ impl Guess {
             columns: self.columns.clone(),
             format: Some(self.format),
             csv: self.csv.clone().unwrap_or_default(),
-            times: Arc::new(Times::new(Some(&Timestamps { unit: self.unit, ..Timestamps::default() }))?),
+            times: Arc::new(Times::new(Some(&Timestamps {
+                unit: self.unit,
+                pattern: self.pattern.clone(),
+                ..Timestamps::default()
+            }))?),
             ..Settings::default()
         };
         match rows::read_text(Cursor::new(file.lines().to_vec()), &settings.for_file(&file.path), |_| Ok(())) {

@@ -22,7 +22,9 @@ impl Guess {
         let mut objects = Vec::new();
         let mut others = Vec::new();
         for record in records {
-            match serde_json::from_slice::<Object>(record) {
+            match serde_json::from_slice::<Object>(record)
+                .or_else(|_| serde_json::from_slice(&with_finite_numbers(record)))
+            {
                 Ok(object) => objects.push(object),
                 Err(_) => others.push(record),
             }
@@ -127,6 +129,25 @@ impl Guess {
             ));
         }
     }
+}
+
+/// The source reads Python's bare `NaN` and `Infinity`, and serde does not.
+fn with_finite_numbers(record: &[u8]) -> Vec<u8> {
+    let text = str::from_utf8(record).unwrap_or_default();
+    let replace = |text: String, word| text.replace(word, "0.5");
+    // A name or a text may have those words too.
+    let mut is_bare = false;
+    let mut is_escaped = false;
+    let pieces = text.split_inclusive(|letter| {
+        let is_quote = letter == '"' && !is_escaped;
+        is_escaped = letter == '\\' && !is_escaped;
+        is_quote
+    });
+    let pieces = pieces.map(|piece| {
+        is_bare = !is_bare;
+        if is_bare { ["NaN", "Infinity"].into_iter().fold(piece.to_owned(), replace) } else { piece.to_owned() }
+    });
+    String::from_iter(pieces).into_bytes()
 }
 
 /// In the order in which the names first appear.

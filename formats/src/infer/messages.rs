@@ -36,7 +36,7 @@ pub async fn of_messages(messages: &[Message], registry: Option<&str>) -> Result
     let mut guess = Guess::new(SourceFormat::Json);
     if are_mostly(|value| value.trim_ascii_start().starts_with(b"{")) {
         let keys: Vec<Object> = keys.iter().filter_map(|key| serde_json::from_slice(unframe_json(key)).ok()).collect();
-        guess.note(format!("{sampled} look like JSON"));
+        guess.note(format!("the format is JSON, by {sampled}"));
         guess.read_json(&values, &keys);
     } else if are_mostly(|value| unframe(value).is_some()) {
         let registry = registry.ok_or_else(|| {
@@ -52,7 +52,7 @@ pub async fn of_messages(messages: &[Message], registry: Option<&str>) -> Result
     } else {
         guess.format = SourceFormat::Text;
         guess.columns = vec![Column::new("value", Kind::String)];
-        guess.note(format!("{sampled} are text and no JSON objects, so each is the column `value`"));
+        guess.note(format!("the format is plain text, by {sampled}, so each is the column `value`"));
     }
 
     let hidden: Vec<Column> =
@@ -78,7 +78,7 @@ pub async fn of_messages(messages: &[Message], registry: Option<&str>) -> Result
 impl Guess {
     async fn read_registered(&mut self, registry: &str, values: &[&[u8]], key: Option<&[u8]>) -> Result<()> {
         let by_id: BTreeMap<u32, &[u8]> = values.iter().filter_map(|value| unframe(value)).collect();
-        let mut ids = Vec::new();
+        let (mut ids, mut versions) = (Vec::new(), Vec::new());
         for (id, message) in by_id.into_iter().rev().take(MOST_SCHEMAS) {
             let (format, columns) = registered(registry, id, message).await?;
             if !ids.is_empty() && format != self.format {
@@ -88,13 +88,14 @@ impl Guess {
                 ));
             }
             self.format = format;
-            self.merge(columns);
+            versions.push(columns);
             ids.push(id.to_string());
         }
+        self.merge(versions);
         self.note(format!(
-            "{} are {:?}; the columns are from the registry, id {}",
-            counted(values.len(), "message"),
+            "the format is {:?}, by {}; the columns are from the registry, id {}",
             self.format,
+            counted(values.len(), "message"),
             ids.join(", ")
         ));
         let unframed = values.iter().filter(|value| unframe(value).is_none()).count();

@@ -13,7 +13,7 @@ pub use self::{
     files::{FileSample, of_files},
     messages::{Message, of_messages},
 };
-use crate::names;
+use crate::{kinds, names};
 
 #[derive(Debug)]
 pub struct Guess {
@@ -21,6 +21,8 @@ pub struct Guess {
     pub columns: Vec<Column>,
     pub csv: Option<CsvOptions>,
     pub unit: Option<TimestampUnit>,
+    /// For `timestamps.pattern`.
+    pub pattern: Option<String>,
     pub changes: Option<ChangeFormat>,
     pub key: Vec<String>,
     /// Some of the sample does not decode by this guess.
@@ -36,6 +38,7 @@ impl Guess {
             columns: Vec::new(),
             csv: None,
             unit: None,
+            pattern: None,
             changes: None,
             key: Vec::new(),
             has_bad_records: false,
@@ -47,20 +50,22 @@ impl Guess {
         self.notes.push(note.into());
     }
 
-    /// Of several versions of a schema, the first that has a column gives its type.
-    fn merge(&mut self, columns: Vec<Column>) {
-        for column in columns {
-            match self.columns.iter().find(|known| known.name == column.name) {
+    /// Takes the columns of several files or versions of a schema.
+    fn merge(&mut self, versions: impl IntoIterator<Item = Vec<Column>>) {
+        let mut clashing = Vec::new();
+        for column in versions.into_iter().flatten() {
+            match self.columns.iter_mut().find(|known| known.name == column.name) {
+                _ if clashing.contains(&column.name) => {}
                 None => self.columns.push(column),
-                Some(known) if known.kind == column.kind => {}
+                Some(known) if let Some(kind) = kinds::common(&known.kind, &column.kind) => known.kind = kind,
                 Some(known) => {
-                    let note = format!("{} is {}, and elsewhere {}", names::show(&known.name), known.kind, column.kind);
-                    if !self.notes.contains(&note) {
-                        self.note(note);
-                    }
+                    let (name, kind) = (names::show(&known.name), &known.kind);
+                    self.notes.push(format!("{name} is {kind}, and elsewhere {}, so it is left out", column.kind));
+                    clashing.push(column.name);
                 }
             }
         }
+        self.columns.retain(|column| !clashing.contains(&column.name));
     }
 }
 

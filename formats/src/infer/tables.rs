@@ -1,6 +1,6 @@
 //! The header and the columns of delimited text.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use weir_crds::{
     CsvOptions,
@@ -38,6 +38,12 @@ impl Table {
         let (delimiter, mut rows, width, count) =
             readings.max_by_key(|(.., width, count)| (*width > 1, *count, *width))?;
         if !is_csv && (width == 1 || count < 2 || count * 10 < rows.len() * 9) {
+            return None;
+        }
+        // Sentences have a space after each comma.
+        let is_prose =
+            |line: &Vec<String>| line[0].trim().contains(' ') && line[1..].iter().all(|part| part.starts_with(' '));
+        if !is_csv && rows.iter().filter(|line| line.len() == width).all(is_prose) {
             return None;
         }
         // A spreadsheet pads a title to the width of the table.
@@ -78,9 +84,13 @@ impl Guess {
         let rows = counted(tables.iter().map(|table| table.rows.len()).sum(), "row");
         self.note(match first.header {
             Some(_) => {
-                format!("{rows} are CSV, with the delimiter {delimiter:?}, below a line that looks like a header")
+                format!(
+                    "the format is CSV, with the delimiter {delimiter:?}, by a line that looks like a header and {rows}"
+                )
             }
-            None => format!("{rows} are CSV, with the delimiter {delimiter:?} and no header; rename the columns"),
+            None => format!(
+                "the format is CSV, with the delimiter {delimiter:?} and no header, by {rows}; rename the columns"
+            ),
         });
         let is_shared = tables.iter().all(|table| table.delimiter == first.delimiter);
         let delimiter = is_shared.then(|| delimiter.to_string());
@@ -102,6 +112,10 @@ impl Guess {
             self.note(format!("column {} ({}) {cause}, and is left out", place + 1, show(name)));
         }
 
+        for name in BTreeSet::from_iter(tables.iter().flat_map(Table::names).filter(|name| !names.contains(name))) {
+            self.note(format!("the column {} is not in every file, and is left out", show(&name)));
+        }
+
         // The reader learns these two in the same way.
         let all = |is_fit: fn(&str) -> bool| {
             let fitting = columns.iter().filter(move |(_, values)| values.iter().all(|value| is_fit(value)));
@@ -113,11 +127,18 @@ impl Guess {
         let order = agreed(all(|_| true).filter_map(dates::order_of));
         if mark == ',' {
             self.note("numbers have a decimal comma");
+        } else if let Some(number) = all(is_number).find(|number| number.contains(',')) {
+            self.note(format!("in a number such as {}, the comma is taken to separate thousands", show(number)));
         }
         self.columns = columns
             .iter()
             .map(|(name, values)| Column::new(name, self.kind_of_fields(name, values, mark, order)))
             .collect();
+        if let Some(order) = order {
+            let is_time = |column: &Column| matches!(column.kind, Kind::Date | Kind::Timestamp);
+            let times = self.columns.iter().zip(&columns).filter(|(column, _)| is_time(column));
+            self.fix_order(order, &Vec::from_iter(times.flat_map(|(_, (_, values))| values.iter().copied())));
+        }
     }
 
     pub(super) fn kind_of_fields(&mut self, name: &str, values: &[&str], mark: char, order: Option<Order>) -> Kind {

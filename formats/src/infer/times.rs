@@ -1,9 +1,10 @@
 //! Tells times from other texts and numbers.
 
-use weir_crds::{TimestampUnit, columns::Kind};
+use chrono::Datelike;
+use weir_crds::{TimestampUnit, Timestamps, columns::Kind};
 
 use super::Guess;
-use crate::{dates, dates::Order, names::show};
+use crate::{dates, dates::Order, names::show, times::Times};
 
 /// The years 2000 to 2099, in Unix seconds.
 const LIKELY: std::ops::Range<f64> = 946_684_800.0..4_102_444_800.0;
@@ -13,7 +14,9 @@ const WORDS: [&str; 12] =
 impl Guess {
     /// `order` is that of days and months, where the reader will know it.
     pub(super) fn kind_of_texts(&mut self, path: &str, texts: &[&str], order: Option<Order>) -> Kind {
-        let are_times = |order| texts.iter().all(|text| dates::parse(text, order).is_some());
+        // A version such as 10.4.1001 is none.
+        let is_likely = |time: dates::Written| !(1000..1800).contains(&time.naive().year());
+        let are_times = |order| texts.iter().all(|text| dates::parse(text, order).is_some_and(is_likely));
         if are_times(order) {
             let is_day =
                 |text: &&str| !text.contains(':') && !text.trim_start_matches(char::is_numeric).starts_with('T');
@@ -32,6 +35,17 @@ impl Guess {
             ));
         }
         Kind::String
+    }
+
+    /// The reader learns the order of day and month from each file alone, and a later one may not show it.
+    pub(super) fn fix_order(&mut self, order: Order, texts: &[&str]) {
+        let date = if order == Order::DayFirst { "d/M/yyyy" } else { "M/d/yyyy" };
+        let dates = [date.to_owned(), date.replace('/', "-")];
+        let mut patterns = dates.iter().flat_map(|date| ["", " H:mm", " H:mm:ss"].map(|time| format!("{date}{time}")));
+        self.pattern = patterns.find(|pattern| {
+            let times = Times::new(Some(&Timestamps { pattern: Some(pattern.clone()), ..Timestamps::default() }));
+            times.is_ok_and(|times| texts.iter().all(|text| times.timestamp(text, true).is_some()))
+        });
     }
 
     /// Whether the column is to be a `TIMESTAMP`. A source has one unit for all of those.

@@ -94,7 +94,8 @@ impl Scope {
         };
         let known: Vec<String> = self.0.iter().map(with_table).collect();
         let name = written.join(".");
-        plan_datafusion_err!("unknown column `{name}`; {}", suggest(&name, known.iter().map(String::as_str)))
+        let place = names.first().map(|first| first.span.start.to_string()).unwrap_or_default();
+        plan_datafusion_err!("unknown column `{name}`; {}{place}", suggest(&name, known.iter().map(String::as_str)))
     }
 }
 

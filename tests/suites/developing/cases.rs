@@ -66,3 +66,29 @@ fn a_run_writes_what_the_case_names_or_else_each_sinks_final_rows() {
         json!({"inputs": inputs(), "expected": {"hours": [null, null]}, "final": {"totals": last()["totals"]}})
     );
 }
+
+#[test]
+fn a_decimal_keeps_every_digit() {
+    let steps = json!([{"name": "same", "sql": "SELECT * FROM a"}]);
+    let project = Project::new(job("d DECIMAL(38,18), x DOUBLE", steps, &["same"]));
+    let row = |digits: &str| format!(r#"{{"d": {digits}, "x": 0.1234567890123456789012}}"#);
+    for (given, expected, status) in [
+        ("1.123456789012345678", "1.123456789012345678", 0),
+        ("1.123456789012345678", "\"1.123456789012345678\"", 0),
+        ("1.123456789012345678", "1.123456789012345679", 1),
+        ("12345678901234567890", "12345678901234567890.0", 0),
+        ("1e-7", "0.00000010", 0),
+    ] {
+        let case = format!(r#"{{"inputs": {{"a": [[{}]]}}, "final": {{"same": [{}]}}}}"#, row(given), row(expected));
+        project.write("case.json", case);
+        project.weir(&["test", "job.yaml", "case.json"]).expect(status);
+    }
+}
+
+#[test]
+fn a_misspelled_field_and_a_late_row_are_mentioned() {
+    let batches = json!([[{"k": "x", "t": 61}, {"k": "x", "t": 62}], [{"k": "x", "t": 1}, {"kk": "x", "t": 63}]]);
+    let stderr = weir_test(&project(), json!({"inputs": {"a": batches}}), 1).expect(0).stderr;
+    assert_contains(&stderr, "no column `kk`");
+    assert_contains(&stderr, "batch 2, step minutes: late rows are left out: 1");
+}

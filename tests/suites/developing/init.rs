@@ -158,3 +158,45 @@ fn what_cannot_be_read_is_described() {
     assert_contains(&project.weir(&["init", "absent"]).expect(1).stderr, "does not exist");
     assert_contains(&project.weir(&["init", "kafka://broker"]).expect(2).stderr, "kafka://HOST:PORT/TOPIC");
 }
+
+#[test]
+fn files_that_differ_give_a_job_that_reads_them_all() {
+    let project = with_file("in/a.csv", "id,day\n1,31/01/2026\n");
+    project.write("in/b.csv", "id,day,more\n2,01/02/2026,x\n");
+    assert_contains(&init(&project, &["in"]).stderr, "`more` is not in every file");
+    assert_eq!(
+        sorted(preview(&project)),
+        [json!({"id": 1, "day": "2026-01-31"}), json!({"id": 2, "day": "2026-02-01"})]
+    );
+
+    let project = blank();
+    for select in [
+        "CAST(id AS INT) AS n, 1 AS x, named_struct('k', 1, 'a', 2)",
+        "id AS n, 'a' AS x, named_struct('k', 1, 'b', 3)",
+    ] {
+        project.edit(json!({
+            "sources": [{"name": "rows", "generator": {"count": 1}}],
+            "steps": [{"name": "shaped", "sql": format!("SELECT {select} AS s FROM rows")}],
+            "sinks": [{"name": "out", "from": "shaped", "format": "Parquet", "file": {"path": "out"}}],
+        }));
+        project.run_to_end(&[]).expect(0);
+    }
+    assert_contains(&init(&project, &["out"]).stderr, "so it is left out");
+    let row = |a: Value, b: Value| json!({"n": 0, "s": {"k": 1, "a": a, "b": b}});
+    assert_eq!(sorted(preview(&project)), sorted(vec![row(json!(2), Value::Null), row(Value::Null, json!(3))]));
+}
+
+#[test]
+fn what_only_resembles_a_format_or_a_time_is_not_taken_for_it() {
+    for (contents, expected) in [
+        (r#"{"NaN \" NaN": NaN, "b": -Infinity}"#, "`NaN \" NaN` DOUBLE, b DOUBLE"),
+        (r#"{"version": "10.4.1001"}"#, "version STRING"),
+        (r#"{"after": {"a": 1}, "op": "rename"}"#, "after STRUCT<a BIGINT>, op STRING"),
+        ("it has begun, at last\nit has ended, too\n", "value STRING"),
+    ] {
+        let project = with_file("data", contents);
+        init(&project, &["data"]);
+        assert_eq!(schema(&project).split_whitespace().collect::<Vec<_>>().join(" "), expected);
+        assert_eq!(preview(&project).len(), contents.lines().count());
+    }
+}

@@ -20,11 +20,12 @@ fn an_error_shows_its_line_and_points_at_the_place() {
         (&["DataFusion", "Spark"], "          time FROM rowz", "rowz"),
         (&["DataFusion", "Spark"], "          lenght('a') AS n FROM rows", "lenght"),
         (&["DataFusion", "Spark"], "          time FROM rows WHERE id = 1 oops oops", "oops"),
+        (&["DataFusion", "Spark"], "          1 AS zz FROM rows UNION ALL SELECT 1, zz FROM rows", "zz"),
         (&["DataFusion"], "          time FROM rows GROUP BY id", "time"),
     ] {
         for dialect in dialects {
             project.write("job.yaml", job(dialect, line));
-            let column = line.find(marked).unwrap();
+            let column = if marked == "zz" { line.rfind(marked) } else { line.find(marked) }.unwrap();
             let carets = format!("{}{}", " ".repeat(column), "^".repeat(marked.len()));
             let excerpt = format!("\n   --> job.yaml:12:{}\n 12 | {line}\n    | {carets}\n", column + 1);
             assert_contains(&project.weir(&["validate", "job.yaml"]).expect(2).stderr, &excerpt);
@@ -35,6 +36,11 @@ fn an_error_shows_its_line_and_points_at_the_place() {
         &project.weir(&["run", "job.yaml"]).expect(2).stderr,
         " 13 |       windw: {length: 1s}\n    |       ^^^^^\n",
     );
+    project.write("job.yaml", job("Spark", "        time FROM rows -- few\n        WHERE id < 9").replace('|', ">"));
+    assert_contains(&project.weir(&["validate", "job.yaml"]).expect(0).stderr, "YAML joins line 12 with the next");
+    project.write("job.yaml", "a: 1\na: 2\n");
+    let twice = project.weir(&["validate", "job.yaml"]).expect(2).stderr;
+    assert!(twice.contains("duplicate") && !twice.contains("Policy"), "{twice}");
     project.write("job.yaml", "spec:\n  a: 1\n b: 2\n");
     assert_contains(&project.weir(&["validate", "job.yaml"]).expect(2).stderr, " 3 |  b: 2\n");
 }

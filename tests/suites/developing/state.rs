@@ -130,3 +130,31 @@ fn beside_a_running_job_all_tables_are_of_one_commit() {
     let positions = part("rows")["positions"].as_object().unwrap().values();
     assert_eq!(positions.map(|offset| offset.as_i64().unwrap()).sum::<i64>(), total(&[]));
 }
+
+#[test]
+fn what_a_backlog_has_closed_is_in_no_table() {
+    let count = "SELECT k, count(*) AS n FROM a GROUP BY k";
+    let mut spec = json!({
+        "batchInterval": "100ms",
+        "sources": [{"name": "a", "file": {"path": "in"}, "format": "Csv", "schema": "k STRING, t TIMESTAMP"}],
+        "steps": [
+            {"name": "hours", "window": {"length": "1h", "eventTime": "t"}, "sql": count},
+            {"name": "visits", "window": {"gap": "5m", "eventTime": "t"}, "sql": count},
+        ],
+        "sinks": [{"name": "x", "from": "hours", "console": {}}, {"name": "y", "from": "visits", "console": {}}],
+        "checkpoint": {"path": "state"},
+    });
+    let project = Project::new(spec.clone());
+    project.write("in", String::from_iter((10..14).map(|hour| format!("x,2026-01-31T{hour}:05:00\n"))));
+    let mut run = project.start(&[]);
+    wait("three windows", || project.metric(&["weir_sink_records_total"]) == 6.0);
+    run.drain();
+    for table in ["hours", "visits_rows_of_a"] {
+        assert_eq!(query(&project, &format!("SELECT count(*) AS n FROM {table}"), &[]), [json!({"n": 1})]);
+    }
+    spec["steps"][0]["name"] = json!("renamed");
+    spec["sinks"][0]["from"] = json!("renamed");
+    project.edit(spec);
+    let ended = project.weir(&["state", "job.yaml", "SELECT * FROM renamed"]).expect(0);
+    assert_contains(&ended.stderr, "no state of a step `renamed`");
+}

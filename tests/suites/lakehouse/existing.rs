@@ -55,6 +55,13 @@ fn a_table_that_does_not_fit_stops_the_job_and_stays_as_it_was() {
         (lake.delta("checked"), id.clone(), json!({"delta.constraints.small": "id < 5"}), "the CHECK constraint small"),
         (lake.iceberg("old"), id.clone(), json!({"format-version": "1"}), "set its property format-version to 2"),
         (lake.iceberg("new"), id.clone(), json!({"format-version": "3"}), "weir writes only 2"),
+        (lake.delta("fed"), id.clone(), json!({"delta.enableChangeDataFeed": "true"}), "keeps the name `_change_type`"),
+        (
+            lake.iceberg("keyed").with(json!({"upsertKey": ["id"]})),
+            json!({"key": "int64"}),
+            json!({}),
+            "no column `id`",
+        ),
     ];
     for (name, columns, settings, cause) in [
         ("narrow", json!({"id": "int32"}), json!({}), "`id` is INT, and does not take the stream's BIGINT"),
@@ -66,7 +73,7 @@ fn a_table_that_does_not_fit_stops_the_job_and_stays_as_it_was() {
     for (table, columns, properties, cause) in cases {
         table.call("create", json!([columns, properties]));
         let before = all_files(lake.folder.path());
-        let project = Project::new(job(counting(10), "SELECT * FROM rows", &[table]));
+        let project = Project::new(job(counting(10), "SELECT *, 1 AS _change_type FROM rows", &[table]));
         assert_contains(&project.run_to_end(&[]).expect(1).stderr, cause);
         assert_eq!((all_files(lake.folder.path()), all_files(&project.path("state/staged"))), (before, Vec::new()));
     }

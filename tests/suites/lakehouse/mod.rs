@@ -56,6 +56,7 @@ fn what_cannot_be_written_is_refused_before_the_job_runs() {
     for (select, sink, cause) in [
         ("id AS \"a b\"", delta(json!({})), "rename it with AS"),
         ("id, id AS \"ID\"", iceberg(json!({})), "but for case"),
+        ("named_struct('a', id) AS a, id AS \"a.a\"", iceberg(json!({})), "two fields named `a.a`"),
         ("id, time - time AS took", delta(json!({})), "no type for `took`"),
         ("id, NULL AS nothing", iceberg(json!({})), "no type for `nothing`"),
         ("id", delta(json!({"partitionBy": ["id"]})), "takes every column"),

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{job, json_files, lines};
 use crate::support::{
     all_files, ids,
-    process::Project,
+    process::{Process, Project},
     rows_in,
     tables::{Lake, Table},
 };
@@ -157,4 +157,35 @@ fn a_partition_value_that_delta_would_change_is_a_bad_record() {
     assert_eq!(table.rows(), [json!({"id": 1, "s": "a", "d": "1970-01-02"})]);
     let letters = json!(rows_in(&project.path("letters"))).to_string();
     assert!(letters.contains("`s` is an empty string") && letters.contains("`d` is not within the years"), "{letters}");
+}
+
+#[test]
+#[ignore = "needs a catalog and readers: tests/run lakehouse"]
+fn a_decimal_that_is_truncated_out_of_its_range_is_a_bad_record() {
+    let lake = Lake::local();
+    let table = lake.iceberg("t").with(json!({"partitionBy": ["truncate(100, c)"]}));
+    let mut spec = job(json_files("id BIGINT, c DECIMAL(5,2)"), "SELECT * FROM rows", std::slice::from_ref(&table));
+    spec["onBadRecord"] = json!("Skip");
+    let project = Project::new(spec);
+    project.write("in/a.jsonl", lines(&[json!({"id": 0, "c": 1}), json!({"id": 1, "c": -999.99})]));
+    project.run_to_end(&[]).expect(0);
+    assert_eq!(ids(&table.rows()), [0]);
+}
+
+#[test]
+#[ignore = "needs a catalog and readers: tests/run lakehouse"]
+fn no_footer_has_bounds_that_leave_a_nan_out() {
+    let lake = Lake::local();
+    let mut spec = job(json_files("id BIGINT, x DOUBLE, y DOUBLE"), "SELECT * FROM rows", &lake.both("t"));
+    let plain = json!({"name": "plain", "from": "result", "format": "Parquet", "file": {"path": lake.folder.path().join("plain")}});
+    spec["sinks"].as_array_mut().unwrap().push(plain);
+    let project = Project::new(spec);
+    project.write("in/a.jsonl", lines(&[json!({"id": 0, "x": 1, "y": 1}), json!({"id": 1, "x": "NaN", "y": 2})]));
+    project.run_to_end(&[]).expect(0);
+    let script = "import json, sys, pyarrow.parquet as pq\nf = pq.ParquetFile(sys.argv[1])\ng = f.metadata.row_group(0)\n\
+                  print(json.dumps([str(f.read()['x'].to_pylist()), [[g.column(i).is_stats_set, g.column(i).has_column_index] for i in (1, 2)]]))";
+    let files = all_files(lake.folder.path()).into_iter().filter(|file| file.extension() == Some("parquet".as_ref()));
+    let read = files
+        .flat_map(|file| Process::server(&["python", "-c", script, file.to_str().unwrap()]).end().expect(0).rows());
+    assert_eq!(Vec::from_iter(read), vec![json!(["[1.0, nan]", [[false, false], [true, true]]]); 3]);
 }

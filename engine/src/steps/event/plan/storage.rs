@@ -4,8 +4,11 @@ use weir_checkpoint::commit::{BeforeEdit, EventFiles, KeyedFiles, StepState};
 use weir_protocol::{Millis, Result, Timestamp, refused};
 
 use super::{EventPlan, Work};
-use crate::{exec::Frame, state::panes::Newest, steps::Storage};
-use crate::{state::panes::WindowPlan, steps::ChangingPlan};
+use crate::{
+    exec::Frame,
+    state::panes::{Newest, WindowPlan},
+    steps::{ChangingPlan, Storage},
+};
 
 impl EventPlan {
     /// Commits store these words.
@@ -87,6 +90,18 @@ impl EventPlan {
 impl Storage for EventPlan {
     fn panes(&self) -> Option<&WindowPlan> {
         (!matches!(self.work, Work::Updates(_))).then_some(&self.stored)
+    }
+
+    fn done_until(&self, stored: &StepState, batch_time: Timestamp) -> Option<Timestamp> {
+        let StepState::Event(files) = stored else { return None };
+        let (now, frame) = (if self.clock.is_some() { files.watermark? } else { batch_time }, self.stored.frame);
+        Some(match &self.work {
+            Work::Windows { .. } | Work::Updates(_) => frame.next_start(now),
+            Work::Zoned(frame) => frame.start_of(frame.next_end(now)),
+            Work::Matches { .. } => now - frame.length,
+            Work::OuterMatches => now - frame.length - frame.length,
+            Work::InOrder { .. } | Work::Keyed { .. } => now,
+        })
     }
 
     fn keyed_by(&self) -> Option<&ChangingPlan> {
