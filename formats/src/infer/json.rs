@@ -42,6 +42,10 @@ impl Guess {
             let objects: Vec<&Object> = objects.iter().collect();
             self.note_shapes(&objects);
             self.columns = self.columns_of("", &objects, 0);
+            // Parsing has sorted the names.
+            let place =
+                |name: &str| memchr::memmem::find(records.first()?, format!("{}:", Value::from(name)).as_bytes());
+            self.columns.sort_by_cached_key(|column| place(&column.name).unwrap_or(usize::MAX));
         }
     }
 
@@ -150,7 +154,7 @@ fn with_finite_numbers(record: &[u8]) -> Vec<u8> {
     String::from_iter(pieces).into_bytes()
 }
 
-/// In the order in which the names first appear.
+/// A name that only later objects have comes later.
 fn by_name<'a>(objects: &[&'a Object]) -> Vec<(&'a str, Vec<&'a Value>)> {
     let mut places = HashMap::new();
     let mut fields: Vec<(&str, Vec<&Value>)> = Vec::new();

@@ -52,6 +52,14 @@ impl Table {
         rows.drain(..first);
         rows.retain(|line| line.len() == width);
         let is_typed = |field: &String| is_number(field.trim()) || dates::parse(field, Some(Order::DayFirst)).is_some();
+        // Above the header, a line may name groups of its columns.
+        if let [groups, names, values, ..] = &rows[..]
+            && filled(groups) < filled(names)
+            && !groups.iter().chain(names).any(is_typed)
+            && values.iter().any(is_typed)
+        {
+            rows.remove(0);
+        }
         let names_typed_values = |place: usize| {
             let name = &rows[0][place];
             !name.trim().is_empty()

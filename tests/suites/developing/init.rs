@@ -59,7 +59,9 @@ fn csv_reads_alike_however_it_was_saved() {
         json!({"Order ID": 1, "zip": "01234", "price": 1234.5, "day": "2026-01-31", "ip": "10.100.200.250", "paid": true}),
         json!({"Order ID": 2, "zip": "99999", "price": 0.25, "day": "2026-02-01", "ip": "10.100.200.251", "paid": false}),
     ];
-    for contents in [clean.into(), german.into(), american.into(), utf16, compressed.finish().unwrap()] {
+    let grouped = format!("Order,,Payment,,Client,\n{clean}");
+    for contents in [clean.into(), grouped.into(), german.into(), american.into(), utf16, compressed.finish().unwrap()]
+    {
         let project = with_file("export", contents);
         init(&project, &["export"]);
         assert_eq!(preview(&project), expected);
@@ -190,7 +192,7 @@ fn files_that_differ_give_a_job_that_reads_them_all() {
 fn what_only_resembles_a_format_or_a_time_is_not_taken_for_it() {
     for (contents, expected) in [
         (r#"{"NaN \" NaN": NaN, "b": -Infinity}"#, "`NaN \" NaN` DOUBLE, b DOUBLE"),
-        (r#"{"version": "10.4.1001"}"#, "version STRING"),
+        (r#"{"version": "10.4.1001", "a": 1}"#, "version STRING, a BIGINT"),
         (r#"{"after": {"a": 1}, "op": "rename"}"#, "after STRUCT<a BIGINT>, op STRING"),
         ("it has begun, at last\nit has ended, too\n", "value STRING"),
     ] {

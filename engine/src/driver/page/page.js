@@ -60,7 +60,7 @@ function commitPanel({ commits, status, timeMs }) {
 
 function scalingPanel(deployed) {
   const line = ({ time, from, to, reason }) => [clock(Date.parse(time)), `${from} → ${to}`, reason];
-  const whenEmpty = deployed ? "It has not changed the readers." : "No operator has told this driver of any decision.";
+  const whenEmpty = deployed ? "It has not changed the readers." : "Only a job on a cluster is scaled.";
   return table(["Time", "Readers", "Reason"], (deployed?.scaling ?? []).map(line).reverse(), whenEmpty);
 }
 
@@ -87,7 +87,7 @@ function draw(overview) {
     "Input a second": whole(status.inputRate),
     "Rate limit": whole(status.rateLimit),
     "Scheduling delay": duration(status.schedulingDelayMs),
-    Backlog: whole(status.backlog),
+    Backlog: (status.backlog >= 1e7 ? compact : whole)(status.backlog),
     Lag: lags.includes(null) ? "–" : age(Math.max(0, ...lags) * 1000),
     Readers: whole(status.readers),
     "Batch interval": duration(intervalMs),

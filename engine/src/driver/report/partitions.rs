@@ -9,7 +9,7 @@ use weir_protocol::{Millis, Timestamp};
 use super::Report;
 
 /// Those that lag most are shown.
-const MOST_SHOWN: usize = 50;
+const MOST_SHOWN: usize = 12;
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -38,7 +38,9 @@ impl Partitions {
         let total: i64 = self.all.iter().map(records).sum();
         let most = self.all.iter().map(records).max().unwrap_or(0);
         let mut sorted: Vec<_> = self.all.iter().collect();
-        sorted.sort_by_key(|partition| (std::cmp::Reverse(partition.0.lag), std::cmp::Reverse(records(partition))));
+        sorted.sort_by_key(|partition| {
+            (std::cmp::Reverse((partition.0.lag, records(partition))), partition.0.name.len())
+        });
         let shown = sorted.into_iter().take(MOST_SHOWN).map(|partition| {
             let mut shown = json!(partition.0);
             shown["share"] = json!((total > 0).then(|| records(partition) as f64 / total as f64));
