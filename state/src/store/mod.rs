@@ -88,6 +88,10 @@ impl Store {
         self.batch = batch;
     }
 
+    pub fn live_bytes(&self) -> u64 {
+        self.manifest.live_bytes()
+    }
+
     pub fn keys(&self) -> u64 {
         self.manifest.keys()
     }

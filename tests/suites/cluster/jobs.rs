@@ -67,7 +67,7 @@ fn the_schema_refuses_what_it_can_and_nothing_that_is_valid() {
     let faults = [
         ("sink", json!([]), "unknown field \"spec.sink\""),
         ("batchInterval", json!("1 sec"), "spec.batchInterval"),
-        ("batchInterval", json!("10ms"), "must be from 50ms to 1h"),
+        ("batchInterval", json!("9ms"), "must be from 10ms to 1h"),
         ("sinks", json!([]), "spec.sinks"),
         ("sinks", json!([{"name": "out", "from": "row", "console": {}}]), "names no source or step"),
         ("sinks", json!([{"name": "a b", "from": "rows", "console": {}}]), "spec.sinks[0].name"),

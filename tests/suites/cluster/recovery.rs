@@ -93,7 +93,8 @@ fn state_of_all_keys_past_its_budget_fails_the_job_and_gets_no_pod_killed() {
     let _release = Release::install(&[], false);
     let state = json!({"key": ["id"], "schema": "id BIGINT, padding STRING", "scope": "AllKeys"});
     let spec = json!({
-        "sources": [{"name": "rows", "generator": {}}],
+        // No budget covers what `repeat` builds of one batch.
+        "sources": [{"name": "rows", "generator": {"rate": 2_000}}],
         "steps": [{"name": "hoard", "state": state, "sql": "SELECT id, repeat('x', 2000) AS padding FROM rows UNION ALL SELECT * FROM state"}],
         "sinks": [{"name": "out", "from": "hoard", "console": {"limit": 0}}],
         "checkpoint": checkpoint(""),

@@ -62,6 +62,11 @@ impl RoundKeys {
         }
     }
 
+    /// Growing would hold the old buffer and the new one at once.
+    pub fn reserve(&mut self, bytes: usize) {
+        self.bytes.reserve_exact(bytes);
+    }
+
     pub fn key(&self, slot: &Slot) -> Key<'_> {
         Key { position: slot.position, bytes: key_of(&self.bytes, slot) }
     }

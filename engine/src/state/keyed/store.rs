@@ -8,7 +8,7 @@ use datafusion::arrow::{
     datatypes::Int64Type,
 };
 use weir_checkpoint::commit::{Groups, Manifest};
-use weir_crds::{KeyedState, Scope, columns};
+use weir_crds::{KeyedState, Scope, columns, memory::MAX_RECORD_BYTES};
 use weir_protocol::{Error, Millis, Result, Timestamp, bad_row, data_loss, out_of_memory, state_too_large};
 use weir_state::{Entry, Fate, Key, Sealed, Store};
 
@@ -167,6 +167,8 @@ impl KeyedStore {
         let mut rows = RowBuilder::new(codec, emit);
         match scope {
             Scope::AllKeys => {
+                // The entry that passes the budget must find room too.
+                keys.reserve((store.live_bytes() as usize).min(*budget + MAX_RECORD_BYTES).min(RoundKeys::LARGEST));
                 let mut visit = |entry: Entry<'_>| {
                     keys.remember(&entry);
                     check_budget(keys, Scope::AllKeys, *budget)?;
