@@ -17,12 +17,13 @@ pub async fn state(arguments: cli::State) -> anyhow::Result<()> {
             false => Err(Faults::one("--checkpoint", "is needed, since the manifest has no checkpoint.path").into()),
         };
     };
-    if !path.contains("://") && !path.contains("${") && !std::path::Path::new(path).exists() {
-        anyhow::bail!("{path} has no commit; run the job first, or correct the path");
-    }
     let settings = checkpoint.options.values().map(|value| &value.0).filter(|_| path.contains("://"));
     if let Some((name, _)) = settings.chain([path]).find_map(|text| text.split_once("${")?.1.split_once('}')) {
         return Err(Faults::one("spec.checkpoint", format!("{name} is not set; export it")).into());
+    }
+    // The store would wait for the folder, as for a volume that is not mounted yet.
+    if !path.contains("://") && !std::path::Path::new(path).exists() {
+        anyhow::bail!("{path} has no commit; run the job first, or correct the path");
     }
     inspect(Inspector::new(job, arguments.snapshot)?, arguments.sql, arguments.json).await
 }

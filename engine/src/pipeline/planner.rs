@@ -160,8 +160,10 @@ pub(super) fn unparsed(error: impl Into<DataFusionError>) -> Error {
         DataFusionError::SQL(cause, _) if **cause == ParserError::RecursionLimitExceeded => {
             refused!("is nested more than {SQL_NESTING} levels deep; split it into several steps")
         }
-        _ if describe(&error).contains("Expected: an SQL statement") => refused!("{}; {ONE_SELECT}", describe(&error)),
-        _ => refused!("{}", describe(&error)),
+        _ => match describe(&error) {
+            cause if cause.contains("Expected: an SQL statement") => refused!("{cause}; {ONE_SELECT}"),
+            cause => Error::refused(cause),
+        },
     }
 }
 
