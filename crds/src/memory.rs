@@ -73,4 +73,9 @@ impl Resources {
     pub fn memory_limit(&self) -> Option<u64> {
         parse_quantity(&self.limits.get("memory")?.0).map(|bytes| bytes as u64)
     }
+
+    /// In cores.
+    pub fn cpu_limit(&self) -> Option<f64> {
+        parse_quantity(&self.limits.get("cpu")?.0)
+    }
 }

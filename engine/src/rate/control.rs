@@ -8,6 +8,8 @@ use super::{Measure, PidEstimator};
 
 /// Under a ceiling on batches, an interval may hold up to so many of them.
 const MOST_PARTS: u32 = 8;
+/// The kernel enforces a CPU limit for each period of 100 ms, and a short batch may spend the quota of two.
+const CPU_BURST: Duration = Duration::from_millis(200);
 
 /// One source's limit, in records a second over all its readers.
 #[derive(Clone, Debug)]
@@ -15,6 +17,8 @@ pub struct RateControl {
     settings: Backpressure,
     interval: Duration,
     estimator: PidEstimator,
+    /// The share of a core that a reader may use, up to 1.
+    cpu_share: f64,
     /// The readers that the estimator's rate was measured on.
     measured_on: usize,
     /// Stands in for the estimate until the next batch is observed.
@@ -32,11 +36,16 @@ impl RateControl {
             settings: settings.clone(),
             interval,
             estimator,
+            cpu_share: 1.0,
             measured_on: 1,
             probe: None,
             batch_ceiling: None,
             parts: 1,
         }
+    }
+
+    pub fn with_cpu_limit(self, cores: Option<f64>) -> Self {
+        Self { cpu_share: cores.filter(|cores| *cores > 0.0).map_or(1.0, |cores| cores.clamp(0.001, 1.0)), ..self }
     }
 
     pub fn settings(&self) -> &Backpressure {
@@ -111,13 +120,20 @@ impl RateControl {
         self.measured_on = readers.max(1);
         self.estimator.min_rate = self.settings.min_rate * self.measured_on as f64;
         // No more than one batch ever waits, so a longer delay is not a longer queue.
-        self.estimator.update(Measure { scheduling_delay: measure.scheduling_delay.min(self.interval), ..measure });
+        let scheduling_delay = measure.scheduling_delay.min(self.interval);
+        self.estimator.update(Measure { processing: self.throttled(measure.processing), scheduling_delay, ..measure });
         // A small batch looks slow, since its fixed cost weighs more. One that was in time is no reason to slow down.
         if measure.scheduling_delay + measure.processing <= self.interval
             && let Some(before) = before
         {
             self.raise(|_| before);
         }
+    }
+
+    /// A short batch runs at a whole core's speed, which a full one cannot keep up under a CPU limit. It counts as a
+    /// quarter of the interval at most, so that the rate still climbs if its time was spent waiting.
+    fn throttled(&self, processing: Duration) -> Duration {
+        processing.div_f64(self.cpu_share).min(CPU_BURST).min(self.interval / 4).max(processing)
     }
 }
 
@@ -164,6 +180,18 @@ mod tests {
             control.limit(1).unwrap() / 1e3
         });
         assert_eq!(limits, [2.0, 4.0, 8.0, 8.0, 4.0, 2.0, 1.0, 1.0]);
+    }
+
+    #[test]
+    fn under_a_cpu_limit_only_a_short_batch_counts_as_slower_than_it_was() {
+        let limit = |cores, interval, processing_ms| {
+            let mut control = RateControl::new(&Backpressure::default(), interval).with_cpu_limit(Some(cores));
+            control.observe(batch(1, 1_000, processing_ms, 0), 1);
+            control.limit(1).unwrap().round()
+        };
+        assert_eq!([0.1, 0.5, 2.0, 0.0].map(|cores| limit(cores, SECOND, 10)), [1e4, 5e4, 1e5, 1e5]);
+        assert_eq!([100, 500].map(|processing_ms| limit(0.1, SECOND, processing_ms)), [5e3, 2e3]);
+        assert_eq!(limit(0.1, SECOND / 10, 10), 4e4);
     }
 
     #[test]

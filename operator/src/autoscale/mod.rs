@@ -9,6 +9,7 @@ mod sample;
 pub(crate) mod slow_store;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -16,6 +17,7 @@ use weir_crds::Autoscale;
 use weir_protocol::{Result, unavailable};
 
 pub use self::sample::Sample;
+use self::trial::{Progress, Trials};
 
 /// Readers are sized to be this busy.
 const TARGET_UTILISATION: f64 = 0.8;
@@ -24,11 +26,11 @@ const SATURATED: f64 = 0.85;
 /// Shares of a window in which the job was throttled: enough to add readers, and little enough to remove some.
 const MOSTLY: f64 = 0.5;
 const HARDLY: f64 = 0.05;
+/// When readers join or leave, one batch runs, one waits and one is being received. Their records stay where they are.
+const INHERITED_BATCHES: f64 = 3.0;
 /// All times are in seconds.
 const JUDGE_AFTER: f64 = 15.0;
-const READERS_ARRIVE_WITHIN: f64 = 120.0;
 const STALE_AFTER: f64 = 90.0;
-const COOLDOWNS: [f64; 3] = [300.0, 600.0, 1_200.0];
 /// A job at its limit catches up now and then, so the limit stands for this long after it was last met.
 const LIMIT_LASTS: f64 = 90.0;
 const MOST_SAMPLES: usize = 2_000;
@@ -52,16 +54,6 @@ impl Decision {
     pub(crate) fn hold(policy: &Autoscale, current: i32) -> Self {
         Self { readers: current.clamp(policy.min, policy.max), limit: None, why: None }
     }
-}
-
-/// A step up that has not been judged yet.
-#[derive(Clone, Copy, Debug)]
-struct Trial {
-    from: i32,
-    to: i32,
-    /// Records a second while busy, before the step.
-    capacity: f64,
-    began: f64,
 }
 
 /// What happened between two samples.
@@ -109,10 +101,9 @@ pub struct Autoscaler {
     samples: VecDeque<Sample>,
     /// The last sample's time by the driver's clock, and by ours when it was first seen.
     newest: Option<(f64, f64)>,
-    trial: Option<Trial>,
-    failed_trials: usize,
-    /// Until when no step up is tried, and why.
-    cooldown: Option<(f64, String)>,
+    /// The count of finished batches from which these readers share all the work.
+    settled_at: Option<f64>,
+    trials: Trials,
     /// Until when a limit stands, and the readers and the `max` that it is for.
     limited: Option<(f64, (i32, i32), Limit)>,
 }
@@ -167,8 +158,7 @@ impl Autoscaler {
             Err(cause) => return hold(Some(("MetricsUnavailable", format!("{cause}; the number of readers is held")))),
         };
         let rule = Rule { policy, interval: interval.as_secs_f64(), samples: &self.samples };
-        self.trial.take_if(|trial| trial.to != current);
-        self.cooldown.take_if(|(until, _)| now >= *until);
+        self.trials.expire(current, now);
 
         let fewer = rule
             .scale_down()
@@ -181,33 +171,32 @@ impl Autoscaler {
             );
             return Decision { readers, limit: None, why: Some(why) };
         }
+        let window = rule.last(JUDGE_AFTER);
         if sample.readers != current {
-            let overdue = self.trial.is_some_and(|trial| now - trial.began > READERS_ARRIVE_WITHIN);
-            return hold(
-                overdue.then(|| ("ReadersPending", "the new readers have not joined; look at their pods".to_owned())),
-            );
-        }
-        let follows_a_step = self.trial.is_some();
-        if let Some(trial) = self.trial {
-            let Some(window) = rule.last(JUDGE_AFTER) else { return hold(None) };
-            self.trial = None;
-            if let Some(message) = judge(trial, &window) {
-                self.cooldown = Some((now + COOLDOWNS[self.failed_trials.min(COOLDOWNS.len() - 1)], message.clone()));
-                self.failed_trials += 1;
-                let limit = Some(Limit { reason: "NoGain", message: message.clone() });
-                return Decision { readers: trial.from.clamp(policy.min, policy.max), limit, why: Some(message) };
+            let message = "the new readers have not joined; look at their pods";
+            if let Some(window) = &window {
+                self.trials.refresh_baseline(window);
             }
-            self.failed_trials = 0;
+            return hold(self.trials.is_overdue(now).then(|| ("ReadersPending", message.to_owned())));
         }
-        if let Some((_, message)) = &self.cooldown {
-            return hold(Some(("NoGain", message.clone())));
-        }
+        let is_settled = window
+            .is_some_and(|window| window.first.batches.zip(self.settled_at).is_none_or(|(done, due)| done >= due));
+        let follows_a_step = match self.trials.review(window, is_settled, now) {
+            Progress::Free => false,
+            Progress::Passed => true,
+            Progress::Undecided => return hold(None),
+            Progress::CoolingDown(message) => return hold(Some(("NoGain", message))),
+            Progress::Failed { from, message } => {
+                let limit = Some(Limit { reason: "NoGain", message: message.clone() });
+                return Decision { readers: from.clamp(policy.min, policy.max), limit, why: Some(message) };
+            }
+        };
 
         let Some((wanted, capacity, why)) = rule.scale_up(follows_a_step) else { return hold(None) };
         let readers =
             evened(wanted.min(policy.max).min(sample.partitions.unwrap_or(i32::MAX)), sample.partitions, policy.max);
         if readers > current {
-            self.trial = Some(Trial { from: current, to: readers, capacity, began: now });
+            self.trials.begin(current, readers, capacity, now);
             Decision { readers, limit: None, why: Some(why) }
         } else if current >= policy.max {
             hold(Some((
@@ -235,6 +224,7 @@ impl Autoscaler {
         };
         if !self.samples.back().is_some_and(continues) {
             self.samples.clear();
+            self.settled_at = sample.batches.map(|batches| batches + INHERITED_BATCHES);
         }
         self.samples.push_back(sample);
         while self.samples.get(1).is_some_and(|second| sample.time - second.time >= horizon) {
@@ -254,21 +244,6 @@ fn evened(readers: i32, partitions: Option<i32>, max: i32) -> i32 {
     let worth = |readers: i32| f64::from(partitions) / (f64::from(partitions) / f64::from(readers)).ceil();
     let wanted = f64::from(readers);
     (readers..=max).find(|more| worth(*more) >= TARGET_UTILISATION * wanted).unwrap_or(readers)
-}
-
-/// Why the step is to be taken back, if it is.
-fn judge(trial: Trial, window: &Window) -> Option<String> {
-    let expected = trial.capacity * (f64::from(trial.to) / f64::from(trial.from) - 1.0);
-    let capacity = window.capacity()?;
-    // A job that has caught up runs small batches, whose speed says little.
-    let still_short = window.throttled() >= MOSTLY || window.rate(|sample| sample.busy) >= SATURATED;
-    (still_short && capacity - trial.capacity < expected / 4.0).then(|| {
-        format!(
-            "{} readers processed {capacity:.0} records a second, and {} had processed {:.0}; a sink, a hot partition or the \
-             nodes' CPU is the limit",
-            trial.to, trial.from, trial.capacity
-        )
-    })
 }
 
 /// What the samples call for.

@@ -10,13 +10,15 @@ const TIME: &str = "weir_driver_time_seconds";
 const DELAY: &str = "weir_scheduling_delay_seconds";
 const BUSY: &str = "weir_busy_seconds_total";
 const PROCESSING: &str = "weir_batch_processing_seconds_sum";
+const BATCHES: &str = "weir_batch_processing_seconds_count";
 const READERS: &str = "weir_readers";
 const RECORDS: &str = "weir_source_records_total";
 const THROTTLED: &str = "weir_source_throttled_seconds_total";
 const BACKLOG: &str = "weir_source_backlog_records";
 const LIMIT: &str = "weir_source_rate_limit";
 const PARTITIONS: &str = "weir_source_partitions";
-const NAMES: [&str; 10] = [TIME, DELAY, BUSY, PROCESSING, READERS, RECORDS, THROTTLED, BACKLOG, LIMIT, PARTITIONS];
+const NAMES: [&str; 11] =
+    [TIME, DELAY, BUSY, PROCESSING, BATCHES, READERS, RECORDS, THROTTLED, BACKLOG, LIMIT, PARTITIONS];
 
 /// Times are in seconds. Sources are added up.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -28,6 +30,8 @@ pub struct Sample {
     pub busy: f64,
     /// Counts when a batch ends, together with `records`.
     pub processing: f64,
+    /// Finished batches, unless a scrape drops their count.
+    pub batches: Option<f64>,
     pub records: f64,
     pub throttled: f64,
     pub backlog: Option<f64>,
@@ -83,6 +87,7 @@ impl Sample {
             time: one(TIME)?,
             busy: one(BUSY)?,
             processing: one(PROCESSING)?,
+            batches: one(BATCHES).ok(),
             readers: one(READERS)? as i32,
             records: values(RECORDS).iter().sum(),
             throttled: values(THROTTLED).iter().sum(),
@@ -105,11 +110,12 @@ mod tests {
         Sample::from_query_answer(&json!({"status": "success", "data": {"result": result}}).to_string())
     }
 
-    const SERIES: [(&str, &str); 8] = [
+    const SERIES: [(&str, &str); 9] = [
         (TIME, "9"),
         (DELAY, "0.5"),
         (BUSY, "3"),
         (PROCESSING, "2"),
+        (BATCHES, "4"),
         (READERS, "2"),
         (RECORDS, "10"),
         (RECORDS, "5"),
@@ -125,6 +131,7 @@ mod tests {
             delay: 0.5,
             busy: 3.0,
             processing: 2.0,
+            batches: Some(4.0),
             readers: 2,
             records: 15.0,
             ..Sample::default()

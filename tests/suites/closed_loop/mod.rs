@@ -3,9 +3,10 @@
 pub mod batches;
 mod model;
 
-use std::{f64::consts::TAU, fmt::Debug};
+use std::{f64::consts::TAU, fmt::Debug, time::Duration};
 
-use weir_crds::Autoscale;
+use weir_crds::{Autoscale, Backpressure};
+use weir_engine::rate::RateControl;
 
 use self::{
     batches::{delay, late, reaching, throughput},
@@ -69,6 +70,21 @@ fn a_cold_start_on_an_endless_backlog() {
         let model = saturated(mode, seed);
         [delay(&model.batches, 1.0), reaching(&model.batches, 0.8 * model.capacity()) as f64]
     });
+}
+
+#[test]
+fn a_cold_start_under_a_cpu_limit() {
+    for cores in [0.05, 0.1, 0.5] {
+        hold(("cores", cores), 20, [("peak delay", 1.5), ("batches to 80%", 12.0)], |mode, seed| {
+            let mut model = Model::new(mode, seed, Source::new(0.0, ENDLESS));
+            (model.fixed_cost, model.speed) = (0.001, 1e6 * cores);
+            model.limit_cpu(cores);
+            // A first batch is slow, and that sets the size of the second.
+            model.stall = 0.002 * seed as f64;
+            model.run(30);
+            [delay(&model.batches, 1.0), reaching(&model.batches, 0.8 * model.capacity()) as f64]
+        });
+    }
 }
 
 #[test]
@@ -200,6 +216,39 @@ fn the_load_rises_fourfold() {
             model.run(900);
             assert!(model.changes.iter().skip(steps as usize).all(|(from, to)| to < from), "{:?}", model.changes);
             [steps, cleared]
+        });
+    }
+}
+
+#[test]
+fn new_readers_are_not_judged_by_the_long_batches_that_were_cut_before_they_came() {
+    hold("too high an initial rate", 40, [("steps taken back", 0.0)], |mode, seed| {
+        let mut model = scaling(mode, seed, Source::new(50_000.0, 1e6));
+        let initial_rate = Some(model.speed * (5 + seed) as f64);
+        let settings = Backpressure { initial_rate, ..Backpressure::default() };
+        model.sources[0].control = RateControl::new(&settings, Duration::from_secs(1));
+        model.run(300);
+        assert_ne!(model.changes, []);
+        [model.changes.iter().filter(|(from, to)| to < from).count() as f64]
+    });
+}
+
+#[test]
+fn records_that_become_costly_before_or_during_a_step_do_not_bar_more_readers() {
+    for (factor, arrivals) in [(4.0, 8_000.0), (20.0, 8_000.0), (4.0, 12_000.0)] {
+        hold(("slower by", factor, arrivals), 30, [("seconds held for no gain", 75.0)], |mode, seed| {
+            let mut model = scaling(mode, seed, Source::new(8_000.0, 0.0));
+            model.run(400);
+            model.sources[0].arrivals = arrivals;
+            model.run(2 * seed);
+            model.speed /= factor;
+            let held = (0..400).filter(|_| {
+                model.run(1);
+                model.limited == Some("NoGain")
+            });
+            let seconds = held.count();
+            assert!(model.readers >= 4, "{:?}", model.changes);
+            [seconds as f64]
         });
     }
 }

@@ -18,6 +18,8 @@ const PARTITIONS: usize = 32;
 const SCRAPE: u64 = 15;
 const POLL: u64 = 3;
 const POD_START: u64 = 10;
+/// In seconds, the time for which the kernel enforces a CPU limit.
+const CPU_PERIOD: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mode {
@@ -130,6 +132,8 @@ pub struct Model {
     pub fixed_cost: f64,
     pub speed: f64,
     pub sink: f64,
+    /// The share of a core that gives that speed.
+    cpu_limit: f64,
     /// The standard deviation of a batch's time, as a share of it.
     pub noise: f64,
     /// Seconds that the next batch takes on top.
@@ -165,6 +169,7 @@ impl Model {
             fixed_cost: 0.1,
             speed: 10_000.0,
             sink: f64::MAX,
+            cpu_limit: 1.0,
             noise: 0.05,
             stall: 0.0,
             autoscale: None,
@@ -185,6 +190,13 @@ impl Model {
             desired: (1, 0),
             counters: Sample { partitions: Some(PARTITIONS as i32), ..Sample::default() },
             scraped: Sample::default(),
+        }
+    }
+
+    pub fn limit_cpu(&mut self, cores: f64) {
+        self.cpu_limit = cores;
+        for source in &mut self.sources {
+            source.control = source.control.clone().with_cpu_limit(Some(cores));
         }
     }
 
@@ -252,6 +264,9 @@ impl Model {
         let busiest =
             (0..load[0].len()).map(|reader| load.iter().map(|of_source| of_source[reader]).sum::<u64>()).max();
         let work = (busiest.unwrap_or(0) as f64 / self.speed).max(records / self.sink);
+        // The quota of one or two periods is spent at a whole core's speed.
+        let burst = CPU_PERIOD * (1 + self.batches.len() % 2) as f64;
+        let work = work - work.min(burst) * (1.0 - self.cpu_limit);
         let normal = (0..12).map(|_| self.random.f64()).sum::<f64>() - 6.0;
         let processing =
             (self.fixed_cost + work) * (1.0 + self.noise * normal).max(0.2) + std::mem::take(&mut self.stall);
@@ -289,6 +304,7 @@ impl Model {
             self.scraped = Sample {
                 time: now,
                 busy: self.counters.processing + running,
+                batches: Some(self.batches.len() as f64),
                 backlog: self.knows_backlog.then(|| source.backlog()),
                 limit: source.control.limit(self.readers),
                 readers: self.readers as i32,

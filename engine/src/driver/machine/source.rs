@@ -94,7 +94,8 @@ impl Source {
             payload,
             tracker,
             survey: None,
-            rate: RateControl::new(&spec.backpressure, spec.batch_interval.0),
+            rate: RateControl::new(&spec.backpressure, spec.batch_interval.0)
+                .with_cpu_limit(spec.readers.resources.cpu_limit()),
             partition_rate: partition_rate(settings),
             is_throttled: false,
             paused: BTreeSet::new(),
