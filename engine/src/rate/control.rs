@@ -121,7 +121,7 @@ impl RateControl {
         self.estimator.min_rate = self.settings.min_rate * self.measured_on as f64;
         // No more than one batch ever waits, so a longer delay is not a longer queue.
         let scheduling_delay = measure.scheduling_delay.min(self.interval);
-        self.estimator.update(Measure { processing: self.throttled(measure.processing), scheduling_delay, ..measure });
+        self.estimator.update(Measure { processing: self.sustained(measure.processing), scheduling_delay, ..measure });
         // A small batch looks slow, since its fixed cost weighs more. One that was in time is no reason to slow down.
         if measure.scheduling_delay + measure.processing <= self.interval
             && let Some(before) = before
@@ -132,7 +132,7 @@ impl RateControl {
 
     /// A short batch runs at a whole core's speed, which a full one cannot keep up under a CPU limit. It counts as a
     /// quarter of the interval at most, so that the rate still climbs if its time was spent waiting.
-    fn throttled(&self, processing: Duration) -> Duration {
+    fn sustained(&self, processing: Duration) -> Duration {
         processing.div_f64(self.cpu_share).min(CPU_BURST).min(self.interval / 4).max(processing)
     }
 }

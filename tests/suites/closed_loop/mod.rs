@@ -3,14 +3,14 @@
 pub mod batches;
 mod model;
 
-use std::{f64::consts::TAU, fmt::Debug, time::Duration};
+use std::{f64::consts::TAU, fmt::Debug};
 
 use weir_crds::{Autoscale, Backpressure};
 use weir_engine::rate::RateControl;
 
 use self::{
     batches::{delay, late, reaching, throughput},
-    model::{Mode, Model, Source},
+    model::{INTERVAL, Mode, Model, Source},
 };
 
 const ENDLESS: f64 = 1e12;
@@ -226,7 +226,7 @@ fn new_readers_are_not_judged_by_the_long_batches_that_were_cut_before_they_came
         let mut model = scaling(mode, seed, Source::new(50_000.0, 1e6));
         let initial_rate = Some(model.speed * (5 + seed) as f64);
         let settings = Backpressure { initial_rate, ..Backpressure::default() };
-        model.sources[0].control = RateControl::new(&settings, Duration::from_secs(1));
+        model.sources[0].control = RateControl::new(&settings, INTERVAL);
         model.run(300);
         assert_ne!(model.changes, []);
         [model.changes.iter().filter(|(from, to)| to < from).count() as f64]

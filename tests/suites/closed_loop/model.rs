@@ -11,7 +11,7 @@ use weir_receiver::bucket::TokenBucket;
 
 use super::batches::Batch;
 
-const INTERVAL: Duration = Duration::from_secs(1);
+pub const INTERVAL: Duration = Duration::from_secs(1);
 const STEPS: u64 = 20;
 const PARTITIONS: usize = 32;
 /// In seconds: how often Prometheus scrapes and the operator looks, and how long a new pod takes.
