@@ -143,10 +143,13 @@ fn a_backfill_to_a_time_closes_its_windows_and_says_so_in_its_status() {
         source["schema"] = json!("id BIGINT, _timestamp TIMESTAMP");
         spec["steps"] = json!([{"name": "counts", "window": {"length": "1m", "eventTime": "_timestamp", "lateness": "10m"}, "sql": "SELECT count(*) AS id FROM rows"}]);
         spec["sinks"][0]["from"] = json!("counts");
-        let pods = Pods::start(spec, 2);
+        let mut pods = Pods::start(spec, 2);
         wait("the end", || pods.project.api("status")["completed"] == true);
         let mut counts = ids(&rows_in(&pods.project.path("out")));
         counts.sort_unstable();
         assert_eq!(counts, [30, 60, 60]);
+        // A second line would show that the status had said so too early, however briefly.
+        let log = pods.driver.drain().stderr;
+        assert_eq!(log.matches("the backfill is complete").count(), 1, "{log}");
     }
 }

@@ -296,7 +296,7 @@ impl Epoch {
         }
         report.used_store(finished.store);
         // The summary takes its backlog from these.
-        self.report_figures(shared);
+        self.report_sources(shared);
         let summary = BatchSummary {
             id: running.batch.id,
             time: running.batch.time,

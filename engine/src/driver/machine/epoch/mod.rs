@@ -78,6 +78,8 @@ pub(super) struct Epoch {
     is_closing: bool,
     /// A backfill has run its last batch, and its driver stays to say so.
     has_closed: bool,
+    /// Its output is published too. A later clean-up does not take that back.
+    is_complete: bool,
     early: EarlyParts,
     /// Changes with each tick's cut, which renews the receivers' quotas.
     open_batch: u64,
@@ -123,6 +125,7 @@ impl Epoch {
             exhausted_at: None,
             is_closing: false,
             has_closed: false,
+            is_complete: false,
             open_batch: 0,
             failure: None,
             compacted_bytes: BTreeMap::new(),
@@ -336,7 +339,7 @@ impl Epoch {
         self.waiting.is_none() && self.running.is_none()
     }
 
-    fn report_figures(&self, shared: &Shared) {
+    fn report_sources(&self, shared: &Shared) {
         let readers = shared.members.staying().len();
         for (source, progress) in shared.sources.iter().zip(&self.progress) {
             let backlog = source.backlog(&progress.processed.offsets);
@@ -344,9 +347,16 @@ impl Epoch {
             let partitions = || source.partition_figures(&progress.processed.offsets);
             shared.report.partitions(&source.name, shared.now.wall, partitions);
         }
+    }
+
+    /// Only once an event has been taken in whole: other threads read the report, and the operator acts on it.
+    fn report_figures(&mut self, shared: &Shared) {
+        self.report_sources(shared);
         self.report_work(shared);
         shared.report.readers_for_state(shared.state_room.wanted());
-        shared.report.completed(self.has_closed && self.is_quiet(shared) && self.is_settled(shared));
+        self.is_complete |= self.has_closed && self.is_quiet(shared) && self.is_settled(shared);
+        shared.report.completed(self.is_complete);
+        let readers = shared.members.staying().len();
         let waiting_since = self.waiting.as_ref().and_then(|batch| batch.tick_at);
         let buffered = self.buffered.bytes_by_reader().map(|(_, bytes)| bytes).sum();
         shared.report.epoch(readers, buffered, waiting_since, self.running.is_some(), shared.now.wall);
