@@ -69,7 +69,7 @@ impl Pass<'_> {
             is_in_effect,
             is_healthy: status::is_ready(&self.status) || seen.driver.as_ref().is_some_and(|driver| driver.ready),
             has_passed_check: checks.iter().any(|pod| causes::is_ready(pod) || causes::is_too_old_to_check(pod)),
-            is_proven: own_driver.is_some_and(has_completed_a_batch) && seen.ready_readers > 0,
+            is_proven: own_driver.is_some_and(|driver| is_proof(driver, seen.ready_readers)),
             is_suspended: self.is_suspended(),
             has_stable: self.memory.stable.is_some(),
         };
@@ -154,7 +154,8 @@ impl Pass<'_> {
     }
 }
 
-/// An empty batch proves little while records wait.
-fn has_completed_a_batch(driver: &DriverStatus) -> bool {
-    driver.ready && (driver.input_rate > 0.0 || driver.backlog.unwrap_or(0) == 0)
+/// An empty batch proves little while records wait. A short backfill may end before a kubelet calls its readers ready.
+fn is_proof(driver: &DriverStatus, ready_readers: i32) -> bool {
+    let has_run_a_batch = driver.ready && (driver.input_rate > 0.0 || driver.backlog.unwrap_or(0) == 0);
+    driver.completed || has_run_a_batch && ready_readers > 0
 }

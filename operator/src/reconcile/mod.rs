@@ -25,7 +25,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use weir_crds::{
-    DriverStatus, JobStatus, Rescaling, RolloutStatus, Stage,
+    DriverStatus, Job, JobStatus, Rescaling, RolloutStatus, Stage,
     manifest::{API_VERSION, KIND},
 };
 
@@ -157,10 +157,7 @@ pub(crate) async fn reconcile(object: Arc<DynamicObject>, context: Arc<Context>)
     context.children.wait_until_filled().await;
     let uid = object.uid().unwrap_or_default();
     let memory = context.memories.lock().remove(&uid).unwrap_or_default();
-    let namespace = object.namespace().unwrap_or_default();
-    let name = object.name_any();
-    let status = JobStatus::deserialize(&object.data["status"]).unwrap_or_default();
-    let mut pass = Pass { context: &context, object: &object, uid: &uid, namespace, name, status, memory };
+    let mut pass = Pass::new(&context, &object, &uid, memory);
     let _timer = context.metrics.reconcile_seconds.start_timer();
     let result = pass.run().await;
     let outcome = if result.is_ok() { "ok" } else { "error" };
@@ -190,13 +187,23 @@ struct Pass<'a> {
     memory: Memory,
 }
 
-impl Pass<'_> {
+impl<'a> Pass<'a> {
+    fn new(context: &'a Context, object: &'a DynamicObject, uid: &'a str, memory: Memory) -> Self {
+        let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
+        let status = JobStatus::deserialize(&object.data["status"]).unwrap_or_default();
+        Self { context, object, uid, namespace, name, status, memory }
+    }
+
     async fn run(&mut self) -> Result<Action, Error> {
         if self.memory.in_effect.is_none() {
             self.recall();
         }
         let address = self.driver_address();
-        let mut seen = self.observe(address).await;
+        let seen = self.observe(address).await;
+        self.act(seen, address).await
+    }
+
+    async fn act(&mut self, mut seen: Observation, address: Option<IpAddr>) -> Result<Action, Error> {
         if self.waits_for_driver(&seen) {
             return Ok(Action::requeue(POLL_WHILE_STARTING));
         }
@@ -240,11 +247,7 @@ impl Pass<'_> {
         driver: Option<IpAddr>,
     ) -> Result<(), ApplyError> {
         let job = &accepted.job;
-        if seen.driver.as_ref().is_some_and(|driver| driver.completed && driver.fingerprint == job.fingerprint) {
-            self.memory.completed = Some(seen.generation);
-        }
-        seen.completed =
-            self.memory.completed == Some(seen.generation) || status::has_completed(&self.status, seen.generation);
+        seen.completed = self.has_completed(job, seen);
         let mut blueprint = self.blueprint(accepted, seen);
         seen.warnings = job.warnings.to_string();
         seen.autoscales = job.spec.readers.autoscale.is_some();
@@ -282,6 +285,18 @@ impl Pass<'_> {
     async fn tell(&self, news: News) {
         self.context.metrics.wrote("Event");
         events::publish(self.context.client.clone(), self.object.object_ref(&self.context.kind), news).await;
+    }
+
+    /// Whether this generation's backfill has ended. While an edit rolls out, an end is that of the earlier spec.
+    fn has_completed(&mut self, job: &Job, seen: &Observation) -> bool {
+        if seen.rollout.as_ref().is_some_and(|edit| edit.stage != Stage::RolledBack) {
+            self.memory.completed = None;
+            return false;
+        }
+        if seen.driver.as_ref().is_some_and(|driver| driver.completed && driver.fingerprint == job.fingerprint) {
+            self.memory.completed = Some(seen.generation);
+        }
+        self.memory.completed == Some(seen.generation) || status::has_completed(&self.status, seen.generation)
     }
 
     async fn write_status(&mut self, seen: &Observation) -> Result<(), Error> {

@@ -180,3 +180,63 @@ async fn a_job_that_is_being_deleted_is_not_brought_back() {
     let (result, writes, _) = Cluster::new(WILLING).pass(&job).await;
     assert_eq!((result.unwrap(), writes), (Action::await_change(), Vec::new()));
 }
+
+/// A backfill whose pods are played by the test. No kubelet ever calls one of its readers ready.
+struct Backfill {
+    cluster: Cluster,
+    job: Value,
+    memory: Memory,
+}
+
+impl Backfill {
+    async fn start() -> Self {
+        let mut job = job();
+        let kafka = json!({"brokers": ["broker:9092"], "topics": ["in"], "endAt": "2026-01-01T00:00:00Z"});
+        job["spec"]["sources"][0] = json!({"name": "in", "format": "Text", "kafka": kafka});
+        let mut backfill = Self { cluster: Cluster::new(WILLING), job, memory: Memory::default() };
+        backfill.pass(None).await;
+        backfill
+    }
+
+    fn move_end(&mut self) {
+        self.job["spec"]["sources"][0]["kafka"]["endAt"] = "2026-02-01T00:00:00Z".into();
+        self.job["metadata"]["generation"] = 2.into();
+    }
+
+    /// Of the spec that is in effect.
+    fn driver(&self, completed: bool) -> Option<DriverStatus> {
+        let fingerprint = self.memory.in_effect.as_ref()?.job.fingerprint.clone();
+        Some(DriverStatus { fingerprint, completed, ready: true, readers: 1, ..DriverStatus::default() })
+    }
+
+    /// Returns whether the status then says Completed, and the stage of its edit.
+    async fn pass(&mut self, driver: Option<DriverStatus>) -> (bool, Option<Stage>) {
+        let object = serde_json::from_value(self.job.clone()).unwrap();
+        self.cluster.context.children.wait_until_filled().await;
+        let mut pass = Pass::new(&self.cluster.context, &object, "uid", std::mem::take(&mut self.memory));
+        let seen = Observation { driver, ..pass.observe(None).await };
+        pass.act(seen, None).await.unwrap();
+        self.memory = pass.memory;
+        let (status, _) = self.memory.written.as_ref().unwrap();
+        self.job["status"] = json!(status);
+        (status::has_completed(status, object.metadata.generation), status.rollout.as_ref().map(|edit| edit.stage))
+    }
+}
+
+#[tokio::test]
+async fn the_end_of_a_backfill_proves_its_edit_though_no_reader_was_seen_ready() {
+    let mut backfill = Backfill::start().await;
+    assert_eq!(backfill.pass(backfill.driver(true)).await, (true, None));
+    backfill.move_end();
+    assert_eq!(backfill.pass(None).await, (false, Some(Stage::Proving)));
+    assert_eq!(backfill.pass(backfill.driver(true)).await, (true, None));
+    assert_eq!(backfill.pass(None).await, (true, None));
+}
+
+#[tokio::test]
+async fn a_backfill_that_ends_while_its_edit_is_checked_does_not_complete_the_edit() {
+    let mut backfill = Backfill::start().await;
+    backfill.move_end();
+    assert_eq!(backfill.pass(backfill.driver(false)).await, (false, Some(Stage::Checking)));
+    assert_eq!(backfill.pass(backfill.driver(true)).await, (false, Some(Stage::Checking)));
+}
