@@ -14,6 +14,8 @@ struct Model {
     /// Records a second of one reader, and the most that the sink takes.
     per_reader: f64,
     sink: f64,
+    /// The seconds from a step up until its readers join.
+    start_time: u64,
     /// Each change, with its time.
     changes: Vec<(u64, i32)>,
     limit: Option<&'static str>,
@@ -31,6 +33,7 @@ impl Model {
             arrivals,
             per_reader: 1_000.0,
             sink: f64::MAX,
+            start_time: 0,
             changes: Vec::new(),
             limit: None,
             now: 0,
@@ -55,16 +58,16 @@ impl Model {
             sample.throttled += f64::from(u8::from(self.backlog > 0.0));
             sample.backlog = self.knows_backlog.then_some(self.backlog);
             if self.now.is_multiple_of(5) {
-                let decision = self.autoscaler.decide(
-                    &self.policy,
-                    SECOND,
-                    sample.readers,
-                    reading(*sample),
-                    SECOND * self.now as u32,
-                );
-                self.changes.extend((decision.readers != sample.readers).then_some((self.now, decision.readers)));
-                sample.readers = decision.readers;
+                let wanted = self.changes.last().map_or(sample.readers, |(_, readers)| *readers);
+                let now = SECOND * self.now as u32;
+                let decision = self.autoscaler.decide(&self.policy, SECOND, wanted, reading(*sample), now);
+                self.changes.extend((decision.readers != wanted).then_some((self.now, decision.readers)));
                 self.limit = decision.limit.map(|limit| limit.reason);
+            }
+            if let Some(&(since, readers)) = self.changes.last()
+                && (readers < sample.readers || self.now >= since + self.start_time)
+            {
+                sample.readers = readers;
             }
         }
         self
@@ -113,6 +116,17 @@ fn a_step_that_brings_nothing_is_taken_back_and_tried_ever_less_often() {
     let ups: Vec<u64> = model.changes.iter().filter(|(_, readers)| *readers > 1).map(|(time, _)| *time).collect();
     assert_eq!(ups, [20, 340, 960, 2_180]);
     assert_eq!((model.sample.readers, model.limit), (1, Some("NoGain")));
+}
+
+#[test]
+fn records_that_become_costly_while_new_readers_start_do_not_hide_their_gain() {
+    let mut model = Model::new(2_000.0, 0.0);
+    model.start_time = 40;
+    model.policy.max = 2;
+    assert_eq!(model.run(20).changes, [(20, 2)]);
+    model.per_reader = 400.0;
+    assert_eq!(model.run(200).changes, [(20, 2)]);
+    assert_eq!((model.sample.readers, model.limit), (2, Some("MaxReaders")));
 }
 
 #[test]
