@@ -112,3 +112,30 @@ const LONGEST_MESSAGE: usize = 2_000;
 pub(crate) fn shortened(message: &str) -> String {
     message.chars().take(LONGEST_MESSAGE).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use weir_crds::manifest::{API_VERSION, KIND};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn costly_jobs_wait_in_the_slow_lane_and_hold_up_no_ordinary_one() {
+        let checker = Checker::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/accept-any-sql").into());
+        let spec = json!({"sources": [{"name": "in", "generator": {}}], "sinks": [{"name": "out", "from": "in", "console": {}}]});
+        let [costly, ordinary] = ["costly", "ordinary"].map(|name| Question {
+            object: json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": name}, "spec": spec}),
+            stored: None,
+        });
+        let [quick, slow] = &checker.lanes;
+        let _taken = slow.turns.acquire().await;
+        let crowd = (0..quick.turns.available_permits()).map(|_| checker.check(&costly));
+        tokio::select! {
+            biased;
+            _ = futures::future::select_all(crowd.map(Box::pin)) => panic!("a costly job was judged in the quick lane"),
+            answer = checker.check(&ordinary) => assert!(answer.unwrap().is_ok()),
+            () = tokio::time::sleep(STARVED_AFTER) => panic!("the ordinary job was held up"),
+        }
+    }
+}

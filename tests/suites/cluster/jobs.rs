@@ -38,7 +38,6 @@ fn bad_jobs_are_refused_and_disturb_no_other() {
     costly.iter().for_each(|(name, sql)| apply(name, &step(sql)));
     apply("good", &step("SELECT ids FROM rows"));
     wait_for_condition("good", "Valid", "False", "unknown column");
-    assert!(status("doubling").is_null() || status("chain").is_null(), "the costly jobs held up an ordinary one");
     for (name, _) in costly {
         wait_for_condition(name, "Valid", "False", "spec.steps");
     }
