@@ -300,6 +300,8 @@ impl Driver {
                 let cause = self.shared.evict_if_unreachable(cause);
                 tracing::warn!("{cause}; rolling back to the last commit");
                 self.shared.report.lost(&cause.to_string());
+                // A job that drained because it had read all has that to do again.
+                self.shared.is_draining = self.shared.stop_asked_at.is_some();
                 // A cause that lasts, such as a full disk, would otherwise make a tight loop.
                 let until = self.shared.now.steady + self.shared.after_loss.delay();
                 Phase::Pausing { until, last: Some(Box::new(last)), failure: None }

@@ -55,11 +55,8 @@ impl Epoch {
 
     /// A pod that ended would only be started again, so there the operator has to learn of it first.
     pub(super) fn close_job(&mut self, shared: &mut Shared) {
-        if shared.mode == Mode::Pod {
-            self.has_closed = true;
-        } else {
-            shared.is_draining = true;
-        }
+        self.has_closed = shared.job.spec.is_backfill();
+        shared.is_draining |= shared.mode != Mode::Pod;
     }
 
     /// With a checkpoint, a group's offsets and the clean-up are not worth waiting out an outage for.

@@ -76,7 +76,7 @@ pub(super) struct Epoch {
     exhausted_at: Option<Timestamp>,
     /// Nothing is left of a job that stops at the end of its sources, but what waits for a watermark.
     is_closing: bool,
-    /// A backfill has run its last batch, and its driver stays to say so.
+    /// A backfill has taken its last records.
     has_closed: bool,
     /// Its output is published too. A later clean-up does not take that back.
     is_complete: bool,
