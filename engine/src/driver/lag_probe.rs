@@ -31,17 +31,18 @@ pub(super) async fn look(
     let Ok(survey) = tracker.survey(before).await else { return SourceLag::Unreachable };
     let mut after = fetched.unwrap_or(before).offsets.clone();
     blocks.iter().flat_map(|block| &block.spans).for_each(|span| after.set(span.partition.clone(), span.until));
-    SourceLag::Listed(list(&survey, &before.offsets, &after, files))
+    SourceLag::Listed(list(&survey, before, &after, files))
 }
 
 fn list(
     survey: &SourceBounds,
-    before: &PartitionMap<i64>,
+    before: &Progress,
     after: &PartitionMap<i64>,
     files: Option<FileProbe>,
 ) -> Vec<PartitionLag> {
     let now = Timestamp::now();
-    let mut offsets = [before, after].map(PartitionMap::in_order);
+    let ends = before.ends.as_ref().map(|ends| &ends.offsets);
+    let mut offsets = [&before.offsets, after].map(PartitionMap::in_order);
     let listed = survey.partitions.iter().filter_map(|(name, bounds)| {
         let [before, after] = offsets.each_mut().map(|offset_of| offset_of(name).copied().unwrap_or(bounds.start));
         // A source without an end always has more.
@@ -50,7 +51,8 @@ fn list(
         let finished_for =
             bounds.written_at.filter(|_| unread == 0).map(|written_at| (now - written_at).max(Millis::ZERO));
         let matters = unread > 0 || taken > 0 || files.is_none_or(|files| files.lists_all);
-        matters.then(|| PartitionLag { name: name.clone(), unread, taken, finished_for })
+        let has_ended = ends.and_then(|ends| ends.get(name)).is_some_and(|end| after >= *end);
+        matters.then(|| PartitionLag { name: name.clone(), unread, taken, finished_for, has_ended })
     });
     listed.collect()
 }

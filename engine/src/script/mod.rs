@@ -204,7 +204,12 @@ impl Script {
                 plan.splits.entry(source.clone()).or_default().push((peer, split));
                 plan.release.push(file);
             }
-            listed.entry(source).or_default().push(PartitionLag { name: partition, unread, taken, finished_for: None });
+            listed.entry(source).or_default().push(PartitionLag {
+                name: partition,
+                unread,
+                taken,
+                ..PartitionLag::default()
+            });
         }
         plan.watermark_inputs.lags =
             listed.into_iter().map(|(source, listed)| (source, SourceLag::Listed(listed))).collect();

@@ -41,7 +41,7 @@ pub enum SourceLag {
     Unreachable,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct PartitionLag {
     pub name: String,
     /// In offsets: what is left, and what the batch took.
@@ -50,6 +50,8 @@ pub struct PartitionLag {
     /// For a file that is read to its end: how long ago it was written. Unlike a Kafka partition, it is not expected to
     /// have more.
     pub finished_for: Option<Millis>,
+    /// It is read up to its source's `endAt`.
+    pub has_ended: bool,
 }
 
 impl PartitionLag {
@@ -93,6 +95,10 @@ pub struct Seen<'a> {
 impl Seen<'_> {
     fn listed(&self) -> &[PartitionLag] {
         if let SourceLag::Listed(listed) = self.lag { listed } else { &[] }
+    }
+
+    fn has_ended(&self) -> bool {
+        !self.listed().is_empty() && self.listed().iter().all(|listed| listed.has_ended)
     }
 
     fn is_flowing(&self) -> bool {
@@ -317,13 +323,15 @@ impl Watermark {
 
     fn release_idle(&mut self, seen: &Seen<'_>, now: Millis, present: Timestamp) {
         let Idleness { timeout, quiet_after } = seen.idleness;
+        let has_source_ended = seen.has_ended();
         self.partitions.retain(|(source, _), partition| {
-            if source != seen.source || !partition.is_quiet(quiet_after, now) {
+            if source != seen.source || !has_source_ended && !partition.is_quiet(quiet_after, now) {
                 return true;
             }
             partition.settle_doubts(self.latest, present);
             self.latest = self.latest.max(partition.own_mark());
             match timeout {
+                _ if has_source_ended => false,
                 None => partition.idle_at.is_none_or(|idle_at| now < idle_at),
                 Some(IdleTimeout::After(_)) => false,
                 Some(IdleTimeout::Never) => true,

@@ -46,7 +46,7 @@ impl Run {
             name: (*name).to_owned(),
             unread: *unread,
             taken: times.len() as u64,
-            finished_for: None,
+            ..PartitionLag::default()
         });
         let times = partitions.iter().filter(|(_, times, _)| !times.is_empty());
         self.see(&SourceLag::Listed(listed.collect()), times.map(|(name, times, _)| (*name, *times)).collect())
@@ -295,6 +295,7 @@ fn a_folder_in_time_order_moves_file_by_file_and_a_file_of_unknown_order_holds()
             unread: u64::from(age.is_none()),
             taken: times.len() as u64,
             finished_for: age.map(Millis::seconds),
+            has_ended: false,
         });
         let seen = Seen {
             source: "in",
@@ -311,4 +312,33 @@ fn a_folder_in_time_order_moves_file_by_file_and_a_file_of_unknown_order_holds()
     assert_eq!(batch(&[("a", &[7], None), ("b", &[], None), ("c", &[], None)], &[("a", 1)]), Some(7));
     assert_eq!(batch(&[("a", &[9], Some(60)), ("b", &[13], None), ("c", &[], None)], &[]), Some(13));
     assert_eq!(batch(&[("b", &[19], Some(0)), ("c", &[25], None)], &[]), Some(19), "its writer may go on");
+}
+
+#[test]
+fn a_source_holds_the_watermark_until_all_of_its_partitions_have_ended() {
+    for timeout in [None, ten_seconds(), Some(IdleTimeout::Never)] {
+        let mut watermark = Watermark::default();
+        let mut mark_after = |second: i64, short_times: &[i64], ended: [bool; 2]| {
+            let listed =
+                |name: &str, has_ended| PartitionLag { name: name.into(), has_ended, ..PartitionLag::default() };
+            let lags = [vec![listed("a", ended[0]), listed("b", ended[1])], vec![listed("a", false)]];
+            let [short, long] = lags.map(SourceLag::Listed);
+            let seen = |source, lag, times| Seen {
+                source,
+                idleness: Idleness::new(timeout, Millis::seconds(1)),
+                lag,
+                times,
+                openings: Vec::new(),
+                disordered: Vec::new(),
+            };
+            let long_times = [second * 100; 2];
+            let of_short = ["a", "b"].map(|name| (name, short_times)).into_iter().filter(|_| !short_times.is_empty());
+            let seen = [seen("short", &short, of_short.collect()), seen("long", &long, vec![("a", &long_times[..])])];
+            let steady = Millis::seconds(second);
+            watermark.advance(&seen, Moment { steady, wall: Some(Timestamp(NOW) + steady) }, true).mark
+        };
+        assert_eq!(mark_after(1, &[1, 2], [true, false]), Some(Timestamp(2)));
+        assert_eq!(mark_after(2, &[3], [true, true]), Some(Timestamp(200)));
+        assert_eq!(mark_after(3, &[], [true, true]), Some(Timestamp(300)));
+    }
 }
