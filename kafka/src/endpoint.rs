@@ -33,6 +33,12 @@ impl Endpoint {
         Self::new(&settings.brokers, &settings.properties, settings.auth.as_ref())
     }
 
+    /// With a property that outranks the user's.
+    pub fn with(mut self, key: &str, value: &str) -> Self {
+        self.properties.insert(key.to_owned(), value.to_owned());
+        self
+    }
+
     pub(crate) fn new(brokers: &[String], properties: &BTreeMap<String, Scalar>, auth: Option<&KafkaAuth>) -> Self {
         let properties = properties.iter().map(|(key, value)| (key.clone(), value.0.clone())).collect();
         let mut endpoint = Self { brokers: brokers.to_vec(), properties, auth: auth.cloned() };

@@ -1,5 +1,6 @@
 //! The Kafka source and sink, on a real broker.
 
+mod backfills;
 mod bulk;
 mod harm;
 mod login;

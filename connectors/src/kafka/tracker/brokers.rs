@@ -84,7 +84,7 @@ impl Brokers {
         if topics.is_empty() { BTreeMap::new() } else { topic_ids(&consumer, topics, CALL_TIMEOUT) }
     }
 
-    /// For a time, those of the first records at or after it, or else the ends.
+    /// For a time, those that the index has for it, or else the ends. [`super::times`] finds the records from there.
     pub fn offsets(&self, partitions: &[String], at: StartFrom) -> Result<Offsets> {
         if partitions.is_empty() {
             return Ok(Offsets::new());

@@ -15,6 +15,7 @@ use super::{
     brokers::{Brokers, Offsets},
     group::Committer,
     resets::Resets,
+    times::TimeFinder,
 };
 use crate::tracker::{Bounds, SourceBounds};
 
@@ -23,6 +24,7 @@ const METADATA_AGE: Duration = Duration::from_secs(5);
 
 pub(super) struct Client {
     brokers: Brokers,
+    times: TimeFinder,
     pub settings: KafkaSource,
     source: String,
     committer: Committer,
@@ -44,6 +46,7 @@ impl Client {
     pub fn new(job: &Job, source: &str, settings: &KafkaSource) -> Result<Self> {
         Ok(Self {
             brokers: Brokers::new(Endpoint::of_source(settings), job.kafka_group(settings))?,
+            times: TimeFinder::new(settings, job.kafka_group(settings))?,
             settings: settings.clone(),
             source: source.to_owned(),
             committer: Committer::of(job),
@@ -56,6 +59,7 @@ impl Client {
     }
 
     pub fn begin(&self, mut progress: Progress, rewind: Option<(String, StartFrom)>) -> Result<Progress> {
+        let end = self.end()?;
         let mut resets = if self.relies_on_group { self.noted_resets()? } else { Resets::default() };
         let rewind = rewind.filter(|(id, _)| !self.relies_on_group || resets.insert(id)).map(|(_, to)| to);
         *self.resets.lock() = resets;
@@ -79,23 +83,33 @@ impl Client {
             self.relies_on_group && !positions::from_list(&self.brokers.committed(&flatten(&new))?).is_empty();
         let earlier_pattern = earlier_pattern.or(self.settings.topic_pattern.clone().filter(|_| has_run));
         let has_appeared = earlier_pattern.as_deref().map_or(Topics::Listed(&[]), Topics::Matching).matcher();
-        let mut found = Offsets::new();
+        let (mut found, mut notes) = (Offsets::new(), Vec::new());
         for (topic, partitions) in &new {
             found.extend(match rewind {
-                Some(to) => self.brokers.offsets(partitions, to)?,
-                None if self.is_preview => {
-                    self.brokers.offsets(partitions, self.settings.start().map_err(Error::refused)?)?
-                }
+                Some(to) => self.times.starts(&self.brokers, partitions, to)?,
+                None if self.is_preview => self.start_from(partitions)?,
                 None if has_appeared(topic) && progress.ends.is_some() => continue,
-                None => self.starting_offsets(topic, partitions, has_appeared(topic), &mut progress.leader_epochs)?,
+                None => {
+                    let epochs = &mut progress.leader_epochs;
+                    let (offsets, note) = self.starting_offsets(topic, partitions, has_appeared(topic), epochs)?;
+                    notes.push(note);
+                    offsets
+                }
             });
         }
         // Otherwise a restart before the first commit would take `Latest` afresh, and skip what came in between.
         if self.relies_on_group {
             self.commit(&found, &progress.leader_epochs)?;
         }
-        progress.ends = self.ends(progress.ends.take(), &found)?;
+        let is_end_new = progress.ends.is_none();
+        progress.ends = end.map(|end| self.ends(end, progress.ends.take(), &found)).transpose()?;
         progress.offsets.extend(found);
+        self.times.forget();
+        // Only now, since all of the above may be tried many times.
+        notes.iter().for_each(|note| tracing::info!("source {}: {note}", self.source));
+        if is_end_new {
+            self.warn_of_passed_end(&progress);
+        }
         let topics: BTreeSet<&str> = progress.offsets.keys().map(|name| topic_of(name)).collect();
         let without_id = topics.into_iter().filter(|topic| !progress.topic_ids.contains_key(*topic)).map(str::to_owned);
         let ids = self.brokers.topic_ids(&without_id.collect::<Vec<_>>());
@@ -143,20 +157,42 @@ impl Client {
         Ok(topics)
     }
 
-    /// `stored` ones gain those of the partitions that have only just `begun`.
-    fn ends(&self, stored: Option<Ends>, begun: &Offsets) -> Result<Option<Ends>> {
-        let (Some(setting), Some(end)) = (&self.settings.end_at, self.settings.end().map_err(Error::refused)?) else {
-            return Ok(None);
-        };
-        if matches!(end, StartFrom::UnixMillis(time) if time > now_ms()) {
-            return Err(unavailable!("endAt is {setting}, and the backfill waits until that has passed"));
+    fn start_from(&self, partitions: &[String]) -> Result<Offsets> {
+        self.times.starts(&self.brokers, partitions, self.settings.start().map_err(Error::refused)?)
+    }
+
+    /// `endAt`, as it is written and as it is meant.
+    fn end(&self) -> Result<Option<(&str, StartFrom)>> {
+        let end = self.settings.end_at.as_deref().zip(self.settings.end().map_err(Error::refused)?);
+        match end {
+            Some((_, StartFrom::UnixMillis(time))) if time > now_ms() && self.is_preview => Ok(None),
+            Some((setting, StartFrom::UnixMillis(time))) if time > now_ms() => {
+                Err(unavailable!("endAt is {setting}, and the backfill waits until that has passed"))
+            }
+            end => Ok(end),
         }
+    }
+
+    /// `stored` ones gain those of the partitions that have only just `begun`.
+    fn ends(&self, (setting, end): (&str, StartFrom), stored: Option<Ends>, begun: &Offsets) -> Result<Ends> {
         let partitions = if stored.is_some() { begun.keys().cloned().collect() } else { flatten(&self.topics()?) };
-        let mut ends = stored.unwrap_or_else(|| Ends { setting: setting.clone(), offsets: Offsets::new() });
-        for (partition, offset) in self.brokers.offsets(&partitions, end)? {
+        let mut ends = stored.unwrap_or_else(|| Ends { setting: setting.to_owned(), offsets: Offsets::new() });
+        for (partition, offset) in self.times.ends(&self.brokers, &partitions, end)? {
             ends.offsets.entry(partition).or_insert(offset);
         }
-        Ok(Some(ends))
+        Ok(ends)
+    }
+
+    fn warn_of_passed_end(&self, progress: &Progress) {
+        let Some(Ends { setting, offsets }) = &progress.ends else { return };
+        let is_passed = |(name, end): &(&String, &i64)| progress.offsets.get(*name) > Some(*end);
+        if let Some((partition, _)) = offsets.iter().find(is_passed) {
+            tracing::warn!(
+                "source {}: the job is already past endAt, {setting}, in {partition}, so its output has later records \
+                 too; a reset replays it",
+                self.source
+            );
+        }
     }
 
     fn noted_resets(&self) -> Result<Resets> {
@@ -164,37 +200,32 @@ impl Client {
         Ok(committed.elements().iter().find_map(|element| Resets::parse(element.metadata())).unwrap_or_default())
     }
 
-    /// A topic that `has_appeared` since the job last ran is all new.
+    /// With a note for the log. A topic that `has_appeared` since the job last ran is all new.
     fn starting_offsets(
         &self,
         topic: &str,
         partitions: &[String],
         has_appeared: bool,
         leader_epochs: &mut BTreeMap<String, i32>,
-    ) -> Result<Offsets> {
+    ) -> Result<(Offsets, String)> {
         let committed = positions::from_list(&self.brokers.committed(partitions)?);
-        let (source, group) = (&self.source, &self.brokers.group);
+        let group = &self.brokers.group;
         if committed.is_empty() && !has_appeared {
-            let offsets = self.brokers.offsets(partitions, self.settings.start().map_err(Error::refused)?)?;
             let start = self.settings.start_from.as_deref().unwrap_or("Latest");
-            tracing::info!(
-                "source {source}: the group {group} has no offsets for {topic}, so it begins at startFrom: {start}"
-            );
-            return Ok(offsets);
+            let note = format!("the group {group} has no offsets for {topic}, so it begins at startFrom: {start}");
+            return Ok((self.start_from(partitions)?, note));
         }
         // A partition that the group has never seen was added since, so all of it is new.
         let mut offsets = self.brokers.offsets(partitions, StartFrom::Earliest)?;
         // With a checkpoint, the group's offsets for such a topic are not the job's.
         if committed.is_empty() || has_appeared && !self.relies_on_group {
-            tracing::info!("source {source}: the topic {topic} has appeared");
-            return Ok(offsets);
+            return Ok((offsets, format!("the topic {topic} has appeared")));
         }
-        tracing::info!("source {source}: {topic} resumes at the offsets of the group {group}");
         for (name, position) in committed {
             leader_epochs.extend(position.leader_epoch.map(|epoch| (name.clone(), epoch)));
             offsets.insert(name, position.offset);
         }
-        Ok(offsets)
+        Ok((offsets, format!("{topic} resumes at the offsets of the group {group}")))
     }
 
     pub fn survey(&self, ends: Option<&Ends>) -> Result<SourceBounds> {

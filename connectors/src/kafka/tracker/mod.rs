@@ -8,6 +8,7 @@ mod lag;
 mod reach;
 mod resets;
 mod sample;
+mod times;
 
 use std::sync::Arc;
 
