@@ -140,7 +140,7 @@ fn times_go_by_committed_records_and_not_by_markers_or_aborted_ones() {
 
 #[test]
 #[ignore = "needs Kafka: tests/run kafka"]
-fn an_end_at_a_time_waits_for_the_transaction_that_is_open_before_it_and_for_no_later_one() {
+fn a_time_waits_for_the_transaction_that_is_open_before_it_and_for_no_later_one() {
     let kafka = Kafka::shared();
     for mode in MODES {
         let topic = kafka.topic_with("in", 1, &[("retention.ms", "-1")]);
@@ -155,12 +155,33 @@ fn an_end_at_a_time_waits_for_the_transaction_that_is_open_before_it_and_for_no_
         let project = Project::new(between(&kafka, &topic, mode, "Earliest", &at_second(60)));
         let mut run = project.start(&[]);
         project.wait_for_trouble("has an open transaction at offset 10");
+        let starting = Project::new(between(&kafka, &topic, mode, &at_second(25), &at_second(28)));
+        let mut run_of_part = starting.start(&[]);
+        starting.wait_for_trouble("has an open transaction at offset 10");
         let later = transactional(&kafka, &format!("{topic}-later"));
         later.begin_transaction().unwrap();
         put_seconds(&later, &topic, 0, 30..40);
         open.commit_transaction(TIMEOUT).unwrap();
         assert_each_once(&ids(&run.end().expect(0).rows()), 30);
+        assert_eq!(sorted_ids(&run_of_part.end().expect(0).rows()), [25, 26, 27]);
         later.abort_transaction(TIMEOUT).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka: tests/run kafka"]
+fn a_time_is_found_though_the_first_segment_that_had_it_is_deleted() {
+    let kafka = Kafka::shared();
+    // A segment is rolled by its records' timestamps, so each hundred seconds get one.
+    let topic = kafka.topic_with("in", 1, &[("retention.ms", "-1"), ("segment.ms", "1000")]);
+    let producer = kafka.producer();
+    (0..6).for_each(|hundred| put_seconds(&producer, &topic, 0, hundred * 100..hundred * 100 + 100));
+    // The index stays wrong until the broker removes the segment, some minutes later.
+    kafka.delete_before(&topic, 150);
+    for (start, end, expected) in [(0, 160, 150..160), (0, 50, 0..0), (590, 900, 590..600), (700, 900, 0..0)] {
+        let spec = between(&kafka, &topic, "Direct", &at_second(start), &at_second(end));
+        let rows = Project::new(spec).start(&[]).end().expect(0).rows();
+        assert_eq!(sorted_ids(&rows), Vec::from_iter(expected), "from {start} to {end}");
     }
 }
 

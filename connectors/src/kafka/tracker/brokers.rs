@@ -84,21 +84,17 @@ impl Brokers {
         if topics.is_empty() { BTreeMap::new() } else { topic_ids(&consumer, topics, CALL_TIMEOUT) }
     }
 
-    /// For a time, those that the index has for it, or else the ends. [`super::times`] finds the records from there.
+    /// For a time, only what the index has: [`super::times`] finds the records.
     pub fn offsets(&self, partitions: &[String], at: StartFrom) -> Result<Offsets> {
         if partitions.is_empty() {
             return Ok(Offsets::new());
         }
-        let ask =
-            |at| self.call(|consumer| offsets_of(&consumer.offsets_for_times(list(partitions, at)?, CALL_TIMEOUT)?));
-        match at {
-            StartFrom::Earliest => ask(Offset::Beginning),
-            StartFrom::Latest => ask(Offset::End),
-            // The ends come first, so that a record that arrives between the two calls is not passed over.
-            StartFrom::UnixMillis(time) => {
-                Ok(ask(Offset::End)?.into_iter().chain(ask(Offset::Offset(time))?).collect())
-            }
-        }
+        let at = match at {
+            StartFrom::Earliest => Offset::Beginning,
+            StartFrom::Latest => Offset::End,
+            StartFrom::UnixMillis(time) => Offset::Offset(time),
+        };
+        self.call(|consumer| offsets_of(&consumer.offsets_for_times(list(partitions, at)?, CALL_TIMEOUT)?))
     }
 
     /// The group's.

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use weir_checkpoint::commit::{Ends, PartitionMap, Progress};
 use weir_crds::{Job, KafkaSource, StartFrom, Topics};
 use weir_kafka::{Endpoint, positions};
-use weir_protocol::{Error, Result, now_ms, partition::parse_partition, unavailable};
+use weir_protocol::{Error, Result, Timestamp, now_ms, partition::parse_partition, unavailable};
 
 use super::{
     brokers::{Brokers, Offsets},
@@ -24,7 +24,8 @@ const METADATA_AGE: Duration = Duration::from_secs(5);
 
 pub(super) struct Client {
     brokers: Brokers,
-    times: TimeFinder,
+    /// While the source begins, if it has a time to look for.
+    times: Mutex<Option<TimeFinder>>,
     pub settings: KafkaSource,
     source: String,
     committer: Committer,
@@ -46,7 +47,7 @@ impl Client {
     pub fn new(job: &Job, source: &str, settings: &KafkaSource) -> Result<Self> {
         Ok(Self {
             brokers: Brokers::new(Endpoint::of_source(settings), job.kafka_group(settings))?,
-            times: TimeFinder::new(settings, job.kafka_group(settings))?,
+            times: Mutex::default(),
             settings: settings.clone(),
             source: source.to_owned(),
             committer: Committer::of(job),
@@ -86,7 +87,7 @@ impl Client {
         let (mut found, mut notes) = (Offsets::new(), Vec::new());
         for (topic, partitions) in &new {
             found.extend(match rewind {
-                Some(to) => self.times.starts(&self.brokers, partitions, to)?,
+                Some(to) => self.offsets(partitions, to)?,
                 None if self.is_preview => self.start_from(partitions)?,
                 None if has_appeared(topic) && progress.ends.is_some() => continue,
                 None => {
@@ -104,7 +105,7 @@ impl Client {
         let is_end_new = progress.ends.is_none();
         progress.ends = end.map(|end| self.ends(end, progress.ends.take(), &found)).transpose()?;
         progress.offsets.extend(found);
-        self.times.forget();
+        weir_kafka::close(self.times.lock().take());
         // Only now, since all of the above may be tried many times.
         notes.iter().for_each(|note| tracing::info!("source {}: {note}", self.source));
         if is_end_new {
@@ -158,7 +159,21 @@ impl Client {
     }
 
     fn start_from(&self, partitions: &[String]) -> Result<Offsets> {
-        self.times.starts(&self.brokers, partitions, self.settings.start().map_err(Error::refused)?)
+        self.offsets(partitions, self.settings.start().map_err(Error::refused)?)
+    }
+
+    fn offsets(&self, partitions: &[String], at: StartFrom) -> Result<Offsets> {
+        let (StartFrom::UnixMillis(time), [_, ..]) = (at, partitions) else {
+            return self.brokers.offsets(partitions, at);
+        };
+        let mut times = self.times.lock();
+        let finder = times.take().map_or_else(|| TimeFinder::new(&self.settings, self.brokers.group.clone()), Ok)?;
+        let found = times.insert(finder).find(&self.brokers, partitions, time)?;
+        if time > now_ms() {
+            let (source, time) = (&self.source, Timestamp(time));
+            tracing::warn!("source {source}: {time} is in the future, so it begins with the records that come now");
+        }
+        Ok(found)
     }
 
     /// `endAt`, as it is written and as it is meant.
@@ -177,7 +192,7 @@ impl Client {
     fn ends(&self, (setting, end): (&str, StartFrom), stored: Option<Ends>, begun: &Offsets) -> Result<Ends> {
         let partitions = if stored.is_some() { begun.keys().cloned().collect() } else { flatten(&self.topics()?) };
         let mut ends = stored.unwrap_or_else(|| Ends { setting: setting.to_owned(), offsets: Offsets::new() });
-        for (partition, offset) in self.times.ends(&self.brokers, &partitions, end)? {
+        for (partition, offset) in self.offsets(&partitions, end)? {
             ends.offsets.entry(partition).or_insert(offset);
         }
         Ok(ends)
