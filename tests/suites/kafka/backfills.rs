@@ -10,7 +10,7 @@ use crate::support::{
     kafka::{Kafka, TIMEOUT, send},
     numbers,
     pods::Pods,
-    process::Project,
+    process::{Process, Project},
     rows_in, wait,
 };
 
@@ -197,6 +197,25 @@ fn an_end_that_the_job_has_passed_is_named_and_one_in_the_future_does_not_hold_u
         project.edit(backfill(&kafka, &topic, "Direct", &at_second(end)));
         let log = project.start(&[]).end().expect(0).stderr;
         assert_eq!(log.contains("already past endAt"), is_passed, "{log}");
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka: tests/run kafka"]
+fn a_job_from_latest_to_a_future_time_gets_what_came_while_it_waited() {
+    let kafka = Kafka::shared();
+    for checkpoint in [Some(json!({"path": "state"})), None] {
+        let topic = kafka.topic("in", 1);
+        kafka.produce(&topic, numbers(100..110));
+        let end = Timestamp::now() + weir_protocol::Millis::hours(1);
+        let mut spec = between(&kafka, &topic, "Direct", "Latest", &end.to_string());
+        spec.as_object_mut().unwrap().extend(checkpoint.map(|checkpoint| ("checkpoint".to_owned(), checkpoint)));
+        let project = Project::new(spec);
+        let mut run = Process::spawn(&mut project.command_with_clock(&["run", "job.yaml", "--listen", "127.0.0.1:0"]));
+        run.wait_for_log("waits until that has passed");
+        kafka.produce(&topic, numbers(0..10));
+        project.set_clock(2 * 3_600);
+        assert_each_once(&ids(&run.end().expect(0).rows()), 10);
     }
 }
 

@@ -26,6 +26,8 @@ pub(super) struct Client {
     brokers: Brokers,
     /// While the source begins, if it has a time to look for.
     times: Mutex<Option<TimeFinder>>,
+    /// Likewise, a start at `Latest`, which must not move on while the source waits for its end.
+    first_latest: Mutex<Offsets>,
     pub settings: KafkaSource,
     source: String,
     committer: Committer,
@@ -48,6 +50,7 @@ impl Client {
         Ok(Self {
             brokers: Brokers::new(Endpoint::of_source(settings), job.kafka_group(settings))?,
             times: Mutex::default(),
+            first_latest: Mutex::default(),
             settings: settings.clone(),
             source: source.to_owned(),
             committer: Committer::of(job),
@@ -60,7 +63,10 @@ impl Client {
     }
 
     pub fn begin(&self, mut progress: Progress, rewind: Option<(String, StartFrom)>) -> Result<Progress> {
-        let end = self.end()?;
+        // `Latest` has to be fixed before the wait for `endAt`, and a time is best looked for after it.
+        if rewind.as_ref().map_or_else(|| self.settings.start(), |(_, to)| Ok(*to)) != Ok(StartFrom::Latest) {
+            self.end()?;
+        }
         let mut resets = if self.relies_on_group { self.noted_resets()? } else { Resets::default() };
         let rewind = rewind.filter(|(id, _)| !self.relies_on_group || resets.insert(id)).map(|(_, to)| to);
         *self.resets.lock() = resets;
@@ -87,7 +93,7 @@ impl Client {
         let (mut found, mut notes) = (Offsets::new(), Vec::new());
         for (topic, partitions) in &new {
             found.extend(match rewind {
-                Some(to) => self.offsets(partitions, to)?,
+                Some(to) => self.starts(partitions, to)?,
                 None if self.is_preview => self.start_from(partitions)?,
                 None if has_appeared(topic) && progress.ends.is_some() => continue,
                 None => {
@@ -103,9 +109,10 @@ impl Client {
             self.commit(&found, &progress.leader_epochs)?;
         }
         let is_end_new = progress.ends.is_none();
-        progress.ends = end.map(|end| self.ends(end, progress.ends.take(), &found)).transpose()?;
+        progress.ends = self.end()?.map(|end| self.ends(end, progress.ends.take(), &found)).transpose()?;
         progress.offsets.extend(found);
         weir_kafka::close(self.times.lock().take());
+        self.first_latest.lock().clear();
         // Only now, since all of the above may be tried many times.
         notes.iter().for_each(|note| tracing::info!("source {}: {note}", self.source));
         if is_end_new {
@@ -159,7 +166,16 @@ impl Client {
     }
 
     fn start_from(&self, partitions: &[String]) -> Result<Offsets> {
-        self.offsets(partitions, self.settings.start().map_err(Error::refused)?)
+        self.starts(partitions, self.settings.start().map_err(Error::refused)?)
+    }
+
+    fn starts(&self, partitions: &[String], at: StartFrom) -> Result<Offsets> {
+        let mut offsets = self.offsets(partitions, at)?;
+        if at == StartFrom::Latest {
+            let mut first = self.first_latest.lock();
+            offsets.iter_mut().for_each(|(name, offset)| *offset = *first.entry(name.clone()).or_insert(*offset));
+        }
+        Ok(offsets)
     }
 
     fn offsets(&self, partitions: &[String], at: StartFrom) -> Result<Offsets> {
