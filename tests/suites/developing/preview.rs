@@ -99,7 +99,11 @@ fn on_pubsub_a_preview_hands_its_messages_back() {
         "sinks": [{"name": "out", "from": "rows", "console": {}, "format": "Json"}],
     }));
     assert_each_once(&ids(&preview(&project)), 500);
+    // The emulator would go on dealing messages to the preview's stream.
+    emulator.refuse_streams("peeked", true);
     let run = project.start(&[]);
+    project.wait_for_trouble("source rows: ");
+    emulator.refuse_streams("peeked", false);
     crate::support::wait("all messages", || run.stdout().lines().count() >= 500);
     let rows: Vec<Value> = crate::support::json_lines(&run.stdout());
     assert_each_once(&ids(&rows), 500);
