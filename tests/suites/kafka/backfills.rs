@@ -4,7 +4,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use serde_json::{Value, json};
 use weir_protocol::Timestamp;
 
-use super::{MODES, console, in_mode, reading};
+use super::{MODES, console, in_mode, reading, sorted_ids};
 use crate::support::{
     assert_contains, assert_each_once, ids,
     kafka::{Kafka, TIMEOUT, send},
@@ -70,9 +70,7 @@ fn a_backfill_to_a_time_closes_its_windows_and_says_so_in_its_status() {
         spec["sinks"][0]["from"] = json!("counts");
         let mut pods = Pods::start(spec, 2);
         wait("the end", || pods.project.api("status")["completed"] == true);
-        let mut counts = ids(&rows_in(&pods.project.path("out")));
-        counts.sort_unstable();
-        assert_eq!(counts, [30, 60, 60]);
+        assert_eq!(sorted_ids(&rows_in(&pods.project.path("out"))), [30, 60, 60]);
         // A second line would show that the status had said so too early, however briefly.
         let log = pods.driver.drain().stderr;
         assert_eq!(log.matches("the backfill is complete").count(), 1, "{log}");
@@ -108,12 +106,6 @@ fn between(kafka: &Kafka, topic: &str, mode: &str, start: &str, end: &str) -> Va
     spec["sources"][0]["kafka"]["endAt"] = json!(end);
     spec["sources"][0]["kafka"]["group"] = json!(format!("{topic}-{}", fastrand::u32(..)));
     spec
-}
-
-fn sorted_ids(rows: &[Value]) -> Vec<i64> {
-    let mut ids = ids(rows);
-    ids.sort_unstable();
-    ids
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::{fs, net::SocketAddr, ops::Range, os::unix::fs::FileExt, path::PathBuf}
 
 use serde_json::{Value, json};
 
-use super::{MODES, clients, console, in_mode, reading};
+use super::{MODES, clients, console, in_mode, reading, sorted_ids};
 use crate::support::{
     assert_contains, free_address, ids, json_lines,
     kafka::Kafka,
@@ -25,12 +25,6 @@ fn records(topic: &str, places: Range<i64>) -> Range<i64> {
 
 fn new_records() -> Vec<i64> {
     TOPICS.iter().flat_map(|(topic, count)| records(topic, 200..200 + count)).collect()
-}
-
-fn sorted_ids(rows: &[Value]) -> Vec<i64> {
-    let mut ids = ids(rows);
-    ids.sort();
-    ids
 }
 
 fn log_file(broker: &Broker, topic: &str, partition: i32) -> PathBuf {

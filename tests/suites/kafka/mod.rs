@@ -26,6 +26,12 @@ fn clients() -> [Value; 2] {
     [json!({}), json!({"socket.keepalive.enable": true})]
 }
 
+fn sorted_ids(rows: &[Value]) -> Vec<i64> {
+    let mut ids = ids(rows);
+    ids.sort_unstable();
+    ids
+}
+
 fn in_mode(mode: &str, mut spec: Value) -> Value {
     spec["sources"][0]["kafka"]["mode"] = json!(mode);
     spec

@@ -12,9 +12,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rdkafka::{Message as _, Offset, TopicPartitionList, consumer::Consumer as _, error::KafkaError};
+use rdkafka::{Message as _, TopicPartitionList, consumer::Consumer as _, error::KafkaError};
 use weir_crds::{KafkaSource, StartFrom};
-use weir_kafka::{Config, Consumer, Endpoint};
+use weir_kafka::{Config, Consumer, Endpoint, positions};
 use weir_protocol::{
     Error, Result, Timestamp,
     partition::{parse_partition, partition_name},
@@ -165,8 +165,8 @@ impl Reading<'_> {
     fn run(&self, numbers: Vec<i32>, searches: &mut BTreeMap<String, Search>) -> Result<()> {
         let mut open: BTreeMap<i32, String> =
             numbers.into_iter().map(|number| (number, partition_name(self.topic, number))).collect();
-        let starts = open.iter().filter_map(|(number, name)| Some((*number, searches.get(name)?.next)));
-        self.consumer.assign(&self.list(starts)?).map_err(Error::unavailable)?;
+        let starts = open.values().filter_map(|name| Some((name.clone(), searches.get(name)?.next))).collect();
+        self.consumer.assign(&list(&starts)?).map_err(Error::unavailable)?;
         let (began, mut failure) = (Instant::now(), None);
         while let Some(first) = open.values().next() {
             if began.elapsed() > TURN {
@@ -191,17 +191,13 @@ impl Reading<'_> {
                 Some(_) => {}
                 None => search.reach(self.readable[name]),
             }
-            self.consumer.pause(&self.list([(number, search.next)])?).map_err(Error::unavailable)?;
+            self.consumer.pause(&list(&[(name.clone(), search.next)].into())?).map_err(Error::unavailable)?;
             open.remove(&number);
         }
         Ok(())
     }
+}
 
-    fn list(&self, offsets: impl IntoIterator<Item = (i32, i64)>) -> Result<TopicPartitionList> {
-        let mut list = TopicPartitionList::new();
-        for (number, offset) in offsets {
-            list.add_partition_offset(self.topic, number, Offset::Offset(offset)).map_err(Error::internal)?;
-        }
-        Ok(list)
-    }
+fn list(offsets: &Offsets) -> Result<TopicPartitionList> {
+    positions::to_list(&positions::join(offsets, &BTreeMap::new())).map_err(Error::internal)
 }
